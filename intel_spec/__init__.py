@@ -1,0 +1,28 @@
+"""Lossless speculative decoding for Intel hardware."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from intel_spec.errors import IntelSpecError
+
+# openvino and nncf report usage as they are imported, unless this is set first.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+if TYPE_CHECKING:
+    from intel_spec.export.pipeline import export_bundle
+    from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+
+__all__ = ["IntelSpecError", "SpeculativeModelForCausalLM", "export_bundle"]
+
+# These import torch, which takes seconds that `intel-spec --help` should not pay.
+_LAZY_NAMES = {
+    "SpeculativeModelForCausalLM": "intel_spec.modeling.causal_lm",
+    "export_bundle": "intel_spec.export.pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY_NAMES[name]), name)
