@@ -1,0 +1,1 @@
+"""The C++ OpenVINO extension, and the graph rewrite that puts it in."""

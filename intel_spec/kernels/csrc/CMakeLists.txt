@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.20)
+project(intel_spec_kernels LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include(CheckCXXCompilerFlag)
+
+# The arithmetic needs no OpenVINO. Baseline files come first, so that the linker keeps their
+# copies of inline functions.
+add_library(arithmetic STATIC
+  arithmetic/instruction_sets.cpp arithmetic/pack.cpp arithmetic/reference.cpp)
+
+function(add_instruction_set name gnu_flags msvc_flag)
+  if(MSVC)
+    set(flags ${msvc_flag})
+  else()
+    set(flags -mavx2 -mfma -mf16c ${gnu_flags})
+  endif()
+  list(JOIN flags " " command_line)
+  check_cxx_compiler_flag("${command_line}" compiles_${name})
+  if(compiles_${name})
+    string(TOUPPER ${name} macro)
+    target_sources(arithmetic PRIVATE arithmetic/${name}.cpp)
+    target_compile_definitions(arithmetic PRIVATE INTEL_SPEC_${macro})
+    set_source_files_properties(arithmetic/${name}.cpp PROPERTIES COMPILE_OPTIONS "${flags}")
+  endif()
+endfunction()
+
+add_instruction_set(avx2 "" /arch:AVX2)
+add_instruction_set(avx_vnni -mavxvnni /arch:AVX2)
+add_instruction_set(avx512_vnni "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni" /arch:AVX512)
+if(NOT compiles_avx2)
+  message(FATAL_ERROR "The kernels need a compiler for x86-64 with AVX2.")
+endif()
+
+# Equal bits on every instruction set: the compiler may not fuse or reorder float arithmetic.
+if(MSVC)
+  target_compile_options(arithmetic PRIVATE /fp:precise)
+else()
+  target_compile_options(arithmetic PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+endif()
+
+option(INTEL_SPEC_ARITHMETIC_ONLY "Skip the OpenVINO extension, as a portability check" OFF)
+if(INTEL_SPEC_ARITHMETIC_ONLY)
+  return()
+endif()
+
+# Headers, libraries and TBB all come from the openvino wheel.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+    "import importlib.util as u; print(u.find_spec('openvino').submodule_search_locations[0])"
+  OUTPUT_VARIABLE openvino_root OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+file(TO_CMAKE_PATH "${openvino_root}" openvino_root)
+find_package(OpenVINO REQUIRED COMPONENTS Runtime PATHS "${openvino_root}/cmake" NO_DEFAULT_PATH)
+find_package(TBB REQUIRED COMPONENTS tbb PATHS "${openvino_root}/cmake" NO_DEFAULT_PATH)
+
+add_library(intel_spec_kernels MODULE
+  extension/attention_op.cpp extension/entry_points.cpp extension/linear_op.cpp)
+target_compile_definitions(intel_spec_kernels PRIVATE IMPLEMENT_OPENVINO_EXTENSION_API)
+target_link_libraries(intel_spec_kernels PRIVATE arithmetic openvino::runtime TBB::tbb)
+
+# The library fits one OpenVINO release. Python reads which, before it loads anything.
+file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/build_info.json" CONTENT
+  "{\"openvino\": \"${OpenVINO_VERSION}\", \"library\": \"$<TARGET_FILE_NAME:intel_spec_kernels>\"}\n")
+install(TARGETS intel_spec_kernels LIBRARY DESTINATION intel_spec/kernels)
+install(FILES "${CMAKE_BINARY_DIR}/build_info.json" DESTINATION intel_spec/kernels)

@@ -1,0 +1,40 @@
+// The arithmetic, once for each instruction set. All sets give the same bits, and a row's result
+// depends on that row alone: integer sums are exact, and float sums run in one fixed order.
+#pragma once
+
+#include "layout.hpp"
+
+namespace intel_spec {
+
+struct Kernels {
+  // Writes one token's inputs into its place in a slab.
+  void (*quantize)(const WeightFormat& format, const float* inputs, const Activations& slab,
+                   size_t token);
+  // Multiplies one panel by a slab. The result is [token][16 rows].
+  void (*multiply)(const WeightFormat& format, const uint8_t* panel, const Activations& slab,
+                   float* result);
+  // Writes one token's key and value into the cache.
+  void (*remember)(const HeadCache& cache, size_t token, const float* key, const float* value);
+  // Softmax attention. The scratch holds count * round_up(the largest end, 32) floats.
+  void (*attend)(const HeadCache& cache, const Query* queries, size_t count, float scale,
+                 float* scratch);
+};
+
+extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512Vnni;
+
+// "reference", "avx2", "avx_vnni" or "avx512_vnni". Null if this CPU or this build lacks it.
+const Kernels* find_kernels(const char* instruction_set);
+
+// A matrix as NNCF stores it: row-major, with the low nibble first.
+struct SourceMatrix {
+  const uint8_t* weights;
+  bool is_signed;
+  const Half* scales;          // [row][group]
+  const int16_t* zero_points;  // [row][group]
+};
+
+// Lays the given rows out as panels, into zeroed memory. Every value is kept exactly.
+void pack(const WeightFormat& format, const SourceMatrix& source, const int64_t* rows, size_t count,
+          uint8_t* panels);
+
+}  // namespace intel_spec

@@ -1,0 +1,108 @@
+// How weights, activations and the attention cache lie in memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace intel_spec {
+
+using std::size_t;
+using Half = uint16_t;  // the bits of an IEEE binary16
+
+constexpr size_t ceil_div(size_t value, size_t step) { return (value + step - 1) / step; }
+constexpr size_t round_up(size_t value, size_t step) { return ceil_div(value, step) * step; }
+
+// Every instruction set computes on vectors of this many lanes.
+constexpr size_t kLanes = 16;
+
+// A matrix is a run of panels, each of 16 output rows, one row to a lane. A panel is a run of
+// groups, so that a product reads memory as one forward stream. A group is:
+//
+//   16 scales (f16) | 16 zero points (i8) | weights
+//
+//   8 bits: [inputs / 2][16 rows][2]  signed bytes
+//   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
+constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
+constexpr size_t kGroupHeaderBytes = kZeroPointsOffset + kLanes;
+constexpr size_t kMinBlock = 32;
+
+struct WeightFormat {
+  size_t bits;    // 4 or 8
+  size_t inputs;  // the length of a row
+  size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
+
+  // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
+  // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
+  constexpr size_t block() const {
+    if (bits == 4) return kMinBlock;
+    return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
+  }
+  constexpr size_t groups() const { return ceil_div(inputs, group); }
+  constexpr size_t blocks() const { return groups() * group / block(); }
+  constexpr size_t block_bytes() const { return kLanes * block() * bits / 8; }
+  constexpr size_t group_bytes() const { return kGroupHeaderBytes + kLanes * group * bits / 8; }
+  constexpr size_t panel_bytes() const { return groups() * group_bytes(); }
+  constexpr size_t activation_bytes() const { return block() * bits / 4; }
+
+  // The byte, from the start of a group's weights, that holds a row's input.
+  constexpr size_t weight_offset(size_t row, size_t input) const {
+    if (bits == 8) return (input / 2 * kLanes + row) * 2 + input % 2;
+    return (input / 8 * kLanes + row) * 4 + input % 4;
+  }
+  static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
+};
+
+// The most tokens that meet a panel at once.
+constexpr size_t kSlabTokens = 48;
+
+// A slab of quantized tokens.
+struct Activations {
+  size_t tokens;
+  uint8_t* values;  // [block][token][input], int8 for 4-bit weights and int16 for 8-bit ones
+  float* scales;    // [block][token]
+  float* sums;      // [group][token], the dequantized sum that a zero point multiplies
+};
+
+constexpr size_t kPageTokens = 32;
+
+// One key-value head of one sequence, in f16. Keys are transposed, so that a lane is a token.
+struct HeadCache {
+  Half* keys;            // [page][kv head][head_size][32 tokens]
+  Half* values;          // [page][kv head][32 tokens][head_size, padded to 16]
+  const int32_t* pages;  // the sequence's page table
+  size_t kv_heads;
+  size_t head;
+  size_t head_size;
+
+  constexpr size_t value_stride() const { return round_up(head_size, kLanes); }
+  constexpr size_t page_of(size_t token) const {
+    return static_cast<size_t>(pages[token / kPageTokens]) * kv_heads + head;
+  }
+  // Element d of the key is at [d * kPageTokens].
+  constexpr Half* key(size_t token) const {
+    return keys + page_of(token) * head_size * kPageTokens + token % kPageTokens;
+  }
+  constexpr Half* value(size_t token) const {
+    return values + (page_of(token) * kPageTokens + token % kPageTokens) * value_stride();
+  }
+};
+
+// The most queries that share one reading of a head's cache.
+constexpr size_t kMaxQueries = 12;
+
+// One head of one token, and the cached tokens that it attends to.
+struct Query {
+  const float* vector;
+  float* output;
+  size_t begin, end;
+  // In a tree, the tokens from tree_start on count only where ancestors[token - tree_start] is set.
+  size_t tree_start;
+  const uint8_t* ancestors;  // null in a chain
+
+  constexpr bool sees(size_t token) const {
+    if (token < begin || token >= end) return false;
+    return !ancestors || token < tree_start || ancestors[token - tree_start];
+  }
+};
+
+}  // namespace intel_spec

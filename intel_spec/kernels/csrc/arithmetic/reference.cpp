@@ -1,0 +1,95 @@
+// The definition of every result, in plain loops. The vector kernels must match it bit for bit.
+#include "kernels.hpp"
+#include "scalar.hpp"
+
+namespace intel_spec {
+namespace {
+
+float from_half(Half half) {
+  const int exponent = half >> 10 & 31, fraction = half & 1023;
+  float magnitude = exponent == 0 ? ldexpf(static_cast<float>(fraction), -24)
+                                  : ldexpf(static_cast<float>(fraction + 1024), exponent - 25);
+  if (exponent == 31) magnitude = fraction ? NAN : INFINITY;
+  return half & 0x8000 ? -magnitude : magnitude;
+}
+
+// Rounds to nearest even. The value is finite and in range.
+Half to_half(float value) {
+  const int exponent = value == 0 ? -14 : larger(ilogbf(value), -14);
+  const int steps = nearest_integer(ldexpf(fabsf(value), 10 - exponent));
+  return static_cast<Half>((signbit(value) ? 0x8000 : 0) + ((exponent + 14) << 10) + steps);
+}
+
+int32_t block_product(const WeightFormat& format, const uint8_t* weights, size_t row,
+                      const uint8_t* values) {
+  int32_t sum = 0;
+  for (size_t i = 0; i < format.block(); ++i) {
+    const uint8_t byte = weights[format.weight_offset(row, i)];
+    if (format.bits == 8)
+      sum += static_cast<int8_t>(byte) * reinterpret_cast<const int16_t*>(values)[i];
+    else
+      sum += (byte >> format.nibble_shift(i) & 15) * static_cast<int8_t>(values[i]);
+  }
+  return sum;
+}
+
+float row_product(const WeightFormat& format, const uint8_t* panel, size_t row,
+                  const Activations& slab, size_t token) {
+  const size_t blocks = format.group / format.block();
+  float total = 0;
+  for (size_t group = 0; group < format.groups(); ++group) {
+    const uint8_t* header = panel + group * format.group_bytes();
+    float sum = 0;
+    for (size_t block = 0; block < blocks; ++block) {
+      const size_t place = (group * blocks + block) * slab.tokens + token;
+      const int32_t product =
+          block_product(format, header + kGroupHeaderBytes + block * format.block_bytes(), row,
+                        slab.values + place * format.activation_bytes());
+      sum = fmaf(static_cast<float>(product), slab.scales[place], sum);
+    }
+    const float zero_point = static_cast<int8_t>(header[kZeroPointsOffset + row]);
+    sum = fmaf(zero_point, -slab.sums[group * slab.tokens + token], sum);
+    total = fmaf(sum, from_half(reinterpret_cast<const Half*>(header)[row]), total);
+  }
+  return total;
+}
+
+void multiply(const WeightFormat& format, const uint8_t* panel, const Activations& slab,
+              float* result) {
+  for (size_t token = 0; token < slab.tokens; ++token)
+    for (size_t row = 0; row < kLanes; ++row)
+      result[token * kLanes + row] = row_product(format, panel, row, slab, token);
+}
+
+void attend_one(const HeadCache& cache, const Query& query, float scale, float* scores) {
+  float peak = -INFINITY;
+  for (size_t token = 0; token < query.end; ++token) {
+    if (!query.sees(token)) continue;
+    float sum = 0;
+    for (size_t d = 0; d < cache.head_size; ++d)
+      sum = fmaf(query.vector[d], from_half(cache.key(token)[d * kPageTokens]), sum);
+    scores[token] = sum * scale;
+    peak = larger(scores[token], peak);
+  }
+  int64_t total = 0;
+  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] = 0;
+  for (size_t token = 0; token < query.end; ++token) {
+    if (!query.sees(token)) continue;
+    const float weight = exp_nonpositive(scores[token] - peak);
+    total += fixed_weight(weight);
+    for (size_t d = 0; d < cache.head_size; ++d)
+      query.output[d] = fmaf(weight, from_half(cache.value(token)[d]), query.output[d]);
+  }
+  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] /= float_weight(total);
+}
+
+void attend(const HeadCache& cache, const Query* queries, size_t count, float scale,
+            float* scratch) {
+  for (size_t i = 0; i < count; ++i) attend_one(cache, queries[i], scale, scratch);
+}
+
+}  // namespace
+
+const Kernels kReference = {quantize, multiply, remember<to_half>, attend};
+
+}  // namespace intel_spec

@@ -1,0 +1,126 @@
+// Formulas that every instruction set shares, written so that compilers vectorize them.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "layout.hpp"
+
+namespace intel_spec {
+// Internal linkage, or the linker could hand an AVX-512 copy to a CPU without it.
+namespace {
+
+template <class To, class From>
+inline To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+constexpr T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+// Adding 1.5 * 2^23 leaves the nearest integer in the low bits. Unlike a cast, it is defined on
+// NaN.
+constexpr float kRounder = 12582912.0f;
+
+inline int32_t nearest_integer(float value) {
+  return static_cast<int32_t>(bit_cast<uint32_t>(value + kRounder) - bit_cast<uint32_t>(kRounder));
+}
+
+// Cached values must be finite, because a masked token still meets them, with weight zero.
+inline float clamp_to_half(float value) { return smaller(larger(value, -65504.0f), 65504.0f); }
+
+// e^x for x <= 0, and exactly zero below -60, which keeps subnormals out of the sums.
+inline float exp_nonpositive(float x) {
+  constexpr float kCutoff = -60.0f, kLog2E = 1.44269504f;
+  constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+  const float bounded = larger(x, kCutoff);
+  const int32_t exponent = nearest_integer(bounded * kLog2E);
+  const float whole = static_cast<float>(exponent);
+  const float rest = fmaf(whole, -kLn2Low, fmaf(whole, -kLn2High, bounded));
+  float series = fmaf(rest, 1.0f / 720, 1.0f / 120);
+  series = fmaf(series, rest, 1.0f / 24);
+  series = fmaf(series, rest, 1.0f / 6);
+  series = fmaf(series, rest, 0.5f);
+  series = fmaf(series, rest, 1.0f);
+  series = fmaf(series, rest, 1.0f);
+  const float power = bit_cast<float>(static_cast<uint32_t>(exponent + 127) << 23);
+  return x > kCutoff ? series * power : 0.0f;
+}
+
+// Softmax weights are summed in fixed point, where the order of a sum cannot matter.
+constexpr float kWeightUnit = 1 << 30;
+
+inline int32_t fixed_weight(float weight) { return static_cast<int32_t>(weight * kWeightUnit); }
+inline float float_weight(int64_t sum) { return static_cast<float>(sum) / kWeightUnit; }
+
+// Quantizes `count` inputs, and zeros up to `size`. Returns the scale; adds to the group's sum.
+template <class Integer>
+inline float quantize_block(const float* inputs, size_t count, size_t size,
+                            Integer* __restrict values, float& group_sum) {
+  constexpr float kLargest = sizeof(Integer) == 1 ? 127.0f : 32767.0f;
+  // Magnitudes order as their bits do, with NaN on top, so a NaN reaches the result.
+  int32_t peak_bits = 0;
+  for (size_t i = 0; i < count; ++i)
+    peak_bits = larger(peak_bits, bit_cast<int32_t>(inputs[i]) & 0x7fffffff);
+  const float peak = bit_cast<float>(peak_bits);
+  const float inverse = peak > 1e-30f ? kLargest / peak : 0.0f;
+  uint32_t sum = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const int32_t value = nearest_integer(inputs[i] * inverse);
+    values[i] = static_cast<Integer>(value);
+    sum += static_cast<uint32_t>(value);
+  }
+  for (size_t i = count; i < size; ++i) values[i] = 0;
+  const float scale = peak / kLargest;
+  group_sum = fmaf(static_cast<float>(static_cast<int32_t>(sum)), scale, group_sum);
+  return scale;
+}
+
+template <class Integer, size_t Block>
+inline void quantize_as(const WeightFormat& format, const float* inputs, const Activations& slab,
+                        size_t token) {
+  size_t start = 0, place = token;
+  for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
+    float sum = 0;
+    for (size_t done = 0; done < format.group; done += Block, start += Block) {
+      Integer* values = reinterpret_cast<Integer*>(slab.values) + place * Block;
+      const size_t count = format.inputs - start;
+      slab.scales[place] = count >= Block
+                               ? quantize_block(inputs + start, Block, Block, values, sum)
+                               : quantize_block(inputs + start, count, Block, values, sum);
+      place += slab.tokens;
+    }
+    slab.sums[group * slab.tokens + token] = sum;
+  }
+}
+
+inline void quantize(const WeightFormat& format, const float* inputs, const Activations& slab,
+                     size_t token) {
+  if (format.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
+  if (format.block() == 128) return quantize_as<int16_t, 128>(format, inputs, slab, token);
+  if (format.block() == 64) return quantize_as<int16_t, 64>(format, inputs, slab, token);
+  quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
+}
+
+template <Half (*to_half)(float)>
+inline void remember(const HeadCache& cache, size_t token, const float* key, const float* value) {
+  Half* keys = cache.key(token);
+  Half* values = cache.value(token);
+  for (size_t d = 0; d < cache.head_size; ++d) {
+    keys[d * kPageTokens] = to_half(clamp_to_half(key[d]));
+    values[d] = to_half(clamp_to_half(value[d]));
+  }
+}
+
+}  // namespace
+}  // namespace intel_spec

@@ -1,0 +1,63 @@
+// What the vector kernels share. They are templates over a `Simd` type, such as Avx2, that gives
+// 16-lane Floats and Ints, and says how many of them fit in registers (kAccumulators).
+#pragma once
+
+#include <immintrin.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "scalar.hpp"
+
+#ifdef _MSC_VER
+#define INTEL_SPEC_INLINE __forceinline
+#define INTEL_SPEC_FLATTEN
+#define INTEL_SPEC_PIN(vector)
+#else
+#define INTEL_SPEC_INLINE inline __attribute__((always_inline))
+#define INTEL_SPEC_FLATTEN __attribute__((flatten, noinline))
+// Stops GCC from regrouping a running integer sum, which makes it spill registers.
+#define INTEL_SPEC_PIN(vector) asm("" : "+v"(vector))
+#endif
+
+namespace intel_spec {
+namespace {
+
+template <size_t Value>
+using Size = std::integral_constant<size_t, Value>;
+
+template <class Body, size_t... Index>
+INTEL_SPEC_INLINE void unrolled(Body&& body, std::index_sequence<Index...>) {
+  (body(Size<Index>{}), ...);
+}
+
+// A loop with constant indices, so that arrays of vectors live in registers.
+template <size_t Count, class Body>
+INTEL_SPEC_INLINE void unrolled(Body&& body) {
+  unrolled(body, std::make_index_sequence<Count>{});
+}
+
+// Calls body(Size<value>) for a run-time value from 1 to Most.
+template <size_t Most, class Body>
+inline void with_constant(size_t value, Body&& body) {
+  if (value == Most) return body(Size<Most>{});
+  if constexpr (Most > 1) with_constant<Most - 1>(value, body);
+}
+
+INTEL_SPEC_INLINE void prefetch(const void* address) {
+  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
+}
+
+INTEL_SPEC_INLINE int32_t load_int32(const void* address) {
+  int32_t value;
+  memcpy(&value, address, sizeof value);
+  return value;
+}
+
+inline Half to_half(float value) {
+  const __m128i half = _mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT);
+  return static_cast<Half>(_mm_cvtsi128_si32(half));
+}
+
+}  // namespace
+}  // namespace intel_spec

@@ -1,0 +1,36 @@
+// Work sharing on the CPU plugin's own threads.
+#pragma once
+
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+
+namespace intel_spec {
+
+inline size_t thread_count() {
+  return static_cast<size_t>(tbb::this_task_arena::max_concurrency());
+}
+
+// Calls body(begin, end) on ranges that cover [0, count), none shorter than `grain` but the last.
+// Threads take long ranges first and short ones at the end, so that unequal cores finish together.
+template <class Body>
+void parallel_ranges(size_t count, size_t grain, const Body& body) {
+  const size_t threads = std::min(thread_count(), count / grain);
+  if (threads <= 1) return body(size_t{0}, count);
+  std::atomic<size_t> next{0};
+  const auto work = [&](size_t) {
+    size_t begin = next.load(std::memory_order_relaxed);
+    while (begin < count) {
+      const size_t end = std::min(count, begin + std::max(grain, (count - begin) / (2 * threads)));
+      if (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
+      body(begin, end);
+      begin = next.load(std::memory_order_relaxed);
+    }
+  };
+  tbb::parallel_for(size_t{0}, threads, work, tbb::static_partitioner());
+}
+
+}  // namespace intel_spec

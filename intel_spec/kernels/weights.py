@@ -1,0 +1,120 @@
+"""Reads NNCF's compressed weights out of a graph, and repacks them without loss."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+from intel_spec.kernels.library import Library, NotCoveredError
+
+_GROUP_STEP = 32
+_ALIGNMENT = 64
+
+
+class WeightFormat(NamedTuple):
+    """As in csrc/arithmetic/layout.hpp."""
+
+    bits: int
+    inputs: int
+    group: int
+
+
+@dataclass(frozen=True)
+class Matrix:
+    format: WeightFormat
+    signed: bool
+    weights: NDArray[np.uint8]  # a view of the IR's own bytes
+    scales: NDArray[np.float16]  # [rows, groups]
+    zero_points: NDArray[np.int16]  # [rows, groups]
+
+    @property
+    def rows(self) -> int:
+        return len(self.scales)
+
+
+def read_matrix(matmul: ov.Node) -> Matrix:
+    """Matches MatMul(x, transposed((integers - zero points) * scales)), with casts and reshapes."""
+    attributes = matmul.get_attributes()
+    product = _producer(matmul, 1, skip=("Convert", "Reshape"))
+    if product.get_type_name() == "Constant":
+        raise NotCoveredError("the model has float weights; export it as int8 or int4")
+    unknown = NotCoveredError(f"{matmul.get_friendly_name()} is not an INT8 or INT4 weight product")
+    shape = matmul.get_input_partial_shape(1)
+    if attributes["transpose_a"] or not attributes["transpose_b"] or len(shape) != 2:
+        raise unknown
+    if product.get_type_name() != "Multiply":
+        raise unknown
+    integers, scales, zero_points = _producer(product, 0), _producer(product, 1), None
+    if integers.get_type_name() == "Subtract":
+        integers, zero_points = _producer(integers, 0), _producer(integers, 1)
+    if any(node.get_type_name() != "Constant" for node in (integers, scales, zero_points) if node):
+        raise unknown
+    kind = integers.get_element_type()
+    if kind not in (ov.Type.u8, ov.Type.i8, ov.Type.u4, ov.Type.i4):
+        raise unknown
+
+    rows, inputs = shape.to_shape()
+    *per_group, group = integers.shape
+    if per_group[0] != rows or scales.get_element_type() != ov.Type.f16:
+        raise unknown
+    if zero_points and zero_points.get_element_type() != kind:
+        raise unknown
+    if group != inputs and group % _GROUP_STEP:
+        raise NotCoveredError(f"its weights are in groups of {group}, not a multiple of 32")
+
+    def for_each_group(values: NDArray[np.generic]) -> NDArray[np.generic]:
+        try:
+            return np.broadcast_to(values, (*per_group, 1)).reshape(rows, -1)
+        except ValueError:
+            raise unknown from None
+
+    offsets = _integer_values(zero_points) if zero_points else np.zeros(1)
+    return Matrix(
+        WeightFormat(kind.bitwidth, inputs, -(-group // _GROUP_STEP) * _GROUP_STEP),
+        signed=kind.is_signed(),
+        weights=integers.data.reshape(-1).view(np.uint8),
+        scales=np.ascontiguousarray(for_each_group(scales.data), np.float16),
+        zero_points=np.ascontiguousarray(for_each_group(offsets), np.int16),
+    )
+
+
+def pack(library: Library, stacks: Sequence[Sequence[Matrix]]) -> list[NDArray[np.uint8]]:
+    """The panels of each stack of matrices. All share one allocation, which gets huge pages."""
+    sizes = [[library.packed_bytes(*each.format, each.rows) for each in stack] for stack in stacks]
+    arena = np.zeros(sum(sum(stack) + _ALIGNMENT for stack in sizes), np.uint8)
+    packed, jobs, offset = [], [], 0
+    for stack, stack_sizes in zip(stacks, sizes, strict=True):
+        offset += -(arena.ctypes.data + offset) % _ALIGNMENT
+        packed.append(arena[offset : offset + sum(stack_sizes)])
+        for matrix, size in zip(stack, stack_sizes, strict=True):
+            jobs.append((matrix, arena[offset : offset + size]))
+            offset += size
+
+    def pack_one(job: tuple[Matrix, NDArray[np.uint8]]) -> None:
+        matrix, panels = job
+        source = matrix.weights, matrix.signed, matrix.scales, matrix.zero_points
+        rows = np.arange(matrix.rows, dtype=np.int64)
+        library.pack(*matrix.format, *source, rows, len(rows), panels)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(pack_one, jobs))
+    return packed
+
+
+def _producer(node: ov.Node, index: int, skip: tuple[str, ...] = ("Convert",)) -> ov.Node:
+    source = node.input_value(index).get_node()
+    return _producer(source, 0, skip) if source.get_type_name() in skip else source
+
+
+def _integer_values(constant: ov.Node) -> NDArray[np.int16]:
+    kind, shape = constant.get_element_type(), tuple(constant.shape)
+    if kind.bitwidth == 8:
+        return np.asarray(constant.data, np.int16)
+    pairs = constant.data.reshape(-1).view(np.uint8)
+    values = np.stack([pairs & 15, pairs >> 4], axis=1).reshape(-1).astype(np.int16)
+    values = values[: int(np.prod(shape))].reshape(shape)
+    return (values ^ 8) - 8 if kind.is_signed() else values

@@ -1,0 +1,102 @@
+import numpy as np
+import openvino as ov
+import openvino.opset15 as opset
+import pytest
+from scipy.special import softmax
+
+from intel_spec.kernels.ops import AttentionShape, Ops
+
+PAGES = [5, 0, 3, 6, 1]
+# Heads, key-value heads, head size and window.
+SHAPES = [
+    (4, 4, 64, 0),
+    (9, 3, 64, 0),
+    (16, 1, 128, 0),
+    (2, 1, 80, 40),
+    (4, 2, 8, 3),
+    (2, 2, 256, 0),
+]
+
+
+class Attention:
+    """One sequence on scattered pages."""
+
+    def __init__(self, library, instruction_set, heads, kv_heads, size, window, threads=2):
+        shape = AttentionShape(kv_heads, size, window, scale=size**-0.5)
+        ports = [opset.parameter([-1, n * size], ov.Type.f32) for n in (heads, kv_heads, kv_heads)]
+        ports += [opset.parameter([-1, width], ov.Type.u8) for width in shape.page_bytes()]
+        ports += [opset.parameter([-1], ov.Type.i32) for _ in range(5)]
+        node = Ops(library, instruction_set).attention([port.output(0) for port in ports], shape)
+        config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        self._compiled = ov.Core().compile_model(ov.Model([node], ports), "CPU", config)
+        # All ones is NaN in f16, which must not leak from the unused parts of a page.
+        self.caches = [np.full((7, width), 255, np.uint8) for width in shape.page_bytes()]
+
+    def __call__(self, qkv, rows, past, parents=None, pages=PAGES):
+        tokens = [np.ascontiguousarray(each[rows]) for each in qkv]
+        count = len(tokens[0])
+        layout = [past], [0, count], pages, [0, len(pages)], parents or range(-1, count - 1)
+        inputs = [*tokens, *self.caches, *(np.array(each, np.int32) for each in layout)]
+        return self._compiled(inputs, share_inputs=True)[0]
+
+
+def random_qkv(tokens, heads, kv_heads, size, _window):
+    generator = np.random.default_rng(size)
+    return [
+        generator.normal(0, 2, (tokens, n * size)).astype(np.float32)
+        for n in (heads, kv_heads, kv_heads)
+    ]
+
+
+def textbook_attention(qkv, heads, kv_heads, size, window):
+    q = qkv[0].reshape(-1, heads, size).astype(np.float64)
+    k, v = (
+        each.astype(np.float16).reshape(-1, kv_heads, size).repeat(heads // kv_heads, axis=1)
+        for each in qkv[1:]
+    )
+    age = np.arange(len(q))[:, None] - np.arange(len(q))
+    seen = (age >= 0) & (age < (window or len(q)))
+    scores = np.where(seen, np.einsum("qhd,khd->hqk", q, k) / size**0.5, -np.inf)
+    return np.einsum("hqk,khd->qhd", softmax(scores, axis=-1), v).reshape(len(q), -1)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_instruction_set_equals_the_reference_however_tokens_are_chunked(library, shape):
+    qkv = random_qkv(100, *shape)
+    expected = Attention(library, "reference", *shape)(qkv, slice(None), 0)
+    np.testing.assert_allclose(expected, textbook_attention(qkv, *shape), atol=5e-5)
+    for instruction_set in library.instruction_sets:
+        for step, threads in (100, 2), (1, 2), (5, 1), (33, 2):
+            attend = Attention(library, instruction_set, *shape, threads)
+            chunks = [attend(qkv, slice(at, at + step), at) for at in range(0, 100, step)]
+            np.testing.assert_array_equal(np.concatenate(chunks), expected)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_path_of_a_tree_equals_a_chain(library, shape):
+    past, parents = 29, [-1, 0, 0, 1, 2, 2, 3, 5, 7, -1]
+    qkv = random_qkv(past + len(parents), *shape)
+    for instruction_set in "reference", *library.instruction_sets:
+        attend = Attention(library, instruction_set, *shape)
+        attend(qkv, slice(past), 0)
+        tree = attend(qkv, slice(past, None), past, parents)
+        for path in [0, 1, 3, 6], [0, 2, 4], [0, 2, 5, 7, 8], [9]:
+            chain = attend(qkv, [past + node for node in path], past)
+            np.testing.assert_array_equal(tree[path], chain)
+
+
+def test_values_beyond_f16_saturate_and_subnormals_round_alike(library):
+    shape = 1, 1, 16, 0
+    qkv = random_qkv(1, *shape)
+    qkv[2][0, :8] = 1e9, -1e9, 65519, 3e-8, 2.9e-8, 6.1e-5, 2049, 2051
+    expected = np.clip(qkv[2], -65504, 65504).astype(np.float16)
+    for instruction_set in "reference", *library.instruction_sets:
+        result = Attention(library, instruction_set, *shape)(qkv, slice(None), 0)
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("layout", [{"pages": [7]}, {"pages": [-1]}, {"parents": [-1, 1]}])
+def test_a_layout_that_would_leave_the_cache_is_an_error(library, layout):
+    attend = Attention(library, "reference", *SHAPES[0])
+    with pytest.raises(RuntimeError, match=r"outside the cache|parent must come first"):
+        attend(random_qkv(2, *SHAPES[0]), slice(None), 0, **layout)
