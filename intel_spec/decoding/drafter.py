@@ -1,0 +1,30 @@
+"""What the loop needs of a source of guesses."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from intel_spec.decoding.lookahead import Lookahead
+from intel_spec.decoding.verification import Guess, Rule
+
+Draft = list[Guess]
+
+
+@dataclass(frozen=True)
+class DraftRequest:
+    sequence: Hashable
+    tokens: Sequence[int]  # all that are committed; between requests they only grow
+    limit: int
+    rule: Rule
+    lookahead: Lookahead
+
+    def wants_more(self, draft: Draft) -> bool:
+        return len(draft) < self.limit and self.lookahead.wants_more(draft)
+
+
+class Drafter(Protocol):
+    def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
+        """One draft for each request. An empty draft is plain decoding."""
+
+    def release(self, sequence: Hashable) -> None:
+        """Forgets a sequence, whether or not it ever asked for a draft."""

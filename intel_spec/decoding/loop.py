@@ -1,0 +1,86 @@
+"""The one decoding loop, for every drafter, device and batch size."""
+
+import time
+
+from intel_spec.decoding.drafter import Draft, Drafter, DraftRequest
+from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.runner import Limits, Runner
+from intel_spec.errors import UsageError
+
+
+class Loop:
+    """Sequences join and leave between rounds."""
+
+    def __init__(self, target: Runner, drafter: Drafter | None = None) -> None:
+        self._target = target
+        self._drafter = drafter
+        self.active: list[Generation] = []
+
+    def add(self, request: Request) -> Generation:
+        _check(request, self._target.limits)
+        generation = Generation(request, self._target.open(), self._target.limits.context)
+        self.active.append(generation)
+        return generation
+
+    def cancel(self, generation: Generation) -> None:
+        if generation in self.active:
+            generation.finish_reason = generation.finish_reason or "cancelled"
+            self._retire(generation)
+
+    def close(self) -> None:
+        for generation in list(self.active):
+            self.cancel(generation)
+
+    def step(self) -> dict[Generation, list[int]]:
+        """One round: draft, check in one pass, commit. Returns each sequence's new tokens."""
+        started = time.perf_counter()
+        drafts = self._draft()
+        drafted = time.perf_counter()
+        logits = self._target.forward([each.feed(draft) for each, draft in drafts.items()])
+        checked = time.perf_counter()
+
+        committed = {}
+        for (generation, draft), rows in zip(drafts.items(), logits, strict=True):
+            tokens = committed[generation] = generation.verify(draft, rows)
+            generation.record(len(draft), len(tokens), drafted - started, checked - drafted)
+            if generation.finish_reason:
+                self._retire(generation)
+            elif generation.request.lookahead:
+                generation.request.lookahead.observe(draft, accepted=len(tokens) - 1)
+        return committed
+
+    def _draft(self) -> dict[Generation, Draft]:
+        drafts: dict[Generation, Draft] = {each: [] for each in self.active}
+        requests = {
+            each: DraftRequest(each, each.tokens, each.draft_limit, each.request.rule, lookahead)
+            for each in self.active
+            if (lookahead := each.request.lookahead) and each.draft_limit
+        }
+        if self._drafter and requests:
+            drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
+        return drafts
+
+    def _retire(self, generation: Generation) -> None:
+        self.active.remove(generation)
+        self._target.release(generation.slot)
+        if self._drafter:
+            self._drafter.release(generation)
+
+
+def _check(request: Request, limits: Limits) -> None:
+    length = len(request.prompt)
+    if not length:
+        raise UsageError("The prompt is empty. Give at least one token.")
+    if length >= limits.context:
+        raise UsageError(
+            f"The prompt has {length} tokens, and the model's context of {limits.context} "
+            f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}."
+        )
+    for token in min(request.prompt), max(request.prompt):
+        if not 0 <= token < limits.vocabulary:
+            raise UsageError(
+                f"Token id {token} is outside the model's vocabulary of {limits.vocabulary}. "
+                "Use the model's own tokenizer."
+            )
+    if request.max_new_tokens < 1:
+        raise UsageError(f"max_new_tokens is {request.max_new_tokens}. It must be at least 1.")

@@ -1,0 +1,72 @@
+"""What the loop needs of a model on a device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+Slot = int
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Tokens to write into a slot's cache from position `start`.
+
+    Whatever the cache held from there on is forgotten, so a rollback is a lower `start`.
+    """
+
+    slot: Slot
+    start: int
+    tokens: Sequence[int]
+    num_logits: int = 1  # for this many of the last tokens
+
+
+@dataclass(frozen=True)
+class Limits:
+    context: int  # the longest sequence
+    vocabulary: int  # ids below this may be fed
+
+
+class Logits(Protocol):
+    """Rows of logits, which stay on their device until `row` asks for one."""
+
+    def best(self, row: int) -> int:
+        """The column of the largest logit, and the first of equals."""
+
+    def confidence(self, row: int) -> float:
+        """The probability of the best column."""
+
+    def row(self, row: int) -> Floats:
+        """The whole row. The caller must not change it."""
+
+
+class Runner(Protocol):
+    """One compiled model and its cache. Not thread-safe."""
+
+    limits: Limits
+
+    def open(self) -> Slot: ...
+
+    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """Runs feeds of any lengths, at most one for each slot."""
+
+    def release(self, slot: Slot) -> None: ...
+
+
+@dataclass(frozen=True)
+class HostLogits:
+    values: Floats  # [rows, vocabulary]
+
+    def best(self, row: int) -> int:
+        return int(self.values[row].argmax())
+
+    def confidence(self, row: int) -> float:
+        values = self.values[row]
+        return 1 / float(np.exp(values - values.max()).sum())
+
+    def row(self, row: int) -> Floats:
+        return self.values[row, :]

@@ -1,0 +1,92 @@
+"""Temperature, top-k and top-p, and noise that is a function of where it is used."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.decoding.runner import Floats, Ids
+from intel_spec.errors import UsageError
+
+_MASK = 2**64 - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+_MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A counter-based generator (SplitMix64). It has no state, so the order of draws is moot."""
+
+    key: int
+
+    def at(self, *coordinates: int) -> "Noise":
+        key = self.key
+        for coordinate in coordinates:
+            key = (key + (coordinate + 1) * _GOLDEN) & _MASK
+            for shift, factor in _MIXERS:
+                key = (key ^ key >> shift) * factor & _MASK
+            key ^= key >> 31
+        return Noise(key)
+
+    def uniform(self) -> float:
+        return (self.key >> 11) / 2**53
+
+    def uniforms(self, ids: Ids) -> NDArray[np.float64]:
+        """One number in (0, 1) for each token id."""
+        keys = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(_GOLDEN) + np.uint64(self.key)
+        for shift, factor in _MIXERS:
+            keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
+        keys ^= keys >> np.uint64(31)
+        return ((keys >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52
+
+
+@dataclass(frozen=True)
+class Distribution:
+    ids: Ids  # ascending
+    probs: NDArray[np.float64]
+
+    def probs_of(self, ids: Ids) -> NDArray[np.float64]:
+        places = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
+        return np.where(self.ids[places] == ids, self.probs[places], 0.0)
+
+    def prob_of(self, token: int) -> float:
+        return float(self.probs_of(np.array([token]))[0])
+
+    def draw(self, noise: Noise) -> int:
+        """Gumbel-max, as a race of exponentials. Close distributions mostly draw alike."""
+        return int(self.ids[(self.probs / -np.log(noise.uniforms(self.ids))).argmax()])
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The three filters of transformers, in its order and with its treatment of ties."""
+
+    temperature: float = 1.0
+    top_k: int = 0  # 0 keeps all
+    top_p: float = 1.0
+
+    def apply(self, logits: Floats, token_ids: Ids | None = None) -> Distribution:
+        """`token_ids` names the columns, in ascending order, if they are not the ids themselves."""
+        peak = logits.max()
+        if not np.isfinite(peak):
+            raise UsageError(
+                f"No token can be sampled: the best score is {peak}. "
+                "Loosen the options that ban tokens, or export the model again."
+            )
+        floor = np.finfo(np.float32).min
+        if 0 < self.top_k < len(logits):
+            floor = max(floor, np.partition(logits, -self.top_k)[-self.top_k])
+        columns = np.flatnonzero(logits >= floor)
+        weights = np.exp((logits[columns].astype(np.float64) - peak) / self.temperature)
+        if self.top_p < 1:
+            kept = self._nucleus(weights / weights.sum())
+            columns, weights = columns[kept], weights[kept]
+        ids = columns if token_ids is None else token_ids[columns]
+        return Distribution(ids, weights / weights.sum())
+
+    def _nucleus(self, probs: NDArray[np.float64]) -> Ids:
+        # Tokens below this bound hold less than 1 - top_p together, so they need no sorting.
+        likely = np.flatnonzero(probs >= min((1 - self.top_p) / len(probs), probs.max()))
+        order = likely[np.argsort(-probs[likely], kind="stable")]
+        count = np.searchsorted(np.cumsum(probs[order]), self.top_p) + 1
+        return np.sort(order[:count])

@@ -1,0 +1,87 @@
+"""How a draft model guesses a token, and how the target decides one.
+
+A guess is accepted when the target decides the same token. Positions count a sequence's own
+tokens, without padding.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from intel_spec.decoding.runner import Ids, Logits
+from intel_spec.decoding.sampling import Distribution, Filters, Noise
+
+
+@dataclass(frozen=True)
+class Guess:
+    token: int  # in the target's vocabulary
+    confidence: float
+    draft_probs: Distribution | None = None  # what it was drawn from; None if it was not drawn
+
+
+class Rule(Protocol):
+    def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
+        """A guess from row 0, in a draft that began at `start`.
+
+        `token_ids` names the leading columns. Any others are padding that the target lacks.
+        """
+
+    def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int: ...
+
+
+class Greedy:
+    def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
+        column = logits.best(0)
+        if column >= len(token_ids):
+            return None
+        return Guess(int(token_ids[column]), logits.confidence(0))
+
+    def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
+        return logits.best(row)
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    filters: Filters
+    noise: Noise
+
+    def _draw_guess(self, logits: Logits, token_ids: Ids, noise: Noise) -> Guess | None:
+        values = logits.row(0)[: len(token_ids)]
+        if not np.isfinite(values.max()):
+            return None
+        draft_probs = self.filters.apply(values, token_ids)
+        token = draft_probs.draw(noise)
+        return Guess(token, draft_probs.prob_of(token), draft_probs)
+
+
+class SharedNoise(_Sampling):
+    """Both models draw with one noise. The target ignores the guess, so a seed fixes the text."""
+
+    def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
+        return self._draw_guess(logits, token_ids, self.noise.at(position))
+
+    def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
+        return self.filters.apply(logits.row(row)).draw(self.noise.at(position))
+
+
+class Rejection(_Sampling):
+    """Rejection sampling (Leviathan et al., 2023). It keeps the distribution, not the tokens."""
+
+    _GUESS, _ACCEPT, _RECOVER = range(3)
+
+    def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
+        # Fresh noise for each round: a discarded guess has already swayed the lookahead.
+        return self._draw_guess(logits, token_ids, self.noise.at(self._GUESS, start, position))
+
+    def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
+        target_probs = self.filters.apply(logits.row(row))
+        noise = self.noise.at(self._RECOVER, position)
+        if guess is None:
+            return target_probs.draw(noise)
+        draft_probs = guess.draft_probs or Distribution(np.array([guess.token]), np.ones(1))
+        chance = target_probs.prob_of(guess.token) / draft_probs.prob_of(guess.token)
+        if self.noise.at(self._ACCEPT, position).uniform() < chance:
+            return guess.token
+        residual = np.maximum(target_probs.probs - draft_probs.probs_of(target_probs.ids), 0)
+        return Distribution(target_probs.ids, residual).draw(noise)

@@ -1,0 +1,1 @@
+"""Sources of guesses, one to a file."""

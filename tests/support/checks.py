@@ -1,0 +1,50 @@
+"""Helpers that several test files share."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from intel_spec.backends.dispatch import Placement, load_runner
+from intel_spec.bundle import ModelFolder
+from intel_spec.decoding.runner import Feed
+
+
+def open_runner(folder, **placement):
+    return load_runner(ModelFolder(folder), Placement(**placement))[0]
+
+
+def feed(runner, slot, start, tokens):
+    """The logits of every token."""
+    [logits] = runner.forward([Feed(slot, start, tokens, num_logits=len(tokens))])
+    return np.array([logits.row(row) for row in range(len(tokens))])
+
+
+def logits_of(runner, tokens, step=None):
+    slot, step = runner.open(), step or len(tokens)
+    parts = [feed(runner, slot, at, tokens[at : at + step]) for at in range(0, len(tokens), step)]
+    runner.release(slot)
+    return np.concatenate(parts)
+
+
+def mean_kl(reference, other):
+    reference, other = (log_softmax(each.astype(np.float64), axis=1) for each in (reference, other))
+    return (np.exp(reference) * (reference - other)).sum(axis=1).mean()
+
+
+def new_ids(model, prompt, **options):
+    """The new ids, and the statistics."""
+    output = model.generate([prompt], return_dict_in_generate=True, **options)
+    return output.sequences[0, len(prompt) :].tolist(), output.stats
+
+
+def assert_accepted_and_rejected(stats):
+    assert 0 < stats.accepted_tokens < stats.drafted_tokens
+
+
+def assert_equal_up_to_a_near_tie(runner, prompt, plain, other, gap):
+    assert len(plain) == len(other)
+    first = next(
+        (i for i, pair in enumerate(zip(plain, other, strict=True)) if len(set(pair)) > 1), None
+    )
+    if first is not None:
+        logits = logits_of(runner, prompt + plain[:first])[-1]
+        assert abs(logits[plain[first]] - logits[other[first]]) < gap

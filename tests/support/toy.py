@@ -1,0 +1,94 @@
+"""A model of a few lines whose logits depend on the whole prefix, and drafters for it."""
+
+import itertools
+import zlib
+
+import numpy as np
+
+from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.runner import HostLogits, Limits
+from intel_spec.decoding.verification import Guess
+
+VOCABULARY = 11
+
+
+def toy_logits(prefix, size=VOCABULARY, salt=0):
+    generator = np.random.default_rng([zlib.crc32(bytes(prefix)), salt])
+    return generator.normal(0, 2, size).astype(np.float32)
+
+
+def noisy_logits(prefix):
+    return toy_logits(prefix) + 0.6 * toy_logits(prefix, salt=1)
+
+
+class ToyRunner:
+    """Keeps the Runner contract strictly, so that a wrong feed fails or changes the logits."""
+
+    def __init__(self, logits=toy_logits, context=200, vocabulary=VOCABULARY):
+        self.limits = Limits(context, vocabulary)
+        self.caches = {}
+        self.feeds = []
+        self._logits = logits
+        self._slots = itertools.count()
+
+    def open(self):
+        slot = next(self._slots)
+        self.caches[slot] = []
+        return slot
+
+    def release(self, slot):
+        del self.caches[slot]
+
+    def forward(self, feeds):
+        assert len({feed.slot for feed in feeds}) == len(feeds)
+        self.feeds += feeds
+        return [self._forward(feed) for feed in feeds]
+
+    def _forward(self, feed):
+        cache = self.caches[feed.slot]
+        assert feed.start <= len(cache)
+        assert feed.num_logits <= len(feed.tokens) > 0
+        assert all(0 <= token < self.limits.vocabulary for token in feed.tokens)
+        cache[feed.start :] = feed.tokens
+        assert len(cache) <= self.limits.context
+        ends = range(len(cache) - feed.num_logits + 1, len(cache) + 1)
+        return HostLogits(np.array([self._logits(cache[:end]) for end in ends], np.float32))
+
+
+class ScriptedDrafter:
+    """Guesses the toy's own greedy tokens, except at the positions in `wrong`."""
+
+    def __init__(self, wrong=()):
+        self._wrong = wrong
+
+    def propose(self, requests):
+        return [self._draft(request) for request in requests]
+
+    def release(self, sequence):
+        pass
+
+    def _draft(self, request):
+        draft, tokens = [], list(request.tokens)
+        while request.wants_more(draft):
+            token = int(toy_logits(tokens).argmax()) + (len(tokens) in self._wrong)
+            tokens.append(token % VOCABULARY)
+            draft.append(Guess(tokens[-1], confidence=0.3 if len(tokens) % 5 == 0 else 0.9))
+        return draft
+
+
+def run(target, drafter, *requests):
+    loop = Loop(target, drafter)
+    generations = [loop.add(request) for request in requests]
+    while loop.active:
+        loop.step()
+    return generations
+
+
+def greedy_tokens(prompt, count, eos=()):
+    """Plain decoding, without the loop."""
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(int(toy_logits(tokens).argmax()))
+        if tokens[-1] in eos:
+            break
+    return tokens[len(prompt) :]

@@ -1,0 +1,177 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from intel_spec.decoding.generation import Request
+from intel_spec.decoding.lookahead import Constant, Heuristic
+from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.verification import Greedy, Guess, SharedNoise
+from intel_spec.drafting.model import ModelDrafter
+from intel_spec.errors import UsageError
+from support.checks import assert_accepted_and_rejected
+from support.toy import (
+    VOCABULARY,
+    ScriptedDrafter,
+    ToyRunner,
+    greedy_tokens,
+    noisy_logits,
+    run,
+    toy_logits,
+)
+
+PROMPT = [1, 2, 3]
+tokens = st.integers(0, VOCABULARY - 1)
+policies = st.builds(Constant, st.integers(1, 9), st.sampled_from([0, 0.4])) | st.builds(
+    Heuristic, st.integers(1, 5)
+)
+rules = st.just(Greedy()) | st.builds(
+    SharedNoise,
+    st.builds(Filters, st.floats(0.3, 2), st.integers(0, 5), st.floats(0.3, 1)),
+    st.builds(Noise, st.integers(0, 99)),
+)
+requests = st.builds(
+    Request,
+    prompt=st.lists(tokens, min_size=1, max_size=9),
+    max_new_tokens=st.integers(1, 30),
+    eos_token_ids=st.frozensets(tokens, max_size=2),
+    rule=rules,
+    lookahead=policies,
+)
+
+
+def noisy_drafter(**options):
+    return ModelDrafter(ToyRunner(noisy_logits, **options), np.arange(VOCABULARY))
+
+
+drafters = st.builds(ScriptedDrafter, st.sets(st.integers(0, 40))) | st.builds(
+    noisy_drafter, context=st.integers(1, 50)
+)
+
+
+@given(st.lists(requests, min_size=1, max_size=4), drafters)
+def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter):
+    target = ToyRunner()
+    for generation in run(target, drafter, *batch):
+        [plain] = run(ToyRunner(), None, replace(generation.request, lookahead=None))
+        assert generation.tokens == plain.tokens
+        assert generation.finish_reason == plain.finish_reason
+        stats = generation.stats
+        assert stats.new_tokens == len(plain.new_tokens)
+        assert stats.new_tokens == stats.target_passes + stats.accepted_tokens
+    assert not target.caches
+
+
+@pytest.mark.parametrize("wrong", range(4, 16))
+def test_a_wrong_guess_at_each_position(wrong):
+    request = Request(PROMPT, 20, lookahead=Constant(20))
+    [generation] = run(ToyRunner(), ScriptedDrafter({wrong}), request)
+    assert generation.new_tokens == greedy_tokens(PROMPT, 20)
+    assert generation.stats.target_passes == 3
+    assert_accepted_and_rejected(generation.stats)
+
+
+@pytest.mark.parametrize("limit", range(1, 13))
+@pytest.mark.parametrize("eos", range(VOCABULARY))
+def test_the_earlier_of_a_stop_and_the_limit_is_the_reason(limit, eos):
+    expected = greedy_tokens(PROMPT, limit, {eos})
+    request = Request(PROMPT, limit, frozenset({eos}), lookahead=Constant(5))
+    [generation] = run(ToyRunner(), ScriptedDrafter(), request)
+    assert generation.new_tokens == expected
+    assert generation.finish_reason == ("stop" if expected[-1] == eos else "length")
+
+
+def test_a_draft_that_always_proposes_the_end_does_not_end_the_text():
+    eos = VOCABULARY - 1
+    drafter = ModelDrafter(ToyRunner(lambda _: np.arange(VOCABULARY)), np.arange(VOCABULARY))
+    [generation] = run(ToyRunner(), drafter, Request([eos], 30, {eos}, lookahead=Constant(3)))
+    assert generation.new_tokens == greedy_tokens([eos], 30, {eos})
+    assert generation.stats.drafted_tokens > 0
+
+
+def test_the_context_ends_the_text():
+    request = Request(PROMPT, 100, lookahead=Constant(7))
+    [generation] = run(ToyRunner(context=14), ScriptedDrafter(), request)
+    assert generation.new_tokens == greedy_tokens(PROMPT, 11)
+    assert generation.finish_reason == "length"
+
+
+def test_a_processor_never_sees_a_rejected_token():
+    seen = []
+
+    def processor(tokens, logits):
+        seen.append(list(tokens))
+        return logits
+
+    request = Request(PROMPT, 25, lookahead=Constant(4), processor=processor)
+    [generation] = run(ToyRunner(), noisy_drafter(), request)
+    assert seen == [generation.tokens[:end] for end in range(3, 28)]
+    assert_accepted_and_rejected(generation.stats)
+
+
+def test_sequences_join_and_leave_between_rounds():
+    target, draft = ToyRunner(), ToyRunner(noisy_logits)
+    loop = Loop(target, ModelDrafter(draft, np.arange(VOCABULARY)))
+    first, leaver = (loop.add(Request([n], 30, lookahead=Constant(3))) for n in (1, 2))
+    streamed = loop.step()[first] + loop.step()[first]
+    loop.cancel(leaver)
+    late = loop.add(Request([3], 9, lookahead=Constant(2)))
+    while loop.active:
+        streamed += loop.step().get(first, [])
+    assert streamed == greedy_tokens([1], 30)
+    assert late.new_tokens == greedy_tokens([3], 9)
+    assert leaver.finish_reason == "cancelled"
+    assert not target.caches
+    assert not draft.caches
+
+
+def test_the_draft_model_is_fed_each_committed_token_once():
+    draft = ToyRunner()
+    drafter = ModelDrafter(draft, np.arange(VOCABULARY))
+    [generation] = run(ToyRunner(), drafter, Request(PROMPT, 21, lookahead=Constant(4)))
+    assert [token for feed in draft.feeds for token in feed.tokens] == generation.tokens[:-2]
+
+
+@pytest.mark.parametrize("rule", [Greedy(), SharedNoise(Filters(), Noise(1))])
+@pytest.mark.parametrize(("target_size", "draft_size"), [(11, 8), (8, 11)])
+def test_a_padded_vocabulary_on_either_side(rule, target_size, draft_size):
+    def runner(size):
+        return ToyRunner(lambda prefix: toy_logits([len(prefix)])[:size], vocabulary=size)
+
+    request = Request(PROMPT, 60, rule=rule)
+    [plain] = run(runner(target_size), None, request)
+    drafter = ModelDrafter(runner(draft_size), np.arange(8))
+    [fast] = run(runner(target_size), drafter, replace(request, lookahead=Constant(4)))
+    assert fast.tokens == plain.tokens
+    assert fast.stats.accepted_tokens > 0
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [([], "empty"), ([1] * 200, "at most 199"), ([1, 11], "id 11"), ([-1], "id -1")],
+)
+def test_a_bad_prompt_is_refused(prompt, message):
+    target = ToyRunner()
+    with pytest.raises(UsageError, match=message):
+        Loop(target).add(Request(prompt, 5))
+    assert not target.caches
+
+
+def test_the_threshold_keeps_the_doubtful_guess_and_stops():
+    policy = Constant(3, threshold=0.4)
+    sure, doubtful = Guess(0, 0.4), Guess(0, 0.39)
+    assert policy.wants_more([])
+    assert policy.wants_more([sure, sure])
+    assert not policy.wants_more([sure, doubtful])
+    assert not policy.wants_more([sure] * 3)
+
+
+def test_the_heuristic_adds_two_and_takes_one():
+    policy, lengths = Heuristic(2), []
+    for all_accepted in True, False, False, False, False, True:
+        policy.observe([Guess(0, 1)] * policy.length, policy.length if all_accepted else 0)
+        lengths.append(policy.length)
+    assert lengths == [4, 3, 2, 1, 1, 3]
