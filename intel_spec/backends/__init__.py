@@ -1,0 +1,1 @@
+"""Runners, one for each engine, and the choice between them."""

@@ -1,0 +1,23 @@
+"""A loaded model's account of what runs it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: str
+    device: str
+    kernels: str  # "native" or "stock"
+    reason: str  # why these kernels
+
+    @property
+    def bit_exact(self) -> bool:
+        """Whether speculation leaves the logits the same bit for bit."""
+        return self.kernels == "native"
+
+    def __str__(self) -> str:
+        promise = "bit for bit" if self.bit_exact else "up to near-ties"
+        return (
+            f"{self.kernels} kernels on {self.device} ({self.reason}); "
+            f"equal to plain decoding {promise}"
+        )

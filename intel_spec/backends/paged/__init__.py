@@ -1,0 +1,1 @@
+"""OpenVINO with paged attention."""

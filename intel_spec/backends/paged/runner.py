@@ -1,0 +1,120 @@
+"""Runs ragged feeds through a compiled graph with paged attention."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import openvino as ov
+
+from intel_spec.backends.paged.pages import PageTable
+from intel_spec.decoding.runner import Feed, Floats, HostLogits, Limits, Logits, Slot
+
+# The most tokens in one pass. It bounds the activations' memory, whatever the prompt's length.
+PASS_TOKENS = 192
+
+
+class PagedRunner:
+    def __init__(
+        self,
+        compiled: ov.CompiledModel,
+        limits: Limits,
+        page_tokens: int,
+        pass_tokens: int = PASS_TOKENS,
+    ) -> None:
+        self.limits = limits
+        self.pages = PageTable(page_tokens, self._grow_caches)
+        self._pass_tokens = pass_tokens
+        self._request = compiled.create_infer_request()
+        self._logits = compiled.output("logits")
+        ports = {port.get_any_name(): port for port in compiled.inputs}
+        self._cache_ports = [port for name, port in ports.items() if "_cache." in name]
+        self._inputs = {
+            name: (port, port.get_element_type().to_dtype())
+            for name, port in ports.items()
+            if "_cache." not in name
+        }
+
+    def open(self) -> Slot:
+        return self.pages.open()
+
+    def release(self, slot: Slot) -> None:
+        self.pages.release(slot)
+
+    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
+        for feed in feeds:
+            self.pages.reserve(feed.slot, feed.start + len(feed.tokens))
+        for pieces in split_into_passes(feeds, self._pass_tokens):
+            logits, first = self._run(pieces), 0
+            for piece in pieces:
+                # Copied, because the next pass reuses the output tensor.
+                rows[piece.slot].append(logits[first : first + piece.num_logits].copy())
+                first += piece.num_logits
+        return [
+            HostLogits(parts[0] if len(parts) == 1 else np.concatenate(parts))
+            for parts in rows.values()
+        ]
+
+    def _run(self, pieces: Sequence[Feed]) -> Floats:
+        values = self._describe(pieces)
+        for name, (port, dtype) in self._inputs.items():
+            self._request.set_tensor(port, ov.Tensor(np.array(values[name], dtype)))
+        self._request.infer(share_outputs=True)
+        logits: Floats = self._request.get_tensor(self._logits).data
+        return logits.reshape(-1, logits.shape[-1])
+
+    def _describe(self, pieces: Sequence[Feed]) -> dict[str, list[int] | int]:
+        tokens: list[int] = []
+        positions: list[int] = []
+        parents: list[int] = []
+        pages: list[int] = []
+        logit_rows: list[int] = []
+        token_begins, page_begins = [0], [0]
+        for piece in pieces:
+            end = piece.start + len(piece.tokens)
+            tokens += piece.tokens
+            positions += range(piece.start, end)
+            parents += range(-1, len(piece.tokens) - 1)
+            pages += self.pages.reserve(piece.slot, end)
+            logit_rows += range(len(tokens) - piece.num_logits, len(tokens))
+            token_begins.append(len(tokens))
+            page_begins.append(len(pages))
+        return {
+            "input_ids": tokens,
+            "position_ids": positions,
+            "parents": parents,
+            "past_lens": [piece.start for piece in pieces],
+            "subsequence_begins": token_begins,
+            "block_indices": pages,
+            "block_indices_begins": page_begins,
+            "max_context_len": max(positions) + 1,
+            "logit_rows": logit_rows or [0],  # not every kernel takes an empty tensor
+        }
+
+    def _grow_caches(self, pages: int) -> None:
+        """One cache at a time, so that only one is ever held twice."""
+        held = self.pages.capacity
+        for port in self._cache_ports:
+            page_shape = [size.get_length() for size in list(port.get_partial_shape())[1:]]
+            grown = ov.Tensor(port.get_element_type(), [pages, *page_shape])
+            grown.data[held:] = 0
+            if held:
+                grown.data[:held] = self._request.get_tensor(port).data[:held]
+            self._request.set_tensor(port, grown)
+
+
+def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:
+    """Cuts feeds into pieces, and groups those into passes of at most `pass_tokens` tokens."""
+    pieces: list[Feed] = []
+    room = pass_tokens
+    for feed in feeds:
+        done, first_logit = 0, len(feed.tokens) - feed.num_logits
+        while done < len(feed.tokens):
+            end = min(len(feed.tokens), done + room)
+            num_logits = max(0, end - max(done, first_logit))
+            pieces.append(Feed(feed.slot, feed.start + done, feed.tokens[done:end], num_logits))
+            room, done = room - (end - done), end
+            if not room:
+                yield pieces
+                pieces, room = [], pass_tokens
+    if pieces:
+        yield pieces

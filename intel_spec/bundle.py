@@ -1,0 +1,131 @@
+"""The on-disk format, which docs/bundles.md describes."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from intel_spec.errors import ModelError
+
+FORMAT_VERSION = 1
+MANIFEST = "intel_spec.json"
+DRAFT_FOLDER = "draft"
+GRAPH = "openvino_model.xml"
+WEIGHTS = "openvino_model.bin"
+
+Json = dict[str, Any]
+
+_EXPORT_AGAIN = "Export or download the model again."
+_UNLIMITED_CONTEXT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """One model, laid out as transformers or optimum-intel saves it."""
+
+    path: Path
+
+    @property
+    def graph(self) -> Path:
+        return self.path / GRAPH
+
+    @property
+    def is_exported(self) -> bool:
+        return any((self.path / name).exists() for name in (GRAPH, WEIGHTS, MANIFEST))
+
+    @functools.cached_property
+    def config(self) -> Json:
+        return read_json(self.path / "config.json")
+
+    @property
+    def model_type(self) -> str:
+        return str(self.config.get("model_type", "unknown"))
+
+    @property
+    def context(self) -> int:
+        """The longest sequence whose logits do not depend on how it is cut into passes."""
+        config = self.config
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        # Past its original length, LongRoPE takes its factors from a pass's largest position.
+        if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
+            original = "original_max_position_embeddings"
+            if length := config.get(original) or rope.get(original):
+                return int(length)
+        for name in ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length"):
+            if config.get(name):
+                return int(config[name])
+        return _UNLIMITED_CONTEXT
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A target, and perhaps a draft. A plain optimum-intel export is one with no manifest."""
+
+    target: ModelFolder
+    draft: ModelFolder | None
+    manifest: Json
+
+
+def open_bundle(path: Path) -> Bundle:
+    """Checks that every model is there and whole. Never writes."""
+    manifest = _read_manifest(path / MANIFEST) if (path / MANIFEST).exists() else {}
+    target = _open_model(path, manifest.get("target", {}))
+    has_draft = manifest.get("draft") if manifest else ModelFolder(path / DRAFT_FOLDER).is_exported
+    draft = _open_model(path / DRAFT_FOLDER, manifest.get("draft", {})) if has_draft else None
+    return Bundle(target, draft, manifest)
+
+
+def write_manifest(path: Path, entries: Json) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=2, ensure_ascii=False)
+    (path / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """The files that loading checks. Not configs or tokenizers, which people edit."""
+    return {name: (folder / name).stat().st_size for name in (GRAPH, WEIGHTS)}
+
+
+def read_json(path: Path) -> Json:
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise ModelError(f"{path} is missing. {_EXPORT_AGAIN}") from None
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON ({error}). {_EXPORT_AGAIN}") from None
+    if not isinstance(value, dict):
+        raise ModelError(f"{path} does not hold a JSON object. {_EXPORT_AGAIN}")
+    return value
+
+
+def _read_manifest(path: Path) -> Json:
+    manifest = read_json(path)
+    version = manifest.get("format_version")
+    if type(version) is not int or version < 1:
+        raise ModelError(f"{path} has no valid format_version. {_EXPORT_AGAIN}")
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has format version {version}, and this intel-spec reads up to "
+            f"{FORMAT_VERSION}. Upgrade intel-spec."
+        )
+    for role in ["target", "draft"] if manifest.get("draft") is not None else ["target"]:
+        record = manifest.get(role)
+        if not isinstance(record, dict) or not isinstance(record.get("files"), dict):
+            raise ModelError(f"{path} does not describe its {role}. {_EXPORT_AGAIN}")
+    return manifest
+
+
+def _open_model(path: Path, record: Json) -> ModelFolder:
+    for name, size in (record.get("files") or {GRAPH: None, WEIGHTS: None}).items():
+        file = path / name
+        if not file.is_file():
+            raise ModelError(f"{file} is missing. {_EXPORT_AGAIN}")
+        # Git may change a graph's line endings, and a damaged graph fails to parse anyway.
+        if size is not None and name != GRAPH and file.stat().st_size != size:
+            raise ModelError(
+                f"{file} is damaged: it has {file.stat().st_size} bytes, not {size}. "
+                + _EXPORT_AGAIN
+            )
+    return ModelFolder(path)
