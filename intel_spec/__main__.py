@@ -1,0 +1,5 @@
+import sys
+
+from intel_spec.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,72 @@
+"""The `intel-spec` command."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from intel_spec.cli import export, generate
+from intel_spec.errors import IntelSpecError
+
+_COMMANDS = {"export": export, "generate": generate}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="intel-spec",
+        description="Lossless speculative decoding for Intel hardware.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_console()
+    arguments = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except IntelSpecError as error:
+        if not _was_interrupted(error):
+            print(f"intel-spec: error: {error}", file=sys.stderr)
+            return 1
+    except BrokenPipeError:  # the reader left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except BaseException as error:
+        if not _was_interrupted(error):
+            raise
+    else:
+        return 0
+    print("intel-spec: interrupted. Nothing on disk was replaced.", file=sys.stderr)
+    return 128 + signal.SIGINT
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """Lazy importers and tracers wrap a Ctrl-C in errors of their own."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _prepare_console() -> None:
+    """A Windows pipe defaults to a code page that cannot hold every answer."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""The public model classes, which translate the conventions of transformers."""

@@ -1,0 +1,163 @@
+"""SpeculativeModelForCausalLM."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from transformers import GenerationConfig
+from transformers.generation.streamers import BaseStreamer
+from transformers.utils import ModelOutput
+
+from intel_spec.backends.dispatch import Placement
+from intel_spec.backends.engine import Engine
+from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.stats import Stats
+from intel_spec.errors import UsageError
+from intel_spec.modeling.loading import LoadedModel, Name, find_models, read_generation_config
+from intel_spec.modeling.requests import as_id_matrix, eos_ids, make_request, unpad
+from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings, resolve_settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
+    sequences: torch.Tensor
+    stats: Stats | None = None
+    finish_reasons: list[str] | None = None  # for each row, "stop" or "length"
+
+
+class SpeculativeModelForCausalLM:
+    """A causal language model that decodes with a draft, and gives the text it would alone."""
+
+    def __init__(self, target: LoadedModel, draft: LoadedModel | None) -> None:
+        """Use `from_pretrained`."""
+        self._target = target
+        self._draft = draft
+        self._lock = threading.Lock()
+        self.generation_config = read_generation_config(target.folder)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: Name,
+        *,
+        draft_model: Name | None = None,
+        device: str = "auto",
+        draft_device: str | None = None,
+        backend: str | None = None,
+        kernels: str = "auto",
+        weight_format: str | None = None,
+        ov_config: Mapping[str, Any] | None = None,
+        trust_remote_code: bool = False,
+    ) -> Self:
+        """Loads a bundle, an optimum-intel export or a checkpoint, from a folder or the hub.
+
+        A checkpoint is exported once, to `weight_format`, and then comes from the user's cache.
+        `draft_model` takes the place of the bundle's own draft.
+        """
+        placement = Placement(device, backend, kernels, dict(ov_config or {}))
+        draft_placement = replace(placement, device=draft_device or device)
+        target, draft = find_models(model_id, draft_model, weight_format, trust_remote_code)
+        if draft_device and not draft:
+            raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
+        model = cls(
+            LoadedModel.load(target, placement),
+            LoadedModel.load(draft, draft_placement) if draft else None,
+        )
+        for role, engine in ("target", model.engine), ("draft", model.draft_engine):
+            if engine and kernels == "auto" and not engine.bit_exact:
+                logger.warning("The %s runs on %s.", role, engine)
+        return model
+
+    @property
+    def engine(self) -> Engine:
+        """Which kernels run the target, why, and whether they are bit-exact."""
+        return self._target.engine
+
+    @property
+    def draft_engine(self) -> Engine | None:
+        return self._draft.engine if self._draft else None
+
+    @property
+    def model_save_dir(self) -> Path:
+        """The folder of the exported target, which also holds its tokenizer."""
+        return self._target.folder.path
+
+    def generate(
+        self,
+        inputs: Any = None,
+        generation_config: GenerationConfig | None = None,
+        *,
+        input_ids: Any = None,
+        attention_mask: Any = None,
+        streamer: BaseStreamer | None = None,
+        **keywords: Any,
+    ) -> torch.Tensor | SpeculativeOutput:
+        """As in transformers, plus `speculate`, `seed` and `verification`. See docs/usage.md."""
+        if (inputs is None) == (input_ids is None):
+            raise UsageError("generate needs one prompt. Pass input_ids, by name or by position.")
+        ids = as_id_matrix("input_ids", input_ids if inputs is None else inputs)
+        settings = resolve_settings(self.generation_config, generation_config, keywords)
+        self._check_drafting(keywords)
+        if streamer and len(ids) > 1:
+            raise UsageError("A streamer takes one sequence. Pass one prompt at a time.")
+        requests = [make_request(row, ids.shape[1], settings) for row in unpad(ids, attention_mask)]
+
+        generations = self._decode(requests, ids, streamer)
+        sequences = _append_new_tokens(ids, generations, settings)
+        if not settings["return_dict_in_generate"]:
+            return sequences
+        stats = Stats.of_batch([each.stats for each in generations])
+        return SpeculativeOutput(
+            sequences, stats, [str(each.finish_reason) for each in generations]
+        )
+
+    def _check_drafting(self, keywords: Mapping[str, Any]) -> None:
+        named = [name for name in LOOKAHEAD_KEYWORDS if keywords.get(name) is not None]
+        if named and not self._draft and keywords.get("speculate") is not False:
+            raise UsageError(f"{named[0]} needs a draft. Load the model with a draft model.")
+
+    def _decode(
+        self, requests: list[Request], ids: torch.Tensor, streamer: BaseStreamer | None
+    ) -> list[Generation]:
+        drafter = self._draft.drafter_for(self._target) if self._draft else None
+        loop = Loop(self._target.runner, drafter)
+        with self._lock:
+            try:
+                generations = [loop.add(request) for request in requests]
+                if streamer:
+                    streamer.put(ids)
+                while loop.active:
+                    for tokens in loop.step().values():
+                        for token in tokens if streamer else ():
+                            streamer.put(torch.tensor([token]))  # type: ignore[union-attr]
+            finally:
+                loop.close()
+                if streamer:  # also after an error, or its reader would wait for ever
+                    streamer.end()
+        for each in generations:
+            if (
+                each.finish_reason == "length"
+                and each.stats.new_tokens < each.request.max_new_tokens
+            ):
+                logger.warning(
+                    "The answer stops at the context's end, %d tokens.", len(each.tokens)
+                )
+        return generations
+
+
+def _append_new_tokens(
+    ids: torch.Tensor, generations: list[Generation], settings: Settings
+) -> torch.Tensor:
+    pad = settings["pad_token_id"]
+    if pad is None:
+        pad = next(iter(eos_ids(settings)), 0)
+    rows = [each.new_tokens for each in generations]
+    width = max(map(len, rows))
+    return torch.cat([ids, torch.tensor([row + [pad] * (width - len(row)) for row in rows])], dim=1)

@@ -1,0 +1,68 @@
+import functools
+
+import pytest
+from hypothesis import settings
+
+from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from support.tiny import save_checkpoint
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+NOISE = 0.12
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("cache")
+        patch.setenv("INTEL_SPEC_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """checkpoint("llama", noise=0.1, ...) saves a tiny model, once."""
+
+    @functools.cache
+    def make(model_type, **options):
+        return save_checkpoint(tmp_path_factory.mktemp(model_type), model_type, **options)
+
+    return lambda model_type="llama", **options: make(model_type, **options)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """exported(checkpoint, weight_format="int4", ...) writes a bundle, once."""
+
+    @functools.cache
+    def make(model, **options):
+        return export_bundle(tmp_path_factory.mktemp("bundle"), model=model, **options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def noisy_draft(checkpoint):
+    return checkpoint(noise=NOISE)
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, noisy_draft, exported):
+    return exported(checkpoint(), draft_model=noisy_draft)
+
+
+@pytest.fixture(scope="session")
+def model(bundle):
+    return SpeculativeModelForCausalLM.from_pretrained(bundle)
+
+
+@pytest.fixture(scope="session")
+def library():
+    """Skips only where the kernels cannot exist. test_kernel_choice.py fails where they should."""
+    from intel_spec.kernels.library import NotCoveredError, load_library
+
+    try:
+        return load_library()
+    except NotCoveredError as reason:
+        pytest.skip(f"no native kernels: {reason}")

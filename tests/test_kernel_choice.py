@@ -1,0 +1,79 @@
+"""Which kernels a model gets, and what it says about them."""
+
+import json
+import platform
+import shutil
+
+import pytest
+
+import intel_spec.kernels
+from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.errors import UsageError
+from intel_spec.kernels.library import load_library
+from support.checks import assert_accepted_and_rejected, new_ids
+
+load = SpeculativeModelForCausalLM.from_pretrained
+
+
+@pytest.mark.skipif(
+    platform.machine().lower() not in ("x86_64", "amd64")
+    or not any(map(shutil.which, ["c++", "g++", "clang++", "cl"])),
+    reason="the kernels need x86-64 and a compiler",
+)
+def test_the_kernels_were_built():
+    assert "avx2" in load_library().instruction_sets
+
+
+def test_an_integer_model_gets_native_kernels(library, model):
+    assert model.engine.kernels == model.draft_engine.kernels == "native"
+    assert model.engine.bit_exact
+    assert "bit for bit" in str(model.engine)
+
+
+def test_stock_kernels_on_request(bundle):
+    engine = load(bundle, kernels="stock").engine
+    assert (engine.kernels, engine.bit_exact) == ("stock", False)
+    assert "near-ties" in str(engine)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "export", "ov_config", "reason"),
+    [
+        ("llama", {"weight_format": "fp32"}, {}, "float weights"),
+        ("llama", {"weight_format": "fp16"}, {}, "float weights"),
+        ("llama", {"weight_format": "int4", "group_size": 16}, {}, "groups of 16"),
+        ("llama", {}, {"KV_CACHE_PRECISION": "u8"}, "KV_CACHE_PRECISION=u8"),
+        ("bloom", {}, {}, "ALiBi"),
+    ],
+)
+def test_what_is_not_covered_runs_on_stock_kernels_and_says_why(
+    library, checkpoint, exported, caplog, model_type, export, ov_config, reason
+):
+    folder = exported(checkpoint(model_type), **export)
+    model = load(folder, ov_config=ov_config)
+    assert model.engine.kernels == "stock"
+    assert reason in caplog.text
+    assert len(new_ids(model, [5, 6, 7], max_new_tokens=4)[0]) == 4
+    with pytest.raises(UsageError, match=reason):
+        load(folder, ov_config=ov_config, kernels="native")
+
+
+@pytest.mark.parametrize(
+    ("stamp", "reason"),
+    [
+        (None, "not built"),
+        ({"openvino": "2025.1.0", "library": "x.so"}, "install openvino==2025.1.0"),
+        ({"openvino": "2026.4.1", "library": "x.so"}, "does not load"),
+    ],
+)
+def test_without_a_usable_library_a_model_still_decodes(
+    bundle, tmp_path, monkeypatch, request, stamp, reason
+):
+    if stamp:
+        (tmp_path / "build_info.json").write_text(json.dumps(stamp))
+    monkeypatch.setattr(intel_spec.kernels, "__path__", [str(tmp_path)])
+    load_library.cache_clear()
+    request.addfinalizer(load_library.cache_clear)
+    model = load(bundle)
+    assert reason in model.engine.reason
+    assert_accepted_and_rejected(new_ids(model, [5, 6, 7], num_assistant_tokens=4)[1])

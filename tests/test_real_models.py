@@ -1,0 +1,71 @@
+"""SmolLM2 from the hub."""
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.text.tokenizer import encode_prompt
+from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, new_ids, open_runner
+
+SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+load = SpeculativeModelForCausalLM.from_pretrained
+
+
+@pytest.fixture(scope="module")
+def pair(exported):
+    return exported(MEDIUM, draft_model=SMALL)
+
+
+@pytest.fixture(scope="module", params=["int8", "int4"])
+def folders(request, library, pair):
+    """A target of that precision, and a draft for it."""
+    return (pair, pair / "draft") if request.param == "int8" else (pair / "draft", pair)
+
+
+@pytest.fixture(scope="module")
+def prompt():
+    text = "Tell a long story about a lighthouse keeper who repairs clocks."
+    return encode_prompt(AutoTokenizer.from_pretrained(SMALL), text)
+
+
+@pytest.fixture(scope="module")
+def text(pair, prompt):
+    return prompt + new_ids(load(pair), prompt, max_new_tokens=100)[0]
+
+
+def test_64_tokens_at_once_equal_64_steps(folders, text):
+    runner = open_runner(folders[0], kernels="native")
+    np.testing.assert_array_equal(
+        logits_of(runner, text[:64]), logits_of(runner, text[:64], step=1)
+    )
+
+
+def test_native_kernels_follow_stock_kernels(folders, text, request):
+    stock, native = (
+        logits_of(open_runner(folders[0], kernels=k), text) for k in ("stock", "native")
+    )
+    assert (
+        mean_kl(stock, native)
+        < {"int8": 0.001, "int4": 0.01}[request.node.callspec.params["folders"]]
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True, "temperature": 0.7, "seed": 1}])
+def test_256_speculative_ids_equal_plain_ids(folders, prompt, options):
+    model = load(folders[0], draft_model=folders[1], kernels="native")
+    options = options | {"max_new_tokens": 256, "eos_token_id": None}
+    fast, stats = new_ids(model, prompt, assistant_confidence_threshold=0.4, **options)
+    assert fast == new_ids(model, prompt, speculate=False, **options)[0]
+    assert len(fast) == 256
+    assert_accepted_and_rejected(stats)
+
+
+def test_an_fp32_export_from_the_hub_gives_the_tokens_of_transformers(pair, prompt):
+    model = load(SMALL, draft_model=pair / "draft", weight_format="fp32")
+    reference = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
+    expected = reference.generate(torch.tensor([prompt]), max_new_tokens=64)[0, len(prompt) :]
+    ids, stats = new_ids(model, prompt, max_new_tokens=64, num_assistant_tokens=3)
+    assert ids == expected.tolist()
+    assert_accepted_and_rejected(stats)
