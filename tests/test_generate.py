@@ -181,7 +181,7 @@ def test_longrope_is_refused_past_its_boundary(tmp_path):
 
 
 def test_a_recurrent_model_is_refused(tmp_path):
-    save_checkpoint(tmp_path, "lfm2", layer_types=["conv", "full_attention"])
+    save_checkpoint(tmp_path, "mamba")
     with pytest.raises(ModelError, match=r"recurrent state|cannot page"):
         load(tmp_path)
 

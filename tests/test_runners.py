@@ -82,13 +82,16 @@ def test_one_thread_equals_two(case):
     case.assert_same(logits_of(single, TOKENS[:70]), logits_of(case.runner, TOKENS[:70]))
 
 
-def test_logits_follow_transformers(case):
-    with torch.no_grad():
-        model = AutoModelForCausalLM.from_pretrained(case.source)
-        expected = model(torch.tensor([TOKENS[:80]])).logits[0].numpy()
-    bounds = {"fp32": 1e-8, "int8": 1e-3, "int4": 0.1}  # what the weights' rounding allows
-    bound = bounds[case.export.get("weight_format", "int8")]
-    assert mean_kl(expected, logits_of(case.runner, TOKENS[:80])) < bound
+@torch.no_grad()
+def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
+    model, tokens = AutoModelForCausalLM.from_pretrained(case.source), torch.tensor([TOKENS[:80]])
+    expected = model(tokens).logits[0].numpy()
+    levels = {"fp32": 2**16, "int8": 127, "int4": 7}[case.export.get("weight_format", "int8")]
+    for weight in (each for each in model.parameters() if each.ndim == 2):
+        step = weight.abs().amax(dim=1, keepdim=True) / levels
+        weight.copy_((weight / step).round() * step)
+    allowed = 1.5 * mean_kl(expected, model(tokens).logits[0].numpy())
+    assert mean_kl(expected, logits_of(case.runner, TOKENS[:80])) < allowed
 
 
 def test_native_kernels_follow_stock_kernels_on_the_same_ir(case):

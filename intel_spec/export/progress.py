@@ -7,7 +7,10 @@ import time
 import warnings
 from collections.abc import Iterator
 
-_CHATTY_LOGGERS = ("nncf", "optimum", "torch", "torch.utils.cpp_extension", "transformers")
+_CHATTY_LOGGERS = (
+    *("nncf", "openvino.frontend.pytorch.utils", "optimum"),
+    *("torch", "torch.utils.cpp_extension", "transformers"),
+)
 
 
 def say(message: str) -> None:
@@ -31,5 +34,5 @@ def _quiet() -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for logger in map(logging.getLogger, _CHATTY_LOGGERS):
             stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.CRITICAL)
         yield
