@@ -13,6 +13,7 @@ MANIFEST = "intel_spec.json"
 DRAFT_FOLDER = "draft"
 GRAPH = "openvino_model.xml"
 WEIGHTS = "openvino_model.bin"
+HEAD_IDS = "head_ids.json"
 
 Json = dict[str, Any]
 
@@ -41,6 +42,31 @@ class ModelFolder:
     @property
     def model_type(self) -> str:
         return str(self.config.get("model_type", "unknown"))
+
+    @property
+    def generation_config(self) -> Json:
+        if (file := self.path / "generation_config.json").exists():
+            return read_json(file)
+        return {
+            key: self.config.get(key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")
+        }
+
+    @property
+    def eos_token_ids(self) -> list[int]:
+        value = self.generation_config.get("eos_token_id")
+        return [] if value is None else value if isinstance(value, list) else [value]
+
+    def read_head_ids(self) -> list[int] | None:
+        """The tokens, in ascending order, to which the model's head is cut when it drafts."""
+        if not (file := self.path / HEAD_IDS).exists():
+            return None
+        ids = read_json(file).get("token_ids")
+        if not isinstance(ids, list) or not ids or any(type(n) is not int or n < 0 for n in ids):
+            raise ModelError(f"{file} does not hold a list of token ids. {_EXPORT_AGAIN}")
+        return sorted(set(ids))
+
+    def write_head_ids(self, ids: list[int]) -> None:
+        (self.path / HEAD_IDS).write_text(json.dumps({"token_ids": ids}), encoding="utf-8")
 
     @property
     def context(self) -> int:
@@ -83,7 +109,8 @@ def write_manifest(path: Path, entries: Json) -> None:
 
 def file_sizes(folder: Path) -> dict[str, int]:
     """The files that loading checks. Not configs or tokenizers, which people edit."""
-    return {name: (folder / name).stat().st_size for name in (GRAPH, WEIGHTS)}
+    files = (folder / name for name in (GRAPH, WEIGHTS, HEAD_IDS))
+    return {file.name: file.stat().st_size for file in files if file.exists()}
 
 
 def read_json(path: Path) -> Json:
@@ -122,8 +149,12 @@ def _open_model(path: Path, record: Json) -> ModelFolder:
         file = path / name
         if not file.is_file():
             raise ModelError(f"{file} is missing. {_EXPORT_AGAIN}")
-        # Git may change a graph's line endings, and a damaged graph fails to parse anyway.
-        if size is not None and name != GRAPH and file.stat().st_size != size:
+        # Git may change a text file's line endings, and a damaged one fails to parse anyway.
+        if (
+            size is not None
+            and file.suffix not in (".xml", ".json")
+            and file.stat().st_size != size
+        ):
             raise ModelError(
                 f"{file} is damaged: it has {file.stat().st_size} bytes, not {size}. "
                 + _EXPORT_AGAIN

@@ -1,9 +1,12 @@
 import functools
+import gc
 
 import pytest
 from hypothesis import settings
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec.cli.main import main
+from intel_spec.export import job
 from support.tiny import save_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -18,6 +21,37 @@ def user_cache(tmp_path_factory):
         folder = tmp_path_factory.mktemp("cache")
         patch.setenv("INTEL_SPEC_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def cheap_collections():
+    """The exporters call gc.collect() many times, and each call would walk all of torch again."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
+def no_slow_work(monkeypatch):
+    monkeypatch.setattr(job, "convert", lambda *_: pytest.fail("a conversion began"))
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("INTEL_SPEC_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +71,7 @@ def exported(tmp_path_factory):
 
     @functools.cache
     def make(model, **options):
+        options.setdefault("report", False)
         return export_bundle(tmp_path_factory.mktemp("bundle"), model=model, **options)
 
     return make

@@ -5,26 +5,12 @@ import sys
 
 import pytest
 
-from intel_spec.cli.main import main
 from intel_spec.decoding.loop import Loop
 from support.checks import new_ids
 from support.tiny import byte_tokenizer
 
 
-@pytest.fixture
-def cli(capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        try:
-            status = main([str(argument) for argument in arguments])
-        except SystemExit as exit_:
-            status = exit_.code
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.mark.parametrize("command", [[], ["export"], ["generate"]])
+@pytest.mark.parametrize("command", [[], ["export"], ["generate"], ["check"]])
 def test_help_imports_nothing_heavy(command):
     python = [sys.executable, "-X", "importtime", "-m", "intel_spec"]
     result = subprocess.run(
@@ -37,7 +23,7 @@ def test_help_imports_nothing_heavy(command):
 
 def test_export_prints_progress_and_then_the_folder(cli, checkpoint, tmp_path):
     status, out, err = cli(
-        "export", "-m", checkpoint(), "--weight-format", "int4", tmp_path / "out"
+        "export", "-m", checkpoint(), "--weight-format", "int4", "--no-report", tmp_path / "out"
     )
     assert (status, out) == (0, f"{tmp_path / 'out'}\n")
     assert "int4 in groups of 128" in err

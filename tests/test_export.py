@@ -5,18 +5,23 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from filelock import FileLock
+from huggingface_hub.errors import GatedRepoError
 from transformers import AutoTokenizer
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
-from intel_spec.errors import ModelError, UsageError
-from intel_spec.export import job
+from intel_spec.errors import IntelSpecError, ModelError, UsageError
+from intel_spec.export import job, resources, sources
+from intel_spec.export.cache import build_once
 from intel_spec.export.compress import fit_group_size
 from intel_spec.export.options import Quantization
 from intel_spec.export.staging import staged
-from support.checks import new_ids
+from support.checks import manifest_of, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
 
@@ -31,13 +36,8 @@ def earlier(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "earlier")
 
 
-@pytest.fixture
-def no_slow_work(monkeypatch):
-    monkeypatch.setattr(job, "convert", lambda *_: pytest.fail("a conversion began"))
-
-
 def test_the_manifest_records_the_defaults(bundle, checkpoint):
-    manifest = json.loads((bundle / "intel_spec.json").read_text())
+    manifest = manifest_of(bundle)
     assert manifest["format_version"] == 1
     assert manifest["target"]["source"] == str(checkpoint())
     assert manifest["target"]["quantization"]["weight_format"] == "int8"
@@ -100,8 +100,21 @@ def test_a_group_size_that_does_not_fit_fails_early(checkpoint, tmp_path, no_slo
         ({"group_size": 64}, "does not apply to int8"),
         ({"weight_format": "fp16", "sym": True}, "does not apply to fp16"),
         ({"weight_format": "int4", "group_size": 0}, "positive"),
-        ({"weight_format": "int4", "group_size": "64"}, "type int"),
+        ({"weight_format": "int4", "group_size": "64"}, "whole number"),
         ({"draft_weight_format": "int8"}, "needs a draft"),
+        ({"prune_layers": 1}, "needs a draft"),
+        ({"awq": True}, "does not apply to int8"),
+        ({"smooth_quant_alpha": 0.5}, "--quant-mode int8"),
+        ({"weight_format": "int8", "quant_mode": "int8"}, "exclude each other"),
+        ({"num_samples": 8}, "no use"),
+        ({"dataset": "x.txt", "report": False}, "no use"),
+        ({"draft_model": "self", "heal_loss": "tv"}, "needs a budget"),
+        ({"draft_model": "self", "heal_minutes": float("nan")}, "above 0"),
+        ({"draft_model": "self", "prune_layers": "-1"}, "or auto"),
+        ({"draft_model": "self", "prune_layers": 2}, "at most 1"),
+        ({"draft_model": "self", "drop_layers": "1-2"}, "no layer 2"),
+        ({"draft_model": "self", "drop_layers": "one"}, "such as 13-18"),
+        ({"draft_model": "self", "draft_vocab_size": 999}, "272 tokens"),
     ],
 )
 def test_a_bad_option_is_refused(checkpoint, tmp_path, no_slow_work, options, message):
@@ -119,7 +132,7 @@ def test_an_export_is_replaced_only_with_overwrite(checkpoint, earlier):
     with pytest.raises(UsageError, match="--overwrite"):
         export_bundle(earlier, model=checkpoint())
     assert digest(earlier) == before
-    export_bundle(earlier, model=checkpoint(), overwrite=True)
+    export_bundle(earlier, model=checkpoint(), overwrite=True, report=False)
     assert load(earlier).draft_engine is None
     assert list(earlier.parent.iterdir()) == [earlier]
 
@@ -131,7 +144,9 @@ def test_overwrite_spares_a_folder_of_other_things(checkpoint, tmp_path, no_slow
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-def test_a_failure_midway_leaves_the_earlier_bundle(checkpoint, earlier, monkeypatch, error):
+def test_a_failure_midway_leaves_the_earlier_bundle(
+    checkpoint, earlier, monkeypatch, empty_cache, error
+):
     def fail(*_):
         raise error
 
@@ -140,21 +155,21 @@ def test_a_failure_midway_leaves_the_earlier_bundle(checkpoint, earlier, monkeyp
     with pytest.raises((KeyboardInterrupt, ModelError)) as raised:
         export_bundle(earlier, model=checkpoint(), weight_format="int4", overwrite=True)
     if isinstance(error, OSError):
-        raised.match(r"earlier .*No space left")
+        raised.match(r"Cannot write .*No space left")
     assert digest(earlier) == before
     assert list(earlier.parent.iterdir()) == [earlier]
 
 
 def test_a_killed_export_leaves_the_earlier_bundle_and_the_next_cleans_up(checkpoint, earlier):
     before = digest(earlier)
-    flags = ["-m", checkpoint(), "--weight-format", "int4", "--overwrite", earlier]
+    flags = ["-m", checkpoint(), "--draft-model", "self", "--overwrite", earlier]
     with subprocess.Popen([sys.executable, "-m", "intel_spec", "export", *flags]) as process:
         while process.poll() is None and not list(earlier.parent.glob(".*/new/**/*.json")):
             time.sleep(0.01)
         process.kill()
     assert process.returncode != 0
     assert digest(earlier) == before
-    export_bundle(earlier, model=checkpoint(), overwrite=True)
+    export_bundle(earlier, model=checkpoint(), overwrite=True, report=False)
     assert list(earlier.parent.iterdir()) == [earlier]
 
 
@@ -182,6 +197,112 @@ def test_a_checkpoint_is_exported_once_until_it_changes(checkpoint, tmp_path, re
     second = load(source).model_save_dir
     request.getfixturevalue("no_slow_work")
     assert load(source).model_save_dir == second != first
+
+
+def test_changing_only_the_draft_does_not_convert_the_target_again(
+    checkpoint, bundle, tmp_path, monkeypatch
+):
+    converted, convert = [], job.convert
+    monkeypatch.setattr(
+        job, "convert", lambda *args: (converted.append(args[0].name), convert(*args))
+    )
+    export_bundle(tmp_path, model=checkpoint(), draft_model=checkpoint(noise=0.3), report=False)
+    assert converted == [str(checkpoint(noise=0.3))]
+
+
+def test_two_builders_of_one_cache_entry_build_it_once(tmp_path):
+    builds = []
+
+    def build(folder):
+        builds.append(folder)
+        time.sleep(0.2)
+        (folder / "done").touch()
+
+    def get(_):
+        return build_once(tmp_path / "entry", build, lambda entry: (entry / "done").exists())
+
+    with ThreadPoolExecutor(2) as pool:
+        assert all((entry / "done").exists() for entry in pool.map(get, range(2)))
+    assert len(builds) == 1
+
+
+def test_ready_irs_are_paired_without_converting(bundle, model, tmp_path, no_slow_work):
+    out = export_bundle(tmp_path, model=bundle, draft_model=bundle / "draft", draft_vocab_size=200)
+    assert (out / "openvino_model.bin").read_bytes() == (bundle / "openvino_model.bin").read_bytes()
+    assert manifest_of(out)["report"]["acceptance"] > 0.1
+    assert new_ids(load(out), [5], num_assistant_tokens=3)[0] == new_ids(model, [5])[0]
+    with pytest.raises(UsageError, match="--prune-layers cannot change it"):
+        export_bundle(tmp_path / "x", model=bundle, draft_model=bundle / "draft", prune_layers=1)
+    with pytest.raises(UsageError, match="no draft can be made"):
+        export_bundle(tmp_path / "x", model=bundle, draft_model="self")
+
+
+@pytest.mark.parametrize(
+    ("method", "kernels"),
+    [
+        ({"weight_format": "int4", "awq": True, "scale_estimation": True}, "native"),
+        ({"weight_format": "int4", "gptq": True, "all_layers": True}, "native"),
+        ({"quant_mode": "int8", "smooth_quant_alpha": 0.5}, "stock"),
+    ],
+)
+def test_data_aware_methods(library, checkpoint, exported, method, kernels):
+    folder = exported(checkpoint(), num_samples=3, report=True, **method)
+    report = manifest_of(folder)["report"]
+    assert report["agreement"]["target"]["kl"] < 0.2
+    graph = (folder / "openvino_model.xml").read_text()
+    for name in method.keys() & {"awq", "scale_estimation", "gptq", "all_layers"}:
+        assert f'<{name} value="True"' in graph
+    assert ("FakeQuantize" in graph) == ("quant_mode" in method)
+    assert load(folder).engine.kernels == kernels
+
+
+def test_what_will_not_fit_is_refused_early(checkpoint, tmp_path, monkeypatch, no_slow_work):
+    with monkeypatch.context() as patch:
+        patch.setattr(resources, "memory_limit", lambda: 1 << 20)
+        with pytest.raises(UsageError, match=r"needs about 1\.1 GB of memory"):
+            export_bundle(tmp_path, model=checkpoint(), sym=True)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(UsageError, match="Free some space"):
+        export_bundle(tmp_path, model=checkpoint(), sym=True)
+
+
+def test_a_full_disk_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with (
+        pytest.raises(ModelError, match=r"disk that holds .*out is full"),
+        staged(tmp_path / "out"),
+    ):
+        raise RuntimeError("basic_ios::clear: iostream error")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "novel", "auto_map": {}}, "--trust-remote-code"),
+        ({"model_type": "novel", "transformers_version": "9.1"}, "saved by version 9.1"),
+    ],
+)
+def test_an_unknown_architecture_is_explained(checkpoint, tmp_path, no_slow_work, change, message):
+    config = shutil.copytree(checkpoint(), tmp_path / "source") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(IntelSpecError, match=message):
+        export_bundle(tmp_path / "out", model=config.parent)
+
+
+def test_a_model_that_needs_another_transformers_says_which(checkpoint, tmp_path):
+    with pytest.raises(ModelError, match=r"pip install 'transformers==5\.0"):
+        export_bundle(tmp_path, model=checkpoint("gemma2"))
+
+
+def test_a_gated_model_says_how_to_get_in(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        response = httpx.Response(403, request=httpx.Request("GET", "https://hub.invalid"))
+        raise GatedRepoError("403", response=response)
+
+    monkeypatch.setattr(sources, "snapshot_download", refuse)
+    with pytest.raises(ModelError, match=r"gated\. Accept its licence"):
+        export_bundle(tmp_path, model="some/model")
 
 
 def test_a_truncated_checkpoint_is_named(checkpoint, tmp_path):

@@ -6,6 +6,8 @@ import transformers
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import ModelError, UsageError
+from intel_spec.export.convert import convert
+from intel_spec.export.sources import find_source
 from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
@@ -182,8 +184,11 @@ def test_longrope_is_refused_past_its_boundary(tmp_path):
 
 def test_a_recurrent_model_is_refused(tmp_path):
     save_checkpoint(tmp_path, "mamba")
-    with pytest.raises(ModelError, match=r"recurrent state|cannot page"):
+    with pytest.raises(UsageError, match="recurrent state"):
         load(tmp_path)
+    convert(find_source(tmp_path), tmp_path / "ir", "fp32")
+    with pytest.raises(ModelError, match=r"recurrent state|cannot page"):
+        load(tmp_path / "ir")
 
 
 def test_defaults_come_from_the_checkpoint_and_the_callers_config_is_not_changed(bundle):

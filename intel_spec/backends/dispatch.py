@@ -1,7 +1,7 @@
 """Picks the engine for a model. Nothing else reads a device's name."""
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,7 +33,10 @@ class Placement:
             raise UsageError("OpenVINO is not installed. Install intel-spec's openvino extra.")
 
 
-def load_runner(folder: ModelFolder, placement: Placement) -> tuple[Runner, Engine]:
+def load_runner(
+    folder: ModelFolder, placement: Placement, head_ids: Sequence[int] | None = None
+) -> tuple[Runner, Engine]:
+    """With `head_ids`, the runner's logits have a column for each of those tokens alone."""
     from intel_spec.backends.paged.loading import load_paged
 
-    return load_paged(folder, placement.kernels, placement.ov_config)
+    return load_paged(folder, placement.kernels, placement.ov_config, head_ids)

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from intel_spec.cli import export, generate
+from intel_spec.cli import check, export, generate
 from intel_spec.errors import IntelSpecError
 
-_COMMANDS = {"export": export, "generate": generate}
+_COMMANDS = {"export": export, "generate": generate, "check": check}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     try:
-        arguments.run(arguments)
+        status: int | None = arguments.run(arguments)
         sys.stdout.flush()
     except IntelSpecError as error:
         if not _was_interrupted(error):
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not _was_interrupted(error):
             raise
     else:
-        return 0
+        return status or 0
     print("intel-spec: interrupted. Nothing on disk was replaced.", file=sys.stderr)
     return 128 + signal.SIGINT
 

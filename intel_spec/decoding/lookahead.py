@@ -6,6 +6,8 @@ from typing import Protocol
 
 from intel_spec.decoding.verification import Guess
 
+MAX_DRAFT = 20
+
 
 class Lookahead(Protocol):
     """One sequence's policy."""
@@ -36,3 +38,8 @@ class Heuristic(Constant):
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
         if draft:
             self.length = self.length + 2 if accepted == len(draft) else max(1, self.length - 1)
+
+
+def dynamic(threshold: float = 0.4) -> Lookahead:
+    """Dynamic speculation (Intel Labs and Hugging Face, 2024), as transformers sets it."""
+    return Constant(MAX_DRAFT, threshold)

@@ -1,14 +1,16 @@
 """A checkpoint to a float OpenVINO IR, through optimum-intel."""
 
 import gc
+import re
 from pathlib import Path
 
 from intel_spec.errors import ModelError, summarize
+from intel_spec.export.sources import Source
+
+_VERSION_LIMIT = re.compile(r"(Minimum|Maximum) required is (\S+), got: (\S+)")
 
 
-def convert(
-    name: str, checkpoint: Path, output: Path, weight_format: str, trust_remote_code: bool
-) -> None:
+def convert(source: Source, output: Path, weight_format: str) -> None:
     """For the integer formats, the weights keep the checkpoint's precision."""
     from optimum.exporters.openvino import main_export
     from optimum.intel import OVConfig
@@ -17,17 +19,28 @@ def convert(
     config = OVConfig(dtype=weight_format if weight_format in ("fp16", "fp32") else "auto")
     try:
         main_export(
-            str(checkpoint),
+            str(source.folder.path),
             output,
             task="text-generation-with-past",
             library_name="transformers",
             ov_config=config,
             convert_tokenizer=True,
-            trust_remote_code=trust_remote_code,
+            trust_remote_code=source.trusted,
         )
     except Exception as error:  # whatever torch, safetensors or the tracer raises
-        raise ModelError(
-            f"optimum-intel cannot convert {name}: {summarize(error)}. "
-            "Check that it is a whole checkpoint of a causal model that optimum-intel supports."
-        ) from error
+        raise ModelError(_explain(source, error)) from error
     gc.collect()
+
+
+def _explain(source: Source, error: Exception) -> str:
+    if limit := _VERSION_LIMIT.search(str(error)):
+        bound, version, installed = limit.groups()
+        return (
+            f"optimum-intel exports {source.folder.model_type} models only with transformers "
+            f"{version} or {'later' if bound == 'Minimum' else 'earlier'}, and {installed} is "
+            f"installed. Run `pip install 'transformers=={version}'`, or use a ready IR."
+        )
+    return (
+        f"optimum-intel cannot convert {source.name}: {summarize(error)}. "
+        "Check that it is a whole checkpoint of a causal model that optimum-intel supports."
+    )

@@ -1,20 +1,25 @@
-"""One model's way from its source to an exported folder."""
+"""One checkpoint's way to an exported folder in the cache."""
 
-import hashlib
 import importlib.metadata
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.bundle import Json, file_sizes
-from intel_spec.errors import UsageError
+from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
+from intel_spec.errors import ModelError, UsageError
+from intel_spec.export.cache import build_once, cache_entry, cache_root, make_key
 from intel_spec.export.compress import compress, describe, fit_group_size
 from intel_spec.export.convert import convert
+from intel_spec.export.corpus import Corpus
+from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.options import Quantization
-from intel_spec.export.progress import stage
+from intel_spec.export.pairing import unfit_reason
+from intel_spec.export.progress import say, stage
+from intel_spec.export.resources import check_resources
 from intel_spec.export.sources import Source
 
 _LIBRARIES = ("intel-spec", "openvino", "optimum-intel", "nncf", "transformers", "torch")
+# Converting holds the checkpoint and most of a second copy.
+_CONVERSION_FACTOR = 1.5
 
 
 def library_versions() -> dict[str, str]:
@@ -30,38 +35,84 @@ def library_versions() -> dict[str, str]:
 class Job:
     source: Source
     quantization: Quantization
-    trust_remote_code: bool
+    corpus: Corpus | None = None  # to calibrate on
+    num_samples: int | None = None
 
     @classmethod
-    def plan(cls, source: Source, quantization: Quantization, trust_remote_code: bool) -> "Job":
-        """Makes every check that needs no weights."""
+    def plan(cls, source: Source, quantization: Quantization) -> "Job":
+        """Makes the checks that need only the config."""
         library_versions()
-        config = source.folder.config
-        if source.folder.is_exported:
-            raise UsageError(f"{source.name} is already exported. Name the original checkpoint.")
-        if config.get("is_encoder_decoder"):
-            raise UsageError(f"{source.name} is an encoder-decoder. Use a causal language model.")
-        return cls(source, fit_group_size(source.name, config, quantization), trust_remote_code)
+        if reason := unfit_reason(source):
+            raise UsageError(reason)
+        return cls(source, fit_group_size(source.name, source.folder.config, quantization))
+
+    def calibrated(self, corpus: Corpus, num_samples: int | None) -> "Job":
+        return replace(self, corpus=corpus, num_samples=num_samples)
 
     @property
     def key(self) -> str:
         """Equal for jobs that make the same model."""
-        facts = [self.source.fingerprint(), asdict(self.quantization)]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+        text = self.corpus and (self.corpus.key, self.num_samples)
+        return make_key(self.source.fingerprint(), asdict(self.quantization), text)
 
-    def run(self, output: Path) -> Json:
-        """Returns the model's entry for the manifest."""
-        source, weight_format = self.source, self.quantization.weight_format
+    @property
+    def entry(self) -> Path:
+        return cache_entry("models", self.source.name, self.key)
+
+    @property
+    def is_done(self) -> bool:
+        return _is_whole(self.entry)
+
+    def needs(self, facts: Facts) -> tuple[float, float]:
+        """Bytes of memory, and of disk in the cache."""
+        result = facts.weight_bytes(self.quantization)
+        floats = max(facts.stored_bytes, result)
+        if self.quantization.needs_text:  # calibration runs the model in float32
+            floats = max(floats, facts.weight_bytes(Quantization("fp32")))
+        return _CONVERSION_FACTOR * floats, facts.stored_bytes + result
+
+    def export(self) -> Bundle:
+        if self.is_done:
+            say(f"Reusing {self.source.name} as {describe(self.quantization)} from the cache.")
+        return open_bundle(build_once(self.entry, self._build, _is_whole))
+
+    def export_alone(self) -> Bundle:
+        """For a model that is loaded straight from the cache. Quiet once it is there."""
+        if self.is_done:
+            return open_bundle(self.entry)
+        memory, disk = self.needs(read_facts(self.source))
+        say(f"Exporting {self.source.name} into {self.entry}. Later runs reuse it.")
+        check_resources(
+            {f"Converting {self.source.name}": memory}, {cache_root(): disk}, refuse=True
+        )
+        return self.export()
+
+    def _build(self, folder: Path) -> None:
+        source, quantization = self.source, self.quantization
+        calibration = []
+        if self.corpus:
+            vocabulary = read_facts(source).vocabulary
+            calibration = [
+                each.inputs(vocabulary) for each in self.corpus.calibration(self.num_samples)
+            ]
         source.download_weights()
         with stage(f"Converting {source.name}"):
-            convert(source.name, source.folder.path, output, weight_format, self.trust_remote_code)
-        if weight_format in ("int8", "int4"):
-            with stage(f"Compressing it to {describe(self.quantization)}"):
-                compress(output, self.quantization)
-        return {
+            convert(source, folder, quantization.weight_format)
+        if quantization.weight_format not in ("fp16", "fp32"):
+            with stage(f"Compressing it to {describe(quantization)}"):
+                compress(folder, quantization, calibration)
+        record = {
             "source": source.name,
             "revision": source.revision,
             "key": self.key,
-            "quantization": asdict(self.quantization),
-            "files": file_sizes(output),
+            "quantization": asdict(quantization),
+            "files": file_sizes(folder),
         }
+        write_manifest(folder, {"target": record, "libraries": library_versions()})
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return bool(open_bundle(entry).manifest)
+    except ModelError:
+        return False

@@ -1,108 +1,240 @@
-"""Every export option, defined once for the flags and for the Python call."""
+"""Every export option, defined once for the flags, the recipes and the Python call."""
 
 import difflib
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from intel_spec.errors import UsageError
 
 WEIGHT_FORMATS = ("int8", "int4", "fp16", "fp32")
+SELF = "self"
+AUTO = "auto"
+PER_CHANNEL = -1
+
+# Of each pair, one at most may be given.
+EXCLUSIVE = (
+    ("prune_layers", "drop_layers"),
+    ("heal_minutes", "heal_tokens"),
+    ("weight_format", "quant_mode"),
+)
 
 
 @dataclass(frozen=True)
 class Quantization:
-    weight_format: str
-    group_size: int | None = None  # None picks one that fits, and -1 is per channel
+    weight_format: str  # one of WEIGHT_FORMATS, or "w8a8"
+    group_size: int | None = None  # None picks one that fits
     sym: bool = False
+    ratio: float | None = None
+    all_layers: bool = False
+    awq: bool = False
+    scale_estimation: bool = False
+    gptq: bool = False
+    smooth_quant_alpha: float | None = None
+
+    @property
+    def needs_text(self) -> bool:
+        return self.awq or self.scale_estimation or self.gptq or self.weight_format == "w8a8"
 
 
-def _option(kind: type, text: str, default: Any = None, choices: tuple[str, ...] = ()) -> Any:
-    default = False if kind is bool else default
-    return field(default=default, metadata={"kind": kind, "help": text, "choices": choices})
+QUANTIZATION_NAMES = tuple(each.name for each in fields(Quantization))
+_APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The values that an option takes."""
+
+    parse: type
+    wanted: str
+    allows: Callable[[Any], bool]
+    choices: tuple[str, ...] | None = None
+
+
+def _one_of(*choices: str) -> Kind:
+    return Kind(str, "one of " + ", ".join(choices), lambda value: value in choices, choices)
+
+
+def _whole(wanted: str, allows: Callable[[int], bool]) -> Kind:
+    return Kind(int, wanted, lambda value: type(value) is int and allows(value))
+
+
+def _real(wanted: str, allows: Callable[[float], bool]) -> Kind:
+    return Kind(float, wanted, lambda value: type(value) in (int, float) and allows(value))
+
+
+def _matching(wanted: str, pattern: str) -> Kind:
+    return Kind(str, wanted, lambda value: bool(re.fullmatch(pattern, str(value), re.ASCII)))
+
+
+SWITCH = Kind(bool, "true or false", lambda value: type(value) is bool)
+_NAME = Kind(str, "a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
+_POSITIVE = _whole("a whole number above 0", lambda value: value > 0)
+_GROUP = _whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
+_FRACTION = _real("a number from 0 to 1", lambda value: 0 <= value <= 1)
+_MINUTES = _real("a number above 0", lambda value: 0 < value < float("inf"))
+_FORMAT = _one_of(*WEIGHT_FORMATS)
+_DEPTH = _matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
+_RANGE = r" *\d{1,4}(-\d{1,4})? *"
+_LAYERS = _matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
+
+
+def _option(group: str, kind: Kind, text: str, default: Any = None) -> Any:
+    default = bool(default) if kind is SWITCH else default
+    return field(default=default, metadata={"group": group, "kind": kind, "help": text})
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+_MODELS, _TARGET, _DRAFT = "models", "target quantization", "draft quantization"
+_MAKING, _OTHER = "making the draft", "text, report and safety"
+
+
 @dataclass(frozen=True)
 class ExportOptions:
-    model: str = _option(str, "the target: a hub id or a folder")
-    draft_model: str | None = _option(str, "the draft: a hub id or a folder")
-    weight_format: str | None = _option(str, "default: int8", choices=WEIGHT_FORMATS)
-    group_size: int | None = _option(
-        int, "inputs that share an INT4 scale; -1 is per channel (default: the largest that fits)"
-    )
-    sym: bool = _option(bool, "quantize symmetrically")
-    draft_weight_format: str | None = _option(str, "default: int4", choices=WEIGHT_FORMATS)
-    draft_group_size: int | None = _option(int, "--group-size for the draft")
-    draft_sym: bool = _option(bool, "--sym for the draft")
-    trust_remote_code: bool = _option(bool, "run code that comes with a model")
-    overwrite: bool = _option(bool, "replace an earlier export in the output folder")
+    model: str = _option(_MODELS, _NAME, "the target: a checkpoint or an OpenVINO export")
+    draft_model: str | None = _option(_MODELS, _NAME, "the draft; `self` makes it from the target")
 
-    @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> "ExportOptions":
-        names = [each.name for each in fields(cls)]
-        for name in values:
-            if name not in names:
-                close = difflib.get_close_matches(name, names, n=1)
-                cure = f"Did you mean {close[0]}?" if close else "See `intel-spec export --help`."
-                raise UsageError(f"Unknown export option {name}. {cure}")
-        return cls(**{name: value for name, value in values.items() if value is not None})
+    weight_format: str | None = _option(_TARGET, _FORMAT, "default: int8")
+    group_size: int | None = _option(
+        _TARGET,
+        _GROUP,
+        "inputs that share an INT4 scale; -1 is per channel (default: one that fits)",
+    )
+    sym: bool = _option(_TARGET, SWITCH, "quantize symmetrically")
+    ratio: float | None = _option(_TARGET, _FRACTION, "the share in INT4; the rest is INT8")
+    all_layers: bool = _option(_TARGET, SWITCH, "INT4 for the embeddings and the head too")
+    awq: bool = _option(_TARGET, SWITCH, "activation-aware scaling for INT4")
+    scale_estimation: bool = _option(_TARGET, SWITCH, "fit INT4 scales to calibration text")
+    gptq: bool = _option(_TARGET, SWITCH, "fit INT4 weights to calibration text")
+    quant_mode: str | None = _option(_TARGET, _one_of("int8"), "SmoothQuant W8A8, for AMX Xeons")
+    smooth_quant_alpha: float | None = _option(_TARGET, _FRACTION, "default: NNCF's")
+
+    draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4")
+    draft_group_size: int | None = _option(_DRAFT, _GROUP, "as --group-size")
+    draft_sym: bool = _option(_DRAFT, SWITCH, "as --sym")
+    draft_ratio: float | None = _option(_DRAFT, _FRACTION, "as --ratio")
+    draft_all_layers: bool = _option(_DRAFT, SWITCH, "as --all-layers")
+    draft_awq: bool = _option(_DRAFT, SWITCH, "as --awq")
+    draft_scale_estimation: bool = _option(_DRAFT, SWITCH, "as --scale-estimation")
+    draft_gptq: bool = _option(_DRAFT, SWITCH, "as --gptq")
+
+    prune_layers: int | str | None = _option(
+        _MAKING, _DEPTH, "cut the block of this many layers that matters least; auto picks by speed"
+    )
+    drop_layers: str | None = _option(_MAKING, _LAYERS, "cut these layers, counted from 0: 13-18")
+    heal_minutes: float | None = _option(_MAKING, _MINUTES, "distil the draft for this long")
+    heal_tokens: int | None = _option(
+        _MAKING, _POSITIVE, "distil on this many of the target's tokens"
+    )
+    heal_loss: str | None = _option(_MAKING, _one_of("kl", "tv"), "tv is total variation")
+    draft_vocab_size: int | None = _option(
+        _MAKING, _POSITIVE, "keep this many of the likeliest tokens in the draft's head"
+    )
+
+    dataset: str | None = _option(
+        _OTHER, _NAME, "a text or JSON Lines file, or a datasets name (default: the target writes)"
+    )
+    num_samples: int | None = _option(_OTHER, _POSITIVE, "texts for calibration (default: 24)")
+    report: bool = _option(_OTHER, SWITCH, "measure agreement and speed afterwards", default=True)
+    resource_check: bool = _option(_OTHER, SWITCH, "refuse what will not fit", default=True)
+    trust_remote_code: bool = _option(_OTHER, SWITCH, "run code that comes with a model")
+    overwrite: bool = _option(_OTHER, SWITCH, "replace an earlier export in the output folder")
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            _check_value(each.name, getattr(self, each.name), each.metadata)
+        check_options({each.name: getattr(self, each.name) for each in fields(self)})
         if not self.model:
             raise UsageError("No model is named. Give a hub id or a folder with -m.")
-        if not self.draft_model and (named := self.given("draft_")):
-            raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
+        for first, second in EXCLUSIVE:
+            if len(self.given(first, second)) == 2:
+                raise UsageError(f"{flag(first)} and {flag(second)} exclude each other. Drop one.")
         for prefix in "", "draft_":
-            _check_quantization(self._quantization(prefix), prefix)
+            self._check_quantization(prefix)
+        self._check_used()
 
-    def given(self, prefix: str) -> list[str]:
+    def given(self, *names: str) -> list[str]:
+        defaults = {each.name: each.default for each in fields(self)}
         return [
-            each.name
-            for each in fields(self)
-            if each.name.startswith(prefix) and getattr(self, each.name) != each.default
+            name for name in names if name in defaults and getattr(self, name) != defaults[name]
         ]
+
+    def given_quantization(self, prefix: str) -> list[str]:
+        return self.given(*(prefix + name for name in (*QUANTIZATION_NAMES, "quant_mode")))
 
     @property
     def target_quantization(self) -> Quantization:
-        return self._quantization("")
+        return self._quantization("", "w8a8" if self.quant_mode else "int8")
 
     @property
     def draft_quantization(self) -> Quantization:
-        return self._quantization("draft_")
+        return self._quantization("draft_", "int4")
 
-    def _quantization(self, prefix: str) -> Quantization:
-        values = {each.name: getattr(self, prefix + each.name) for each in fields(Quantization)}
-        values["weight_format"] = values["weight_format"] or ("int4" if prefix else "int8")
-        return Quantization(**values)
+    @property
+    def depth(self) -> int | None:
+        """How many layers to prune. None is for the exporter to choose."""
+        default = AUTO if self.draft_model == SELF and self.drop_layers is None else 0
+        value = default if self.prune_layers is None else self.prune_layers
+        return None if value == AUTO else int(value)
 
+    @property
+    def dropped_layers(self) -> list[int]:
+        layers: set[int] = set()
+        for part in str(self.drop_layers).split(",") if self.drop_layers is not None else ():
+            ends = sorted(map(int, part.split("-")))
+            layers.update(range(ends[0], ends[-1] + 1))
+        return sorted(layers)
 
-def _check_value(name: str, value: Any, metadata: Mapping[str, Any]) -> None:
-    kind, choices = metadata["kind"], metadata["choices"]
-    if value is None:
-        return
-    if choices and value not in choices:
-        raise UsageError(f"{flag(name)} is {value!r}. Use one of {', '.join(choices)}.")
-    if type(value) is not kind:
-        raise UsageError(f"{flag(name)} is {value!r}. Give a value of type {kind.__name__}.")
+    @property
+    def heals(self) -> bool:
+        return bool(self.heal_minutes or self.heal_tokens)
 
+    def _quantization(self, prefix: str, default_format: str) -> Quantization:
+        values = {name: getattr(self, prefix + name, None) for name in QUANTIZATION_NAMES}
+        values["weight_format"] = values["weight_format"] or default_format
+        return Quantization(**values)  # type: ignore[arg-type]
 
-def _check_quantization(quantization: Quantization, prefix: str) -> None:
-    size, weight_format = quantization.group_size, quantization.weight_format
-    if size is not None and size < 1 and size != -1:
-        raise UsageError(f"{flag(prefix + 'group_size')} is {size}. Use a positive size, or -1.")
-    misplaced = None
-    if size is not None and weight_format != "int4" and (size, weight_format) != (-1, "int8"):
-        misplaced = "group_size"
-    if quantization.sym and weight_format not in ("int4", "int8"):
-        misplaced = "sym"
-    if misplaced:
-        raise UsageError(
-            f"{flag(prefix + misplaced)} does not apply to {weight_format}. "
-            f"Drop it, or add {flag(prefix + 'weight_format')} int4."
+    def _check_quantization(self, prefix: str) -> None:
+        chosen = self.draft_quantization if prefix else self.target_quantization
+        for name in QUANTIZATION_NAMES[1:]:
+            formats = _APPLIES_TO.get(name, ("int4",))
+            if (name, chosen.group_size) == ("group_size", PER_CHANNEL):
+                formats += ("int8",)
+            if self.given(prefix + name) and chosen.weight_format not in formats:
+                needed = f"{flag(prefix + 'weight_format')} int4"
+                raise UsageError(
+                    f"{flag(prefix + name)} does not apply to {chosen.weight_format}. Drop it, "
+                    f"or use {needed if 'int4' in formats else '--quant-mode int8'}."
+                )
+
+    def _check_used(self) -> None:
+        """No option is ignored."""
+        drafting = [
+            each.name for each in fields(self) if each.metadata["group"] in (_DRAFT, _MAKING)
+        ]
+        if not self.draft_model and (named := self.given(*drafting)):
+            raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
+        if self.heal_loss and not self.heals:
+            raise UsageError("--heal-loss needs a budget. Add --heal-minutes or --heal-tokens.")
+        calibrates = self.depth != 0 or any(
+            each.needs_text or (self.dataset and each.ratio is not None)
+            for each in (self.target_quantization, self.draft_quantization)
         )
+        if self.num_samples and not calibrates:
+            raise UsageError("Nothing here calibrates, so --num-samples has no use. Drop it.")
+        if self.dataset and not (calibrates or self.heals or self.draft_vocab_size or self.report):
+            raise UsageError("Nothing here reads text, so --dataset has no use. Drop it.")
+
+
+def check_options(values: Mapping[str, Any], spell: Callable[[str], str] = flag) -> None:
+    """Each name and value on its own."""
+    kinds: dict[str, Kind] = {each.name: each.metadata["kind"] for each in fields(ExportOptions)}
+    for name, value in values.items():
+        if name not in kinds:
+            close = difflib.get_close_matches(name, kinds, n=1)
+            cure = f"Did you mean {close[0]}?" if close else "See `intel-spec export --help`."
+            raise UsageError(f"Unknown export option {name}. {cure}")
+        if value is not None and not kinds[name].allows(value):
+            raise UsageError(f"{spell(name)} is {value!r}. It must be {kinds[name].wanted}.")

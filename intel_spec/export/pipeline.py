@@ -1,42 +1,77 @@
 """Exports a target and its draft into a bundle."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
-from intel_spec.bundle import DRAFT_FOLDER, Json, ModelFolder, write_manifest
+from intel_spec.bundle import (
+    DRAFT_FOLDER,
+    HEAD_IDS,
+    MANIFEST,
+    Json,
+    ModelFolder,
+    file_sizes,
+    open_bundle,
+    write_manifest,
+)
 from intel_spec.errors import UsageError
-from intel_spec.export.job import Job, library_versions
+from intel_spec.export.job import library_versions
+from intel_spec.export.maker import Made, Maker
 from intel_spec.export.options import ExportOptions
-from intel_spec.export.pairing import check_pair
-from intel_spec.export.sources import find_source
+from intel_spec.export.plan import make_plan
+from intel_spec.export.progress import say, stage
+from intel_spec.export.recipes import resolve_options
+from intel_spec.export.report import format_report, make_report
 from intel_spec.export.staging import staged
 
 
 def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
     """Does what `intel-spec export` does, and returns the bundle's folder.
 
-    The options are that command's flags with underscores: `model`, `draft_model`, and so on.
+    The options are that command's flags with underscores: `model`, `draft_model`, `recipe`, ...
     """
-    chosen = ExportOptions.from_mapping(
-        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
-    )
-    destination = Path(output).expanduser().resolve()
+    chosen, destination = resolve_options(options), Path(output).expanduser().resolve()
     _check_destination(destination, chosen)
-    trusted = chosen.trust_remote_code
-    target = Job.plan(find_source(chosen.model), chosen.target_quantization, trusted)
-    draft = None
-    if chosen.draft_model:
-        draft = Job.plan(find_source(chosen.draft_model), chosen.draft_quantization, trusted)
-        check_pair(target.source, draft.source, trusted)
-
+    plan = make_plan(chosen, destination)
+    maker = Maker(plan)
     with staged(destination) as folder:
-        manifest: Json = {"target": target.run(folder)}
-        if draft:
-            manifest["draft"] = draft.run(folder / DRAFT_FOLDER)
-        write_manifest(folder, manifest | {"libraries": library_versions()})
+        made = {"target": maker.target}
+        manifest: Json = {"target": _place(maker.target, folder, None)}
+        if plan.draft:
+            made["draft"] = maker.make_draft(plan.draft)
+            head_ids = maker.head_ids(plan.draft) or made["draft"].folder.read_head_ids()
+            manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, head_ids)
+        manifest["libraries"] = library_versions()
+        write_manifest(folder, manifest)
+        if chosen.report:
+            write_manifest(folder, manifest | {"report": _report(maker, made, folder)})
         _check_destination(destination, chosen)  # it may have appeared in the meantime
     return destination
+
+
+def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
+    """Copies, since a link would let damage to a bundle reach the cache."""
+    folder.mkdir(exist_ok=True)
+    for file in made.folder.path.iterdir():
+        if file.is_file() and file.name not in (MANIFEST, HEAD_IDS):
+            shutil.copyfile(file, folder / file.name)
+    if head_ids:
+        ModelFolder(folder).write_head_ids(head_ids)
+    return made.record | {"files": file_sizes(folder)}
+
+
+def _report(maker: Maker, made: dict[str, Made], folder: Path) -> Json:
+    samples = maker.corpus.held_out()
+    maker.corpus.unload()
+    checkpoints = {role: each.checkpoint for role, each in made.items() if each.checkpoint}
+    with stage("Measuring the bundle"):
+        report = make_report(open_bundle(folder), checkpoints, samples)
+    say(format_report(report))
+    for role, agreement in report["agreement"].items():
+        if agreement["suspect"]:  # or the next export would copy it again
+            shutil.rmtree(made[role].folder.path, ignore_errors=True)
+    return report
 
 
 def _check_destination(destination: Path, options: ExportOptions) -> None:
@@ -57,6 +92,7 @@ def _check_destination(destination: Path, options: ExportOptions) -> None:
         raise UsageError(
             f"{destination} already exists. Add --overwrite, or choose another folder."
         )
-    for name in options.model, options.draft_model:
-        if name and Path(name).resolve().is_relative_to(destination) and Path(name).exists():
+    for name in filter(None, (options.model, options.draft_model, options.dataset)):
+        inside = os.path.exists(name) and Path(name).resolve().is_relative_to(destination)  # noqa: PTH110
+        if inside and not ModelFolder(Path(name)).is_exported:  # an export is copied over first
             raise UsageError(f"{destination} holds the source {name}. Choose another folder.")

@@ -15,7 +15,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from intel_spec.bundle import DRAFT_FOLDER, GRAPH, ModelFolder
-from intel_spec.errors import ModelError, summarize
+from intel_spec.errors import ModelError, UsageError, summarize
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", GRAPH]
 _EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*"]
@@ -27,6 +27,7 @@ class Source:
     name: str
     folder: ModelFolder
     revision: str | None  # the hub's commit; None for a local folder
+    trusted: bool = False  # whether its own code may run
 
     def download_weights(self) -> None:
         path = self.folder.path
@@ -40,6 +41,14 @@ class Source:
         raise ModelError(
             f"{self.name} has no weights. Name a model with model.safetensors or {GRAPH}."
         )
+
+    def as_own_draft(self) -> "Source":
+        if self.folder.is_exported:
+            raise UsageError(
+                f"{self.name} is already exported, so no draft can be made from it. "
+                "Name its checkpoint as the target or as the draft."
+            )
+        return self
 
     def fingerprint(self) -> str:
         """Changes when the model does."""
@@ -56,18 +65,18 @@ class Source:
             _snapshot(self.name, self.revision, patterns)
 
 
-def find_source(name: str | os.PathLike[str]) -> Source:
+def find_source(name: str | os.PathLike[str], trusted: bool = False) -> Source:
     if not os.fspath(name).strip():
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
     path = Path(name).expanduser()
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-        source = Source(str(path), ModelFolder(path), revision=None)
+        source = Source(str(path), ModelFolder(path), None, trusted)
     elif os.path.exists(path):  # noqa: PTH110
         raise ModelError(f"{path} is a file. Name the folder that holds the model.")
     else:
         with disable_progress_bars():
             path = _snapshot(os.fspath(name), None, _SMALL_FILES, ignored=["*/*"])
-        source = Source(os.fspath(name), ModelFolder(path), revision=path.name)
+        source = Source(os.fspath(name), ModelFolder(path), path.name, trusted)
     if not source.folder.is_exported and not (path / "config.json").exists():
         raise ModelError(
             f"{source.name} holds no model: it has no config.json. "

@@ -14,11 +14,13 @@ from transformers.utils import ModelOutput
 
 from intel_spec.backends.dispatch import Placement
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
+from intel_spec.drafting.model import ModelDrafter
 from intel_spec.errors import UsageError
-from intel_spec.modeling.loading import LoadedModel, Name, find_models, read_generation_config
+from intel_spec.modeling.loading import Name, find_models, read_generation_config
 from intel_spec.modeling.requests import as_id_matrix, eos_ids, make_request, unpad
 from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings, resolve_settings
 
@@ -68,7 +70,7 @@ class SpeculativeModelForCausalLM:
             raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
         model = cls(
             LoadedModel.load(target, placement),
-            LoadedModel.load(draft, draft_placement) if draft else None,
+            LoadedModel.load(draft, draft_placement, as_draft=True) if draft else None,
         )
         for role, engine in ("target", model.engine), ("draft", model.draft_engine):
             if engine and kernels == "auto" and not engine.bit_exact:
@@ -126,7 +128,11 @@ class SpeculativeModelForCausalLM:
     def _decode(
         self, requests: list[Request], ids: torch.Tensor, streamer: BaseStreamer | None
     ) -> list[Generation]:
-        drafter = self._draft.drafter_for(self._target) if self._draft else None
+        drafter = (
+            ModelDrafter(self._draft.runner, self._draft.token_ids(self._target))
+            if self._draft
+            else None
+        )
         loop = Loop(self._target.runner, drafter)
         with self._lock:
             try:

@@ -13,7 +13,7 @@ from transformers import (
 )
 
 from intel_spec.decoding.generation import Processor, Request
-from intel_spec.decoding.lookahead import Constant, Heuristic, Lookahead
+from intel_spec.decoding.lookahead import Constant, Heuristic, Lookahead, dynamic
 from intel_spec.decoding.runner import Floats
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
@@ -22,7 +22,6 @@ from intel_spec.modeling.settings import Settings
 
 # The defaults of transformers.
 _DEFAULT_NEW_TOKENS = 20
-_DYNAMIC_LENGTH, _DYNAMIC_THRESHOLD = 20, 0.4
 _SCHEDULE_LENGTH = 5
 
 
@@ -91,7 +90,7 @@ def _lookahead(settings: Settings) -> Lookahead:
     length, schedule = settings["num_assistant_tokens"], settings["num_assistant_tokens_schedule"]
     threshold = settings["assistant_confidence_threshold"]
     if length is None and schedule is None:
-        return Constant(_DYNAMIC_LENGTH, _DYNAMIC_THRESHOLD if threshold is None else threshold)
+        return dynamic() if threshold is None else dynamic(threshold)
     policy = Constant if schedule in (None, "constant") else Heuristic
     return policy(length or _SCHEDULE_LENGTH, threshold or 0.0)
 

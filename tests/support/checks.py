@@ -1,11 +1,17 @@
 """Helpers that several test files share."""
 
+import json
+
 import numpy as np
 from scipy.special import log_softmax
 
 from intel_spec.backends.dispatch import Placement, load_runner
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Feed
+
+
+def manifest_of(bundle):
+    return json.loads((bundle / "intel_spec.json").read_text())
 
 
 def open_runner(folder, **placement):

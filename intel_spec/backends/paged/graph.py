@@ -1,15 +1,20 @@
 """Turns a stateful export into the graph that the paged runner drives."""
 
+from collections.abc import Sequence
+
 import openvino as ov
 import openvino.opset15 as opset
 from openvino._offline_transformations import paged_attention_transformation
 
+from intel_spec.backends.ov_head import find_head, trim_head
 from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
 
 
-def read_paged_model(core: ov.Core, folder: ModelFolder) -> ov.Model:
-    """The result takes `logit_rows`, the tokens of a pass for which it computes logits."""
+def read_paged_model(
+    core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None
+) -> tuple[ov.Model, int]:
+    """The graph and its vocabulary. It takes `logit_rows`, the tokens for which logits are due."""
     try:
         model = core.read_model(folder.graph)
     except RuntimeError as error:
@@ -20,11 +25,14 @@ def read_paged_model(core: ov.Core, folder: ModelFolder) -> ov.Model:
     _page(model, folder)
     rows = opset.parameter([-1], ov.Type.i32, name="logit_rows")
     rows.output(0).set_names({"logit_rows"})
-    head = _find_head(model, folder)
+    vocabulary = model.output("logits").get_partial_shape()[-1].get_length()
+    head = find_head(model, folder)
+    if head_ids:
+        trim_head(model, head, head_ids, folder)
     head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 0).output(0))
     model.add_parameters([rows])
     model.validate_nodes_and_infer_types()
-    return model
+    return model, vocabulary
 
 
 def _page(model: ov.Model, folder: ModelFolder) -> None:
@@ -49,14 +57,3 @@ def _page(model: ov.Model, folder: ModelFolder) -> None:
             f"The {folder.model_type} model in {folder.path} {problem}. "
             "Use a decoder with ordinary attention, such as Llama, Qwen or Mistral."
         )
-
-
-def _find_head(model: ov.Model, folder: ModelFolder) -> ov.Node:
-    """The last matrix product. A bias, a scale or a soft cap may follow it."""
-    node = model.output("logits").get_node()
-    while node.get_type_name() != "MatMul":
-        varying = [port for port in node.input_values() if port.get_partial_shape().is_dynamic]
-        if len(varying) != 1:
-            raise ModelError(f"{folder.graph} has no language-model head. Use a causal model.")
-        node = varying[0].get_node()
-    return node

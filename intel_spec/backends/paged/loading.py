@@ -1,6 +1,6 @@
 """Compiles an IR for the paged runner, on native kernels where they cover it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openvino as ov
@@ -25,11 +25,11 @@ _STOCK_ONLY_PROPERTIES = ("CACHE_DIR", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECI
 
 
 def load_paged(
-    folder: ModelFolder, kernels: str, ov_config: Mapping[str, Any]
+    folder: ModelFolder, kernels: str, ov_config: Mapping[str, Any], head_ids: Sequence[int] | None
 ) -> tuple[PagedRunner, Engine]:
     core = ov.Core()
-    model = read_paged_model(core, folder)
-    limits = Limits(folder.context, model.output("logits").get_partial_shape()[-1].get_length())
+    model, vocabulary = read_paged_model(core, folder, head_ids)
+    limits = Limits(folder.context, vocabulary)
     config = {"PERFORMANCE_HINT": "LATENCY", **_PRECISIONS}
     if _is_float32(model):
         config["KV_CACHE_PRECISION"] = "f32"

@@ -1,0 +1,77 @@
+"""A source model in torch, and its predictions on samples."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.export.samples import Guesses, Sample
+from intel_spec.export.sources import Source
+
+
+def load_checkpoint(source: Source) -> PreTrainedModel:
+    """In the precision in which it was saved."""
+    source.download_weights()
+    try:
+        return AutoModelForCausalLM.from_pretrained(
+            source.folder.path, dtype="auto", trust_remote_code=source.trusted
+        ).eval()
+    except Exception as error:  # whatever torch or safetensors raises
+        raise ModelError(
+            f"transformers cannot load {source.name}: {summarize(error)}. "
+            "Check that the checkpoint is whole."
+        ) from error
+
+
+def decoder_layers(model: PreTrainedModel) -> torch.nn.ModuleList:
+    depth = model.config.num_hidden_layers
+    for module in model.modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == depth:
+            return module
+    raise UsageError(f"{type(model).__name__} has no plain stack of layers to prune or heal.")
+
+
+@contextlib.contextmanager
+def in_float32(model: PreTrainedModel) -> Iterator[None]:
+    """Inference in float32, with only the running module's weights widened.
+
+    Most CPUs are very slow at bf16, and widening the whole model would double its memory.
+    """
+    narrow: dict[torch.nn.Parameter, torch.Tensor] = {}
+
+    def widen(module: torch.nn.Module, _: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            if weight.is_floating_point():
+                narrow[weight], weight.data = weight.data, weight.data.float()
+
+    def restore(module: torch.nn.Module, *_: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = narrow.pop(weight, weight.data)
+
+    with contextlib.ExitStack() as stack, torch.no_grad():
+        for module in model.modules():
+            stack.enter_context(module.register_forward_pre_hook(widen))
+            stack.enter_context(module.register_forward_hook(restore))
+        yield
+
+
+def answer_logits(model: PreTrainedModel, sample: Sample) -> torch.Tensor:
+    """[answer token, vocabulary]"""
+    vocabulary, count = model.get_input_embeddings().num_embeddings, sample.answer_length
+    ids = torch.tensor([sample.inputs(vocabulary)], device=model.device)
+    logits: torch.Tensor = model(ids, use_cache=False, logits_to_keep=count).logits
+    return logits[0, -count:].float()
+
+
+@torch.no_grad()
+def guess_answers(model: PreTrainedModel, samples: Sequence[Sample]) -> list[Guesses]:
+    guesses = []
+    for sample in samples:
+        confidence, best = answer_logits(model, sample).softmax(-1).max(-1)
+        guesses.append(
+            Guesses(best.cpu().numpy() == sample.top_ids[:, 0], confidence.cpu().numpy())
+        )
+    return guesses

@@ -1,0 +1,174 @@
+"""Text that the target writes, for calibration, healing and the report."""
+
+import itertools
+import random
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jinja2 import TemplateError
+
+from intel_spec.backends.dispatch import Placement, load_runner
+from intel_spec.bundle import ModelFolder
+from intel_spec.decoding.generation import Request
+from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.runner import Floats, Ids, Runner
+from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
+from intel_spec.errors import UsageError
+from intel_spec.export.cache import cache_root, make_key
+from intel_spec.export.dataset import Entry
+from intel_spec.export.openers import opener
+from intel_spec.export.progress import stage
+from intel_spec.export.samples import Sample, Shard
+from intel_spec.text.tokenizer import encode_chat, load_tokenizer
+
+SHARD_PROMPTS = 24
+_HELD_OUT_PROMPTS, _HELD_OUT_TOKENS = 24, 96
+_QUESTION_TOKENS, _PROMPT_TOKENS, _ANSWER_TOKENS = 56, 512, 224
+_TOP_K = 32
+_QUESTIONS, _ANSWERS = Filters(1.0, top_k=100), Filters(0.7, top_k=_TOP_K)
+_PLACEHOLDER = "QUESTION-GOES-HERE"
+
+
+class Corpus:
+    """Shards are written on demand and cached, so later drafts and resumed runs reuse them."""
+
+    def __init__(
+        self,
+        writer: ModelFolder,
+        writer_key: str,
+        entries: list[Entry] | None,
+        context: int,
+        trust_remote_code: bool,
+    ) -> None:
+        self._writer = writer
+        self._tokenizer = load_tokenizer(writer.path, trust_remote_code)
+        self._context = min(context, 4 * _PROMPT_TOKENS)
+        self._runner: Runner | None = None
+        self._eos = frozenset(writer.eos_token_ids)
+        self._entries = random.Random(0).sample(entries, len(entries)) if entries else []
+        texts = [(entry.messages, entry.is_text) for entry in self._entries]
+        self.key = make_key(writer_key, self._context, texts)
+
+    def held_out(self) -> list[Sample]:
+        """Greedy answers to prompts that no other shard has."""
+        return self._shard(-1).samples
+
+    def shards(self) -> Iterator[Shard]:
+        return map(self._shard, itertools.count())
+
+    def calibration(self, count: int | None) -> list[Sample]:
+        samples = (sample for shard in self.shards() for sample in shard.samples)
+        chosen = list(itertools.islice(samples, count or SHARD_PROMPTS))
+        self.unload()
+        return chosen
+
+    def unload(self) -> None:
+        """Frees the target's memory for the next model."""
+        self._runner = None
+
+    def _shard(self, index: int) -> Shard:
+        file = cache_root() / "text" / self.key / f"{index}.npz"
+        if shard := Shard.load(file):
+            return shard
+        with stage(
+            "The target writes " + ("held-out text" if index < 0 else f"text, part {index + 1}")
+        ):
+            started, noise = time.perf_counter(), Noise(index + 1)
+            prompts = self._prompts(index, noise.at(0))
+            rules: list[Rule] = [
+                Greedy() if index < 0 else SharedNoise(_ANSWERS, noise.at(1, n))
+                for n in range(len(prompts))
+            ]
+            samples = self._write(prompts, rules, _HELD_OUT_TOKENS if index < 0 else _ANSWER_TOKENS)
+            shard = Shard(samples, time.perf_counter() - started)
+            shard.save(file)
+        return shard
+
+    def _prompts(self, index: int, noise: Noise) -> list[list[int]]:
+        count = _HELD_OUT_PROMPTS if index < 0 else SHARD_PROMPTS
+        numbers = range(index * count, (index + 1) * count)
+        if not self._entries:
+            entries = self._invent([opener(number) for number in numbers], noise)
+        else:
+            held = min(_HELD_OUT_PROMPTS, -(-len(self._entries) // 5))
+            rest = self._entries[held:]
+            entries = self._entries[:held] if index < 0 else [rest[n % len(rest)] for n in numbers]
+        return [self._encode(entry) for entry in entries]
+
+    def _invent(self, openers: list[str], noise: Noise) -> list[Entry]:
+        """The target goes on from the first words of a user's turn."""
+        before = ""
+        if self._tokenizer.chat_template:
+            turn = [{"role": "user", "content": _PLACEHOLDER}]
+            before = self._tokenizer.apply_chat_template(turn, tokenize=False).split(_PLACEHOLDER)[
+                0
+            ]
+        prompts = [
+            self._clip(self._tokenizer.encode(before + text, add_special_tokens=not before))
+            for text in openers
+        ]
+        rules = [SharedNoise(_QUESTIONS, noise.at(n)) for n in range(len(prompts))]
+        entries = []
+        for text, sample in zip(
+            openers, self._write(prompts, rules, _QUESTION_TOKENS), strict=True
+        ):
+            rest = sample.tokens[-sample.answer_length :].tolist()
+            question = text + self._tokenizer.decode(rest, skip_special_tokens=True)
+            entries.append(Entry((("user", question),)))
+        return entries
+
+    def _encode(self, entry: Entry) -> list[int]:
+        # Cut by characters first, so that one enormous entry is not tokenized whole.
+        chat = [
+            {"role": role, "content": text[: 8 * _PROMPT_TOKENS]} for role, text in entry.messages
+        ]
+        if entry.is_text or not self._tokenizer.chat_template:
+            text = "\n".join(message["content"] for message in chat)
+            return list(self._tokenizer.encode(text, verbose=False)[: self._context // 4])
+        try:
+            return self._clip(encode_chat(self._tokenizer, chat))
+        except TemplateError as error:
+            raise UsageError(
+                f"{entry.place}: the model's chat template refuses it ({error}). Correct it."
+            ) from None
+
+    def _clip(self, prompt: list[int]) -> list[int]:
+        """Cuts the middle, so that the template's two ends stay."""
+        half = max(1, self._context // 8)
+        return prompt if len(prompt) <= 2 * half else prompt[:half] + prompt[-half:]
+
+    def _write(self, prompts: list[list[int]], rules: Sequence[Rule], limit: int) -> list[Sample]:
+        self._runner = self._runner or load_runner(self._writer, Placement())[0]
+        loop, recorders = Loop(self._runner), [_Recorder() for _ in prompts]
+        generations = [
+            loop.add(
+                Request(prompt, min(limit, self._context - len(prompt)), self._eos, rule, None, to)
+            )
+            for prompt, rule, to in zip(prompts, rules, recorders, strict=True)
+        ]
+        while loop.active:
+            loop.step()
+        return [
+            Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
+            for generation, recorder in zip(generations, recorders, strict=True)
+        ]
+
+
+class _Recorder:
+    """A processor that keeps the likeliest tokens at each position."""
+
+    def __init__(self) -> None:
+        self.ids: list[Ids] = []
+        self.probs: list[Floats] = []
+
+    def __call__(self, tokens: Sequence[int], logits: Floats) -> Floats:
+        if not np.isfinite(logits.max()):  # a broken export must reach the report, which flags it
+            logits = np.zeros_like(logits)
+        top = np.argpartition(logits, -min(_TOP_K, len(logits)))[-_TOP_K:]
+        top = top[np.argsort(-logits[top], kind="stable")]
+        weights = np.exp(logits - logits[top[0]])
+        self.ids.append(top)
+        self.probs.append(weights[top] / weights.sum())
+        return logits

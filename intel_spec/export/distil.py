@@ -1,0 +1,134 @@
+"""One step of distillation, and a state that survives a kill."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from transformers import PreTrainedModel
+
+from intel_spec.export.checkpoint import answer_logits, decoder_layers, guess_answers
+from intel_spec.export.progress import say
+from intel_spec.export.samples import Sample, acceptance
+
+# As a share of each weight's own size, which differs tenfold between families.
+_PEAK_RATE = 2e-3
+_WARM_UP = 0.05
+
+
+def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.Tensor:
+    """Summed over the answer. The tokens outside the target's top few count as one."""
+    ids = torch.as_tensor(sample.top_ids, device=logits.device)
+    known = ids < logits.shape[-1]
+    target = torch.as_tensor(sample.top_probs, device=logits.device) * known
+    log_draft = logits.gather(-1, ids * known) - logits.logsumexp(-1, keepdim=True)
+    draft = log_draft.exp() * known
+    target_rest, draft_rest = ((1 - probs.sum(-1)).clamp(min=1e-6) for probs in (target, draft))
+    if kind == "tv":
+        return ((target - draft).abs().sum() + (target_rest - draft_rest).abs().sum()) / 2
+    top = torch.xlogy(target, target) - target * log_draft
+    return top.sum() + (target_rest * (target_rest / draft_rest).log()).sum()
+
+
+@dataclass
+class Record:
+    start: float  # held-out acceptance
+    best: float
+    steps: int = 0
+    seconds: float = 0.0
+
+
+class Student:
+    """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
+
+    def __init__(self, model: PreTrainedModel, loss: str, held_out: Sequence[Sample]) -> None:
+        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        self._saved_dtype = model.dtype
+        self._model = model.to(device, torch.float32).requires_grad_(False)
+        self._loss, self._held_out = loss, held_out
+        self._weights = list(decoder_layers(model).requires_grad_(True).parameters())
+        self._best = self._snapshot()
+        self._rates = [
+            _PEAK_RATE * float(each.detach().square().mean().sqrt()) for each in self._weights
+        ]
+        self._optimizer = torch.optim.AdamW(
+            [{"params": [weight]} for weight in self._weights],
+            betas=(0.9, 0.98),
+            weight_decay=0,
+            fused=device.type in ("cpu", "cuda") or None,
+        )
+        start = self._acceptance()
+        self.record = Record(start, best=start)
+
+    def step(self, samples: Sequence[Sample], progress: float) -> None:
+        tokens = sum(sample.answer_length for sample in samples)
+        for sample in samples:
+            with self._fast_arithmetic():
+                logits = answer_logits(self._model, sample)
+            torch.autograd.backward(distillation_loss(logits, sample, self._loss) / tokens)
+        torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
+        share = min((progress + 0.01) / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * share
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self.record.steps += 1
+
+    def evaluate(self) -> float:
+        score = self._acceptance()
+        if score > self.record.best:
+            self.record.best, self._best = score, self._snapshot()
+        return score
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Leaves the model with the best weights seen, which may be those that it began with."""
+        for weight, best in zip(self._weights, self._best, strict=True):
+            weight.copy_(best)
+        self._model.to("cpu", self._saved_dtype)
+
+    def save(self, file: Path) -> None:
+        tensors: dict[str, torch.Tensor] = {}
+        for index, (weight, best) in enumerate(zip(self._weights, self._best, strict=True)):
+            parts = {"weight": weight, "best": best, **self._optimizer.state[weight]}
+            tensors |= {f"{index}/{k}": v.detach().cpu().contiguous() for k, v in parts.items()}
+        partial = file.with_suffix(".partial")
+        save_file(tensors, partial, {"record": json.dumps(asdict(self.record))})
+        partial.replace(file)
+
+    @torch.no_grad()
+    def resume(self, file: Path) -> None:
+        parts: dict[int, dict[str, torch.Tensor]] = {}
+        try:
+            with safe_open(file, "pt") as saved:
+                record = Record(**json.loads(saved.metadata()["record"]))
+                for name in saved.keys():  # noqa: SIM118 - it is no dict
+                    index, part = name.split("/")
+                    parts.setdefault(int(index), {})[part] = saved.get_tensor(name).clone()
+        except SafetensorError:
+            say(f"{file} is damaged, so healing starts again.")
+            return
+        for index, weight in enumerate(self._weights):
+            weight.copy_(parts[index].pop("weight"))
+            self._best[index] = parts[index].pop("best")
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": parts})
+        self.record = record
+        say(f"Resuming from step {record.steps}.")
+
+    def _snapshot(self) -> list[torch.Tensor]:
+        return [each.detach().to("cpu", self._saved_dtype, copy=True) for each in self._weights]
+
+    def _acceptance(self) -> float:
+        with self._fast_arithmetic():
+            return acceptance(guess_answers(self._model, self._held_out))
+
+    def _fast_arithmetic(self) -> contextlib.AbstractContextManager[Any]:
+        device = self._model.device.type
+        if device == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+            return contextlib.nullcontext()
+        return torch.autocast(device, torch.bfloat16)

@@ -1,0 +1,96 @@
+"""Distils a draft on the target's own answers, within a budget."""
+
+import random
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from transformers import PreTrainedModel
+
+from intel_spec.bundle import Json
+from intel_spec.export.corpus import Corpus
+from intel_spec.export.distil import Student
+from intel_spec.export.progress import say
+from intel_spec.export.samples import Sample
+
+DEFAULT_LOSS = "kl"
+_WRITING_SHARE = 0.5  # of a budget in minutes
+_EPOCHS = 2
+_STEP_SAMPLES = 2
+_EVALUATIONS = 8
+_SAVE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Healing:
+    loss: str
+    minutes: float | None
+    tokens: int | None
+
+
+@dataclass(frozen=True)
+class Lessons:
+    held_out: list[Sample]
+    training: list[Sample]
+    seconds: float  # that the target took to write the training text, now or earlier
+
+
+def write_lessons(corpus: Corpus, healing: Healing) -> Lessons:
+    held_out, training, tokens, seconds = corpus.held_out(), [], 0, 0.0
+    for shard in corpus.shards():
+        seconds += shard.seconds
+        for sample in shard.samples:
+            if not healing.tokens or tokens < healing.tokens:
+                training.append(sample)
+                tokens += sample.answer_length
+        if healing.tokens and tokens >= healing.tokens:
+            break
+        if healing.minutes and seconds + shard.seconds > _WRITING_SHARE * 60 * healing.minutes:
+            break
+    corpus.unload()
+    return Lessons(held_out, training, seconds)
+
+
+def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:
+    """Trains in place. `state` is a file from which a run that was killed goes on."""
+    student = Student(model, healing.loss, lessons.held_out)
+    if state.exists():
+        student.resume(state)
+    record, batches = student.record, _batches(lessons.training)
+    seconds = float("inf")
+    if healing.minutes:
+        seconds = max(60 * healing.minutes - lessons.seconds, 60 * healing.minutes * _WRITING_SHARE)
+
+    def progress() -> float:
+        return min(1.0, max(record.steps / len(batches), record.seconds / seconds))
+
+    say(f"  held-out acceptance before healing: {record.start:.3f}")
+    began = time.perf_counter() - record.seconds
+    saved_progress, saved_seconds = progress(), record.seconds
+    while progress() < 1:
+        student.step(batches[record.steps], progress())
+        record.seconds = time.perf_counter() - began
+        due = min(1, saved_progress + 1 / _EVALUATIONS)
+        if progress() >= due or record.seconds > saved_seconds + _SAVE_SECONDS:
+            score = student.evaluate()
+            student.save(state)
+            say(f"  {progress():4.0%}  step {record.steps}  held-out acceptance {score:.3f}")
+            saved_progress, saved_seconds = progress(), record.seconds
+    student.finish()
+    if record.best == record.start:
+        say("  Healing did not help, so the draft keeps its weights.")
+    return {
+        "loss": healing.loss,
+        "tokens": sum(sample.answer_length for sample in lessons.training),
+        "steps": record.steps,
+        "writing_seconds": round(lessons.seconds),
+        "training_seconds": round(record.seconds),
+        "acceptance_before": record.start,
+        "acceptance_after": record.best,
+    }
+
+
+def _batches(samples: list[Sample]) -> list[list[Sample]]:
+    shuffler = random.Random(0)
+    order = [each for _ in range(_EPOCHS) for each in shuffler.sample(samples, len(samples))]
+    return [order[at : at + _STEP_SAMPLES] for at in range(0, len(order), _STEP_SAMPLES)]

@@ -1,0 +1,124 @@
+"""Makes the two models of a plan, each in the cache."""
+
+import functools
+from dataclasses import dataclass, replace
+
+from intel_spec.backends.dispatch import Placement
+from intel_spec.backends.loaded import LoadedModel
+from intel_spec.bundle import Bundle, Json, ModelFolder, open_bundle
+from intel_spec.export import surgery
+from intel_spec.export.corpus import Corpus
+from intel_spec.export.depth import choose_block, choose_by_speed
+from intel_spec.export.estimate import StepCosts, measure_costs
+from intel_spec.export.head import likeliest_tokens
+from intel_spec.export.heal import DEFAULT_LOSS, Healing
+from intel_spec.export.job import Job
+from intel_spec.export.options import Quantization
+from intel_spec.export.plan import Part, Plan
+from intel_spec.export.sources import Source
+
+
+@dataclass(frozen=True)
+class Made:
+    folder: ModelFolder
+    record: Json  # its entry for the manifest
+    checkpoint: Source | None  # what it was converted from; None for a ready IR
+
+
+class Maker:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._options = plan.options
+
+    @functools.cached_property
+    def target(self) -> Made:
+        part = self._plan.target
+        if not part.job:
+            return _ready(part)
+        job = part.job
+        if self._calibrates(job):  # a plain INT8 export writes the text for its own betterment
+            writer = _converted(Job.plan(part.source, Quantization("int8")))
+            job = job.calibrated(self._corpus_of(writer), self._options.num_samples)
+        return _converted(job)
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        return self._corpus_of(self.target)
+
+    def make_draft(self, part: Part) -> Made:
+        if not part.job:
+            return _ready(part)
+        options, source = self._options, part.source
+        notes: Json = {"source": source.name, "revision": source.revision}
+        if layers := self._layers_to_cut(part, part.job):
+            source = surgery.prune(source, layers)
+        notes["dropped_layers"] = layers
+        if options.heals:
+            healing = Healing(
+                options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens
+            )
+            source, notes["healing"] = surgery.distil(source, self.corpus, healing)
+        job = replace(part.job, source=source)
+        if self._calibrates(job):
+            job = job.calibrated(self.corpus, options.num_samples)
+        made = _converted(job)
+        return replace(made, record=made.record | notes)
+
+    def head_ids(self, part: Part) -> list[int] | None:
+        count = self._options.draft_vocab_size
+        vocabulary = min(part.facts.vocabulary, self._plan.target.facts.vocabulary)
+        if not count or count == part.facts.vocabulary:
+            return None
+        samples = self.corpus.calibration(self._options.num_samples)
+        return likeliest_tokens(samples, count, vocabulary, self.target.folder.eos_token_ids)
+
+    def _calibrates(self, job: Job) -> bool:
+        # As in optimum-cli, a dataset also guides which layers stay INT8.
+        mixes = job.quantization.ratio is not None and bool(self._options.dataset)
+        return job.quantization.needs_text or mixes
+
+    def _corpus_of(self, writer: Made) -> Corpus:
+        plan = self._plan
+        context = min(part.source.folder.context for part in (plan.target, plan.draft) if part)
+        trusted = self._options.trust_remote_code
+        return Corpus(writer.folder, writer.record["key"], plan.entries, context, trusted)
+
+    def _layers_to_cut(self, part: Part, job: Job) -> list[int]:
+        options = self._options
+        if options.depth == 0:
+            return options.dropped_layers
+        if options.depth:
+            return choose_block(
+                part.source, options.depth, self.corpus.calibration(options.num_samples)
+            )
+        held_out, calibration = self.corpus.held_out(), self.corpus.calibration(options.num_samples)
+        facts = part.facts
+        if options.draft_vocab_size:
+            kept = facts.head_weights * options.draft_vocab_size // facts.vocabulary
+            facts = replace(facts, head_weights=kept)
+        costs, whole_share = self._costs_of(job), part.facts.layer_share(job.quantization)
+        share = facts.layer_share(job.quantization)
+        costs = replace(costs, draft_seconds=costs.draft_seconds * whole_share / share)
+        return choose_by_speed(part.source, calibration, held_out, costs, share, options.heals)
+
+    def _costs_of(self, job: Job) -> StepCosts:
+        """Calibration does not change a step's cost, so the draft goes without it here."""
+        plain = replace(job.quantization, awq=False, scale_estimation=False, gptq=False)
+        folders = self.target.folder, _converted(replace(job, quantization=plain)).folder
+        target, draft = (LoadedModel.load(folder, Placement()).runner for folder in folders)
+        return measure_costs(target, draft, self.corpus.held_out()[0])
+
+
+def _converted(job: Job) -> Made:
+    bundle = job.export()
+    return Made(bundle.target, bundle.manifest["target"], job.source)
+
+
+def _ready(part: Part) -> Made:
+    source = part.source
+    source.download_weights()
+    bundle: Bundle = open_bundle(source.folder.path)
+    record = {"source": source.name, "revision": source.revision, "key": source.fingerprint()}
+    return Made(
+        bundle.target, record | {"quantization": None} | bundle.manifest.get("target", {}), None
+    )

@@ -1,0 +1,98 @@
+"""Measures a finished bundle: is it right, and will its draft pay?"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from intel_spec.backends.dispatch import Placement
+from intel_spec.backends.loaded import LoadedModel
+from intel_spec.bundle import Bundle, Json
+from intel_spec.decoding.runner import Runner
+from intel_spec.export.checkpoint import answer_logits, in_float32, load_checkpoint
+from intel_spec.export.estimate import answer_rows, expected_speedup, measure_costs, record_guesses
+from intel_spec.export.samples import Sample, acceptance
+from intel_spec.export.sources import Source
+
+PAYS_FROM = 1.05
+_AGREEMENT_SAMPLES = 4
+# Mean KL from the source, in nats: several times what rounding costs even a small model.
+_SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "fp16": 0.05, "fp32": 0.05}
+
+
+def make_report(bundle: Bundle, checkpoints: Mapping[str, Source], samples: list[Sample]) -> Json:
+    """`checkpoints` has the source of each model that this export converted, by role."""
+    report: Json = {"agreement": {}, "warnings": []}
+    compared = samples[:_AGREEMENT_SAMPLES]
+    # Sources first, so that none is in memory beside the exported target.
+    expected = {role: _source_logits(source, compared) for role, source in checkpoints.items()}
+    target = LoadedModel.load(bundle.target, Placement())
+    for role, logits in expected.items():
+        folder = bundle.draft if role == "draft" and bundle.draft else bundle.target
+        model = target if role == "target" else LoadedModel.load(folder, Placement())
+        agreement = report["agreement"][role] = _agreement(model.runner, compared, logits)
+        weight_format = bundle.manifest[role]["quantization"]["weight_format"]
+        agreement["suspect"] = (
+            agreement["kl"] is None or agreement["kl"] > _SUSPECT_KL[weight_format]
+        )
+        if agreement["suspect"]:
+            report["warnings"].append(
+                f"The exported {role} strays far from its source ({_describe(agreement)}), and "
+                "may write nonsense. Export it again, at a higher precision if this repeats."
+            )
+    if bundle.draft:
+        draft = LoadedModel.load(bundle.draft, Placement(), as_draft=True)
+        guesses = record_guesses(draft, samples)
+        costs = measure_costs(target.runner, draft.runner, samples[0])
+        report |= {
+            "engine": str(target.engine),
+            "acceptance": acceptance(guesses),
+            "draft_step_seconds": costs.draft_seconds,
+            "check_seconds": {str(width): cost for width, cost in costs.check_seconds.items()},
+            "expected_speedup": expected_speedup(guesses, costs),
+        }
+    return report
+
+
+def format_report(report: Json) -> str:
+    lines = [
+        f"The {role} against its source: {_describe(each)}"
+        for role, each in report["agreement"].items()
+    ]
+    if "expected_speedup" in report:
+        checks = report["check_seconds"]
+        shown = ", ".join(f"{n}: {1000 * checks[n]:.1f} ms" for n in ("1", "4", "8") if n in checks)
+        speedup = report["expected_speedup"]
+        lines += [
+            f"The draft guesses the target's token at {report['acceptance']:.0%} of positions",
+            f"A draft step: {1000 * report['draft_step_seconds']:.1f} ms. The target over {shown}",
+            f"Expected speed-up on this machine: {speedup:.2f}x"
+            if speedup >= PAYS_FROM
+            else f"This draft will not pay on this machine ({speedup:.2f}x). Try another",
+        ]
+    return "\n".join(
+        [f"  {line}." for line in lines] + [f"WARNING: {w}" for w in report["warnings"]]
+    )
+
+
+def _describe(agreement: Json) -> str:
+    kl = "not finite" if agreement["kl"] is None else f"{agreement['kl']:.4f}"
+    return f"the same best token at {agreement['top1']:.1%} of positions, KL {kl}"
+
+
+def _source_logits(source: Source, samples: Sequence[Sample]) -> torch.Tensor:
+    model = load_checkpoint(source)
+    with in_float32(model):
+        return torch.cat([answer_logits(model, sample) for sample in samples])
+
+
+def _agreement(runner: Runner, samples: Sequence[Sample], expected: torch.Tensor) -> Json:
+    rows = []
+    for sample in samples:
+        logits = answer_rows(runner, sample)
+        rows += [logits.row(row) for row in range(sample.answer_length)]
+    actual, expected = torch.from_numpy(np.array(rows)).log_softmax(-1), expected.log_softmax(-1)
+    kl = float((expected.exp() * (expected - actual)).sum(-1).mean())
+    top1 = float((actual.argmax(-1) == expected.argmax(-1)).float().mean())
+    return {"top1": top1, "kl": max(kl, 0.0) if math.isfinite(kl) else None}

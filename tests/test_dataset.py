@@ -1,0 +1,99 @@
+import gzip
+import json
+
+import pytest
+
+from intel_spec.errors import UsageError
+from intel_spec.export import dataset
+from intel_spec.export.dataset import Entry, read_dataset
+
+PROMPTS = ["Où est le café ?", "東京 🙂 one\u2028line", "[1] {braces}"]
+EXPECTED = [Entry((("user", prompt),)) for prompt in PROMPTS]
+RECORDS = [{"prompt": prompt} for prompt in PROMPTS]
+CONTENTS = {
+    "a.txt": "\n".join(PROMPTS),
+    "b.txt": "\n\n" + "  \n\n".join(PROMPTS) + "\n\n",
+    "c.jsonl": "\n\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS),
+    "d.jsonl": json.dumps(RECORDS, indent=2),
+    "e.JSON": json.dumps(PROMPTS),
+    "no-suffix": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+}
+
+
+@pytest.mark.parametrize("name", CONTENTS)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_files_as_people_save_them_read_alike(tmp_path, name, newline, encoding):
+    (tmp_path / name).write_text(CONTENTS[name], encoding=encoding, newline=newline)
+    assert read_dataset(str(tmp_path / name)) == EXPECTED
+
+
+def test_a_windows_code_page_is_read_and_mentioned(tmp_path, capsys):
+    (tmp_path / "a.txt").write_text("Où est le café ?\nsecond", encoding="cp1252")
+    assert read_dataset(str(tmp_path / "a.txt"))[0] == EXPECTED[0]
+    assert "Windows-1252" in capsys.readouterr().err
+
+
+def test_each_kind_of_record(tmp_path):
+    chat = [
+        ("system", "Be brief."),
+        ("user", [{"type": "text", "text": "Hi"}]),
+        ("assistant", "Yo"),
+    ]
+    records = [
+        {"text": "Once upon"},
+        {"turns": ["first", "second"]},
+        {"messages": [{"role": role, "content": content} for role, content in chat]},
+        {"text": " "},
+        {"prompt": "first"},
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert read_dataset(str(tmp_path / "a.jsonl")) == [
+        Entry((("user", "Once upon"),), is_text=True),
+        Entry((("user", "first"),)),
+        Entry((("system", "Be brief."), ("user", "Hi"))),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b'{"prompt": "unclosed"', "not valid JSON"),
+        (b'{"question": "x"}', "no prompt here"),
+        (b'{"prompt": 7}', "prompt does not hold text"),
+        (b'{"prompt": "\\ud800"}', "prompt does not hold text"),
+        (b'{"messages": [{"role": "assistant", "content": "x"}]}', "no message is from the user"),
+        (b'{"messages": ["x"]}', "a message has no role"),
+        (b'{"prompt": "\xc3\xa9 \xff"}', "not valid UTF-8"),
+    ],
+)
+def test_a_bad_line_is_named_by_number(tmp_path, line, message):
+    (tmp_path / "a.jsonl").write_bytes(b'{"prompt": "a"}\r\n\r\n' + line + b'\r\n{"prompt": "b"}')
+    with pytest.raises(UsageError, match=f"line 3: {message}"):
+        read_dataset(str(tmp_path / "a.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "0 distinct"), (b"a\na\n", "1 distinct"), (gzip.compress(b"a\nb"), "not a text file")],
+)
+def test_a_file_of_no_use_is_refused(tmp_path, content, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(UsageError, match=message):
+        read_dataset(str(tmp_path / "a.txt"))
+
+
+def test_a_missing_file_and_a_huge_one(tmp_path, monkeypatch):
+    with pytest.raises(UsageError, match="No such file"):
+        read_dataset(str(tmp_path / "a.jsonl"))
+    monkeypatch.setattr(dataset, "MAX_BYTES", 10)
+    (tmp_path / "a.txt").write_text("a\nb\n" * 3)
+    with pytest.raises(UsageError, match="over the limit"):
+        read_dataset(str(tmp_path / "a.txt"))
+
+
+def test_the_datasets_library_reads_what_is_no_file(tmp_path):
+    import datasets
+
+    datasets.Dataset.from_list(RECORDS).to_parquet(tmp_path / "train.parquet")
+    assert read_dataset(str(tmp_path)) == EXPECTED

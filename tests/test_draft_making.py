@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pytest
+
+from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec.backends.dispatch import Placement, load_runner
+from intel_spec.bundle import ModelFolder
+from intel_spec.export import job
+from intel_spec.export.corpus import Corpus
+from intel_spec.export.dataset import Entry
+from intel_spec.export.head import likeliest_tokens
+from intel_spec.export.samples import Sample
+from support.checks import assert_accepted_and_rejected, logits_of, manifest_of, new_ids
+
+load = SpeculativeModelForCausalLM.from_pretrained
+
+
+def test_one_command_prunes_heals_quantizes_and_trims(library, cli, checkpoint, tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(f"Question {n}?" for n in range(20)))
+    status, _, err = cli(
+        *("export", "-m", checkpoint(num_hidden_layers=4), "--draft-model", "self"),
+        *("--prune-layers", 1, "--heal-tokens", 2000, "--draft-vocab-size", 180),
+        *("--dataset", tmp_path / "prompts.txt", "--num-samples", 4, tmp_path / "out"),
+    )
+    assert status == 0
+    assert "held-out acceptance" in err
+    assert "will not pay" in err or "Expected speed-up" in err
+    manifest = manifest_of(tmp_path / "out")
+    assert len(manifest["draft"]["dropped_layers"]) == 1
+    assert 2000 <= manifest["draft"]["healing"]["tokens"] < 2300
+    assert not manifest["report"]["warnings"]
+    assert manifest["report"]["agreement"]["target"]["top1"] > 0.9
+    assert json.loads((tmp_path / "out/draft/config.json").read_text())["num_hidden_layers"] == 3
+
+    model = load(tmp_path / "out")
+    kept = ModelFolder(tmp_path / "out/draft").read_head_ids()
+    for options in {}, {"do_sample": True, "seed": 0}:
+        fast, stats = new_ids(model, [5, 6], max_new_tokens=200, num_assistant_tokens=3, **options)
+        assert fast == new_ids(model, [5, 6], max_new_tokens=200, speculate=False, **options)[0]
+        assert set(fast) - set(kept), "the text must leave the trimmed head"
+        assert_accepted_and_rejected(stats)
+
+
+def test_a_draft_made_from_the_target_chooses_its_depth(checkpoint, tmp_path, capsys):
+    export_bundle(tmp_path, model=checkpoint(), draft_model="self", num_samples=2, report=False)
+    assert "1 layers cut: acceptance" in capsys.readouterr().err
+    assert manifest_of(tmp_path)["draft"]["quantization"]["weight_format"] == "int4"
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config", "export"),
+    [
+        ("llama", {"tie_word_embeddings": True}, {}),
+        ("llama", {}, {"weight_format": "int4", "all_layers": True}),
+        ("llama", {}, {"weight_format": "fp32"}),
+        ("phi", {}, {}),  # its head has a bias
+    ],
+)
+def test_a_trimmed_head_gives_the_kept_columns(checkpoint, exported, model_type, config, export):
+    folder, ids = (
+        ModelFolder(exported(checkpoint(model_type, **config), **export)),
+        [0, 3, 4, 99, 271],
+    )
+    whole, trimmed = (load_runner(folder, Placement(), head)[0] for head in (None, ids))
+    expected = logits_of(whole, [200, 9, 100])[:, ids]
+    np.testing.assert_allclose(logits_of(trimmed, [200, 9, 100]), expected, atol=1e-5)
+
+
+def test_the_head_keeps_what_the_target_says_then_the_lowest_ids():
+    sample = Sample(
+        np.zeros(9), np.array([[900, 2000]] * 8), np.array([[0.9, 0.1]] * 8, np.float32)
+    )
+    assert likeliest_tokens([sample], 4, vocabulary=1000, always=[700]) == [0, 1, 700, 900]
+
+
+def test_held_out_prompts_are_never_trained_on(bundle):
+    entries = [Entry((("user", f"Question {n}?"),)) for n in range(10)]
+    corpus = Corpus(ModelFolder(bundle), "test", entries, 512, trust_remote_code=False)
+    held, trained = (
+        {tuple(sample.tokens[: -sample.answer_length]) for sample in samples}
+        for samples in (corpus.held_out(), corpus.calibration(24))
+    )
+    assert (len(held), len(trained), held & trained) == (2, 8, set())
+
+
+def test_an_export_with_a_zeroed_block_is_flagged(
+    checkpoint, tmp_path, monkeypatch, empty_cache, caplog
+):
+    compress = job.compress
+
+    def compress_badly(folder, *arguments):
+        compress(folder, *arguments)
+        with (folder / "openvino_model.bin").open("r+b") as weights:
+            weights.seek(110_000)
+            weights.write(bytes(8000))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "compress", compress_badly)
+        export_bundle(tmp_path, model=checkpoint())
+    assert manifest_of(tmp_path)["report"]["agreement"]["target"]["suspect"]
+    load(tmp_path)
+    assert "may write nonsense" in caplog.text
+    export_bundle(tmp_path, model=checkpoint(), overwrite=True)
+    assert not manifest_of(tmp_path)["report"]["warnings"]

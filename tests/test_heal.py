@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import torch
+
+from intel_spec.export import distil
+from intel_spec.export.distil import Student, distillation_loss
+from intel_spec.export.heal import Healing, Lessons, heal, write_lessons
+from intel_spec.export.samples import Sample, Shard
+from support.tiny import tiny_model
+
+KL = Healing("kl", minutes=None, tokens=10**6)
+
+
+@pytest.fixture(scope="module")
+def lessons():
+    teacher, samples = tiny_model(), []
+    for tokens in np.random.default_rng(0).integers(0, 24, (48, 60)):
+        with torch.no_grad():
+            probs, ids = teacher(torch.tensor(tokens[None, :-1])).logits[0].softmax(-1).topk(32)
+        samples.append(Sample(tokens, ids.numpy(), probs.numpy()))
+    return Lessons(samples[:8], samples[8:], seconds=0)
+
+
+def damaged():
+    """Only its layers differ from the teacher's."""
+    model = tiny_model()
+    model.model.layers = tiny_model(noise=0.3).model.layers
+    return model
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first.parameters(), second.parameters()))
+
+
+def test_the_losses_equal_their_definitions():
+    sample = Sample(np.zeros(2), np.array([[2, 0]]), np.array([[0.6, 0.3]], np.float32))
+    logits = torch.tensor([[0.2, 0.1, 0.4, 0.3]]).log()
+    kl = 0.6 * np.log(0.6 / 0.4) + 0.3 * np.log(0.3 / 0.2) + 0.1 * np.log(0.1 / 0.4)
+    assert distillation_loss(logits, sample, "kl").item() == pytest.approx(kl, rel=1e-5)
+    assert distillation_loss(logits, sample, "tv").item() == pytest.approx(0.3, rel=1e-5)
+    padded = Sample(np.zeros(2), np.array([[2, 9]]), sample.top_probs)
+    assert distillation_loss(logits, padded, "tv").item() == pytest.approx(0.2, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["kl", "tv"])
+def test_healing_raises_held_out_acceptance(lessons, tmp_path, loss):
+    outcome = heal(damaged(), lessons, Healing(loss, None, 10**6), tmp_path / "state")
+    assert outcome["acceptance_after"] > outcome["acceptance_before"] + 0.05
+
+
+def test_harmful_training_keeps_the_starting_weights(lessons, tmp_path, monkeypatch):
+    monkeypatch.setattr(distil, "_PEAK_RATE", 5.0)
+    model = damaged()
+    outcome = heal(model, lessons, KL, tmp_path / "state")
+    assert outcome["acceptance_after"] == outcome["acceptance_before"]
+    assert same_weights(model, damaged())
+
+
+def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(lessons, tmp_path, monkeypatch):
+    unbroken, resumed, steps, step = damaged(), damaged(), [], Student.step
+    expected = heal(unbroken, lessons, KL, tmp_path / "unbroken")
+
+    def counted_step(student, *arguments):
+        steps.append(student.record.steps)
+        if len(steps) == 23:
+            raise KeyboardInterrupt
+        step(student, *arguments)
+
+    monkeypatch.setattr(Student, "step", counted_step)
+    with pytest.raises(KeyboardInterrupt):
+        heal(damaged(), lessons, KL, tmp_path / "state")
+    outcome = heal(resumed, lessons, KL, tmp_path / "state")
+    assert 15 < steps[23] <= 22
+    assert outcome["acceptance_after"] == expected["acceptance_after"]
+    assert same_weights(resumed, unbroken)
+
+
+def test_a_budget_in_minutes_ends_the_training(lessons, tmp_path):
+    assert heal(damaged(), lessons, Healing("kl", 1e-9, None), tmp_path / "state")["steps"] == 1
+
+
+@pytest.mark.parametrize(("minutes", "tokens", "samples"), [(1, None, 12), (None, 300, 6)])
+def test_the_target_writes_within_the_budget(lessons, minutes, tokens, samples):
+    class TenSecondShards:
+        held_out = unload = list
+
+        def shards(self):
+            while True:
+                yield Shard(lessons.training[:4], seconds=10)
+
+    assert len(write_lessons(TenSecondShards(), Healing("kl", minutes, tokens)).training) == samples
