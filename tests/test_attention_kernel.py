@@ -22,10 +22,10 @@ class Attention:
     """One sequence on scattered pages."""
 
     def __init__(self, library, instruction_set, heads, kv_heads, size, window, threads=2):
-        shape = AttentionShape(kv_heads, size, window, scale=size**-0.5)
-        ports = [opset.parameter([-1, n * size], ov.Type.f32) for n in (heads, kv_heads, kv_heads)]
-        ports += [opset.parameter([-1, width], ov.Type.u8) for width in shape.page_bytes()]
+        shape = AttentionShape(heads, kv_heads, size, window, scale=size**-0.5)
+        ports = [opset.parameter([-1, width], ov.Type.u8) for width in shape.page_bytes()]
         ports += [opset.parameter([-1], ov.Type.i32) for _ in range(5)]
+        ports += [opset.parameter([-1, n * size], ov.Type.f32) for n in (heads, kv_heads, kv_heads)]
         node = Ops(library, instruction_set).attention([port.output(0) for port in ports], shape)
         config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
         self._compiled = ov.Core().compile_model(ov.Model([node], ports), "CPU", config)
@@ -36,7 +36,7 @@ class Attention:
         tokens = [np.ascontiguousarray(each[rows]) for each in qkv]
         count = len(tokens[0])
         layout = [past], [0, count], pages, [0, len(pages)], parents or range(-1, count - 1)
-        inputs = [*tokens, *self.caches, *(np.array(each, np.int32) for each in layout)]
+        inputs = [*self.caches, *(np.array(each, np.int32) for each in layout), *tokens]
         return self._compiled(inputs, share_inputs=True)[0]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from intel_spec.kernels.layers import PAGED_ATTENTION
 from intel_spec.kernels.library import NotCoveredError
 from intel_spec.kernels.ops import AttentionShape
 
@@ -14,7 +15,6 @@ _ROW_WISE = frozenset(
     Reshape Result Select Sigmoid Sin Slice Split Sqrt Squeeze StridedSlice Subtract Swish Tanh Tile
     Transpose Unsqueeze VariadicSplit""".split()  # noqa: SIM905
 )
-PAGED_ATTENTION = "PagedAttentionExtension"
 
 # Inputs of OpenVINO's paged attention.
 _SCALE, _WINDOW = 9, 10
@@ -48,7 +48,11 @@ def read_attention(node: ov.Node) -> AttentionShape:
     if (sizes["num_v_heads"], sizes["v_head_size"]) != (kv_heads, head_size):
         raise NotCoveredError("the model's keys and values differ in size")
     scale = _constant_value(node.input_value(_SCALE))
+    width = node.get_input_partial_shape(0)[-1]
+    if width.is_dynamic:
+        raise NotCoveredError("the model's number of heads is not in its graph")
     return AttentionShape(
+        width.get_length() // head_size,
         kv_heads,
         head_size,
         window=int(_constant_value(node.input_value(_WINDOW)).item()),

@@ -7,12 +7,14 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from intel_spec.kernels.layers import Layer, Vector
 from intel_spec.kernels.library import LANES, PAGE_TOKENS, Library
 from intel_spec.kernels.weights import Matrix
 
 
 @dataclass(frozen=True)
 class AttentionShape:
+    heads: int
     kv_heads: int
     head_size: int
     window: int  # 0 for none
@@ -32,9 +34,31 @@ class Ops:
     def linear(
         self, source: ov.Output, stack: Sequence[Matrix], panels: NDArray[np.uint8]
     ) -> ov.Node:
-        attributes = stack[0].format._asdict() | {"rows": [matrix.rows for matrix in stack]}
-        weights = ov.op.Constant(panels, shared_memory=True)
-        return self._create("IntelSpecLinear", [source, weights.output(0)], attributes)
+        return self._create("IntelSpecLinear", [source, _shared(panels)], _describe(stack))
+
+    def layer(
+        self,
+        layer: Layer,
+        cache_inputs: Sequence[ov.Output],
+        shape: AttentionShape,
+        stack: Sequence[Matrix],
+        panels: NDArray[np.uint8],
+    ) -> ov.Node:
+        vectors: list[Vector] = []
+
+        def offset(vector: Vector | None) -> int:
+            if vector is None:
+                return -1
+            vectors.append(vector)
+            return sum(map(len, vectors[:-1]))
+
+        attributes = asdict(shape) | _describe(stack)
+        attributes["biases"] = [offset(each.bias) for each in layer.projections]
+        attributes["norms"] = [offset(norm.weights if norm else None) for norm in layer.norms]
+        attributes["epsilons"] = [norm.epsilon if norm else 0.0 for norm in layer.norms]
+        constants = _shared(panels), _shared(np.concatenate(vectors))
+        inputs = [*cache_inputs, layer.hidden, *layer.rope, *constants]
+        return self._create("IntelSpecLayer", inputs, attributes)
 
     def attention(self, inputs: Sequence[ov.Output], shape: AttentionShape) -> ov.Node:
         return self._create("IntelSpecAttention", inputs, asdict(shape))
@@ -44,3 +68,11 @@ class Ops:
     ) -> ov.Node:
         attributes = attributes | {"instruction_set": self.instruction_set}
         return self.library.nodes.create(name, list(inputs), attributes)
+
+
+def _shared(array: NDArray[np.generic]) -> ov.Output:
+    return ov.op.Constant(array, shared_memory=True).output(0)
+
+
+def _describe(stack: Sequence[Matrix]) -> dict[str, object]:
+    return {"matrices": [number for matrix in stack for number in (*matrix.format, matrix.rows)]}

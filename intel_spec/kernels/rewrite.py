@@ -6,11 +6,10 @@ import openvino as ov
 import openvino.opset15 as opset
 
 from intel_spec.kernels import coverage
+from intel_spec.kernels.layers import PAGED_ATTENTION, find_layers
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import AttentionShape, Ops
-from intel_spec.kernels.weights import Matrix, WeightFormat, pack, read_matrix
-
-Stack = dict[ov.Node, Matrix]
+from intel_spec.kernels.weights import Matrix, pack, read_matrix
 
 
 def use_native_kernels(model: ov.Model) -> str:
@@ -19,46 +18,54 @@ def use_native_kernels(model: ov.Model) -> str:
     It is all or nothing, since one stock sum would be enough to lose bit-exactness.
     """
     library = load_library()
-    nodes = model.get_ordered_ops()
-    stacks = _read_stacks([node for node in nodes if node.get_type_name() == "MatMul"])
+    matmuls = [node for node in _nodes(model, "MatMul") if not coverage.is_outer_product(node)]
+    matrices = {node: read_matrix(node) for node in matmuls}
     coverage.check_operations(model)
-    attentions = {
-        node: coverage.read_attention(node)
-        for node in nodes
-        if node.get_type_name() == coverage.PAGED_ATTENTION
-    }
+    shapes = {node: coverage.read_attention(node) for node in _nodes(model, PAGED_ATTENTION)}
 
     ops = Ops(library, library.instruction_sets[0])
-    packed = pack(library, [list(stack.values()) for stack in stacks])
-    for stack, panels in zip(stacks, packed, strict=True):
-        linear = ops.linear(next(iter(stack)).input_value(0), list(stack.values()), panels)
-        for matmul, output in zip(stack, linear.outputs(), strict=True):
-            matmul.output(0).replace(output)
-
     parents = opset.parameter([-1], ov.Type.i32, name="parents")
     parents.output(0).set_names({"parents"})
     model.add_parameters([parents])
-    for node, shape in attentions.items():
-        _replace_attention(ops, node, shape, parents.output(0))
+    caches = {node: [*_cache_inputs(node, shapes[node]), parents.output(0)] for node in shapes}
+
+    layers = find_layers(model)[::-1]  # a layer's input must be replaced after it has been read
+    stacks = [[matrices[each.matmul] for each in layer.projections] for layer in layers]
+    for layer, stack, panels in zip(layers, stacks, pack(library, stacks), strict=True):
+        fused = ops.layer(layer, caches[layer.attention], shapes[layer.attention], stack, panels)
+        layer.result.replace(fused.output(0))
+    _replace_products(model, ops, matrices)
+    for node in _nodes(model, PAGED_ATTENTION):
+        attention = ops.attention([*caches[node], *node.input_values()[:3]], shapes[node])
+        node.output(0).replace(attention.output(0))
     model.validate_nodes_and_infer_types()
     return ops.instruction_set
 
 
-def _read_stacks(matmuls: list[ov.Node]) -> list[Stack]:
-    """Products that share an input, such as q, k and v, become one pass over one stack."""
-    stacks: dict[tuple[ov.Output, WeightFormat], Stack] = defaultdict(dict)
-    for matmul in matmuls:
-        if not coverage.is_outer_product(matmul):
-            matrix = read_matrix(matmul)
-            stacks[matmul.input_value(0), matrix.format][matmul] = matrix
-    return list(stacks.values())
+def _nodes(model: ov.Model, kind: str) -> list[ov.Node]:
+    return [node for node in model.get_ordered_ops() if node.get_type_name() == kind]
 
 
-def _replace_attention(ops: Ops, node: ov.Node, shape: AttentionShape, parents: ov.Output) -> None:
-    inputs = node.input_values()[:9]
-    for cache, page_bytes in zip(inputs[3:5], shape.page_bytes(), strict=True):
+def _replace_products(model: ov.Model, ops: Ops, matrices: dict[ov.Node, Matrix]) -> None:
+    """Products that share an input, such as q, k and v, become one node."""
+    siblings: dict[ov.Output, list[ov.Node]] = defaultdict(list)
+    for node in _nodes(model, "MatMul"):
+        if node in matrices:
+            siblings[node.input_value(0)].append(node)
+    stacks = [[matrices[node] for node in nodes] for nodes in siblings.values()]
+    for nodes, stack, panels in zip(
+        siblings.values(), stacks, pack(ops.library, stacks), strict=True
+    ):
+        linear = ops.linear(nodes[0].input_value(0), stack, panels)
+        for node, output in zip(nodes, linear.outputs(), strict=True):
+            node.output(0).replace(output)
+
+
+def _cache_inputs(attention: ov.Node, shape: AttentionShape) -> list[ov.Output]:
+    inputs = list(attention.input_values()[3:9])
+    for cache, page_bytes in zip(inputs[:2], shape.page_bytes(), strict=True):
         parameter = cache.get_node()
         parameter.set_element_type(ov.Type.u8)
         parameter.set_partial_shape(ov.PartialShape([-1, page_bytes]))
         parameter.validate_and_infer_types()
-    node.output(0).replace(ops.attention([*inputs, parents], shape).output(0))
+    return inputs

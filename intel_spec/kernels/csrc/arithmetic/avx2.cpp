@@ -6,6 +6,7 @@
 
 namespace intel_spec {
 
-const Kernels kAvx2 = {quantize, multiply<Avx2>, remember<to_half>, attend<Avx2>};
+const Kernels kAvx2 = {quantize, multiply<Avx2>, remember<to_half>, attend<Avx2>, normalize, rotate,
+                       gate};
 
 }  // namespace intel_spec

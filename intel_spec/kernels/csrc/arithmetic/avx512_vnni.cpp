@@ -53,6 +53,7 @@ struct Avx512Vnni {
 
 }  // namespace
 
-const Kernels kAvx512Vnni = {quantize, multiply<Avx512Vnni>, remember<to_half>, attend<Avx512Vnni>};
+const Kernels kAvx512Vnni = {
+    quantize, multiply<Avx512Vnni>, remember<to_half>, attend<Avx512Vnni>, normalize, rotate, gate};
 
 }  // namespace intel_spec

@@ -23,6 +23,7 @@ struct AvxVnni : Avx2 {
 
 }  // namespace
 
-const Kernels kAvxVnni = {quantize, multiply<AvxVnni>, remember<to_half>, attend<Avx2>};
+const Kernels kAvxVnni = {
+    quantize, multiply<AvxVnni>, remember<to_half>, attend<Avx2>, normalize, rotate, gate};
 
 }  // namespace intel_spec

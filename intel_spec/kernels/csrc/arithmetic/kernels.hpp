@@ -18,6 +18,13 @@ struct Kernels {
   // Softmax attention. The scratch holds count * round_up(the largest end, 32) floats.
   void (*attend)(const HeadCache& cache, const Query* queries, size_t count, float scale,
                  float* scratch);
+  // RMS normalization. The result may be the input.
+  void (*normalize)(const float* input, const float* weights, float epsilon, size_t count,
+                    float* result);
+  // RoPE on one head, in place, pairing each element with the one half a head away.
+  void (*rotate)(float* head, const float* cosines, const float* sines, size_t head_size);
+  // values *= silu(gates)
+  void (*gate)(const float* gates, float* values, size_t count);
 };
 
 extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512Vnni;

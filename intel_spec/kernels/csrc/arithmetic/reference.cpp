@@ -90,6 +90,6 @@ void attend(const HeadCache& cache, const Query* queries, size_t count, float sc
 
 }  // namespace
 
-const Kernels kReference = {quantize, multiply, remember<to_half>, attend};
+const Kernels kReference = {quantize, multiply, remember<to_half>, attend, normalize, rotate, gate};
 
 }  // namespace intel_spec

@@ -122,5 +122,33 @@ inline void remember(const HeadCache& cache, size_t token, const float* key, con
   }
 }
 
+inline void normalize(const float* input, const float* weights, float epsilon, size_t count,
+                      float* result) {
+  float lanes[kLanes] = {}, sum = 0;
+  size_t done = 0;
+  for (; done + kLanes <= count; done += kLanes)
+    for (size_t i = 0; i < kLanes; ++i) lanes[i] = fmaf(input[done + i], input[done + i], lanes[i]);
+  for (; done < count; ++done) sum = fmaf(input[done], input[done], sum);
+  for (const float lane : lanes) sum += lane;
+  const float scale = 1.0f / sqrtf(sum / static_cast<float>(count) + epsilon);
+  for (size_t i = 0; i < count; ++i) result[i] = input[i] * scale * weights[i];
+}
+
+inline void rotate(float* __restrict head, const float* cosines, const float* sines,
+                   size_t head_size) {
+  for (size_t low = 0, high = head_size / 2; high < head_size; ++low, ++high) {
+    const float first = head[low], second = head[high];
+    head[low] = first * cosines[low] - second * sines[low];
+    head[high] = second * cosines[high] + first * sines[high];
+  }
+}
+
+inline void gate(const float* gates, float* __restrict values, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const float decay = exp_nonpositive(-fabsf(gates[i]));
+    values[i] *= gates[i] * (gates[i] > 0 ? 1.0f : decay) / (1.0f + decay);
+  }
+}
+
 }  // namespace
 }  // namespace intel_spec

@@ -3,14 +3,14 @@
 #include <openvino/core/op_extension.hpp>
 
 #include "../arithmetic/kernels.hpp"
-#include "attention_op.hpp"
-#include "linear_op.hpp"
+#include "ops.hpp"
 
 using namespace intel_spec;
 
 OPENVINO_CREATE_EXTENSIONS(std::vector<ov::Extension::Ptr>({
     std::make_shared<ov::OpExtension<LinearOp>>(),
     std::make_shared<ov::OpExtension<AttentionOp>>(),
+    std::make_shared<ov::OpExtension<LayerOp>>(),
 }));
 
 OPENVINO_EXTENSION_C_API bool intel_spec_supports(const char* instruction_set) {

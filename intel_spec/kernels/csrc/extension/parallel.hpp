@@ -7,11 +7,19 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <vector>
 
 namespace intel_spec {
 
 inline size_t thread_count() {
   return static_cast<size_t>(tbb::this_task_arena::max_concurrency());
+}
+
+// Scratch memory that only ever grows.
+template <class T>
+T* at_least(std::vector<T>& scratch, size_t count) {
+  if (scratch.size() < count) scratch.resize(count);
+  return scratch.data();
 }
 
 // Calls body(begin, end) on ranges that cover [0, count), none shorter than `grain` but the last.
@@ -31,6 +39,15 @@ void parallel_ranges(size_t count, size_t grain, const Body& body) {
     }
   };
   tbb::parallel_for(size_t{0}, threads, work, tbb::static_partitioner());
+}
+
+// Calls body(token) for each token, on several threads if the rows of `width` floats are worth it.
+template <class Body>
+void for_each_token(size_t tokens, size_t width, const Body& body) {
+  constexpr size_t kGrainFloats = 16 * 1024;
+  parallel_ranges(tokens, kGrainFloats / width + 1, [&](size_t begin, size_t end) {
+    for (size_t token = begin; token < end; ++token) body(token);
+  });
 }
 
 }  // namespace intel_spec

@@ -1,0 +1,102 @@
+#include "linear.hpp"
+
+#include <openvino/core/except.hpp>
+
+#include "parallel.hpp"
+
+namespace intel_spec {
+namespace {
+
+// The least work that is worth waking a thread for.
+constexpr size_t kGrainBytes = 16 * 1024;
+
+Product describe(const int64_t* numbers, const uint8_t* panels) {
+  const auto number = [&](size_t index) { return static_cast<size_t>(numbers[index]); };
+  return {{number(0), number(1), number(2)}, number(3), panels};
+}
+
+// Room for a slab, which lasts until this thread asks for the next one.
+Activations allocate_slab(const WeightFormat& format, size_t tokens) {
+  thread_local std::vector<uint8_t> bytes;
+  thread_local std::vector<float> floats;
+  const size_t blocks = format.blocks() * tokens;
+  float* scales = at_least(floats, blocks + format.groups() * tokens);
+  return {tokens, at_least(bytes, blocks * format.activation_bytes()), scales, scales + blocks};
+}
+
+// Writes a panel's result for one token, which is changed on the way.
+void deliver(const Product& product, size_t token, size_t row, float* __restrict result) {
+  const size_t count = std::min(kLanes, product.rows - row), at = token * product.rows + row;
+  if (product.bias)
+    for (size_t i = 0; i < count; ++i) result[i] += product.bias[row + i];
+  if (product.residual)
+    for (size_t i = 0; i < count; ++i) result[i] += product.residual[at + i];
+  std::copy_n(result, count, product.output + at);
+}
+
+void multiply_slab(const Kernels& kernels, const Activations& slab, size_t first_token,
+                   const Product* products, size_t count) {
+  const WeightFormat format = products->format;
+  const size_t panel_bytes = format.panel_bytes();
+  size_t panels = 0;
+  for (size_t i = 0; i < count; ++i) panels += products[i].panel_count();
+  parallel_ranges(panels, ceil_div(kGrainBytes, panel_bytes), [&](size_t begin, size_t end) {
+    alignas(64) float result[kSlabTokens * kLanes];
+    const Product* product = products;
+    for (size_t panel = begin, first = 0; panel < end; ++panel) {
+      while (panel >= first + product->panel_count()) first += product++->panel_count();
+      kernels.multiply(format, product->panels + (panel - first) * panel_bytes, slab, result);
+      for (size_t token = 0; token < slab.tokens; ++token)
+        deliver(*product, first_token + token, (panel - first) * kLanes, result + token * kLanes);
+    }
+  });
+}
+
+void multiply_alike(const Kernels& kernels, const float* input, size_t tokens,
+                    const Product* products, size_t count) {
+  const WeightFormat& format = products->format;
+  for (size_t first = 0; first < tokens; first += kSlabTokens) {
+    const Activations slab = allocate_slab(format, std::min(kSlabTokens, tokens - first));
+    for_each_token(slab.tokens, format.inputs, [&](size_t token) {
+      kernels.quantize(format, input + (first + token) * format.inputs, slab, token);
+    });
+    multiply_slab(kernels, slab, first, products, count);
+  }
+}
+
+}  // namespace
+
+void validate_matrices(const std::vector<int64_t>& matrices, size_t bytes) {
+  OPENVINO_ASSERT(!matrices.empty() && matrices.size() % kNumbersPerMatrix == 0);
+  for (size_t i = 0; i < matrices.size(); i += kNumbersPerMatrix) {
+    const Product product = describe(&matrices[i], nullptr);
+    const auto [bits, inputs, group] = product.format;
+    OPENVINO_ASSERT((bits == 4 || bits == 8) && inputs > 0 && group > 0 && group % kMinBlock == 0);
+    bytes -= product.bytes();
+  }
+  OPENVINO_ASSERT(bytes == 0, "the panels do not fit the matrices");
+}
+
+std::vector<Product> locate_matrices(const std::vector<int64_t>& matrices, const uint8_t* panels) {
+  std::vector<Product> products;
+  products.reserve(matrices.size() / kNumbersPerMatrix);
+  for (size_t i = 0; i < matrices.size(); i += kNumbersPerMatrix) {
+    products.push_back(describe(&matrices[i], panels));
+    panels += products.back().bytes();
+  }
+  return products;
+}
+
+void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
+              size_t count) {
+  for (const Product* end = products + count; products < end;) {
+    const Product* unlike = std::find_if(products, end, [&](const Product& other) {
+      return other.format.bits != products->format.bits ||
+             other.format.group != products->format.group;
+    });
+    multiply_alike(kernels, input, tokens, products, unlike - products);
+    products = unlike;
+  }
+}
+
+}  // namespace intel_spec

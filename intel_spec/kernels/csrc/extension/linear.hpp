@@ -1,0 +1,33 @@
+// Matrix products, shared out among threads.
+#pragma once
+
+#include <vector>
+
+#include "../arithmetic/kernels.hpp"
+
+namespace intel_spec {
+
+// output = matrix * input + bias + residual, for each token. The last two may be null.
+struct Product {
+  WeightFormat format;
+  size_t rows;
+  const uint8_t* panels;
+  float* output = nullptr;  // [token][rows]
+  const float* bias = nullptr;
+  const float* residual = nullptr;  // [token][rows]; it may be the output
+
+  size_t panel_count() const { return ceil_div(rows, kLanes); }
+  size_t bytes() const { return panel_count() * format.panel_bytes(); }
+};
+
+// An op describes its matrices by four numbers each: bits, inputs, group and rows. Their panels lie
+// one after another. Throws unless they take exactly `bytes`.
+constexpr size_t kNumbersPerMatrix = 4;
+void validate_matrices(const std::vector<int64_t>& matrices, size_t bytes);
+std::vector<Product> locate_matrices(const std::vector<int64_t>& matrices, const uint8_t* panels);
+
+// Products of one input, [token][inputs]. Neighbours of one format share its quantization.
+void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
+              size_t count);
+
+}  // namespace intel_spec

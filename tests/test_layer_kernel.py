@@ -1,0 +1,47 @@
+"""Whole layers as one node."""
+
+import numpy as np
+import openvino as ov
+import pytest
+
+from intel_spec.backends.paged.graph import read_paged_model
+from intel_spec.bundle import ModelFolder
+from intel_spec.kernels import rewrite
+from intel_spec.kernels.layers import find_layers
+from support.checks import logits_of, open_runner
+
+TOKENS = list(range(20, 90))
+FUSED = [
+    ("llama", {"hidden_size": 72}, {}),
+    ("llama", {"attention_bias": True, "mlp_bias": True}, {}),
+    ("llama", {}, {"weight_format": "int4", "ratio": 0.5}),
+    ("qwen3", {}, {}),
+    ("mistral", {"sliding_window": 8}, {}),
+]
+
+
+def count_layers(folder):
+    return len(find_layers(read_paged_model(ov.Core(), ModelFolder(folder), None)[0]))
+
+
+@pytest.mark.parametrize(("model_type", "config", "export"), FUSED)
+def test_a_fused_layer_follows_its_parts_and_is_the_same_on_every_instruction_set(
+    library, checkpoint, exported, monkeypatch, model_type, config, export
+):
+    folder = exported(checkpoint(model_type, **config), **export)
+    assert count_layers(folder) == 2
+    fused = logits_of(open_runner(folder, kernels="native"), TOKENS)
+    for instruction_set in "reference", *library.instruction_sets[1:]:
+        monkeypatch.setattr(library, "instruction_sets", [instruction_set])
+        np.testing.assert_array_equal(logits_of(open_runner(folder), TOKENS), fused)
+    monkeypatch.setattr(rewrite, "find_layers", lambda _: [])
+    # With INT4 weights, a last-digit change can move an 8-bit activation by a whole step.
+    tolerance = 0.1 if export else 0.01
+    np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS), fused, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config"), [("gpt2", {}), ("llama", {"hidden_act": "gelu"}), ("phi", {})]
+)
+def test_other_layers_are_left_alone(checkpoint, exported, model_type, config):
+    assert count_layers(exported(checkpoint(model_type, **config))) == 0
