@@ -59,6 +59,18 @@ def test_speculation_gives_the_plain_ids(library, model, lookahead, options):
     assert stats.new_tokens == stats.accepted_tokens + stats.target_passes == 256
 
 
+@pytest.mark.parametrize("lookahead", [{}, {"prompt_lookup_num_tokens": 6}])
+def test_a_prediction_drafts_without_a_model(library, checkpoint, exported, lookahead):
+    model = load(exported(checkpoint()))
+    plain, _ = new_ids(model, PROMPT, max_new_tokens=100, speculate=False)
+    edited = [*plain[:40], 7, 7, *plain[45:]]
+    fast, stats = new_ids(model, PROMPT, max_new_tokens=100, prediction=edited, **lookahead)
+    assert fast == plain
+    assert stats.accepted_lookups == stats.accepted_tokens > 40
+    assert_accepted_and_rejected(stats)
+    assert new_ids(model, PROMPT, max_new_tokens=100, prediction="some text")[0] == plain
+
+
 def test_stock_kernels_give_the_plain_ids_up_to_a_near_tie(bundle):
     model = load(bundle, kernels="stock")
     plain, _ = new_ids(model, PROMPT, max_new_tokens=128, speculate=False)
@@ -215,6 +227,8 @@ def test_defaults_come_from_the_checkpoint_and_the_callers_config_is_not_changed
         ({"verification": "exact"}, "'rejection'"),
         ({"attention_mask": [[0] * 5]}, "empty"),
         ({"attention_mask": [[1]]}, "differ in shape"),
+        ({"prediction": [5, 999]}, "below 272"),
+        ({"prediction": [5], **FOUR}, "drop prediction"),
         ({"inputs": [[]]}, "empty"),
         ({"inputs": "hello"}, "tokenizer"),
         ({"inputs": [[1.5]]}, "integers"),

@@ -6,27 +6,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.lookahead import Constant, Heuristic
+from intel_spec.decoding.lookahead import Constant, Heuristic, Situation
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Guess, SharedNoise
-from intel_spec.drafting.model import ModelDrafter
 from intel_spec.errors import UsageError
 from support.checks import assert_accepted_and_rejected
 from support.toy import (
     VOCABULARY,
-    ScriptedDrafter,
     ToyRunner,
+    cheap_drafting,
     greedy_tokens,
+    model_drafter,
     noisy_logits,
     run,
+    scripted_drafter,
     toy_logits,
 )
 
 PROMPT = [1, 2, 3]
 tokens = st.integers(0, VOCABULARY - 1)
-policies = st.builds(Constant, st.integers(1, 9), st.sampled_from([0, 0.4])) | st.builds(
-    Heuristic, st.integers(1, 5)
+policies = (
+    st.builds(Constant, st.integers(1, 9), st.sampled_from([0, 0.4]))
+    | st.builds(Heuristic, st.integers(1, 5))
+    | st.builds(cheap_drafting)
+    | st.builds(Constant, st.integers(1, 9), looks_up=st.just(True))
 )
 rules = st.just(Greedy()) | st.builds(
     SharedNoise,
@@ -40,14 +44,15 @@ requests = st.builds(
     eos_token_ids=st.frozensets(tokens, max_size=2),
     rule=rules,
     lookahead=policies,
+    prediction=st.lists(tokens, max_size=20),
 )
 
 
 def noisy_drafter(**options):
-    return ModelDrafter(ToyRunner(noisy_logits, **options), np.arange(VOCABULARY))
+    return model_drafter(ToyRunner(noisy_logits, **options))
 
 
-drafters = st.builds(ScriptedDrafter, st.sets(st.integers(0, 40))) | st.builds(
+drafters = st.builds(scripted_drafter, st.sets(st.integers(0, 40))) | st.builds(
     noisy_drafter, context=st.integers(1, 50)
 )
 
@@ -68,7 +73,7 @@ def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter
 @pytest.mark.parametrize("wrong", range(4, 16))
 def test_a_wrong_guess_at_each_position(wrong):
     request = Request(PROMPT, 20, lookahead=Constant(20))
-    [generation] = run(ToyRunner(), ScriptedDrafter({wrong}), request)
+    [generation] = run(ToyRunner(), scripted_drafter({wrong}), request)
     assert generation.new_tokens == greedy_tokens(PROMPT, 20)
     assert generation.stats.target_passes == 3
     assert_accepted_and_rejected(generation.stats)
@@ -79,14 +84,14 @@ def test_a_wrong_guess_at_each_position(wrong):
 def test_the_earlier_of_a_stop_and_the_limit_is_the_reason(limit, eos):
     expected = greedy_tokens(PROMPT, limit, {eos})
     request = Request(PROMPT, limit, frozenset({eos}), lookahead=Constant(5))
-    [generation] = run(ToyRunner(), ScriptedDrafter(), request)
+    [generation] = run(ToyRunner(), scripted_drafter(), request)
     assert generation.new_tokens == expected
     assert generation.finish_reason == ("stop" if expected[-1] == eos else "length")
 
 
 def test_a_draft_that_always_proposes_the_end_does_not_end_the_text():
     eos = VOCABULARY - 1
-    drafter = ModelDrafter(ToyRunner(lambda _: np.arange(VOCABULARY)), np.arange(VOCABULARY))
+    drafter = model_drafter(ToyRunner(lambda _: np.arange(VOCABULARY)))
     [generation] = run(ToyRunner(), drafter, Request([eos], 30, {eos}, lookahead=Constant(3)))
     assert generation.new_tokens == greedy_tokens([eos], 30, {eos})
     assert generation.stats.drafted_tokens > 0
@@ -94,7 +99,7 @@ def test_a_draft_that_always_proposes_the_end_does_not_end_the_text():
 
 def test_the_context_ends_the_text():
     request = Request(PROMPT, 100, lookahead=Constant(7))
-    [generation] = run(ToyRunner(context=14), ScriptedDrafter(), request)
+    [generation] = run(ToyRunner(context=14), scripted_drafter(), request)
     assert generation.new_tokens == greedy_tokens(PROMPT, 11)
     assert generation.finish_reason == "length"
 
@@ -114,7 +119,7 @@ def test_a_processor_never_sees_a_rejected_token():
 
 def test_sequences_join_and_leave_between_rounds():
     target, draft = ToyRunner(), ToyRunner(noisy_logits)
-    loop = Loop(target, ModelDrafter(draft, np.arange(VOCABULARY)))
+    loop = Loop(target, model_drafter(draft))
     first, leaver = (loop.add(Request([n], 30, lookahead=Constant(3))) for n in (1, 2))
     streamed = loop.step()[first] + loop.step()[first]
     loop.cancel(leaver)
@@ -130,7 +135,7 @@ def test_sequences_join_and_leave_between_rounds():
 
 def test_the_draft_model_is_fed_each_committed_token_once():
     draft = ToyRunner()
-    drafter = ModelDrafter(draft, np.arange(VOCABULARY))
+    drafter = model_drafter(draft)
     [generation] = run(ToyRunner(), drafter, Request(PROMPT, 21, lookahead=Constant(4)))
     assert [token for feed in draft.feeds for token in feed.tokens] == generation.tokens[:-2]
 
@@ -143,7 +148,7 @@ def test_a_padded_vocabulary_on_either_side(rule, target_size, draft_size):
 
     request = Request(PROMPT, 60, rule=rule)
     [plain] = run(runner(target_size), None, request)
-    drafter = ModelDrafter(runner(draft_size), np.arange(8))
+    drafter = model_drafter(runner(draft_size), 8)
     [fast] = run(runner(target_size), drafter, replace(request, lookahead=Constant(4)))
     assert fast.tokens == plain.tokens
     assert fast.stats.accepted_tokens > 0
@@ -163,10 +168,9 @@ def test_a_bad_prompt_is_refused(prompt, message):
 def test_the_threshold_keeps_the_doubtful_guess_and_stops():
     policy = Constant(3, threshold=0.4)
     sure, doubtful = Guess(0, 0.4), Guess(0, 0.39)
-    assert policy.wants_more([])
-    assert policy.wants_more([sure, sure])
-    assert not policy.wants_more([sure, doubtful])
-    assert not policy.wants_more([sure] * 3)
+    drafts = [], [sure, sure], [sure, doubtful], [sure] * 3
+    sources = [policy.next_source(Situation(draft, 9, None, 1)) for draft in drafts]
+    assert sources == ["model", "model", None, None]
 
 
 def test_the_heuristic_adds_two_and_takes_one():

@@ -13,10 +13,9 @@ from intel_spec.decoding.lookahead import Constant
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rejection, SharedNoise
-from intel_spec.drafting.model import ModelDrafter
 from intel_spec.errors import UsageError
 from support.checks import assert_accepted_and_rejected
-from support.toy import ToyRunner, run
+from support.toy import ToyRunner, cheap_drafting, model_drafter, run
 
 SAMPLES, LENGTH = 2500, 4
 # Logits of the next token, by the last token.
@@ -50,14 +49,21 @@ def reference_probs(logits, filters):
     return scores.softmax(-1).numpy()
 
 
-def p_value_of_joint(rule, filters):
+def p_value_of_joint(rule, filters, policy=lambda: Constant(2, 0.4)):
     """Over the three tokens that follow the first, which is never drafted."""
-    drafter = ModelDrafter(ToyRunner(lambda prefix: DRAFT[prefix[-1]]), np.arange(3))
+    drafter = model_drafter(ToyRunner(lambda prefix: DRAFT[prefix[-1]]), 3)
     requests = [
-        Request([0], LENGTH, rule=rule(filters, Noise(seed).at(0)), lookahead=Constant(2, 0.4))
+        Request(
+            [0],
+            LENGTH,
+            rule=rule(filters, Noise(seed).at(0)),
+            lookahead=policy(),
+            prediction=[0, 1, 1],
+        )
         for seed in range(SAMPLES)
     ]
-    generations = run(ToyRunner(lambda prefix: TARGET[prefix[-1]]), drafter, *requests)
+    target = ToyRunner(lambda prefix: TARGET[prefix[-1]])
+    generations = [run(target, drafter, request)[0] for request in requests]
     assert_accepted_and_rejected(Stats.of_batch([each.stats for each in generations]))
 
     probs, expected = reference_probs(TARGET, filters), Counter()
@@ -74,6 +80,11 @@ def p_value_of_joint(rule, filters):
 @pytest.mark.parametrize("filters", [Filters(), Filters(0.7, top_k=2), Filters(1.3, top_p=0.7)])
 def test_samples_follow_the_targets_filtered_distribution(rule, filters):
     assert p_value_of_joint(rule, filters) > 0.001
+
+
+@pytest.mark.parametrize("rule", [SharedNoise, Rejection])
+def test_choosing_between_model_and_lookup_does_not_bias_samples(rule):
+    assert p_value_of_joint(rule, Filters(), cheap_drafting) > 0.001
 
 
 def test_the_chi_square_test_catches_a_wrong_rule():

@@ -18,6 +18,8 @@ _LOOKAHEAD = (
     "num_assistant_tokens",
     "num_assistant_tokens_schedule",
     "assistant_confidence_threshold",
+    "prompt_lookup_num_tokens",
+    "prediction",
 )
 
 
@@ -37,11 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int)
     add("--verification", choices=("shared_noise", "rejection"), help="default: shared_noise")
 
-    add = parser.add_argument_group("speculation").add_argument
-    add("--no-speculate", action="store_true", help="decode without the draft")
+    add = parser.add_argument_group(
+        "speculation", "By default, measured costs decide."
+    ).add_argument
+    add("--no-speculate", action="store_true", help="decode one token at a time")
     add("--num-assistant-tokens", type=int, metavar="N", help="tokens to draft in a round")
     add("--num-assistant-tokens-schedule", choices=("constant", "heuristic"))
     add("--assistant-confidence-threshold", type=float, metavar="P", help="stop a draft below this")
+    add("--prompt-lookup-num-tokens", type=int, metavar="N", help="draft from the text alone")
+    add("--prediction", metavar="TEXT", help="what the answer will resemble, as in an edit")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -82,7 +88,8 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("max_new_tokens", *_SAMPLING, *_LOOKAHEAD)
     keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     for name, value in keywords.items():
-        check_setting(name, value)
+        if name != "prediction":
+            check_setting(name, value)
     if arguments.no_speculate and keywords.keys() & _LOOKAHEAD:
         raise UsageError("--no-speculate drafts nothing. Drop it, or drop the lookahead flags.")
     if keywords.keys() & _SAMPLING:

@@ -17,9 +17,8 @@ class DraftRequest:
     limit: int
     rule: Rule
     lookahead: Lookahead
-
-    def wants_more(self, draft: Draft) -> bool:
-        return len(draft) < self.limit and self.lookahead.wants_more(draft)
+    prediction: Sequence[int] = ()  # what the caller expects the answer to resemble
+    batch: int = 1  # sequences in the target's pass
 
 
 class Drafter(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from intel_spec.decoding.drafter import Draft
+from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, Slot
 from intel_spec.decoding.stats import Stats
@@ -26,6 +26,7 @@ class Request:
     rule: Rule = field(default_factory=Greedy)
     lookahead: Lookahead | None = None  # None is plain decoding
     processor: Processor | None = None
+    prediction: Sequence[int] = ()
 
 
 class Generation:
@@ -43,10 +44,13 @@ class Generation:
     def new_tokens(self) -> list[int]:
         return self.tokens[self.stats.prompt_tokens :]
 
-    @property
-    def draft_limit(self) -> int:
+    def draft_request(self, batch: int) -> DraftRequest | None:
         """The first token never waits for a draft, and the last is always the target's own."""
-        return self._max_length - len(self.tokens) - 1 if self._cached else 0
+        request, limit = self.request, self._max_length - len(self.tokens) - 1
+        if not (request.lookahead and self._cached and limit):
+            return None
+        rule, lookahead = request.rule, request.lookahead
+        return DraftRequest(self, self.tokens, limit, rule, lookahead, request.prediction, batch)
 
     def feed(self, draft: Draft) -> Feed:
         tokens = self.tokens[self._cached :] + [guess.token for guess in draft]
@@ -64,7 +68,7 @@ class Generation:
         self._cached = len(self.tokens) - 1
         return self.tokens[start:]
 
-    def record(self, drafted: int, new: int, draft_seconds: float, check_seconds: float) -> None:
+    def record(self, draft: Draft, new: int, draft_seconds: float, check_seconds: float) -> None:
         stats, elapsed = self.stats, time.perf_counter() - self._started
         if stats.target_passes:
             stats.decoded_tokens += new
@@ -75,7 +79,8 @@ class Generation:
             stats.first_token_seconds = elapsed
         stats.target_passes += 1
         stats.new_tokens += new
-        stats.drafted_tokens += drafted
+        stats.drafted_tokens += len(draft)
+        stats.accepted_lookups += sum(guess.source == "lookup" for guess in draft[: new - 1])
         stats.accepted_tokens += new - 1
 
     def _scores(self, logits: Logits, row: int) -> tuple[Logits, int]:

@@ -2,7 +2,7 @@
 
 import time
 
-from intel_spec.decoding.drafter import Draft, Drafter, DraftRequest
+from intel_spec.decoding.drafter import Draft, Drafter
 from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.errors import UsageError
@@ -42,20 +42,16 @@ class Loop:
         committed = {}
         for (generation, draft), rows in zip(drafts.items(), logits, strict=True):
             tokens = committed[generation] = generation.verify(draft, rows)
-            generation.record(len(draft), len(tokens), drafted - started, checked - drafted)
+            generation.record(draft, len(tokens), drafted - started, checked - drafted)
             if generation.finish_reason:
                 self._retire(generation)
-            elif generation.request.lookahead:
+            elif generation.request.lookahead and generation.stats.decoded_tokens:
                 generation.request.lookahead.observe(draft, accepted=len(tokens) - 1)
         return committed
 
     def _draft(self) -> dict[Generation, Draft]:
         drafts: dict[Generation, Draft] = {each: [] for each in self.active}
-        requests = {
-            each: DraftRequest(each, each.tokens, each.draft_limit, each.request.rule, lookahead)
-            for each in self.active
-            if (lookahead := each.request.lookahead) and each.draft_limit
-        }
+        requests = {each: ask for each in drafts if (ask := each.draft_request(len(drafts)))}
         if self._drafter and requests:
             drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
         return drafts

@@ -29,6 +29,7 @@ class Feed:
 class Limits:
     context: int  # the longest sequence
     vocabulary: int  # ids below this may be fed
+    widths: tuple[int, ...] = ()  # under static shapes, what a short feed is padded up to
 
 
 class Logits(Protocol):

@@ -13,6 +13,7 @@ class Stats:
     target_passes: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    accepted_lookups: int = 0  # the accepted tokens that came from the text itself
     decoded_tokens: int = 0  # the new tokens after the first
     first_token_seconds: float = 0.0
     decode_seconds: float = 0.0  # from the first token to the last

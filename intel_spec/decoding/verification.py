@@ -5,12 +5,14 @@ tokens, without padding.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from intel_spec.decoding.runner import Ids, Logits
 from intel_spec.decoding.sampling import Distribution, Filters, Noise
+
+Source = Literal["model", "lookup", "both"]
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,13 @@ class Guess:
     token: int  # in the target's vocabulary
     confidence: float
     draft_probs: Distribution | None = None  # what it was drawn from; None if it was not drawn
+    source: Source = "model"
 
 
 class Rule(Protocol):
+    # Whether a guess, once drawn, must be checked. To drop it for its value would bias the sample.
+    binds_guesses: bool
+
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
         """A guess from row 0, in a draft that began at `start`.
 
@@ -31,6 +37,8 @@ class Rule(Protocol):
 
 
 class Greedy:
+    binds_guesses = False
+
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
         column = logits.best(0)
         if column >= len(token_ids):
@@ -41,7 +49,7 @@ class Greedy:
         return logits.best(row)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Sampling:
     filters: Filters
     noise: Noise
@@ -58,6 +66,8 @@ class _Sampling:
 class SharedNoise(_Sampling):
     """Both models draw with one noise. The target ignores the guess, so a seed fixes the text."""
 
+    binds_guesses = False
+
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
         return self._draw_guess(logits, token_ids, self.noise.at(position))
 
@@ -68,6 +78,7 @@ class SharedNoise(_Sampling):
 class Rejection(_Sampling):
     """Rejection sampling (Leviathan et al., 2023). It keeps the distribution, not the tokens."""
 
+    binds_guesses = True
     _GUESS, _ACCEPT, _RECOVER = range(3)
 
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Feed, Ids, Runner, Slot
+from intel_spec.decoding.verification import Guess
 
 
 @dataclass
@@ -12,59 +13,68 @@ class _Cache:
     """What a slot holds: committed tokens, then guesses that may since have been rejected."""
 
     slot: Slot
+    first: int = 0  # the token of the text that is at position 0
     committed: int = 0
     guesses: list[int] = field(default_factory=list)
 
-    def catch_up(self, tokens: Sequence[int]) -> int:
-        """Keeps the guesses that came true, and returns where feeding must start."""
-        start = self.committed
-        for guess in self.guesses:
-            if start == len(tokens) - 1 or tokens[start] != guess:
+    def usable(self, tokens: Sequence[int], draft: Draft) -> int:
+        """How many cached tokens still hold. The last token is always fed, for its logits."""
+        end, ahead = self.committed, len(self.guesses)
+        following = [*tokens[end : end + ahead], *(guess.token for guess in draft)]
+        for cached, token in zip(self.guesses, following, strict=False):
+            if cached != token:
                 break
-            start += 1
-        self.committed, self.guesses = len(tokens), []
-        return start
+            end += 1
+        return min(end, len(tokens) + len(draft) - 1)
 
 
-class ModelDrafter:
+class ModelGuesser:
     def __init__(self, runner: Runner, token_ids: Ids) -> None:
         """`token_ids` gives the target's id for each leading column of the runner's logits."""
         self._runner = runner
         self._token_ids = token_ids
         self._caches: dict[Hashable, _Cache] = {}
 
-    def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
-        drafts: list[Draft] = [[] for _ in requests]
-        going = list(zip(requests, drafts, strict=True))
-        while going := [pair for pair in going if self._continues(*pair)]:
-            logits = self._runner.forward([self._feed(*pair) for pair in going])
-            guessed = []
-            for (request, draft), rows in zip(going, logits, strict=True):
-                start = len(request.tokens)
-                if guess := request.rule.guess(rows, self._token_ids, start, start + len(draft)):
-                    draft.append(guess)
-                    guessed.append((request, draft))
-            going = guessed
-        return drafts
+    def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
+        """The tokens that it must read before its next guess. None past its context."""
+        length = len(request.tokens) + len(draft)
+        cache = self._caches.get(request.sequence)
+        if length - (cache.first if cache else 0) > self._runner.limits.context:
+            return None
+        return length - (cache.usable(request.tokens, draft) if cache else 0)
+
+    def skip_to(self, request: DraftRequest, first: int) -> None:
+        """Takes the text to begin at its token `first`."""
+        cache = self._cache(request)
+        cache.first, cache.committed, cache.guesses = first, first, []
+
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
+        """The token after each draft, in one pass."""
+        logits = self._runner.forward([self._feed(*pair) for pair in unfinished])
+        return [
+            request.rule.guess(rows, self._token_ids, start, start + len(draft))
+            for (request, draft), rows in zip(unfinished, logits, strict=True)
+            for start in [len(request.tokens)]
+        ]
 
     def release(self, sequence: Hashable) -> None:
         if cache := self._caches.pop(sequence, None):
             self._runner.release(cache.slot)
 
-    def _continues(self, request: DraftRequest, draft: Draft) -> bool:
-        fits = len(request.tokens) + len(draft) <= self._runner.limits.context
-        return fits and request.wants_more(draft)
-
-    def _feed(self, request: DraftRequest, draft: Draft) -> Feed:
+    def _cache(self, request: DraftRequest) -> _Cache:
         if request.sequence not in self._caches:
             self._caches[request.sequence] = _Cache(self._runner.open())
-        cache = self._caches[request.sequence]
-        if draft:
-            start, tokens = cache.committed + len(cache.guesses), [draft[-1].token]
-            cache.guesses += tokens
-        else:
-            start = cache.catch_up(request.tokens)
-            tokens = list(request.tokens[start:])
+        return self._caches[request.sequence]
+
+    def _feed(self, request: DraftRequest, draft: Draft) -> Feed:
+        cache = self._cache(request)
+        start = cache.usable(request.tokens, draft)
+        cache.committed, cache.guesses = len(request.tokens), [guess.token for guess in draft]
+        tokens = [*request.tokens[start:], *cache.guesses[max(0, start - cache.committed) :]]
         # A padded target may pick an id that the draft lacks. Any stand-in only costs guesses.
         vocabulary = self._runner.limits.vocabulary
-        return Feed(cache.slot, start, [token if token < vocabulary else 0 for token in tokens])
+        return Feed(
+            cache.slot,
+            start - cache.first,
+            [token if token < vocabulary else 0 for token in tokens],
+        )

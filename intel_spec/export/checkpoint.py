@@ -71,7 +71,5 @@ def guess_answers(model: PreTrainedModel, samples: Sequence[Sample]) -> list[Gue
     guesses = []
     for sample in samples:
         confidence, best = answer_logits(model, sample).softmax(-1).max(-1)
-        guesses.append(
-            Guesses(best.cpu().numpy() == sample.top_ids[:, 0], confidence.cpu().numpy())
-        )
+        guesses.append(Guesses(sample, best.cpu().numpy(), confidence.cpu().numpy()))
     return guesses

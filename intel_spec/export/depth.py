@@ -1,12 +1,12 @@
 """Decides which of a draft's layers to cut."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from intel_spec.decoding.costs import CostCurve
 from intel_spec.export.checkpoint import guess_answers, in_float32, load_checkpoint
-from intel_spec.export.estimate import StepCosts, expected_speedup
+from intel_spec.export.estimate import expected_speedup
 from intel_spec.export.progress import say, stage
 from intel_spec.export.prune import angular_distances, closest_block, skipping
 from intel_spec.export.samples import Guesses, Sample, acceptance
@@ -24,11 +24,11 @@ def choose_by_speed(
     draft: Source,
     calibration: list[Sample],
     held_out: list[Sample],
-    costs: StepCosts,
+    costs: Sequence[CostCurve],
     layer_share: float,
     will_heal: bool,
 ) -> list[int]:
-    """`costs` are those of the whole draft, whose layers take `layer_share` of a step."""
+    """`costs` are the target's and the whole draft's, whose layers take `layer_share` of a step."""
     with stage("Choosing a depth"):
         model = load_checkpoint(draft)
         distances = angular_distances(model, calibration)
@@ -45,7 +45,7 @@ def choose_by_speed(
 def fastest_block(
     blocks: list[list[int]],
     guesses_without: Callable[[list[int]], list[Guesses]],
-    costs: StepCosts,
+    costs: Sequence[CostCurve],
     share_per_layer: float,
     will_heal: bool,
 ) -> list[int]:
@@ -55,8 +55,9 @@ def fastest_block(
         guesses = guesses_without(block) if block else whole
         if will_heal:
             guesses = list(map(_half_healed, whole, guesses))
-        step = costs.draft_seconds * (1 - share_per_layer * len(block))
-        speedup = expected_speedup(guesses, replace(costs, draft_seconds=step))
+        speedup = expected_speedup(
+            guesses, costs[0], costs[1].scaled(1 - share_per_layer * len(block))
+        )
         say(f"  {len(block)} layers cut: acceptance {acceptance(guesses):.3f}, {speedup:.2f}x")
         if speedup <= best_speedup:
             break
@@ -66,8 +67,9 @@ def fastest_block(
 
 def _half_healed(whole: Guesses, pruned: Guesses) -> Guesses:
     """Healing wins back about half of what a cut loses."""
-    healed = np.arange(len(whole.correct)) % 2 == 0
+    healed = np.arange(len(whole.best)) % 2 == 0
     return Guesses(
-        np.where(healed, whole.correct, pruned.correct),
+        whole.sample,
+        np.where(healed, whole.best, pruned.best),
         np.where(healed, whole.confidence, pruned.confidence),
     )

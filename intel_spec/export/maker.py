@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from intel_spec.backends.dispatch import Placement
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.bundle import Bundle, Json, ModelFolder, open_bundle
+from intel_spec.decoding.costs import CostCurve
 from intel_spec.export import surgery
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.depth import choose_block, choose_by_speed
-from intel_spec.export.estimate import StepCosts, measure_costs
+from intel_spec.export.estimate import measure_costs
 from intel_spec.export.head import likeliest_tokens
 from intel_spec.export.heal import DEFAULT_LOSS, Healing
 from intel_spec.export.job import Job
@@ -98,10 +99,10 @@ class Maker:
             facts = replace(facts, head_weights=kept)
         costs, whole_share = self._costs_of(job), part.facts.layer_share(job.quantization)
         share = facts.layer_share(job.quantization)
-        costs = replace(costs, draft_seconds=costs.draft_seconds * whole_share / share)
+        costs[1] = costs[1].scaled(whole_share / share)
         return choose_by_speed(part.source, calibration, held_out, costs, share, options.heals)
 
-    def _costs_of(self, job: Job) -> StepCosts:
+    def _costs_of(self, job: Job) -> list[CostCurve]:
         """Calibration does not change a step's cost, so the draft goes without it here."""
         plain = replace(job.quantization, awq=False, scale_estimation=False, gptq=False)
         folders = self.target.folder, _converted(replace(job, quantization=plain)).folder

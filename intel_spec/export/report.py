@@ -15,7 +15,7 @@ from intel_spec.export.estimate import answer_rows, expected_speedup, measure_co
 from intel_spec.export.samples import Sample, acceptance
 from intel_spec.export.sources import Source
 
-PAYS_FROM = 1.05
+_PAYS_FROM = 1.05
 _AGREEMENT_SAMPLES = 4
 # Mean KL from the source, in nats: several times what rounding costs even a small model.
 _SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "fp16": 0.05, "fp32": 0.05}
@@ -44,13 +44,14 @@ def make_report(bundle: Bundle, checkpoints: Mapping[str, Source], samples: list
     if bundle.draft:
         draft = LoadedModel.load(bundle.draft, Placement(), as_draft=True)
         guesses = record_guesses(draft, samples)
-        costs = measure_costs(target.runner, draft.runner, samples[0])
+        check, step = measure_costs(target.runner, draft.runner, samples[0])
         report |= {
             "engine": str(target.engine),
             "acceptance": acceptance(guesses),
-            "draft_step_seconds": costs.draft_seconds,
-            "check_seconds": {str(width): cost for width, cost in costs.check_seconds.items()},
-            "expected_speedup": expected_speedup(guesses, costs),
+            "draft_step_seconds": step(1),
+            "check_seconds": {str(tokens): check(tokens) for tokens in (1, 4, 8)},
+            "expected_speedup": expected_speedup(guesses, check, step),
+            "expected_speedup_without_draft": expected_speedup(guesses, check, None),
         }
     return report
 
@@ -61,16 +62,18 @@ def format_report(report: Json) -> str:
         for role, each in report["agreement"].items()
     ]
     if "expected_speedup" in report:
-        checks = report["check_seconds"]
-        shown = ", ".join(f"{n}: {1000 * checks[n]:.1f} ms" for n in ("1", "4", "8") if n in checks)
-        speedup = report["expected_speedup"]
+        checks = ", ".join(
+            f"{n}: {1000 * each:.1f} ms" for n, each in report["check_seconds"].items()
+        )
+        speedup, without = report["expected_speedup"], report["expected_speedup_without_draft"]
         lines += [
             f"The draft guesses the target's token at {report['acceptance']:.0%} of positions",
-            f"A draft step: {1000 * report['draft_step_seconds']:.1f} ms. The target over {shown}",
-            f"Expected speed-up on this machine: {speedup:.2f}x"
-            if speedup >= PAYS_FROM
-            else f"This draft will not pay on this machine ({speedup:.2f}x). Try another",
+            f"A draft step: {1000 * report['draft_step_seconds']:.1f} ms",
+            f"A target pass, by tokens: {checks}",
+            f"Expected speed-up here: {speedup:.2f}x ({without:.2f}x from lookups alone)",
         ]
+        if speedup < _PAYS_FROM * max(without, 1):
+            lines.append("This draft will not pay here. Try a smaller or a closer one, or none")
     return "\n".join(
         [f"  {line}." for line in lines] + [f"WARNING: {w}" for w in report["warnings"]]
     )

@@ -57,12 +57,15 @@ class Shard:
 
 @dataclass(frozen=True)
 class Guesses:
-    """How a draft's best token fares at each position of one answer."""
+    """A draft's best token, and its probability, at each position of a sample's answer."""
 
-    correct: np.typing.NDArray[np.bool_]
+    sample: Sample
+    best: Ids
     confidence: Floats
 
 
 def acceptance(guesses: list[Guesses]) -> float:
     """The share of positions at which the draft's best token is the target's."""
-    return float(np.concatenate([each.correct for each in guesses]).mean())
+    return float(
+        np.concatenate([each.best == each.sample.top_ids[:, 0] for each in guesses]).mean()
+    )

@@ -1,5 +1,6 @@
 """SpeculativeModelForCausalLM."""
 
+import functools
 import logging
 import threading
 from collections.abc import Mapping
@@ -16,13 +17,13 @@ from intel_spec.backends.dispatch import Placement
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.generation import Generation, Request
-from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
-from intel_spec.drafting.model import ModelDrafter
 from intel_spec.errors import UsageError
 from intel_spec.modeling.loading import Name, find_models, read_generation_config
-from intel_spec.modeling.requests import as_id_matrix, eos_ids, make_request, unpad
+from intel_spec.modeling.pair import Pair
+from intel_spec.modeling.requests import as_id_matrix, as_token_list, eos_ids, make_request, unpad
 from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings, resolve_settings
+from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class SpeculativeModelForCausalLM:
         """Use `from_pretrained`."""
         self._target = target
         self._draft = draft
+        self._pair = Pair(target, draft)
         self._lock = threading.Lock()
         self.generation_config = read_generation_config(target.folder)
 
@@ -99,17 +101,22 @@ class SpeculativeModelForCausalLM:
         input_ids: Any = None,
         attention_mask: Any = None,
         streamer: BaseStreamer | None = None,
+        prediction: Any = None,
         **keywords: Any,
     ) -> torch.Tensor | SpeculativeOutput:
-        """As in transformers, plus `speculate`, `seed` and `verification`. See docs/usage.md."""
+        """As in transformers, plus `speculate`, `seed`, `verification` and `prediction`."""
         if (inputs is None) == (input_ids is None):
             raise UsageError("generate needs one prompt. Pass input_ids, by name or by position.")
         ids = as_id_matrix("input_ids", input_ids if inputs is None else inputs)
         settings = resolve_settings(self.generation_config, generation_config, keywords)
-        self._check_drafting(keywords)
+        self._check_drafting(keywords, prediction is not None)
+        expected = self._read_prediction(prediction)
         if streamer and len(ids) > 1:
             raise UsageError("A streamer takes one sequence. Pass one prompt at a time.")
-        requests = [make_request(row, ids.shape[1], settings) for row in unpad(ids, attention_mask)]
+        requests = [
+            make_request(row, ids.shape[1], settings, self._pair.experience, expected)
+            for row in unpad(ids, attention_mask)
+        ]
 
         generations = self._decode(requests, ids, streamer)
         sequences = _append_new_tokens(ids, generations, settings)
@@ -120,20 +127,29 @@ class SpeculativeModelForCausalLM:
             sequences, stats, [str(each.finish_reason) for each in generations]
         )
 
-    def _check_drafting(self, keywords: Mapping[str, Any]) -> None:
+    def _check_drafting(self, keywords: Mapping[str, Any], has_prediction: bool) -> None:
         named = [name for name in LOOKAHEAD_KEYWORDS if keywords.get(name) is not None]
-        if named and not self._draft and keywords.get("speculate") is not False:
+        if not named or keywords.get("speculate") is False:
+            return
+        if not self._draft:
             raise UsageError(f"{named[0]} needs a draft. Load the model with a draft model.")
+        if has_prediction or keywords.get("prompt_lookup_num_tokens"):
+            other = "prediction" if has_prediction else "prompt_lookup_num_tokens"
+            raise UsageError(f"{named[0]} drafts from the model alone. Drop it, or drop {other}.")
+
+    def _read_prediction(self, prediction: Any) -> list[int]:
+        if isinstance(prediction, str):
+            return list(self._tokenizer.encode(prediction, add_special_tokens=False, verbose=False))
+        return as_token_list("prediction", prediction, self._target.runner.limits.vocabulary)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self.model_save_dir)
 
     def _decode(
         self, requests: list[Request], ids: torch.Tensor, streamer: BaseStreamer | None
     ) -> list[Generation]:
-        drafter = (
-            ModelDrafter(self._draft.runner, self._draft.token_ids(self._target))
-            if self._draft
-            else None
-        )
-        loop = Loop(self._target.runner, drafter)
+        loop = self._pair.new_loop()
         with self._lock:
             try:
                 generations = [loop.add(request) for request in requests]

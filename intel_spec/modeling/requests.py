@@ -12,13 +12,14 @@ from transformers import (
     RepetitionPenaltyLogitsProcessor,
 )
 
+from intel_spec.decoding.cost_aware import CostAware, Experience
 from intel_spec.decoding.generation import Processor, Request
-from intel_spec.decoding.lookahead import Constant, Heuristic, Lookahead, dynamic
+from intel_spec.decoding.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.runner import Floats
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
 from intel_spec.errors import UsageError
-from intel_spec.modeling.settings import Settings
+from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings
 
 # The defaults of transformers.
 _DEFAULT_NEW_TOKENS = 20
@@ -38,6 +39,18 @@ def as_id_matrix(name: str, value: Any) -> torch.Tensor:
     return matrix.long()
 
 
+def as_token_list(name: str, value: Any, vocabulary: int) -> list[int]:
+    """One sequence of ids, with or without a batch axis."""
+    tokens = value.tolist() if hasattr(value, "tolist") else [] if value is None else value
+    if isinstance(tokens, list | tuple) and len(tokens) == 1 and isinstance(tokens[0], list):
+        tokens = tokens[0]
+    if not isinstance(tokens, list | tuple) or not all(
+        type(token) is int and 0 <= token < vocabulary for token in tokens
+    ):
+        raise UsageError(f"{name} must be text, or one sequence of token ids below {vocabulary}.")
+    return list(tokens)
+
+
 def unpad(input_ids: torch.Tensor, attention_mask: Any) -> list[list[int]]:
     if attention_mask is None:
         return list(input_ids.tolist())
@@ -52,14 +65,21 @@ def eos_ids(settings: Settings) -> list[int]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def make_request(prompt: list[int], padded_length: int, settings: Settings) -> Request:
+def make_request(
+    prompt: list[int],
+    padded_length: int,
+    settings: Settings,
+    experience: Experience,
+    prediction: Sequence[int],
+) -> Request:
     return Request(
         prompt,
         max_new_tokens=_max_new_tokens(padded_length, settings),
         eos_token_ids=frozenset(eos_ids(settings)),
         rule=_rule(settings),
-        lookahead=_lookahead(settings) if settings["speculate"] is not False else None,
+        lookahead=_lookahead(settings, experience) if settings["speculate"] is not False else None,
         processor=_processor(len(prompt), settings),
+        prediction=prediction,
     )
 
 
@@ -86,11 +106,15 @@ def _rule(settings: Settings) -> Rule:
     return rule(filters, Noise(seed).at(0))
 
 
-def _lookahead(settings: Settings) -> Lookahead:
-    length, schedule = settings["num_assistant_tokens"], settings["num_assistant_tokens_schedule"]
-    threshold = settings["assistant_confidence_threshold"]
+def _lookahead(settings: Settings, experience: Experience) -> Lookahead:
+    """Naming a length, a schedule or a threshold turns the automatic choice off."""
+    if settings["prompt_lookup_num_tokens"]:
+        return Constant(settings["prompt_lookup_num_tokens"], looks_up=True)
+    length, schedule, threshold = named = [settings[name] for name in LOOKAHEAD_KEYWORDS]
+    if named == [None] * 3 or not experience.draft:
+        return CostAware(experience)
     if length is None and schedule is None:
-        return dynamic() if threshold is None else dynamic(threshold)
+        return Constant(MAX_DRAFT, threshold)
     policy = Constant if schedule in (None, "constant") else Heuristic
     return policy(length or _SCHEDULE_LENGTH, threshold or 0.0)
 

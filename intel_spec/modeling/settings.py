@@ -60,6 +60,7 @@ _SUPPORTED: dict[str, tuple[Any, _Check]] = {
         _one_of("constant", "heuristic", "heuristic_transient"),
     ),
     "assistant_confidence_threshold": (None, _FRACTION),
+    "prompt_lookup_num_tokens": (None, _POSITIVE_INT),
 }
 LOOKAHEAD_KEYWORDS = (
     "num_assistant_tokens",

@@ -21,6 +21,7 @@ _GPT2_LIKE = {"n_embd": 128, "num_hidden_layers": 2, "n_head": 4, "n_positions":
 _SIZES = {
     "gpt2": _GPT2_LIKE,
     "gpt_bigcode": _GPT2_LIKE,
+    "phi": _LLAMA_LIKE | {"num_key_value_heads": 4},
     "bloom": {"hidden_size": 128, "n_layer": 2, "n_head": 4},
     "opt": _LLAMA_LIKE | {"ffn_dim": 256, "word_embed_proj_dim": 128, "init_std": 0.1},
     **dict.fromkeys(["qwen3", "gemma", "gemma2", "gemma3_text"], _LLAMA_LIKE | {"head_dim": 48}),

@@ -5,9 +5,13 @@ import zlib
 
 import numpy as np
 
+from intel_spec.decoding.cost_aware import CostAware, Experience
+from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.runner import HostLogits, Limits
 from intel_spec.decoding.verification import Guess
+from intel_spec.drafting.combined import CombinedDrafter
+from intel_spec.drafting.model import ModelGuesser
 
 VOCABULARY = 11
 
@@ -55,25 +59,37 @@ class ToyRunner:
         return HostLogits(np.array([self._logits(cache[:end]) for end in ends], np.float32))
 
 
-class ScriptedDrafter:
+class ScriptedGuesser:
     """Guesses the toy's own greedy tokens, except at the positions in `wrong`."""
 
-    def __init__(self, wrong=()):
+    def __init__(self, wrong):
         self._wrong = wrong
 
-    def propose(self, requests):
-        return [self._draft(request) for request in requests]
+    def backlog(self, request, draft):
+        return 1
+
+    def guess(self, unfinished):
+        return [self._guess([*ask.tokens, *(g.token for g in draft)]) for ask, draft in unfinished]
 
     def release(self, sequence):
         pass
 
-    def _draft(self, request):
-        draft, tokens = [], list(request.tokens)
-        while request.wants_more(draft):
-            token = int(toy_logits(tokens).argmax()) + (len(tokens) in self._wrong)
-            tokens.append(token % VOCABULARY)
-            draft.append(Guess(tokens[-1], confidence=0.3 if len(tokens) % 5 == 0 else 0.9))
-        return draft
+    def _guess(self, tokens):
+        token = int(toy_logits(tokens).argmax()) + (len(tokens) in self._wrong)
+        return Guess(token % VOCABULARY, confidence=0.3 if len(tokens) % 5 == 0 else 0.9)
+
+
+def scripted_drafter(wrong=()):
+    return CombinedDrafter(ScriptedGuesser(wrong))
+
+
+def model_drafter(runner, columns=VOCABULARY):
+    return CombinedDrafter(ModelGuesser(runner, np.arange(columns)))
+
+
+def cheap_drafting():
+    """A cost-aware policy on a machine where guesses cost little."""
+    return CostAware(Experience(CostCurve({1: 1, 24: 1.5}), CostCurve({1: 0.02, 24: 0.05})))
 
 
 def run(target, drafter, *requests):

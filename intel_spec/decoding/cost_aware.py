@@ -1,0 +1,186 @@
+"""The default lookahead: draft one more token only while tokens per second are expected to rise.
+
+Time is priced at the recent rate of tokens per second. A guess is worth the chance that it and all
+before it are accepted, less the price of drafting and checking it.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from intel_spec.decoding.costs import CostCurve
+from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Situation
+from intel_spec.decoding.verification import Guess, Source
+
+PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again
+_BINS = 10
+_FIRST_ACCEPTANCE = 0.65
+_PRIOR_WEIGHT, _RECENT_PRIOR_WEIGHT = 6.0, 3.0
+_LONG_MEMORY, _SHORT_MEMORY = 0.995, 0.95  # for each guess; for each committed token
+_RATE_MEMORY = 0.85  # for each round
+_RESCUE = 0.6  # where a hint is wrong, the model is right this often, relative to usual
+_HORIZON = 128  # the most tokens over which catching up may be paid back
+_RECENT_WORTH = 0.7  # of the saving that remains when the model sees only recent text
+
+
+@dataclass
+class _Tally:
+    hits: float = 0.0
+    tries: float = 0.0
+
+    def add(self, hit: bool, memory: float = 1.0) -> None:
+        self.fade(memory)
+        self.hits += hit
+        self.tries += 1
+
+    def fade(self, memory: float) -> None:
+        self.hits *= memory
+        self.tries *= memory
+
+    def rate(self, prior: float, weight: float) -> float:
+        return (self.hits + prior * weight) / (self.tries + weight)
+
+
+@dataclass
+class Experience:
+    """What a model has learned about its costs and its guesses. It outlives each call."""
+
+    check: CostCurve
+    draft: CostCurve | None
+    model_hits: _Tally = field(default_factory=_Tally)
+    hits_by_confidence: dict[tuple[Source, int], _Tally] = field(
+        default_factory=lambda: defaultdict(_Tally)
+    )
+    probe_seconds: float = 0.0  # saved up
+
+    def chance(self, guess: Guess) -> float:
+        """That the guess is accepted, if those before it are."""
+        prior = guess.confidence if guess.source == "lookup" else guess.confidence**0.6
+        return self.tally(guess).rate(min(prior, 0.98), _PRIOR_WEIGHT)
+
+    def tally(self, guess: Guess) -> _Tally:
+        return self.hits_by_confidence[guess.source, min(int(guess.confidence * _BINS), _BINS - 1)]
+
+
+class CostAware:
+    def __init__(self, experience: Experience, looks_up: bool = True) -> None:
+        self.looks_up = looks_up
+        self._known = experience
+        self._recent_hits = _Tally()
+        self._tokens = self._seconds = 0.0  # in recent rounds, by the cost curves
+        self._draft_seconds = 0.0  # in this round
+        self._batch = 1
+        self._probing = False
+
+    def next_source(self, situation: Situation) -> Choice | None:
+        self._batch = situation.batch
+        length, hint, backlog = len(situation.draft), situation.hint, situation.backlog
+        room = min(situation.limit, MAX_DRAFT) - length
+        alive = self._survival(situation.draft)[-1]
+        hinted = self._known.chance(hint) if hint else 0.0
+        values: dict[Choice | None, float] = {None: 0.0}
+        if hint:
+            values["lookup"] = self._value(length, room, alive, hinted, 0.0, bool(backlog))
+        if backlog and (reading := self._best_reading(backlog, situation.limit)):
+            usual = self._acceptance()
+            helped = max(usual, hinted + (1 - hinted) * _RESCUE * usual)
+            values[reading] = self._value(length, room, alive, helped, self._step(), True)
+        source = max(values, key=values.__getitem__)
+        if source is None and not length and backlog and self._start_probe(backlog):
+            source = "model" if backlog <= RECENT_TOKENS else "recent"
+        if source in ("model", "recent"):
+            self._draft_seconds += self._step()
+        return source
+
+    def revise(self, guess: Guess, hint: Guess | None) -> Guess:
+        if hint and hint.token == guess.token:
+            doubt = (1 - guess.confidence) * (1 - hint.confidence)
+            return replace(guess, confidence=1 - doubt, source="both")
+        return max(guess, hint, key=self._known.chance) if hint and not self._probing else guess
+
+    def worth_checking(self, draft: Sequence[Guess]) -> int:
+        if self._probing:
+            return len(draft)
+        price, gain, values = self._price(), 0.0, []
+        for length, alive in enumerate(self._survival(draft)):
+            gain += alive
+            values.append(gain - price * self._check(length))
+        return values.index(max(values))
+
+    def observe(self, draft: Sequence[Guess], accepted: int) -> None:
+        known = self._known
+        self._recent_hits.fade(_SHORT_MEMORY ** (accepted + 1))
+        for index, guess in enumerate(draft[: accepted + 1]):
+            known.tally(guess).add(index < accepted, _LONG_MEMORY)
+            if guess.source != "lookup":
+                known.model_hits.add(index < accepted, _LONG_MEMORY)
+                self._recent_hits.add(index < accepted)
+        seconds = self._check(len(draft)) + self._draft_seconds
+        if not self._draft_seconds:
+            known.probe_seconds += PROBE_SHARE * seconds
+        self._tokens = _RATE_MEMORY * self._tokens + accepted + 1
+        self._seconds = _RATE_MEMORY * self._seconds + seconds
+        self._draft_seconds, self._probing = 0.0, False
+
+    def _value(
+        self, length: int, room: int, alive: float, chance: float, seconds: float, has_model: bool
+    ) -> float:
+        """Of one more guess, with the best number of model guesses after it."""
+        price, paid = self._price(), self._check(length)
+        later, step = (self._acceptance(), self._step()) if has_model else (chance, 0.0)
+        best, gain = float("-inf"), 0.0
+        for count in range(1, room + 1):
+            alive *= chance
+            gain += alive - price * seconds
+            best = max(best, gain - price * (self._check(length + count) - paid))
+            chance, seconds = later, step
+            if alive * chance < price * seconds:
+                break
+        return best
+
+    def _best_reading(self, backlog: int, remaining: int) -> Choice | None:
+        """How much catching up the rest of the answer can pay for."""
+        reading = self._known.draft
+        if backlog <= MAX_DRAFT + 2 or not reading:  # any round can leave that much
+            return "model"
+        usual, plain = self._acceptance(), self._check(0)
+        fastest = min(
+            (self._check(n) + n * self._step()) / sum(usual**k for k in range(n + 1))
+            for n in range(MAX_DRAFT // 2)
+        )
+        saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
+        gains: dict[Choice | None, float] = {None: 0.0, "model": saving - reading(backlog)}
+        if backlog > RECENT_TOKENS:
+            gains["recent"] = _RECENT_WORTH * saving - reading(RECENT_TOKENS)
+        return max(gains, key=gains.__getitem__)
+
+    def _start_probe(self, backlog: int) -> bool:
+        known = self._known
+        reading = known.draft(min(backlog, RECENT_TOKENS)) if known.draft else 0.0
+        self._probing = known.probe_seconds >= reading + self._check(1) - self._check(0)
+        if self._probing:
+            known.probe_seconds = 0.0
+        return self._probing
+
+    def _survival(self, draft: Sequence[Guess]) -> list[float]:
+        """The chance that the first 0, 1, 2, ... guesses are all accepted."""
+        chances = [1.0]
+        for guess in draft:
+            chances.append(chances[-1] * self._known.chance(guess))
+        return chances
+
+    def _acceptance(self) -> float:
+        """Of a model guess that is yet to be made, in this stretch of text."""
+        usual = self._known.model_hits.rate(_FIRST_ACCEPTANCE, _PRIOR_WEIGHT)
+        return self._recent_hits.rate(usual, _RECENT_PRIOR_WEIGHT)
+
+    def _price(self) -> float:
+        """Tokens that a second is worth."""
+        return max(1 / self._check(0), self._tokens / self._seconds if self._seconds else 0)
+
+    def _check(self, guesses: int) -> float:
+        """This sequence's share of a pass, if the others draft as far."""
+        return self._known.check(guesses + 1, self._batch) / self._batch
+
+    def _step(self) -> float:
+        return self._known.draft(1, self._batch) / self._batch if self._known.draft else 0.0

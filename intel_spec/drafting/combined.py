@@ -1,0 +1,71 @@
+"""Builds drafts token by token, from whichever source the policy picks."""
+
+from collections.abc import Hashable, Sequence
+from typing import Protocol
+
+from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.lookahead import RECENT_TOKENS, Situation
+from intel_spec.decoding.verification import Guess
+from intel_spec.drafting.lookup import SuffixIndex
+
+
+class Guesser(Protocol):
+    """A source of guesses that take time. ModelGuesser describes the methods."""
+
+    def backlog(self, request: DraftRequest, draft: Draft) -> int | None: ...
+
+    def skip_to(self, request: DraftRequest, first: int) -> None: ...
+
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]: ...
+
+    def release(self, sequence: Hashable) -> None: ...
+
+
+class CombinedDrafter:
+    def __init__(self, model: Guesser | None) -> None:
+        self._model = model
+        self._indexes: dict[Hashable, SuffixIndex] = {}
+
+    def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
+        pairs: list[tuple[DraftRequest, Draft]] = [(request, []) for request in requests]
+        unfinished = pairs
+        while (asking := [pair for pair in unfinished if self._needs_model(*pair)]) and self._model:
+            unfinished = []
+            for (request, draft), guess in zip(asking, self._model.guess(asking), strict=True):
+                if guess:
+                    if not request.rule.binds_guesses:
+                        guess = request.lookahead.revise(guess, self._hint(request, draft))
+                    draft.append(guess)
+                    unfinished.append((request, draft))
+        return [
+            draft
+            if request.rule.binds_guesses
+            else draft[: request.lookahead.worth_checking(draft)]
+            for request, draft in pairs
+        ]
+
+    def release(self, sequence: Hashable) -> None:
+        self._indexes.pop(sequence, None)
+        if self._model:
+            self._model.release(sequence)
+
+    def _needs_model(self, request: DraftRequest, draft: Draft) -> bool:
+        """Adds lookups to the draft until the policy ends it or asks for the model."""
+        while len(draft) < request.limit:
+            hint = self._hint(request, draft)
+            backlog = self._model.backlog(request, draft) if self._model else None
+            situation = Situation(draft, request.limit, hint, backlog, request.batch)
+            source = request.lookahead.next_source(situation)
+            if self._model and source == "recent":
+                self._model.skip_to(request, len(request.tokens) + len(draft) - RECENT_TOKENS)
+            if not (hint and source == "lookup"):
+                return source is not None
+            draft.append(hint)
+        return False
+
+    def _hint(self, request: DraftRequest, draft: Draft) -> Guess | None:
+        if not request.lookahead.looks_up:
+            return None
+        if request.sequence not in self._indexes:
+            self._indexes[request.sequence] = SuffixIndex(request.prediction)
+        return self._indexes[request.sequence].guess(request.tokens, draft)
