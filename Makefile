@@ -7,16 +7,18 @@ DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
-.PHONY: demo test lint format
+TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
 
-demo: out/intel_spec.json
+.PHONY: demo test lint format test-habana test-ipex check-images check-mingw
+
+demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
-	@$(BIN)/intel-spec generate -m out -p "$(PROMPT)" --no-speculate
+	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)" --no-speculate
 	@printf '\n== Speculative decoding\n'
-	@$(BIN)/intel-spec generate -m out -p "$(PROMPT)"
+	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)"
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -24,16 +26,41 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(KERNEL_SOURCES)
+	$(BIN)/hadolint docker/Dockerfile.*
 
 format: $(VENV)/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNEL_SOURCES)
 
-out/intel_spec.json: | $(VENV)/installed
-	$(BIN)/intel-spec export -m $(TARGET) --draft-model $(DRAFT) out
+# The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
+test-habana: .venv-gaudi/installed
+	.venv-gaudi/bin/pytest -q $(TORCH_TESTS)
 
-demo: | $(VENV)/installed
+test-ipex: .venv-ipex/installed
+	.venv-ipex/bin/pytest -q $(TORCH_TESTS)
+
+check-images:
+	$(PYTHON) docker/replay_pip_steps.py $(REPLAY_ARGS) docker/Dockerfile.*
+
+check-mingw:
+	cmake -S intel_spec/kernels/csrc -B build/mingw -DINTEL_SPEC_ARITHMETIC_ONLY=ON \
+	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++
+	cmake --build build/mingw
+
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet --editable '.[$*,test]' -C wheel.cmake=false
+	touch $@
+
+.venv-demo/installed: pyproject.toml $(KERNEL_SOURCES)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[openvino]'
+	touch $@
+
+out/intel_spec.json: | .venv-demo/installed
+	.venv-demo/bin/intel-spec export -m $(TARGET) --draft-model $(DRAFT) out
 
 # Installing again rebuilds the kernels.
 $(VENV)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KERNEL_SOURCES)

@@ -1,12 +1,12 @@
 """Times intel-spec against OpenVINO GenAI on one bundle, interleaved in one run.
 
-python benchmarks/compare.py BUNDLE PROMPTS.jsonl
+python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE
 """
 
 import argparse
-import json
 import multiprocessing
 import os
+import statistics
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +15,7 @@ from threading import Event, Thread
 
 import psutil
 from contestants import Decode, GenAI, IntelSpec, Run
+from prompts import add_prompt_arguments, read_prompts
 
 _decode: Decode
 
@@ -58,14 +59,6 @@ class Worker:
             done.set()
 
 
-def read_prompts(file: Path, per_kind: int) -> list[str]:
-    kinds = defaultdict(list)
-    for line in file.read_text(encoding="utf-8").splitlines():
-        record = json.loads(line)
-        kinds[record["category"]].append(record["turns"][0])
-    return [text for texts in kinds.values() for text in texts[:per_kind]]
-
-
 def speed(runs: list[Run]) -> float:
     return sum(run.decoded_tokens for run in runs) / sum(run.decode_seconds for run in runs)
 
@@ -73,9 +66,7 @@ def speed(runs: list[Run]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("prompts", type=Path, help="JSON Lines in Spec-Bench's format")
-    parser.add_argument("--per-kind", type=int, default=3)
-    parser.add_argument("--max-new-tokens", type=int, default=128)
+    add_prompt_arguments(parser)
     arguments = parser.parse_args()
 
     from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
@@ -85,24 +76,37 @@ def main() -> None:
         "GenAI plain": GenAI(bundle),
         # A CPU with bf16 uses it by default, and there f32 with INT8 activations may be faster.
         "GenAI plain, f32": GenAI(bundle, {"INFERENCE_PRECISION_HINT": "f32"}),
+        "GenAI with the draft": GenAI(bundle, draft=True, options={"num_assistant_tokens": 3}),
         "intel-spec plain": IntelSpec(bundle, {"speculate": False}),
         "intel-spec": IntelSpec(bundle),
     }
     warm_up = encode_prompt(tokenizer, "Describe a bicycle.")
     workers = {name: Worker(contestant, warm_up) for name, contestant in contestants.items()}
     runs = defaultdict(list)
-    for number, text in enumerate(read_prompts(arguments.prompts, arguments.per_kind), 1):
+    prompts = read_prompts(arguments)
+    for number, (_, text) in enumerate(prompts, 1):
         print(f"prompt {number}", file=sys.stderr)
         for name, worker in workers.items():
             runs[name].append(worker.run(encode_prompt(tokenizer, text), arguments.max_new_tokens))
 
-    baseline = max(speed(each) for name, each in runs.items() if name.startswith("GenAI"))
-    print(
-        "| Engine | Tokens/s | Against GenAI's best | Peak GB, not file-backed |\n|---|---|---|---|"
-    )
+    baseline = max(speed(each) for name, each in runs.items() if name.startswith("GenAI plain"))
+    print("| Engine | Tokens/s | Against GenAI plain | By prompt | First token, s | Peak GB |")
+    print("|---" * 6 + "|")
     for name, each in runs.items():
-        peak = workers[name].peak_bytes / 1e9
-        print(f"| {name} | {speed(each):.1f} | {speed(each) / baseline:.2f}x | {peak:.2f} |")
+        spread = sorted(speed([run]) for run in each if run.decoded_tokens)
+        first = statistics.mean(run.first_token_seconds for run in each)
+        print(
+            f"| {name} | {speed(each):.1f} | {speed(each) / baseline:.2f}x "
+            f"| {spread[0]:.1f} to {spread[-1]:.1f} | {first:.2f} "
+            f"| {workers[name].peak_bytes / 1e9:.2f} |"
+        )
+    print("\n| Kind | Against intel-spec plain |\n|---|---|")
+    for kind in dict(prompts):
+        fast, plain = (
+            speed([run for run, (its, _) in zip(runs[name], prompts, strict=True) if its == kind])
+            for name in ("intel-spec", "intel-spec plain")
+        )
+        print(f"| {kind} | {fast / plain:.2f}x |")
     pairs = zip(runs["intel-spec"], runs["intel-spec plain"], strict=True)
     equal = [fast.tokens == plain.tokens for fast, plain in pairs]
     print(f"\nSpeculation gave plain decoding's tokens on {sum(equal)} of {len(equal)} prompts.")

@@ -1,13 +1,12 @@
 """Lossless speculative decoding for Intel hardware."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
+from intel_spec.environment import prepare_environment
 from intel_spec.errors import IntelSpecError
 
-# openvino and nncf report usage as they are imported, unless this is set first.
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+prepare_environment()
 
 if TYPE_CHECKING:
     from intel_spec.export.pipeline import export_bundle

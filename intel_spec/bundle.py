@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class ModelFolder:
     """One model, laid out as transformers or optimum-intel saves it."""
 
     path: Path
+    record: Json = field(default_factory=dict, compare=False)  # its entry in a manifest
 
     @property
     def graph(self) -> Path:
@@ -33,7 +34,18 @@ class ModelFolder:
 
     @property
     def is_exported(self) -> bool:
-        return any((self.path / name).exists() for name in (GRAPH, WEIGHTS, MANIFEST))
+        return bool(self.record) or any(
+            (self.path / name).exists() for name in (GRAPH, WEIGHTS, MANIFEST)
+        )
+
+    @property
+    def has_safetensors(self) -> bool:
+        """As a bundle for the torch backend does, in place of an IR."""
+        return any(name.endswith(".safetensors") for name in self.record.get("files", ()))
+
+    @property
+    def is_prequantized(self) -> bool:
+        return bool(self.config.get("quantization_config"))
 
     @functools.cached_property
     def config(self) -> Json:
@@ -83,6 +95,11 @@ class ModelFolder:
                 return int(config[name])
         return _UNLIMITED_CONTEXT
 
+    def static_context(self, asked: int | None, default: int | None) -> int:
+        """The capacity to compile for."""
+        planned = self.record.get("shapes", {}).get("max_context")
+        return min(self.context, asked or planned or default or self.context)
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -93,13 +110,22 @@ class Bundle:
     manifest: Json
 
 
+def describe_bundle(path: Path) -> Bundle:
+    """Needs no weights, and checks none."""
+    manifest = _read_manifest(path / MANIFEST) if (path / MANIFEST).exists() else {}
+    draft = ModelFolder(path / DRAFT_FOLDER, manifest.get("draft") or {})
+    has_draft = draft.record if manifest else draft.is_exported
+    return Bundle(
+        ModelFolder(path, manifest.get("target", {})), draft if has_draft else None, manifest
+    )
+
+
 def open_bundle(path: Path) -> Bundle:
     """Checks that every model is there and whole. Never writes."""
-    manifest = _read_manifest(path / MANIFEST) if (path / MANIFEST).exists() else {}
-    target = _open_model(path, manifest.get("target", {}))
-    has_draft = manifest.get("draft") if manifest else ModelFolder(path / DRAFT_FOLDER).is_exported
-    draft = _open_model(path / DRAFT_FOLDER, manifest.get("draft", {})) if has_draft else None
-    return Bundle(target, draft, manifest)
+    bundle = describe_bundle(path)
+    for folder in filter(None, (bundle.target, bundle.draft)):
+        _check_files(folder)
+    return bundle
 
 
 def write_manifest(path: Path, entries: Json) -> None:
@@ -109,7 +135,7 @@ def write_manifest(path: Path, entries: Json) -> None:
 
 def file_sizes(folder: Path) -> dict[str, int]:
     """The files that loading checks. Not configs or tokenizers, which people edit."""
-    files = (folder / name for name in (GRAPH, WEIGHTS, HEAD_IDS))
+    files = [*(folder / name for name in (GRAPH, WEIGHTS, HEAD_IDS)), *folder.glob("*.safetensors")]
     return {file.name: file.stat().st_size for file in files if file.exists()}
 
 
@@ -144,9 +170,9 @@ def _read_manifest(path: Path) -> Json:
     return manifest
 
 
-def _open_model(path: Path, record: Json) -> ModelFolder:
-    for name, size in (record.get("files") or {GRAPH: None, WEIGHTS: None}).items():
-        file = path / name
+def _check_files(folder: ModelFolder) -> None:
+    for name, size in (folder.record.get("files") or {GRAPH: None, WEIGHTS: None}).items():
+        file = folder.path / name
         if not file.is_file():
             raise ModelError(f"{file} is missing. {_EXPORT_AGAIN}")
         # Git may change a text file's line endings, and a damaged one fails to parse anyway.
@@ -159,4 +185,3 @@ def _open_model(path: Path, record: Json) -> ModelFolder:
                 f"{file} is damaged: it has {file.stat().st_size} bytes, not {size}. "
                 + _EXPORT_AGAIN
             )
-    return ModelFolder(path)

@@ -1,10 +1,13 @@
 import functools
 import gc
+import os
 
 import pytest
 from hypothesis import settings
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec.backends import cpu, devices, dispatch
+from intel_spec.backends.placement import Placement
 from intel_spec.cli.main import main
 from intel_spec.export import job
 from support.tiny import save_checkpoint
@@ -15,10 +18,36 @@ settings.load_profile("seeded")
 NOISE = 0.12
 
 
+def pytest_addoption(parser):
+    kinds = ("gpu", "npu", "hpu", "xpu")
+    parser.addoption("--device", choices=kinds, help="run the conformance suite on this hardware")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--device") and collection_path.name.startswith("test_"):
+        return collection_path.name != "test_runners.py"
+    return None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_cpu(request):
+    """Tests of `auto` mean the same on a machine that has an accelerator or AMX."""
+    with pytest.MonkeyPatch.context() as patch:
+        if device := request.config.getoption("--device"):
+            dispatch.require_device(Placement(device))
+        else:
+            features = [name for name in cpu.cpu_features() if name != "amx"]
+            patch.setattr(cpu, "cpu_features", lambda: features)
+            patch.setattr(dispatch, "find_devices", lambda: devices.find_devices()[:1])
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def user_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("cache")
+        base = tmp_path_factory.getbasetemp()
+        # Parallel workers share it, so that a real model is exported once.
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared-cache"
         patch.setenv("INTEL_SPEC_CACHE", str(folder))
         yield folder
 

@@ -10,7 +10,7 @@ from support.checks import new_ids
 from support.tiny import byte_tokenizer
 
 
-@pytest.mark.parametrize("command", [[], ["export"], ["generate"], ["check"]])
+@pytest.mark.parametrize("command", [[], ["export"], ["generate"], ["check"], ["warmup"]])
 def test_help_imports_nothing_heavy(command):
     python = [sys.executable, "-X", "importtime", "-m", "intel_spec"]
     result = subprocess.run(

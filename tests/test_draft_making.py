@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
-from intel_spec.backends.dispatch import Placement, load_runner
+from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.placement import Placement
 from intel_spec.bundle import ModelFolder
 from intel_spec.export import job
 from intel_spec.export.corpus import Corpus

@@ -52,14 +52,15 @@ def noisy_drafter(**options):
     return model_drafter(ToyRunner(noisy_logits, **options))
 
 
+slot_limits = st.none() | st.integers(1, 3)
 drafters = st.builds(scripted_drafter, st.sets(st.integers(0, 40))) | st.builds(
-    noisy_drafter, context=st.integers(1, 50)
+    noisy_drafter, context=st.integers(1, 50), slots=slot_limits
 )
 
 
-@given(st.lists(requests, min_size=1, max_size=4), drafters)
-def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter):
-    target = ToyRunner()
+@given(st.lists(requests, min_size=1, max_size=4), drafters, slot_limits)
+def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter, slots):
+    target = ToyRunner(slots=slots)
     for generation in run(target, drafter, *batch):
         [plain] = run(ToyRunner(), None, replace(generation.request, lookahead=None))
         assert generation.tokens == plain.tokens

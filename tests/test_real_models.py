@@ -7,7 +7,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.text.tokenizer import encode_prompt
-from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, new_ids, open_runner
+from support.checks import (
+    NPUW_ON_CPU,
+    assert_accepted_and_rejected,
+    assert_equal_up_to_a_near_tie,
+    logits_of,
+    mean_kl,
+    new_ids,
+    open_runner,
+)
 
 SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 load = SpeculativeModelForCausalLM.from_pretrained
@@ -59,6 +67,26 @@ def test_256_speculative_ids_equal_plain_ids(folders, prompt, options):
     fast, stats = new_ids(model, prompt, assistant_confidence_threshold=0.4, **options)
     assert fast == new_ids(model, prompt, speculate=False, **options)[0]
     assert len(fast) == 256
+    assert_accepted_and_rejected(stats)
+
+
+@pytest.mark.parametrize(
+    ("target", "draft", "options"),
+    [
+        ("ir", "ir", {"kernels": "stock"}),
+        ("ir", "ir", NPUW_ON_CPU | {"max_context": 128}),
+        ("ir", "ir", NPUW_ON_CPU | {"device": "cpu", "draft_device": "npu", "max_context": 128}),
+        ("checkpoint", "checkpoint", {"backend": "torch", "max_context": 128}),
+        ("checkpoint", "ir", {"backend": "torch", "max_context": 128}),
+    ],
+    ids=["stock", "npuw", "native+npuw", "torch", "torch+native"],
+)
+def test_every_engine_gives_its_plain_text(pair, exported, prompt, target, draft, options):
+    draft = exported(SMALL) if draft == "ir" else SMALL
+    model = load(pair if target == "ir" else MEDIUM, draft_model=draft, **options)
+    plain, _ = new_ids(model, prompt, max_new_tokens=24, speculate=False)
+    fast, stats = new_ids(model, prompt, max_new_tokens=24, num_assistant_tokens=3)
+    assert_equal_up_to_a_near_tie(model._target.runner, prompt, plain, fast, gap=0.05)
     assert_accepted_and_rejected(stats)
 
 

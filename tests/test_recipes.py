@@ -10,6 +10,7 @@ STAND_INS = {
     "smollm2-cpu": ("llama", {"draft_vocab_size": 200}),
     "qwen3-8b-core-ultra": ("qwen3", {"prune_layers": 1, "heal_tokens": 400}),
     "qwen3-8b-core-ultra-ready": ("qwen3", {}),
+    "llama-3.1-8b-gaudi": ("llama", {"max_context": 256, "max_batch": 1}),
     "starcoder-xeon": ("gpt_bigcode", {"num_samples": 2}),
 }
 

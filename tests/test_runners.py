@@ -1,125 +1,163 @@
-"""One conformance suite for every runner. Native kernels must pass it bit for bit."""
+"""One conformance suite for every runner. Native kernels must pass it bit for bit.
+
+`pytest --device gpu` (or npu, hpu, xpu) runs it on that hardware instead.
+"""
+
+import functools
+import itertools
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from transformers import AutoModelForCausalLM
 
-from intel_spec.backends.paged.runner import split_into_passes
 from intel_spec.decoding.runner import Feed
-from support.checks import feed, logits_of, mean_kl, open_runner
+from support.checks import NPUW_ON_CPU, feed, logits_of, manifest_of, mean_kl, open_runner
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
-INT4 = {"weight_format": "int4"}
-# Architecture, its config, export options and kernels.
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+INT4, WINDOW = {"weight_format": "int4"}, {"sliding_window": 8}
+NATIVE, STOCK = ({"device": "cpu", "kernels": kernels} for kernels in ("native", "stock"))
+TORCH = {"device": "cpu", "backend": "torch", "max_context": 512, "max_batch": 4}
+NPUW = NPUW_ON_CPU | {"max_context": 512}
+
+
+@dataclass
+class Case:
+    model: str  # an architecture, or a hub id
+    placement: dict
+    config: dict = field(default_factory=dict)
+    export: dict | None = field(default_factory=dict)  # None loads the checkpoint itself
+    tolerance: float = 0.0  # of the logits' spread
+
+    def assert_same(self, actual, expected):
+        np.testing.assert_allclose(actual, expected, atol=self.tolerance * np.std(expected), rtol=0)
+
+    @functools.cached_property
+    def runner(self):
+        return open_runner(self.folder, **self.placement)
+
+
 CASES = {
-    "llama-int8": ("llama", {}, {}, "native"),
-    "llama-int8-sym": ("llama", {}, {"sym": True}, "native"),
-    "llama-int4": ("llama", {}, INT4, "native"),
-    "llama-int4-sym-32": ("llama", {}, INT4 | {"sym": True, "group_size": 32}, "native"),
-    "llama-int4-width-72": ("llama", {"hidden_size": 72}, INT4, "native"),
-    "mistral-window-8": ("mistral", {"sliding_window": 8}, {}, "native"),
-    "qwen3": ("qwen3", {}, {}, "native"),
-    "gpt2": ("gpt2", {}, {}, "native"),
-    "stock-int8": ("llama", {}, {}, "stock"),
-    "stock-fp32": ("llama", {}, {"weight_format": "fp32"}, "stock"),
-    "stock-window-8": ("mistral", {"sliding_window": 8}, {}, "stock"),
+    "native-int8": Case("llama", NATIVE),
+    "native-int8-sym": Case("llama", NATIVE, export={"sym": True}),
+    "native-int4": Case("llama", NATIVE, export=INT4),
+    "native-int4-sym-32": Case("llama", NATIVE, export=INT4 | {"sym": True, "group_size": 32}),
+    "native-int4-width-72": Case("llama", NATIVE, {"hidden_size": 72}, INT4),
+    "native-window": Case("mistral", NATIVE, WINDOW),
+    "native-qwen3": Case("qwen3", NATIVE),
+    "native-gpt2": Case("gpt2", NATIVE),
+    "native-smollm2": Case(SMOLLM2, NATIVE),
+    "stock-int8": Case("llama", STOCK, tolerance=0.01),
+    "stock-fp32": Case("llama", STOCK, export={"weight_format": "fp32"}, tolerance=0.001),
+    "stock-window": Case("mistral", STOCK, WINDOW, tolerance=0.01),
+    "stock-smollm2": Case(SMOLLM2, STOCK, tolerance=0.03),
+    "npuw-int4": Case("llama", NPUW, export={"device": "npu"}, tolerance=0.03),
+    "npuw-window": Case("mistral", NPUW, WINDOW, tolerance=0.03),
+    "npuw-smollm2": Case(SMOLLM2, NPUW, tolerance=0.03),
+    "torch-llama": Case("llama", TORCH, export=None, tolerance=0.001),
+    "torch-window": Case("mistral", TORCH, WINDOW, export=None, tolerance=0.001),
+    "torch-gemma3": Case("gemma3_text", TORCH, WINDOW, export=None, tolerance=0.001),
+    "torch-gpt2": Case("gpt2", TORCH, export=None, tolerance=0.001),
+    "torch-smollm2": Case(SMOLLM2, TORCH, export=None, tolerance=0.001),
 }
 
 
-class Case:
-    def __init__(self, source, folder, export, kernels):
-        self.source, self.folder, self.export, self.kernels = source, folder, export, kernels
-        self.runner = open_runner(folder, kernels=kernels)
+def pytest_generate_tests(metafunc):
+    cases = CASES
+    if device := metafunc.config.getoption("--device"):
+        placement = {
+            "device": device,
+            "max_context": 512,
+            "max_batch": None if device == "npu" else 4,
+        }
+        export = {"device": device, "max_context": None if device == "gpu" else 512}
+        # These devices compute in 16 bits.
+        cases = {
+            name: Case(name, placement, export=export, tolerance=0.25)
+            for name in ("llama", SMOLLM2)
+        }
+    metafunc.parametrize("case", cases.values(), ids=list(cases), indirect=True, scope="module")
 
-    def assert_same(self, actual, expected):
-        if self.kernels == "native":
-            np.testing.assert_array_equal(actual, expected)
-        else:
-            np.testing.assert_allclose(actual, expected, atol=0.01)
 
-
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module")
 def case(request, checkpoint, exported):
-    model_type, config, export, kernels = CASES[request.param]
-    if kernels == "native":
+    case = request.param
+    if case.placement == NATIVE:
         request.getfixturevalue("library")
-    source = checkpoint(model_type, **config)
-    return Case(source, exported(source, **export), export, kernels)
+    case.source = case.model if "/" in case.model else checkpoint(case.model, **case.config)
+    case.folder = case.source if case.export is None else exported(case.source, **case.export)
+    yield case
+    vars(case).pop("runner", None)
 
 
 @pytest.mark.parametrize("step", [1, 7])
-def test_at_once_equals_stepwise(case, step):
+def test_at_once_equals_stepwise_and_so_padded_equals_unpadded(case, step):
     case.assert_same(logits_of(case.runner, TOKENS[:64], step), logits_of(case.runner, TOKENS[:64]))
 
 
 def test_a_prompt_of_several_passes_equals_other_chunks(case):
-    case.assert_same(logits_of(case.runner, TOKENS), logits_of(case.runner, TOKENS, step=50))
+    runner, results = case.runner, []
+    for cuts in [0, 420], [0, 3, 100, 230, 258, 420]:
+        slot = runner.open()
+        for start, end in itertools.pairwise(cuts):
+            [logits] = runner.forward([Feed(slot, start, TOKENS[start:end], num_logits=2)])
+        results.append([logits.row(0), logits.row(1)])
+        runner.release(slot)
+    case.assert_same(*results)
 
 
-def test_rolled_back_equals_fresh(case):
-    runner, slot = case.runner, case.runner.open()
-    feed(runner, slot, 0, TOKENS[:30] + TOKENS[100:140])
-    again = feed(runner, slot, 30, TOKENS[30:36])
+@pytest.mark.parametrize("feeds", [[40], [30, 8, 8], [33, 1, 1, 1]])
+def test_rolled_back_equals_fresh(case, feeds):
+    """Straight after a prefill, and past the start of one or several later calls."""
+    runner, slot, wrong = case.runner, case.runner.open(), TOKENS[:30] + TOKENS[100:140]
+    for start, end in itertools.pairwise([0, *itertools.accumulate(feeds)]):
+        runner.forward([Feed(slot, start, wrong[start:end])])
+    again = np.concatenate(
+        [feed(runner, slot, 30, TOKENS[30:32]), feed(runner, slot, 32, TOKENS[32:36])]
+    )
     runner.release(slot)
     case.assert_same(again, logits_of(runner, TOKENS[:36])[30:])
 
 
+def test_one_token_after_another_sequence_equals_the_first_of_two(case):
+    first = logits_of(case.runner, TOKENS[:2])[:1]
+    logits_of(case.runner, TOKENS[50:70])
+    case.assert_same(logits_of(case.runner, TOKENS[:1]), first)
+
+
 def test_a_batch_equals_each_alone(case):
-    runner, prompts = case.runner, [TOKENS[:3], TOKENS[10:27], TOKENS[100:360]]
-    slots = [runner.open() for _ in prompts]
-    runner.forward([Feed(slot, 0, each[:-2]) for slot, each in zip(slots, prompts, strict=True)])
-    feeds = [
-        Feed(slot, len(each) - 2, each[-2:], 2) for slot, each in zip(slots, prompts, strict=True)
-    ]
-    for slot, prompt, logits in zip(slots, prompts, runner.forward(feeds), strict=True):
-        case.assert_same([logits.row(0), logits.row(1)], logits_of(runner, prompt)[-2:])
+    runner = case.runner
+    prompts = [TOKENS[:3], TOKENS[10:27], TOKENS[100:360]][: runner.limits.slots]
+    slots, tails = [runner.open() for _ in prompts], [2, 1, 3]
+    rows = list(zip(slots, prompts, tails, strict=False))
+    runner.forward([Feed(slot, 0, prompt[:-n]) for slot, prompt, n in rows])
+    batch = runner.forward(
+        [Feed(slot, len(prompt) - n, prompt[-n:], n) for slot, prompt, n in rows]
+    )
+    for slot in slots:
         runner.release(slot)
-
-
-def test_one_thread_equals_two(case):
-    single = open_runner(case.folder, kernels=case.kernels, ov_config={"INFERENCE_NUM_THREADS": 1})
-    case.assert_same(logits_of(single, TOKENS[:70]), logits_of(case.runner, TOKENS[:70]))
+    for (_, prompt, n), logits in zip(rows, batch, strict=True):
+        [alone] = runner.forward([Feed(slot := runner.open(), 0, prompt, n)])
+        runner.release(slot)
+        case.assert_same(*([each.row(row) for row in range(n)] for each in (logits, alone)))
+        assert logits.best(0) == logits.row(0).argmax()
+        assert logits.confidence(0) == pytest.approx(softmax(logits.row(0)).max(), rel=1e-3)
 
 
 @torch.no_grad()
 def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
-    model, tokens = AutoModelForCausalLM.from_pretrained(case.source), torch.tensor([TOKENS[:80]])
+    model = AutoModelForCausalLM.from_pretrained(case.source).float()
+    tokens = torch.tensor([TOKENS[:80]])
     expected = model(tokens).logits[0].numpy()
-    levels = {"fp32": 2**16, "int8": 127, "int4": 7}[case.export.get("weight_format", "int8")]
+    record = {} if case.export is None else manifest_of(case.folder)["target"]["quantization"]
+    levels = {"fp32": 2**16, "bf16": 127, "int8": 127, "int4": 7}[
+        record.get("weight_format", "fp32")
+    ]
     for weight in (each for each in model.parameters() if each.ndim == 2):
         step = weight.abs().amax(dim=1, keepdim=True) / levels
         weight.copy_((weight / step).round() * step)
     allowed = 1.5 * mean_kl(expected, model(tokens).logits[0].numpy())
     assert mean_kl(expected, logits_of(case.runner, TOKENS[:80])) < allowed
-
-
-def test_native_kernels_follow_stock_kernels_on_the_same_ir(case):
-    stock = logits_of(open_runner(case.folder, kernels="stock"), TOKENS[:80])
-    bound = 1e-3 if case.export.get("weight_format") == "int4" else 1e-6
-    assert mean_kl(stock, logits_of(case.runner, TOKENS[:80])) < bound
-
-
-def test_the_cache_grows_on_demand_and_its_pages_are_reused(bundle):
-    runner = open_runner(bundle)
-    assert runner.pages.capacity == 0
-    logits_of(runner, TOKENS, step=20)
-    capacity = runner.pages.capacity
-    assert 420 <= 32 * capacity < 2 * 420
-    logits_of(runner, TOKENS)
-    assert (runner.pages.capacity, runner.pages.pages_in_use) == (capacity, 0)
-
-
-def test_only_the_rows_asked_for_get_logits(bundle):
-    runner = open_runner(bundle)
-    [logits] = runner.forward([Feed(runner.open(), 0, TOKENS, num_logits=2)])
-    assert len(logits.values) == runner._request.get_output_tensor().shape[0] == 2
-
-
-def test_passes_are_bounded_and_share_out_the_logits():
-    feeds = [Feed(0, 10, [1, 2, 3, 4, 5], num_logits=2), Feed(1, 0, [6, 7, 8, 9], num_logits=1)]
-    assert list(split_into_passes(feeds, 4)) == [
-        [Feed(0, 10, [1, 2, 3, 4], 1)],
-        [Feed(0, 14, [5], 1), Feed(1, 0, [6, 7, 8], 0)],
-        [Feed(1, 3, [9], 1)],
-    ]

@@ -1,42 +1,113 @@
-"""Picks the engine for a model. Nothing else reads a device's name."""
+"""Picks the device and the engine for a model. Nothing else reads a device's name."""
 
-import importlib.util
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
+from intel_spec.backends.devices import ABSENT_CURES, Device, find_devices, has_openvino
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.npu_weights import npu_objection
+from intel_spec.backends.placement import Placement, parse_device
+from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Runner
 from intel_spec.errors import UsageError
 
-KERNELS = ("auto", "native", "stock")
+_BEST_FIRST = ("hpu", "gpu", "xpu", "npu", "cpu")
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where and how the user asked a model to run."""
+def settle(
+    placement: Placement, folder: ModelFolder | None, companion: ModelFolder | None = None
+) -> Placement:
+    """Names one device and one backend. With no folder, it is for a checkpoint.
 
-    device: str = "auto"
-    backend: str | None = None
-    kernels: str = "auto"
-    ov_config: Mapping[str, Any] = field(default_factory=dict)
+    `companion` is a draft that will share the device, which must suit it too.
+    """
+    backends = _possible_backends(placement, folder)
+    if placement.kind == "auto":
+        device = _best_device(placement, backends, folder, companion)
+    else:
+        device = require_device(placement)
+    backend = next((each for each in backends_of(device.kind) if each in backends), None)
+    if not backend:
+        held = f"{folder.path} holds weights for" if folder and folder.is_exported else "You chose"
+        raise UsageError(
+            f"{held} the {backends[0]} backend, which does not run on {device.kind}. "
+            f"Export the checkpoint with --device {device.kind}, or choose another device."
+        )
+    if placement.kernels == "native" and (device.kind, backend) != ("cpu", OPENVINO):
+        raise UsageError("The native kernels are for OpenVINO on a CPU. Choose the kernels 'auto'.")
+    if device.kind == "npu" and folder and (objection := npu_objection(folder)):
+        raise UsageError(objection)
+    return replace(placement, device=device.label, backend=backend)
 
-    def __post_init__(self) -> None:
-        if str(self.device).lower() not in ("auto", "cpu"):
-            raise UsageError(f"The device {self.device!r} is not supported. Use 'cpu'.")
-        if self.backend not in (None, "openvino"):
-            raise UsageError(f"The backend {self.backend!r} is not supported. Use 'openvino'.")
-        if self.kernels not in KERNELS:
-            raise UsageError(f"Unknown kernels {self.kernels!r}. Use {', '.join(KERNELS)}.")
-        if not importlib.util.find_spec("openvino"):
-            raise UsageError("OpenVINO is not installed. Install intel-spec's openvino extra.")
+
+def require_device(placement: Placement) -> Device:
+    kind, index = parse_device(placement.device)
+    if kind == "npu" and "NPU" not in placement.ov_config.get("NPUW_DEVICES", "NPU"):
+        return Device("npu", None, f"NPUW on {placement.ov_config['NPUW_DEVICES']}")
+    for device in find_devices():
+        if device.kind == kind and index in (None, device.index or 0):
+            return device
+    present = ", ".join(device.label for device in find_devices())
+    cure = ABSENT_CURES.get(kind) if kind not in present else None
+    raise UsageError(
+        f"There is no {placement.device} here, only {present}. {cure or 'Choose one of those.'}"
+    )
 
 
 def load_runner(
     folder: ModelFolder, placement: Placement, head_ids: Sequence[int] | None = None
 ) -> tuple[Runner, Engine]:
     """With `head_ids`, the runner's logits have a column for each of those tokens alone."""
+    placement = settle(placement, folder)
+    device = require_device(placement)
+    if placement.backend == TORCH:
+        from intel_spec.backends.static.loading import load_static
+
+        return load_static(folder, device, placement, head_ids)
+    if device.kind == "npu":
+        from intel_spec.backends.npu import load_npu
+
+        return load_npu(folder, device, placement, head_ids)
     from intel_spec.backends.paged.loading import load_paged
 
-    return load_paged(folder, placement.kernels, placement.ov_config, head_ids)
+    return load_paged(folder, device, placement, head_ids)
+
+
+def _possible_backends(placement: Placement, folder: ModelFolder | None) -> list[str]:
+    wanted = placement.backend
+    if folder and folder.is_exported:
+        held = TORCH if folder.has_safetensors else OPENVINO
+        if wanted not in (None, held):
+            raise UsageError(
+                f"{folder.path} is exported for the {held} backend. "
+                f"Drop the backend, or name the original checkpoint."
+            )
+        wanted = held
+    if wanted == OPENVINO and not has_openvino():
+        raise UsageError("OpenVINO is not installed. Install intel-spec's openvino extra.")
+    return [wanted] if wanted else [OPENVINO, TORCH] if has_openvino() else [TORCH]
+
+
+def _best_device(
+    placement: Placement,
+    backends: list[str],
+    folder: ModelFolder | None,
+    companion: ModelFolder | None,
+) -> Device:
+    if placement.kernels == "native" or placement.threads or placement.numa_node is not None:
+        return find_devices()[0]
+    planned = folder.record.get("device") if folder else None
+
+    def suits(device: Device) -> bool:
+        if device.kind == "npu" and any(
+            npu_objection(each) for each in (folder, companion) if each
+        ):
+            return False
+        usable = any(backend in backends for backend in backends_of(device.kind))
+        return usable and (device.is_fast or device.kind == planned)
+
+    def rank(device: Device) -> tuple[bool, int]:
+        return device.kind != planned, _BEST_FIRST.index(device.kind)
+
+    return min(filter(suits, find_devices()), key=rank)

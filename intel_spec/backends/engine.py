@@ -1,6 +1,7 @@
 """A loaded model's account of what runs it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -8,7 +9,8 @@ class Engine:
     backend: str
     device: str
     kernels: str  # "native" or "stock"
-    reason: str  # why these kernels
+    reason: str  # why these kernels, or what they are
+    compiled_cache: Path | None = None  # where compiled graphs are kept, if anywhere
 
     @property
     def bit_exact(self) -> bool:

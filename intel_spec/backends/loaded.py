@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intel_spec.backends.dispatch import Placement, load_runner
+from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.placement import Placement
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Ids, Runner
 
@@ -18,10 +19,8 @@ class LoadedModel:
     column_ids: Ids  # the token that each column of its logits stands for
 
     @classmethod
-    def load(
-        cls, folder: ModelFolder, placement: Placement, as_draft: bool = False
-    ) -> "LoadedModel":
-        head_ids = folder.read_head_ids() if as_draft else None
+    def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
+        head_ids = folder.read_head_ids() if placement.drafts else None
         runner, engine = load_runner(folder, placement, head_ids)
         return cls(folder, runner, engine, np.array(head_ids or range(runner.limits.vocabulary)))
 

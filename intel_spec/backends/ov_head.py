@@ -16,14 +16,15 @@ def find_head(model: ov.Model, folder: ModelFolder) -> ov.Node:
     return _path_to_head(model, folder)[-1]
 
 
-def trim_head(model: ov.Model, head: ov.Node, ids: Sequence[int], folder: ModelFolder) -> None:
+def trim_head(model: ov.Model, ids: Sequence[int], folder: ModelFolder) -> None:
     """Builds new weights, because the embeddings may share the old ones."""
     vocabulary = model.output("logits").get_partial_shape()[-1].get_length()
+    *after, head = _path_to_head(model, folder)
     weights = head.input_value(1)
     if ids[-1] >= vocabulary or weights.get_shape()[0] != vocabulary:
         raise _untrimmable(folder)
     head.input(1).replace_source_output(_take_rows(weights.get_node(), ids, folder).output(0))
-    for node in _path_to_head(model, folder)[:-1]:
+    for node in after:
         for port in node.inputs():
             shape = port.get_partial_shape()
             if shape.is_static and list(shape.to_shape())[-1:] == [vocabulary]:  # a bias

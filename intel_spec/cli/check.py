@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from intel_spec.backends.dispatch import settle
+    from intel_spec.backends.placement import Placement
     from intel_spec.export.options import SELF, ExportOptions
     from intel_spec.export.pairing import judge_pair
     from intel_spec.export.plan import plan_part
@@ -25,10 +27,14 @@ def run(arguments: argparse.Namespace) -> int:
     draft = target.as_own_draft() if is_self else find_source(arguments.draft, target.trusted)
     verdict, memory = judge_pair(target, draft), {}
     if verdict.kind != "unusable":
-        defaults = ExportOptions(model=target.name)
+        kinds = [
+            source.folder.record.get("device") or settle(Placement(), source.folder).kind
+            for source in (target, draft)
+        ]
+        defaults = ExportOptions(target.name, draft.name, device=kinds[0], draft_device=kinds[1])
         parts = {
-            "target": plan_part(target, defaults.target_quantization),
-            "draft": plan_part(draft, defaults.draft_quantization),
+            "target": plan_part(target, defaults.target_quantization, kinds[0]),
+            "draft": plan_part(draft, defaults.draft_quantization, kinds[1]),
         }
         memory = {role: part.memory(_CONTEXT) for role, part in parts.items()}
     if arguments.json:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from intel_spec.export.options import SWITCH, ExportOptions, flag
+from intel_spec.export.options import ExportOptions, flag
 from intel_spec.export.recipes import resolve_options, shipped_recipes
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option in fields(ExportOptions):
         names = ["-m", "--model"] if option.name == "model" else [flag(option.name)]
         kind, how = option.metadata["kind"], dict[str, Any]()
-        if kind is SWITCH:
+        if kind.parse is bool:
             how = {"action": argparse.BooleanOptionalAction}
         else:
             metavar = None if kind.choices else "TEXT" if kind.parse is str else "N"

@@ -9,10 +9,16 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from intel_spec.cli import check, export, generate
+from intel_spec.cli import check, devices, export, generate, warmup
 from intel_spec.errors import IntelSpecError
 
-_COMMANDS = {"export": export, "generate": generate, "check": check}
+_COMMANDS = {
+    "export": export,
+    "generate": generate,
+    "check": check,
+    "devices": devices,
+    "warmup": warmup,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -3,26 +3,53 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from intel_spec.backends.placement import KERNELS
+from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.export.options import WEIGHT_FORMATS
 
 if TYPE_CHECKING:
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 
+_PASSED_ON = (
+    *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
+    *("threads", "numa_node", "max_context", "trust_remote_code"),
+)
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model").add_argument
-    add("-m", "--model", required=True, help="a bundle, an OpenVINO export or a checkpoint")
+
+def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = False) -> None:
+    add, text = parser.add_argument_group("model").add_argument, "a bundle, an IR or a checkpoint"
+    if positional:
+        add("model", metavar="MODEL", help=text)
+    else:
+        add("-m", "--model", required=True, help=text)
     add("--draft-model", help="a folder or hub id (default: the bundle's own draft)")
-    add("--device", default="auto", help="default: auto")
-    add("--kernels", default="auto", choices=("auto", "native", "stock"), help="default: auto")
-    add("--weight-format", choices=WEIGHT_FORMATS, help="for a checkpoint (default: int8)")
+    add("--weight-format", choices=WEIGHT_FORMATS, help="for a checkpoint (default: by device)")
     add("--trust-remote-code", action="store_true", help="run code that comes with a model")
+
+    add = parser.add_argument_group("device").add_argument
+    add("--device", default="auto", help=f"auto (default), {', '.join(KINDS)}, or as in gpu.1")
+    add("--draft-device", help="default: the target's")
+    add("--backend", choices=(OPENVINO, TORCH), help="default: by device and by the weights")
+    add("--kernels", default="auto", choices=KERNELS, help="for OpenVINO on a CPU (default: auto)")
+    add("--threads", type=int, metavar="N", help="default: one NUMA node's performance cores")
+    add("--numa-node", type=int, metavar="N", help="bind the process to this node")
+    add("--max-context", type=int, metavar="N", help="the longest sequence (default: by device)")
+    add(
+        "--ov-config", action="append", type=_property, metavar="NAME=VALUE", help="may be repeated"
+    )
 
 
 def load_model(arguments: argparse.Namespace) -> "SpeculativeModelForCausalLM":
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 
-    names = ("draft_model", "device", "kernels", "weight_format", "trust_remote_code")
+    options = {name: getattr(arguments, name) for name in _PASSED_ON}
     return SpeculativeModelForCausalLM.from_pretrained(
-        arguments.model, **{name: getattr(arguments, name) for name in names}
+        arguments.model, ov_config=dict(arguments.ov_config or ()), **options
     )
+
+
+def _property(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value

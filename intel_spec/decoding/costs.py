@@ -36,13 +36,13 @@ class CostCurve:
 
     def __call__(self, tokens: int, batch: int = 1) -> float:
         """Seconds for a pass that feeds this many tokens to each of `batch` sequences."""
-        return self._seconds(self._padded(tokens) * batch)
+        return self._seconds(_padded(tokens, self._widths) * batch)
 
     def scaled(self, factor: float) -> "CostCurve":
         return CostCurve({knot: factor * self._seconds(knot) for knot in _KNOTS}, self._widths)
 
     def observe(self, lengths: Sequence[int], seconds: float) -> None:
-        tokens = sum(map(self._padded, lengths))
+        tokens = sum(_padded(length, self._widths) for length in lengths)
         surprise = math.log(max(seconds, 1e-9) / self._seconds(tokens))
         surprise = min(max(surprise, -_MAX_SURPRISE), _MAX_SURPRISE)
         if tokens <= _WIDEST_CHECK:
@@ -51,9 +51,6 @@ class CostCurve:
         near = slice(above - (_KNOTS[above] > tokens), above + 1)
         self._shape[near] *= math.exp((_SHAPE_GAIN if tokens <= _WIDEST_CHECK else 1) * surprise)
         self._table = []
-
-    def _padded(self, tokens: int) -> int:
-        return next((width for width in self._widths if width >= tokens), tokens)
 
     def _seconds(self, tokens: int) -> float:
         if not self._table:
@@ -68,6 +65,7 @@ class TimedRunner:
 
     def __init__(self, runner: Runner, cost: CostCurve, clock: Clock = time.perf_counter) -> None:
         self.limits: Limits = runner.limits
+        self.counters = runner.counters
         self.cost = cost
         self._runner = runner
         self._clock = clock
@@ -77,6 +75,9 @@ class TimedRunner:
 
     def release(self, slot: Slot) -> None:
         self._runner.release(slot)
+
+    def warm_up(self) -> None:
+        self._runner.warm_up()
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         started = self._clock()
@@ -99,10 +100,17 @@ def probe(
         for runner, slot, taken in zip(runners, slots, times, strict=True):
             started = time.perf_counter()
             runner.forward([Feed(slot, len(prompt), [prompt[-1]] * length, length)])
-            taken[length].append(time.perf_counter() - started)
+            taken[_padded(length, runner.limits.widths)].append(time.perf_counter() - started)
     curves = []
     for runner, slot, taken in zip(runners, slots, times, strict=True):
         runner.release(slot)
         medians = {length: statistics.median_low(each) for length, each in taken.items()}
         curves.append(CostCurve(medians, runner.limits.widths))
     return curves
+
+
+def _padded(tokens: int, widths: Sequence[int]) -> int:
+    if not widths:
+        return tokens
+    passes, rest = divmod(tokens - 1, widths[-1])
+    return passes * widths[-1] + next(width for width in widths if width > rest)

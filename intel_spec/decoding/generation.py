@@ -30,9 +30,8 @@ class Request:
 
 
 class Generation:
-    def __init__(self, request: Request, slot: Slot, context: int) -> None:
+    def __init__(self, request: Request, context: int) -> None:
         self.request = request
-        self.slot = slot
         self.tokens = list(request.prompt)
         self.finish_reason: FinishReason | None = None
         self.stats = Stats(prompt_tokens=len(self.tokens))
@@ -52,9 +51,9 @@ class Generation:
         rule, lookahead = request.rule, request.lookahead
         return DraftRequest(self, self.tokens, limit, rule, lookahead, request.prediction, batch)
 
-    def feed(self, draft: Draft) -> Feed:
+    def feed(self, slot: Slot, draft: Draft) -> Feed:
         tokens = self.tokens[self._cached :] + [guess.token for guess in draft]
-        return Feed(self.slot, self._cached, tokens, num_logits=len(draft) + 1)
+        return Feed(slot, self._cached, tokens, num_logits=len(draft) + 1)
 
     def verify(self, draft: Draft, logits: Logits) -> list[int]:
         """Commits the target's tokens for as long as they equal the draft's, and returns them."""

@@ -4,7 +4,7 @@ import time
 
 from intel_spec.decoding.drafter import Draft, Drafter
 from intel_spec.decoding.generation import Generation, Request
-from intel_spec.decoding.runner import Limits, Runner
+from intel_spec.decoding.runner import Limits, Runner, Slot
 from intel_spec.errors import UsageError
 
 
@@ -15,10 +15,11 @@ class Loop:
         self._target = target
         self._drafter = drafter
         self.active: list[Generation] = []
+        self._slots: dict[Generation, Slot] = {}  # the others wait their turn
 
     def add(self, request: Request) -> Generation:
         _check(request, self._target.limits)
-        generation = Generation(request, self._target.open(), self._target.limits.context)
+        generation = Generation(request, self._target.limits.context)
         self.active.append(generation)
         return generation
 
@@ -33,10 +34,14 @@ class Loop:
 
     def step(self) -> dict[Generation, list[int]]:
         """One round: draft, check in one pass, commit. Returns each sequence's new tokens."""
+        for generation in self.active[len(self._slots) : self._target.limits.slots]:
+            self._slots[generation] = self._target.open()
         started = time.perf_counter()
         drafts = self._draft()
         drafted = time.perf_counter()
-        logits = self._target.forward([each.feed(draft) for each, draft in drafts.items()])
+        logits = self._target.forward(
+            [each.feed(self._slots[each], draft) for each, draft in drafts.items()]
+        )
         checked = time.perf_counter()
 
         committed = {}
@@ -50,7 +55,7 @@ class Loop:
         return committed
 
     def _draft(self) -> dict[Generation, Draft]:
-        drafts: dict[Generation, Draft] = {each: [] for each in self.active}
+        drafts: dict[Generation, Draft] = {each: [] for each in self._slots}
         requests = {each: ask for each in drafts if (ask := each.draft_request(len(drafts)))}
         if self._drafter and requests:
             drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
@@ -58,7 +63,8 @@ class Loop:
 
     def _retire(self, generation: Generation) -> None:
         self.active.remove(generation)
-        self._target.release(generation.slot)
+        if generation in self._slots:
+            self._target.release(self._slots.pop(generation))
         if self._drafter:
             self._drafter.release(generation)
 
@@ -69,8 +75,9 @@ def _check(request: Request, limits: Limits) -> None:
         raise UsageError("The prompt is empty. Give at least one token.")
     if length >= limits.context:
         raise UsageError(
-            f"The prompt has {length} tokens, and the model's context of {limits.context} "
-            f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}."
+            f"The prompt has {length} tokens, and the context of {limits.context} "
+            f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}"
+            + (", or raise max_context." if limits.widths else ".")
         )
     for token in min(request.prompt), max(request.prompt):
         if not 0 <= token < limits.vocabulary:

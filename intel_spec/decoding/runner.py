@@ -24,12 +24,27 @@ class Feed:
     tokens: Sequence[int]
     num_logits: int = 1  # for this many of the last tokens
 
+    def piece(self, begin: int, end: int) -> "Feed":
+        """Some of its tokens, with those of its logits that fall among them."""
+        tokens = self.tokens[begin:end]
+        num_logits = begin + len(tokens) - max(begin, len(self.tokens) - self.num_logits)
+        return Feed(self.slot, self.start + begin, tokens, max(0, num_logits))
+
 
 @dataclass(frozen=True)
 class Limits:
     context: int  # the longest sequence
     vocabulary: int  # ids below this may be fed
     widths: tuple[int, ...] = ()  # under static shapes, what a short feed is padded up to
+    slots: int | None = None  # the most that may be open at once
+
+
+@dataclass
+class Counters:
+    """What static shapes have cost since the runner was loaded."""
+
+    padded_tokens: int = 0
+    compilations: int = 0
 
 
 class Logits(Protocol):
@@ -49,6 +64,7 @@ class Runner(Protocol):
     """One compiled model and its cache. Not thread-safe."""
 
     limits: Limits
+    counters: Counters
 
     def open(self) -> Slot: ...
 
@@ -56,6 +72,9 @@ class Runner(Protocol):
         """Runs feeds of any lengths, at most one for each slot."""
 
     def release(self, slot: Slot) -> None: ...
+
+    def warm_up(self) -> None:
+        """Compiles every shape that a later pass could need."""
 
 
 @dataclass(frozen=True)

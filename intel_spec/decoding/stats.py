@@ -15,6 +15,8 @@ class Stats:
     accepted_tokens: int = 0
     accepted_lookups: int = 0  # the accepted tokens that came from the text itself
     decoded_tokens: int = 0  # the new tokens after the first
+    padded_tokens: int = 0  # computed only to fill static shapes, in the target and the draft
+    compilations: int = 0  # of static shapes that this call was the first to need
     first_token_seconds: float = 0.0
     decode_seconds: float = 0.0  # from the first token to the last
     draft_seconds: float = 0.0  # the part of decode_seconds spent drafting

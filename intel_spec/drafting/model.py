@@ -36,10 +36,12 @@ class ModelGuesser:
         self._caches: dict[Hashable, _Cache] = {}
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
-        """The tokens that it must read before its next guess. None past its context."""
+        """The tokens that it must read before its next guess. None if it has no room."""
         length = len(request.tokens) + len(draft)
         cache = self._caches.get(request.sequence)
         if length - (cache.first if cache else 0) > self._runner.limits.context:
+            return None
+        if not cache and len(self._caches) == self._runner.limits.slots:
             return None
         return length - (cache.usable(request.tokens, draft) if cache else 0)
 
@@ -50,11 +52,17 @@ class ModelGuesser:
 
     def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
         """The token after each draft, in one pass."""
-        logits = self._runner.forward([self._feed(*pair) for pair in unfinished])
+        feeds = {
+            ask.sequence: self._feed(ask, draft)
+            for ask, draft in unfinished
+            if self.backlog(ask, draft)
+        }
+        logits = dict(zip(feeds, self._runner.forward(list(feeds.values())), strict=True))
         return [
-            request.rule.guess(rows, self._token_ids, start, start + len(draft))
-            for (request, draft), rows in zip(unfinished, logits, strict=True)
-            for start in [len(request.tokens)]
+            ask.rule.guess(rows, self._token_ids, len(ask.tokens), len(ask.tokens) + len(draft))
+            if (rows := logits.get(ask.sequence))
+            else None  # another sequence took the last slot
+            for ask, draft in unfinished
         ]
 
     def release(self, sequence: Hashable) -> None:

@@ -2,23 +2,17 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
+from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError
 from intel_spec.export.progress import say
 from intel_spec.export.staging import staged
-
-
-def cache_root() -> Path:
-    chosen = os.environ.get("INTEL_SPEC_CACHE")
-    return Path(chosen).expanduser() if chosen else user_cache_path("intel-spec", appauthor=False)
 
 
 def make_key(*facts: Any) -> str:

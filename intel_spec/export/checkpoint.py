@@ -1,7 +1,9 @@
 """A source model in torch, and its predictions on samples."""
 
 import contextlib
+import shutil
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.samples import Guesses, Sample
 from intel_spec.export.sources import Source
+from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 
 def load_checkpoint(source: Source) -> PreTrainedModel:
@@ -17,13 +20,22 @@ def load_checkpoint(source: Source) -> PreTrainedModel:
     source.download_weights()
     try:
         return AutoModelForCausalLM.from_pretrained(
-            source.folder.path, dtype="auto", trust_remote_code=source.trusted
+            source.folder.path, torch_dtype="auto", trust_remote_code=source.trusted
         ).eval()
     except Exception as error:  # whatever torch or safetensors raises
         raise ModelError(
             f"transformers cannot load {source.name}: {summarize(error)}. "
             "Check that the checkpoint is whole."
         ) from error
+
+
+def save_checkpoint(model: PreTrainedModel, source: Source, folder: Path) -> None:
+    """With the source's tokenizer, and its code if that is trusted."""
+    model.save_pretrained(folder)
+    if has_tokenizer(source.folder.path):
+        load_tokenizer(source.folder.path, source.trusted).save_pretrained(folder)
+    for code in source.folder.path.glob("*.py") if source.trusted else ():
+        shutil.copyfile(code, folder / code.name)
 
 
 def decoder_layers(model: PreTrainedModel) -> torch.nn.ModuleList:

@@ -13,14 +13,16 @@ from intel_spec.bundle import GRAPH, WEIGHTS, Json
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.options import PER_CHANNEL, Quantization
 
-_NATIVE_GROUP_SIZES = (128, 64, 32)
+NATIVE_GROUP_SIZES = (128, 64, 32)
 _WIDTH_NAMES = (
     *("hidden_size", "n_embd", "d_model", "word_embed_proj_dim"),
     *("intermediate_size", "moe_intermediate_size", "ffn_dim", "n_inner"),
 )
 
 
-def fit_group_size(name: str, config: Json, quantization: Quantization) -> Quantization:
+def fit_group_size(
+    name: str, config: Json, quantization: Quantization, sizes: Sequence[int] = NATIVE_GROUP_SIZES
+) -> Quantization:
     """Settles an INT4 group size from the config, so that a bad one fails before the slow work."""
     if quantization.weight_format != "int4":
         return quantization
@@ -28,7 +30,7 @@ def fit_group_size(name: str, config: Json, quantization: Quantization) -> Quant
     if config.get("head_dim") and config.get("num_attention_heads"):
         widths.add(config["head_dim"] * config["num_attention_heads"])
     common = math.gcd(*widths)
-    fitting = next((size for size in _NATIVE_GROUP_SIZES if common % size == 0), PER_CHANNEL)
+    fitting = next((size for size in sizes if common % size == 0), PER_CHANNEL)
     asked = quantization.group_size
     if asked is not None and common % asked:
         width = min(width for width in widths if width % asked)
@@ -41,7 +43,7 @@ def fit_group_size(name: str, config: Json, quantization: Quantization) -> Quant
 
 def describe(quantization: Quantization) -> str:
     size = quantization.group_size
-    if quantization.weight_format != "int4":
+    if size is None or quantization.weight_format != "int4":
         return quantization.weight_format
     return "int4 per channel" if size == PER_CHANNEL else f"int4 in groups of {size}"
 

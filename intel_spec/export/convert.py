@@ -1,10 +1,15 @@
-"""A checkpoint to a float OpenVINO IR, through optimum-intel."""
+"""A checkpoint to a float OpenVINO IR through optimum-intel, or to safetensors."""
 
 import gc
 import re
+import shutil
 from pathlib import Path
 
+import torch
+
+from intel_spec.backends.static.loading import DTYPES
 from intel_spec.errors import ModelError, summarize
+from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
 from intel_spec.export.sources import Source
 
 _VERSION_LIMIT = re.compile(r"(Minimum|Maximum) required is (\S+), got: (\S+)")
@@ -30,6 +35,18 @@ def convert(source: Source, output: Path, weight_format: str) -> None:
     except Exception as error:  # whatever torch, safetensors or the tracer raises
         raise ModelError(_explain(source, error)) from error
     gc.collect()
+
+
+def save_safetensors(source: Source, output: Path, weight_format: str) -> None:
+    """INT4 is saved as bf16, since torchao packs it on the device at load."""
+    if source.folder.is_prequantized:  # only the device's own libraries can load it
+        for file in source.folder.path.iterdir():
+            if file.is_file() and file.suffix != ".bin":
+                shutil.copyfile(file, output / file.name)
+        return
+    save_checkpoint(
+        load_checkpoint(source).to(DTYPES.get(weight_format, torch.bfloat16)), source, output
+    )
 
 
 def _explain(source: Source, error: Exception) -> str:

@@ -8,19 +8,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jinja2 import TemplateError
 
-from intel_spec.backends.dispatch import Placement, load_runner
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.runner import Floats, Ids, Runner
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
+from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
-from intel_spec.export.cache import cache_root, make_key
+from intel_spec.export.cache import make_key
 from intel_spec.export.dataset import Entry
 from intel_spec.export.openers import opener
 from intel_spec.export.progress import stage
 from intel_spec.export.samples import Sample, Shard
+from intel_spec.export.trial import load_for_writing
 from intel_spec.text.tokenizer import encode_chat, load_tokenizer
 
 SHARD_PROMPTS = 24
@@ -42,7 +43,7 @@ class Corpus:
         context: int,
         trust_remote_code: bool,
     ) -> None:
-        self._writer = writer
+        self._writer, self._trusted = writer, trust_remote_code
         self._tokenizer = load_tokenizer(writer.path, trust_remote_code)
         self._context = min(context, 4 * _PROMPT_TOKENS)
         self._runner: Runner | None = None
@@ -140,7 +141,7 @@ class Corpus:
         return prompt if len(prompt) <= 2 * half else prompt[:half] + prompt[-half:]
 
     def _write(self, prompts: list[list[int]], rules: Sequence[Rule], limit: int) -> list[Sample]:
-        self._runner = self._runner or load_runner(self._writer, Placement())[0]
+        self._runner = self._runner or load_for_writing(self._writer, self._context, self._trusted)
         loop, recorders = Loop(self._runner), [_Recorder() for _ in prompts]
         generations = [
             loop.add(

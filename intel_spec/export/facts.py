@@ -14,7 +14,7 @@ from intel_spec.export.options import Quantization
 from intel_spec.export.sources import Source
 
 # With the scales and zero points.
-_BYTES_PER_WEIGHT = {"int4": 0.55, "int8": 1.0, "w8a8": 1.0, "fp16": 2.0, "fp32": 4.0}
+_BYTES_PER_WEIGHT = {"int4": 0.55, "int8": 1.0, "w8a8": 1.0, "bf16": 2.0, "fp16": 2.0, "fp32": 4.0}
 _CACHE_BYTES = 2
 
 
@@ -54,7 +54,8 @@ def _edge_bytes(quantization: Quantization) -> float:
 
 
 def read_facts(source: Source) -> Facts:
-    return _from_graph(source) if source.folder.is_exported else _from_config(source)
+    is_ir = source.folder.is_exported and not source.folder.has_safetensors
+    return _from_graph(source) if is_ir else _from_config(source)
 
 
 def _from_graph(source: Source) -> Facts:

@@ -1,14 +1,17 @@
 """One checkpoint's way to an exported folder in the cache."""
 
+import contextlib
 import importlib.metadata
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from intel_spec.backends.profiles import TORCH, profile_of
 from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
+from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError, UsageError
-from intel_spec.export.cache import build_once, cache_entry, cache_root, make_key
-from intel_spec.export.compress import compress, describe, fit_group_size
-from intel_spec.export.convert import convert
+from intel_spec.export.cache import build_once, cache_entry, make_key
+from intel_spec.export.compress import NATIVE_GROUP_SIZES, compress, describe, fit_group_size
+from intel_spec.export.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.options import Quantization
@@ -20,31 +23,46 @@ from intel_spec.export.sources import Source
 _LIBRARIES = ("intel-spec", "openvino", "optimum-intel", "nncf", "transformers", "torch")
 # Converting holds the checkpoint and most of a second copy.
 _CONVERSION_FACTOR = 1.5
+# Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
+_NPU_GROUPED_WEIGHTS = 4.5e9
 
 
 def library_versions() -> dict[str, str]:
-    try:
-        return {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    except importlib.metadata.PackageNotFoundError as error:
-        raise UsageError(
-            f"Exporting needs {error.name}. Install intel-spec's openvino extra."
-        ) from None
+    versions = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 @dataclass(frozen=True)
 class Job:
     source: Source
     quantization: Quantization
+    backend: str
     corpus: Corpus | None = None  # to calibrate on
     num_samples: int | None = None
 
     @classmethod
-    def plan(cls, source: Source, quantization: Quantization) -> "Job":
+    def plan(cls, source: Source, quantization: Quantization, kind: str, backend: str) -> "Job":
         """Makes the checks that need only the config."""
-        library_versions()
         if reason := unfit_reason(source):
             raise UsageError(reason)
-        return cls(source, fit_group_size(source.name, source.folder.config, quantization))
+        _check_format(source, quantization.weight_format, kind, backend)
+        if backend == TORCH:
+            return cls(source, quantization, backend)
+        if missing := {"openvino", "optimum-intel", "nncf"} - library_versions().keys():
+            raise UsageError(
+                f"Exporting needs {min(missing)}. Install intel-spec's openvino extra."
+            )
+        sizes: tuple[int, ...] = NATIVE_GROUP_SIZES
+        if kind == "npu":
+            is_large = read_facts(source).layer_weights > _NPU_GROUPED_WEIGHTS
+            is_narrow = source.folder.config.get("hidden_size", 0) <= NATIVE_GROUP_SIZES[0]
+            sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
+        return cls(
+            source, fit_group_size(source.name, source.folder.config, quantization, sizes), backend
+        )
 
     def calibrated(self, corpus: Corpus, num_samples: int | None) -> "Job":
         return replace(self, corpus=corpus, num_samples=num_samples)
@@ -53,7 +71,7 @@ class Job:
     def key(self) -> str:
         """Equal for jobs that make the same model."""
         text = self.corpus and (self.corpus.key, self.num_samples)
-        return make_key(self.source.fingerprint(), asdict(self.quantization), text)
+        return make_key(self.source.fingerprint(), asdict(self.quantization), text, self.backend)
 
     @property
     def entry(self) -> Path:
@@ -97,8 +115,9 @@ class Job:
             ]
         source.download_weights()
         with stage(f"Converting {source.name}"):
-            convert(source, folder, quantization.weight_format)
-        if quantization.weight_format not in ("fp16", "fp32"):
+            write = save_safetensors if self.backend == TORCH else convert
+            write(source, folder, quantization.weight_format)
+        if self.backend != TORCH and quantization.weight_format not in ("fp16", "fp32"):
             with stage(f"Compressing it to {describe(quantization)}"):
                 compress(folder, quantization, calibration)
         record = {
@@ -109,6 +128,18 @@ class Job:
             "files": file_sizes(folder),
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
+
+
+def _check_format(source: Source, weight_format: str, kind: str, backend: str) -> None:
+    formats = profile_of(kind, backend).formats
+    if weight_format in formats or (weight_format == "int4" and source.folder.is_prequantized):
+        return
+    cure = f"Use {', '.join(formats)}"
+    if (kind, weight_format) == ("hpu", "int4"):
+        cure += ", or name a checkpoint that is already quantized by GPTQ, AWQ or Neural Compressor"
+    raise UsageError(
+        f"{source.name} cannot become {weight_format} for {backend} on {kind}. {cure}."
+    )
 
 
 def _is_whole(entry: Path) -> bool:

@@ -3,8 +3,6 @@
 import functools
 from dataclasses import dataclass, replace
 
-from intel_spec.backends.dispatch import Placement
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.bundle import Bundle, Json, ModelFolder, open_bundle
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.export import surgery
@@ -17,6 +15,7 @@ from intel_spec.export.job import Job
 from intel_spec.export.options import Quantization
 from intel_spec.export.plan import Part, Plan
 from intel_spec.export.sources import Source
+from intel_spec.export.trial import load_for_measuring
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Maker:
             return _ready(part)
         job = part.job
         if self._calibrates(job):  # a plain INT8 export writes the text for its own betterment
-            writer = _converted(Job.plan(part.source, Quantization("int8")))
+            writer = _converted(replace(job, quantization=Quantization("int8")))
             job = job.calibrated(self._corpus_of(writer), self._options.num_samples)
         return _converted(job)
 
@@ -81,6 +80,7 @@ class Maker:
     def _corpus_of(self, writer: Made) -> Corpus:
         plan = self._plan
         context = min(part.source.folder.context for part in (plan.target, plan.draft) if part)
+        context = min(context, self._options.max_context or context)
         trusted = self._options.trust_remote_code
         return Corpus(writer.folder, writer.record["key"], plan.entries, context, trusted)
 
@@ -106,7 +106,9 @@ class Maker:
         """Calibration does not change a step's cost, so the draft goes without it here."""
         plain = replace(job.quantization, awq=False, scale_estimation=False, gptq=False)
         folders = self.target.folder, _converted(replace(job, quantization=plain)).folder
-        target, draft = (LoadedModel.load(folder, Placement()).runner for folder in folders)
+        target, draft = (
+            load_for_measuring(folder, trusted=job.source.trusted).runner for folder in folders
+        )
         return measure_costs(target, draft, self.corpus.held_out()[0])
 
 

@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from intel_spec.backends.profiles import KINDS, TORCH, backends_of, profile_of
 from intel_spec.errors import UsageError
 
-WEIGHT_FORMATS = ("int8", "int4", "fp16", "fp32")
+WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
 SELF = "self"
 AUTO = "auto"
 PER_CHANNEL = -1
@@ -36,6 +37,14 @@ class Quantization:
     @property
     def needs_text(self) -> bool:
         return self.awq or self.scale_estimation or self.gptq or self.weight_format == "w8a8"
+
+
+def default_quantization(
+    kind: str, backend: str | None, drafts: bool, weight_format: str | None
+) -> Quantization:
+    profile = profile_of(kind, backend)
+    weight_format = weight_format or (profile.draft_format if drafts else profile.target_format)
+    return Quantization(weight_format, sym=profile.symmetric and weight_format in ("int4", "int8"))
 
 
 QUANTIZATION_NAMES = tuple(each.name for each in fields(Quantization))
@@ -69,12 +78,15 @@ def _matching(wanted: str, pattern: str) -> Kind:
 
 
 SWITCH = Kind(bool, "true or false", lambda value: type(value) is bool)
+_OPEN_SWITCH = replace(SWITCH)  # one whose default depends on the device
 _NAME = Kind(str, "a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _POSITIVE = _whole("a whole number above 0", lambda value: value > 0)
 _GROUP = _whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
 _FRACTION = _real("a number from 0 to 1", lambda value: 0 <= value <= 1)
 _MINUTES = _real("a number above 0", lambda value: 0 < value < float("inf"))
 _FORMAT = _one_of(*WEIGHT_FORMATS)
+_LENGTH = _whole("a whole number above 1", lambda value: value > 1)
+_DEVICE = _matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
 _DEPTH = _matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 _LAYERS = _matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
@@ -90,6 +102,7 @@ def flag(name: str) -> str:
 
 
 _MODELS, _TARGET, _DRAFT = "models", "target quantization", "draft quantization"
+_DEVICES = "device"
 _MAKING, _OTHER = "making the draft", "text, report and safety"
 
 
@@ -98,13 +111,18 @@ class ExportOptions:
     model: str = _option(_MODELS, _NAME, "the target: a checkpoint or an OpenVINO export")
     draft_model: str | None = _option(_MODELS, _NAME, "the draft; `self` makes it from the target")
 
-    weight_format: str | None = _option(_TARGET, _FORMAT, "default: int8")
+    device: str | None = _option(_DEVICES, _DEVICE, "whose defaults apply (default: the best here)")
+    draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
+    max_context: int | None = _option(_DEVICES, _LENGTH, "the longest sequence, for static shapes")
+    max_batch: int | None = _option(_DEVICES, _POSITIVE, "the largest batch, on hpu and xpu")
+
+    weight_format: str | None = _option(_TARGET, _FORMAT, "default: by device; int8 on a CPU")
     group_size: int | None = _option(
         _TARGET,
         _GROUP,
         "inputs that share an INT4 scale; -1 is per channel (default: one that fits)",
     )
-    sym: bool = _option(_TARGET, SWITCH, "quantize symmetrically")
+    sym: bool | None = _option(_TARGET, _OPEN_SWITCH, "quantize symmetrically (default: on npu)")
     ratio: float | None = _option(_TARGET, _FRACTION, "the share in INT4; the rest is INT8")
     all_layers: bool = _option(_TARGET, SWITCH, "INT4 for the embeddings and the head too")
     awq: bool = _option(_TARGET, SWITCH, "activation-aware scaling for INT4")
@@ -113,9 +131,9 @@ class ExportOptions:
     quant_mode: str | None = _option(_TARGET, _one_of("int8"), "SmoothQuant W8A8, for AMX Xeons")
     smooth_quant_alpha: float | None = _option(_TARGET, _FRACTION, "default: NNCF's")
 
-    draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4")
+    draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4, and bf16 on a Gaudi")
     draft_group_size: int | None = _option(_DRAFT, _GROUP, "as --group-size")
-    draft_sym: bool = _option(_DRAFT, SWITCH, "as --sym")
+    draft_sym: bool | None = _option(_DRAFT, _OPEN_SWITCH, "as --sym")
     draft_ratio: float | None = _option(_DRAFT, _FRACTION, "as --ratio")
     draft_all_layers: bool = _option(_DRAFT, SWITCH, "as --all-layers")
     draft_awq: bool = _option(_DRAFT, SWITCH, "as --awq")
@@ -166,11 +184,11 @@ class ExportOptions:
 
     @property
     def target_quantization(self) -> Quantization:
-        return self._quantization("", "w8a8" if self.quant_mode else "int8")
+        return self._quantization("", "w8a8" if self.quant_mode else self.weight_format)
 
     @property
     def draft_quantization(self) -> Quantization:
-        return self._quantization("draft_", "int4")
+        return self._quantization("draft_", self.draft_weight_format)
 
     @property
     def depth(self) -> int | None:
@@ -191,18 +209,38 @@ class ExportOptions:
     def heals(self) -> bool:
         return bool(self.heal_minutes or self.heal_tokens)
 
-    def _quantization(self, prefix: str, default_format: str) -> Quantization:
-        values = {name: getattr(self, prefix + name, None) for name in QUANTIZATION_NAMES}
-        values["weight_format"] = values["weight_format"] or default_format
-        return Quantization(**values)  # type: ignore[arg-type]
+    def kind(self, prefix: str = "") -> str:
+        """Of the target's device, or with "draft_" of the draft's. Until auto is settled, a CPU."""
+        name = (getattr(self, prefix + "device") or self.device or AUTO).lower()
+        return "cpu" if name == AUTO else name[:3]
+
+    def _quantization(self, prefix: str, weight_format: str | None) -> Quantization:
+        default = default_quantization(self.kind(prefix), None, bool(prefix), weight_format)
+        given = self.given(*(prefix + name for name in QUANTIZATION_NAMES[1:]))
+        return replace(
+            default, **{name.removeprefix(prefix): getattr(self, name) for name in given}
+        )
 
     def _check_quantization(self, prefix: str) -> None:
         chosen = self.draft_quantization if prefix else self.target_quantization
+        if self.kind(prefix) == "npu" and chosen.weight_format == "int4" and not chosen.sym:
+            raise UsageError(
+                f"Asymmetric INT4 can abort the NPU's compiler. Use {flag(prefix + 'sym')}."
+            )
+        tuning = self.given(*(prefix + name for name in QUANTIZATION_NAMES[1:]))
+        if tuning and backends_of(self.kind(prefix))[0] == TORCH:
+            raise UsageError(
+                f"{flag(tuning[0])} is for OpenVINO, not {self.kind(prefix)}. Drop it."
+            )
         for name in QUANTIZATION_NAMES[1:]:
             formats = _APPLIES_TO.get(name, ("int4",))
             if (name, chosen.group_size) == ("group_size", PER_CHANNEL):
                 formats += ("int8",)
-            if self.given(prefix + name) and chosen.weight_format not in formats:
+            if (
+                getattr(self, prefix + name, None) is not False
+                and self.given(prefix + name)
+                and chosen.weight_format not in formats
+            ):
                 needed = f"{flag(prefix + 'weight_format')} int4"
                 raise UsageError(
                     f"{flag(prefix + name)} does not apply to {chosen.weight_format}. Drop it, "
@@ -214,8 +252,14 @@ class ExportOptions:
         drafting = [
             each.name for each in fields(self) if each.metadata["group"] in (_DRAFT, _MAKING)
         ]
-        if not self.draft_model and (named := self.given(*drafting)):
+        if not self.draft_model and (named := self.given(*drafting, "draft_device")):
             raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
+        profiles = [profile_of(self.kind(prefix)) for prefix in ("", "draft_")]
+        for name in self.given("max_context", "max_batch"):
+            if self.device and not any(getattr(profile, name) for profile in profiles):
+                raise UsageError(
+                    f"{flag(name)} plans static shapes, which {self.kind()} lacks. Drop it."
+                )
         if self.heal_loss and not self.heals:
             raise UsageError("--heal-loss needs a budget. Add --heal-minutes or --heal-tokens.")
         calibrates = self.depth != 0 or any(

@@ -24,6 +24,7 @@ from intel_spec.export.progress import say, stage
 from intel_spec.export.recipes import resolve_options
 from intel_spec.export.report import format_report, make_report
 from intel_spec.export.staging import staged
+from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
 
 
 def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
@@ -42,11 +43,19 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
             made["draft"] = maker.make_draft(plan.draft)
             head_ids = maker.head_ids(plan.draft) or made["draft"].folder.read_head_ids()
             manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, head_ids)
+        for role, part in ("target", plan.target), ("draft", plan.draft):
+            if part:
+                path = folder / DRAFT_FOLDER if role == "draft" else folder
+                manifest[role] |= plan_device(ModelFolder(path), part.kind, plan.options)
         manifest["libraries"] = library_versions()
         write_manifest(folder, manifest)
         if chosen.report:
-            write_manifest(folder, manifest | {"report": _report(maker, made, folder)})
+            write_manifest(
+                folder,
+                manifest | {"report": _report(maker, made, folder, chosen.trust_remote_code)},
+            )
         _check_destination(destination, chosen)  # it may have appeared in the meantime
+    warm_up_on_gaudi(open_bundle(destination), chosen.trust_remote_code)
     return destination
 
 
@@ -61,12 +70,12 @@ def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
     return made.record | {"files": file_sizes(folder)}
 
 
-def _report(maker: Maker, made: dict[str, Made], folder: Path) -> Json:
+def _report(maker: Maker, made: dict[str, Made], folder: Path, trusted: bool) -> Json:
     samples = maker.corpus.held_out()
     maker.corpus.unload()
     checkpoints = {role: each.checkpoint for role, each in made.items() if each.checkpoint}
     with stage("Measuring the bundle"):
-        report = make_report(open_bundle(folder), checkpoints, samples)
+        report = make_report(open_bundle(folder), checkpoints, samples, trusted)
     say(format_report(report))
     for role, agreement in report["agreement"].items():
         if agreement["suspect"]:  # or the next export would copy it again

@@ -1,11 +1,16 @@
 """Everything that can be checked about an export before the slow work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from intel_spec.backends.dispatch import settle
+from intel_spec.backends.npu_weights import npu_objection
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import TORCH, backends_of
+from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
-from intel_spec.export.cache import cache_root
 from intel_spec.export.dataset import Entry, read_dataset
 from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.job import Job
@@ -26,6 +31,7 @@ class Part:
     source: Source
     facts: Facts
     job: Job | None  # None for a ready IR
+    kind: str  # of its device
 
     @property
     def weight_bytes(self) -> int:
@@ -55,15 +61,17 @@ class Plan:
 def make_plan(options: ExportOptions, destination: Path) -> Plan:
     entries = read_dataset(options.dataset) if options.dataset and options.dataset != AUTO else None
     source = find_source(options.model, options.trust_remote_code)
-    draft = None
+    options, draft = _settle_devices(options, source), None
     if options.draft_model == SELF:
         draft_source = source.as_own_draft()
     elif options.draft_model:
         check_pair(source, draft_source := find_source(options.draft_model, source.trusted))
-    target = plan_part(source, options.target_quantization, options.given_quantization(""))
+    target = plan_part(
+        source, options.target_quantization, options.kind(), options.given_quantization("")
+    )
     if options.draft_model:
         named = options.given_quantization("draft_") + options.given(*_SURGERY)
-        draft = plan_part(draft_source, options.draft_quantization, named)
+        draft = plan_part(draft_source, options.draft_quantization, options.kind("draft_"), named)
         _check_sizes(options, draft)
     if options.report and not has_tokenizer(source.folder.path):
         raise UsageError(f"{source.name} has no tokenizer. Copy it there, or add --no-report.")
@@ -72,11 +80,30 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     return plan
 
 
-def plan_part(source: Source, quantization: Quantization, named: Sequence[str] = ()) -> Part:
+def _settle_devices(options: ExportOptions, target: Source) -> ExportOptions:
+    """A device that is named need not be here, since a bundle may be for another machine."""
+    names = [
+        name
+        for name in ("device", "draft_device")
+        if (getattr(options, name) or "").lower() == AUTO
+    ]
+    if not options.device or names:
+        best = settle(Placement(), target.folder).kind
+        changes: dict[str, Any] = dict.fromkeys(
+            names if options.device else ["device", *names], best
+        )
+        return replace(options, **changes)
+    return options
+
+
+def plan_part(
+    source: Source, quantization: Quantization, kind: str, named: Sequence[str] = ()
+) -> Part:
     """`named` are the options given that would change the model."""
+    backend = backends_of(kind)[0]
     if not source.folder.is_exported:
-        job = Job.plan(source, quantization)
-        return Part(source, read_facts(source), job)
+        job = Job.plan(source, quantization, kind, backend)
+        return Part(source, read_facts(source), job, kind)
     if named:
         raise UsageError(
             f"{source.name} is already exported, so {flag(named[0])} cannot change it. "
@@ -84,7 +111,13 @@ def plan_part(source: Source, quantization: Quantization, named: Sequence[str] =
         )
     if reason := unfit_reason(source):
         raise UsageError(reason)
-    return Part(source, read_facts(source), None)
+    if source.folder.has_safetensors != (backend == TORCH):
+        raise UsageError(
+            f"{source.name} is exported for another backend than {kind}'s. Name its checkpoint."
+        )
+    if kind == "npu" and (objection := npu_objection(source.folder)):
+        raise UsageError(objection)
+    return Part(source, read_facts(source), None, kind)
 
 
 def _check_sizes(options: ExportOptions, draft: Part) -> None:

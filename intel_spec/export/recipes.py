@@ -39,12 +39,13 @@ def resolve_options(given: Mapping[str, Any]) -> ExportOptions:
 
 def _superseded(recipe: Mapping[str, Any], values: Mapping[str, Any]) -> set[str]:
     names = {name for pair in EXCLUSIVE if values.keys() & pair for name in pair}
-    # Another precision also replaces the recipe's settings for its own.
+    # Another precision or device also replaces the recipe's settings for its own.
     for prefix, default in ("", "int8"), ("draft_", "int4"):
         key = prefix + "weight_format"
         before = "w8a8" if prefix + "quant_mode" in recipe else recipe.get(key, default)
         after = "w8a8" if prefix + "quant_mode" in values else values.get(key, before)
-        if after != before:
+        moved = values.get("device", recipe.get("device")) != recipe.get("device")
+        if after != before or moved:
             names |= {prefix + name for name in QUANTIZATION_NAMES}
     return names
 

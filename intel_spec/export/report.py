@@ -6,31 +6,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from intel_spec.backends.dispatch import Placement
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.bundle import Bundle, Json
 from intel_spec.decoding.runner import Runner
 from intel_spec.export.checkpoint import answer_logits, in_float32, load_checkpoint
 from intel_spec.export.estimate import answer_rows, expected_speedup, measure_costs, record_guesses
 from intel_spec.export.samples import Sample, acceptance
 from intel_spec.export.sources import Source
+from intel_spec.export.trial import load_for_measuring
 
 _PAYS_FROM = 1.05
 _AGREEMENT_SAMPLES = 4
 # Mean KL from the source, in nats: several times what rounding costs even a small model.
-_SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "fp16": 0.05, "fp32": 0.05}
+_SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "bf16": 0.05, "fp16": 0.05, "fp32": 0.05}
 
 
-def make_report(bundle: Bundle, checkpoints: Mapping[str, Source], samples: list[Sample]) -> Json:
+def make_report(
+    bundle: Bundle, checkpoints: Mapping[str, Source], samples: list[Sample], trusted: bool
+) -> Json:
     """`checkpoints` has the source of each model that this export converted, by role."""
     report: Json = {"agreement": {}, "warnings": []}
     compared = samples[:_AGREEMENT_SAMPLES]
     # Sources first, so that none is in memory beside the exported target.
     expected = {role: _source_logits(source, compared) for role, source in checkpoints.items()}
-    target = LoadedModel.load(bundle.target, Placement())
+    target = load_for_measuring(bundle.target, trusted)
     for role, logits in expected.items():
         folder = bundle.draft if role == "draft" and bundle.draft else bundle.target
-        model = target if role == "target" else LoadedModel.load(folder, Placement())
+        model = target if role == "target" else load_for_measuring(folder, trusted)
         agreement = report["agreement"][role] = _agreement(model.runner, compared, logits)
         weight_format = bundle.manifest[role]["quantization"]["weight_format"]
         agreement["suspect"] = (
@@ -42,7 +43,7 @@ def make_report(bundle: Bundle, checkpoints: Mapping[str, Source], samples: list
                 "may write nonsense. Export it again, at a higher precision if this repeats."
             )
     if bundle.draft:
-        draft = LoadedModel.load(bundle.draft, Placement(), as_draft=True)
+        draft = load_for_measuring(bundle.draft, trusted, drafts=True)
         guesses = record_guesses(draft, samples)
         check, step = measure_costs(target.runner, draft.runner, samples[0])
         report |= {
@@ -67,6 +68,7 @@ def format_report(report: Json) -> str:
         )
         speedup, without = report["expected_speedup"], report["expected_speedup_without_draft"]
         lines += [
+            f"Measured with {report['engine'].split(';')[0]}",
             f"The draft guesses the target's token at {report['acceptance']:.0%} of positions",
             f"A draft step: {1000 * report['draft_step_seconds']:.1f} ms",
             f"A target pass, by tokens: {checks}",

@@ -14,7 +14,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from intel_spec.bundle import DRAFT_FOLDER, GRAPH, ModelFolder
+from intel_spec.bundle import DRAFT_FOLDER, GRAPH, ModelFolder, describe_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", GRAPH]
@@ -32,7 +32,7 @@ class Source:
     def download_weights(self) -> None:
         path = self.folder.path
         if self.folder.is_exported:
-            self._download(_EXPORTED_FILES)
+            self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())])
             return
         for pattern in _CHECKPOINT_FILES:
             self._download([pattern])
@@ -41,6 +41,12 @@ class Source:
         raise ModelError(
             f"{self.name} has no weights. Name a model with model.safetensors or {GRAPH}."
         )
+
+    def open_folders(self) -> tuple[ModelFolder, ModelFolder | None]:
+        """The model, and the draft that a bundle holds beside it."""
+        return self.folder, describe_bundle(
+            self.folder.path
+        ).draft if self.folder.is_exported else None
 
     def as_own_draft(self) -> "Source":
         if self.folder.is_exported:
@@ -70,13 +76,13 @@ def find_source(name: str | os.PathLike[str], trusted: bool = False) -> Source:
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
     path = Path(name).expanduser()
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-        source = Source(str(path), ModelFolder(path), None, trusted)
+        source = Source(str(path), describe_bundle(path).target, None, trusted)
     elif os.path.exists(path):  # noqa: PTH110
         raise ModelError(f"{path} is a file. Name the folder that holds the model.")
     else:
         with disable_progress_bars():
             path = _snapshot(os.fspath(name), None, _SMALL_FILES, ignored=["*/*"])
-        source = Source(os.fspath(name), ModelFolder(path), path.name, trusted)
+        source = Source(os.fspath(name), describe_bundle(path).target, path.name, trusted)
     if not source.folder.is_exported and not (path / "config.json").exists():
         raise ModelError(
             f"{source.name} holds no model: it has no config.json. "

@@ -1,19 +1,17 @@
 """Makes a pruned or healed draft, as an ordinary checkpoint in the cache."""
 
 import json
-import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from intel_spec.bundle import Json, ModelFolder, read_json
 from intel_spec.export.cache import build_once, cache_entry, make_key
-from intel_spec.export.checkpoint import load_checkpoint
+from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.heal import Healing, heal, write_lessons
 from intel_spec.export.progress import say, stage
 from intel_spec.export.prune import drop_layers
 from intel_spec.export.sources import Source
-from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 _NOTES = "intel_spec_draft.json"
 
@@ -23,8 +21,8 @@ def prune(draft: Source, layers: list[int]) -> Source:
         with stage(f"Cutting layers {', '.join(map(str, layers))}"):
             model = load_checkpoint(draft)
             drop_layers(model, layers)
-            model.save_pretrained(folder)
-        _complete(draft, folder, {"dropped_layers": layers})
+            save_checkpoint(model, draft, folder)
+        _complete(folder, {"dropped_layers": layers})
 
     entry = cache_entry("drafts", draft.name, make_key(draft.fingerprint(), layers))
     return _as_source(draft, build_once(entry, build, _is_whole))
@@ -41,19 +39,15 @@ def distil(draft: Source, corpus: Corpus, healing: Healing) -> tuple[Source, Jso
         with stage("Healing the draft"):
             model = load_checkpoint(draft)
             outcome = heal(model, lessons, healing, state)
-            model.save_pretrained(folder)
-        _complete(draft, folder, outcome)
+            save_checkpoint(model, draft, folder)
+        _complete(folder, outcome)
 
     build_once(entry, build, _is_whole)
     state.unlink(missing_ok=True)
     return _as_source(draft, entry), read_json(entry / _NOTES)
 
 
-def _complete(draft: Source, folder: Path, notes: Json) -> None:
-    if has_tokenizer(draft.folder.path):
-        load_tokenizer(draft.folder.path, draft.trusted).save_pretrained(folder)
-    for code in draft.folder.path.glob("*.py") if draft.trusted else ():
-        shutil.copyfile(code, folder / code.name)
+def _complete(folder: Path, notes: Json) -> None:
     (folder / _NOTES).write_text(json.dumps(notes), encoding="utf-8")
 
 

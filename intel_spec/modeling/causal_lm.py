@@ -4,7 +4,7 @@ import functools
 import logging
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,13 +13,13 @@ from transformers import GenerationConfig
 from transformers.generation.streamers import BaseStreamer
 from transformers.utils import ModelOutput
 
-from intel_spec.backends.dispatch import Placement
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.loaded import LoadedModel
+from intel_spec.backends.placement import Placement
 from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
-from intel_spec.modeling.loading import Name, find_models, read_generation_config
+from intel_spec.modeling.loading import Name, load_models, read_generation_config
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.requests import as_id_matrix, as_token_list, eos_ids, make_request, unpad
 from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings, resolve_settings
@@ -58,6 +58,11 @@ class SpeculativeModelForCausalLM:
         kernels: str = "auto",
         weight_format: str | None = None,
         ov_config: Mapping[str, Any] | None = None,
+        torch_config: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        numa_node: int | None = None,
+        max_context: int | None = None,
+        max_batch: int | None = None,
         trust_remote_code: bool = False,
     ) -> Self:
         """Loads a bundle, an optimum-intel export or a checkpoint, from a folder or the hub.
@@ -65,17 +70,25 @@ class SpeculativeModelForCausalLM:
         A checkpoint is exported once, to `weight_format`, and then comes from the user's cache.
         `draft_model` takes the place of the bundle's own draft.
         """
-        placement = Placement(device, backend, kernels, dict(ov_config or {}))
-        draft_placement = replace(placement, device=draft_device or device)
-        target, draft = find_models(model_id, draft_model, weight_format, trust_remote_code)
-        if draft_device and not draft:
-            raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
+        placement = Placement(
+            str(device),
+            backend,
+            kernels,
+            dict(ov_config or {}),
+            dict(torch_config or {}),
+            threads,
+            numa_node,
+            max_context,
+            max_batch,
+            weight_format,
+            trust_remote_code,
+        )
         model = cls(
-            LoadedModel.load(target, placement),
-            LoadedModel.load(draft, draft_placement, as_draft=True) if draft else None,
+            *load_models(model_id, draft_model, placement, draft_device and str(draft_device))
         )
         for role, engine in ("target", model.engine), ("draft", model.draft_engine):
-            if engine and kernels == "auto" and not engine.bit_exact:
+            on_cpu = engine and (engine.device, engine.backend) == ("cpu", "openvino")
+            if engine and on_cpu and kernels == "auto" and not engine.bit_exact:
                 logger.warning("The %s runs on %s.", role, engine)
         return model
 
@@ -92,6 +105,12 @@ class SpeculativeModelForCausalLM:
     def model_save_dir(self) -> Path:
         """The folder of the exported target, which also holds its tokenizer."""
         return self._target.folder.path
+
+    def warm_up(self) -> None:
+        """Compiles every static shape now, so that no later call has to."""
+        with self._lock:
+            for runner in self._pair.runners:
+                runner.warm_up()
 
     def generate(
         self,
@@ -118,11 +137,16 @@ class SpeculativeModelForCausalLM:
             for row in unpad(ids, attention_mask)
         ]
 
-        generations = self._decode(requests, ids, streamer)
+        with self._lock:
+            before = self._pair.counters()
+            generations = self._decode(requests, ids, streamer)
+            after = self._pair.counters()
         sequences = _append_new_tokens(ids, generations, settings)
         if not settings["return_dict_in_generate"]:
             return sequences
         stats = Stats.of_batch([each.stats for each in generations])
+        stats.padded_tokens = after.padded_tokens - before.padded_tokens
+        stats.compilations = after.compilations - before.compilations
         return SpeculativeOutput(
             sequences, stats, [str(each.finish_reason) for each in generations]
         )
@@ -150,19 +174,18 @@ class SpeculativeModelForCausalLM:
         self, requests: list[Request], ids: torch.Tensor, streamer: BaseStreamer | None
     ) -> list[Generation]:
         loop = self._pair.new_loop()
-        with self._lock:
-            try:
-                generations = [loop.add(request) for request in requests]
-                if streamer:
-                    streamer.put(ids)
-                while loop.active:
-                    for tokens in loop.step().values():
-                        for token in tokens if streamer else ():
-                            streamer.put(torch.tensor([token]))  # type: ignore[union-attr]
-            finally:
-                loop.close()
-                if streamer:  # also after an error, or its reader would wait for ever
-                    streamer.end()
+        try:
+            generations = [loop.add(request) for request in requests]
+            if streamer:
+                streamer.put(ids)
+            while loop.active:
+                for tokens in loop.step().values():
+                    for token in tokens if streamer else ():
+                        streamer.put(torch.tensor([token]))  # type: ignore[union-attr]
+        finally:
+            loop.close()
+            if streamer:  # also after an error, or its reader would wait for ever
+                streamer.end()
         for each in generations:
             if (
                 each.finish_reason == "length"

@@ -5,17 +5,22 @@ import json
 import numpy as np
 from scipy.special import log_softmax
 
-from intel_spec.backends.dispatch import Placement, load_runner
-from intel_spec.bundle import ModelFolder
+from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Feed
+from intel_spec.export.sources import find_source
+
+NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
 
 
 def manifest_of(bundle):
     return json.loads((bundle / "intel_spec.json").read_text())
 
 
-def open_runner(folder, **placement):
-    return load_runner(ModelFolder(folder), Placement(**placement))[0]
+def open_runner(name, **placement):
+    source = find_source(name)
+    source.download_weights()
+    return load_runner(source.folder, Placement(**placement))[0]
 
 
 def feed(runner, slot, start, tokens):

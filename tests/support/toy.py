@@ -8,7 +8,7 @@ import numpy as np
 from intel_spec.decoding.cost_aware import CostAware, Experience
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.loop import Loop
-from intel_spec.decoding.runner import HostLogits, Limits
+from intel_spec.decoding.runner import Counters, HostLogits, Limits
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.model import ModelGuesser
@@ -28,8 +28,9 @@ def noisy_logits(prefix):
 class ToyRunner:
     """Keeps the Runner contract strictly, so that a wrong feed fails or changes the logits."""
 
-    def __init__(self, logits=toy_logits, context=200, vocabulary=VOCABULARY):
-        self.limits = Limits(context, vocabulary)
+    def __init__(self, logits=toy_logits, context=200, vocabulary=VOCABULARY, slots=None):
+        self.limits = Limits(context, vocabulary, slots=slots)
+        self.counters = Counters()
         self.caches = {}
         self.feeds = []
         self._logits = logits
@@ -38,6 +39,7 @@ class ToyRunner:
     def open(self):
         slot = next(self._slots)
         self.caches[slot] = []
+        assert len(self.caches) <= (self.limits.slots or len(self.caches))
         return slot
 
     def release(self, slot):

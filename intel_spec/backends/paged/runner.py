@@ -1,12 +1,13 @@
 """Runs ragged feeds through a compiled graph with paged attention."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import openvino as ov
 
 from intel_spec.backends.paged.pages import PageTable
-from intel_spec.decoding.runner import Feed, Floats, HostLogits, Limits, Logits, Slot
+from intel_spec.decoding.runner import Counters, Feed, Floats, HostLogits, Limits, Logits, Slot
 
 # The most tokens in one pass. It bounds the activations' memory, whatever the prompt's length.
 PASS_TOKENS = 192
@@ -18,15 +19,19 @@ class PagedRunner:
         compiled: ov.CompiledModel,
         limits: Limits,
         page_tokens: int,
+        grow: Callable[[ov.Type, list[int], Any], Any],
         pass_tokens: int = PASS_TOKENS,
     ) -> None:
         self.limits = limits
         self.pages = PageTable(page_tokens, self._grow_caches)
+        self.counters = Counters()
+        self._grow = grow
         self._pass_tokens = pass_tokens
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
         ports = {port.get_any_name(): port for port in compiled.inputs}
-        self._cache_ports = [port for name, port in ports.items() if "_cache." in name]
+        self._cache_ports = {name: port for name, port in ports.items() if "_cache." in name}
+        self._caches: dict[str, Any] = {}
         self._inputs = {
             name: (port, port.get_element_type().to_dtype())
             for name, port in ports.items()
@@ -38,6 +43,12 @@ class PagedRunner:
 
     def release(self, slot: Slot) -> None:
         self.pages.release(slot)
+
+    def warm_up(self) -> None:
+        """A GPU builds its kernels for prefill and for checking on their first use."""
+        slot = self.open()
+        self.forward([Feed(slot, 0, [0] * min(self._pass_tokens, self.limits.context))])
+        self.release(slot)
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
@@ -92,14 +103,13 @@ class PagedRunner:
 
     def _grow_caches(self, pages: int) -> None:
         """One cache at a time, so that only one is ever held twice."""
-        held = self.pages.capacity
-        for port in self._cache_ports:
+        for name, port in self._cache_ports.items():
             page_shape = [size.get_length() for size in list(port.get_partial_shape())[1:]]
-            grown = ov.Tensor(port.get_element_type(), [pages, *page_shape])
-            grown.data[held:] = 0
-            if held:
-                grown.data[:held] = self._request.get_tensor(port).data[:held]
-            self._request.set_tensor(port, grown)
+            grown = self._grow(
+                port.get_element_type(), [pages, *page_shape], self._caches.get(name)
+            )
+            self._caches[name] = grown
+            self._request.set_tensor(name, grown)
 
 
 def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:
@@ -107,11 +117,10 @@ def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[
     pieces: list[Feed] = []
     room = pass_tokens
     for feed in feeds:
-        done, first_logit = 0, len(feed.tokens) - feed.num_logits
+        done = 0
         while done < len(feed.tokens):
             end = min(len(feed.tokens), done + room)
-            num_logits = max(0, end - max(done, first_logit))
-            pieces.append(Feed(feed.slot, feed.start + done, feed.tokens[done:end], num_logits))
+            pieces.append(feed.piece(done, end))
             room, done = room - (end - done), end
             if not room:
                 yield pieces

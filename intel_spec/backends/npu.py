@@ -1,0 +1,154 @@
+"""Core Ultra's NPU, through the static prefill and generate models that NPUW makes of an IR.
+
+NPUW answers four kinds of call with wrong logits and no error. NpuRunner never makes them:
+
+1. going back without masking the forgotten tokens;
+2. going back straight after a prefill;
+3. starting with one token on a request that has been used;
+4. moving to a larger generate model without masking what it held for an earlier sequence.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from intel_spec.backends.devices import Device
+from intel_spec.backends.engine import Engine
+from intel_spec.backends.ov_models import compile_model, read_decoder
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import profile_of
+from intel_spec.bundle import ModelFolder
+from intel_spec.decoding.runner import Counters, Feed, Floats, HostLogits, Limits, Logits, Slot
+from intel_spec.environment import compiled_cache
+from intel_spec.errors import UsageError
+
+_LENGTH_STEP = 64  # NPUW rounds lengths up to this
+_RESERVED = (
+    "NPUW_LLM_MAX_PROMPT_LEN",
+    "NPUW_LLM_MIN_RESPONSE_LEN",
+    "NPUW_LLM_MAX_GENERATION_TOKEN_LEN",
+)
+# NPUW's first generate model holds this many tokens plus the response length, and each next twice.
+_FIRST_BUCKET = 1024
+_MOST_CATCH_UP_PASSES = 8
+
+
+class NpuRunner:
+    """One slot, because requests of one compiled model share their count of cached tokens."""
+
+    def __init__(self, compiled: ov.CompiledModel, limits: Limits, chunk: int) -> None:
+        self.limits = limits
+        self.counters = Counters()
+        self._compiled = compiled
+        self._request = compiled.create_infer_request()
+        self._chunk = chunk
+        [self._window] = limits.widths
+        self._slots = itertools.count()
+        self._tokens: list[int] = []
+        self._unmasked = 0  # how far NPUW's own copy of the mask may hold ones
+        self._just_prefilled = False
+
+    def open(self) -> Slot:
+        return next(self._slots)
+
+    def release(self, slot: Slot) -> None:
+        self._tokens = []
+
+    def warm_up(self) -> None:
+        """Every shape was compiled at load."""
+
+    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        [feed] = feeds
+        tokens = [*self._tokens[: feed.start], *feed.tokens]
+        done, first_logit, rows = feed.start, len(tokens) - feed.num_logits, []
+        if (
+            done == 0
+            or (self._just_prefilled and done < len(self._tokens))
+            or first_logit - done > _MOST_CATCH_UP_PASSES * self._window
+        ):
+            done = first_logit + 1  # only a prefill's last row can be trusted
+            rows.append(self._restart(tokens[:done]))
+        while done < len(tokens):
+            end = min(len(tokens), done + self._window, self._bucket_end(done))
+            rows.append(self._generate(tokens[done:end], done))
+            done = end
+        self._tokens = tokens
+        return [HostLogits(np.concatenate(rows)[-feed.num_logits :])]
+
+    def _restart(self, tokens: list[int]) -> Floats:
+        self._unmasked = 0
+        if len(tokens) == 1:
+            self._request = self._compiled.create_infer_request()
+            return self._generate(tokens, 0)
+        self.counters.padded_tokens += -len(tokens) % self._chunk
+        self._just_prefilled = True
+        return self._infer(tokens, 0, [1] * len(tokens))[-1:].copy()
+
+    def _generate(self, tokens: list[int], start: int) -> Floats:
+        self.counters.padded_tokens += self._window - len(tokens)
+        if start and start == self._bucket_end(start - 1):
+            self._unmasked = min(self._bucket_end(start), self.limits.context)
+        mask = [1] * start + [0] * (self._unmasked - start) + [1] * len(tokens)
+        self._unmasked, self._just_prefilled = start, False
+        return self._infer(tokens, start, mask)[-len(tokens) :].copy()
+
+    def _bucket_end(self, position: int) -> int:
+        """NPUW moves to a larger generate model only between calls, once this one is full."""
+        ends = ((_FIRST_BUCKET << n) + _LENGTH_STEP - self._window for n in itertools.count())
+        return next(end for end in ends if end > position)
+
+    def _infer(self, tokens: list[int], start: int, mask: list[int]) -> Floats:
+        positions = range(start, start + len(tokens))
+        for name, values in (
+            ("input_ids", tokens),
+            ("attention_mask", mask),
+            ("position_ids", positions),
+        ):
+            self._request.set_tensor(name, ov.Tensor(np.array([values], np.int64)))
+        self._request.start_async()
+        self._request.wait()
+        return np.asarray(self._request.get_tensor("logits").data[0], np.float32)
+
+
+def load_npu(
+    folder: ModelFolder, device: Device, placement: Placement, head_ids: Sequence[int] | None
+) -> tuple[NpuRunner, Engine]:
+    if reserved := [name for name in _RESERVED if name in placement.ov_config]:
+        raise UsageError(f"intel-spec sets {reserved[0]} itself. Use max_context instead.")
+    profile, core = profile_of("npu"), ov.Core()
+    model, vocabulary = read_decoder(core, folder, head_ids)
+    context = folder.static_context(placement.max_context, profile.max_context)
+    # Whole chunks must fill the prompt's length. With only one, NPUW would not chunk at all.
+    chunk = profile.chunk if context > 2 * profile.chunk else _LENGTH_STEP
+    prompt_length = max(2, -(-context // chunk)) * chunk
+    window = 1 if placement.drafts else profile.widths[-1]
+    config: dict[str, Any] = {
+        "NPU_USE_NPUW": "YES",
+        "NPUW_LLM": "YES",
+        "NPUW_LLM_BATCH_DIM": 0,
+        "NPUW_LLM_SEQ_LEN_DIM": 2,
+        **dict(zip(_RESERVED, (prompt_length, _LENGTH_STEP, window), strict=True)),
+        "NPUW_LLM_PREFILL_HINT": "DYNAMIC",
+        # The default splits attention out, and for some model sizes then gives NaN.
+        "NPUW_LLM_PREFILL_ATTENTION_HINT": "STATIC",
+        "NPUW_LLM_PREFILL_CHUNK_SIZE": chunk,
+        "NPUW_LLM_ENABLE_PREFIX_CACHING": "YES",
+        "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
+        "NPUW_LLM_GENERATE_PYRAMID": "YES",
+    }
+    cache = None
+    if "NPU" in placement.ov_config.get("NPUW_DEVICES", "NPU"):
+        cache = compiled_cache(device.name, ov.get_version())
+        config["CACHE_DIR"] = str(cache)
+    else:
+        config["NPUW_ONLINE_PIPELINE"] = "NONE"
+        # The NPU computes in f16. A CPU's default of bf16 would be much coarser.
+        core.set_property(
+            "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+        )
+    compiled = compile_model(core, model, device.openvino_name, config, placement.ov_config)
+    runner = NpuRunner(compiled, Limits(context, vocabulary, (window,), slots=1), chunk)
+    return runner, Engine("openvino", device.label, "stock", device.name, cache)

@@ -1,0 +1,22 @@
+"""Spots the weights on which the NPU's compiler aborts the whole process."""
+
+import re
+
+from intel_spec.bundle import ModelFolder
+
+# NNCF stores asymmetric INT4 as u4, symmetric as i4, and groups as [rows, groups, size].
+_FATAL = {
+    "asymmetric INT4 groups": re.compile(rb'element_type="u4" shape="\d+, ?(?!1,)\d+, ?\d+"'),
+    "INT4 groups as wide as a whole row": re.compile(rb'element_type="i4" shape="\d+, ?1, ?\d+"'),
+}
+
+
+def npu_objection(folder: ModelFolder) -> str | None:
+    graph = folder.graph.read_bytes() if folder.graph.is_file() else b""
+    for weights, pattern in _FATAL.items():
+        if pattern.search(graph):
+            return (
+                f"{folder.path} has {weights}, which abort the NPU's compiler. Export it with "
+                "--device npu and no other quantization flags, or use a ready -int4-cw-ov model."
+            )
+    return None

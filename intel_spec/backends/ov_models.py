@@ -1,0 +1,51 @@
+"""Reading and compiling an IR, with errors that name the cause."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import openvino as ov
+
+from intel_spec.backends.ov_head import trim_head
+from intel_spec.bundle import ModelFolder
+from intel_spec.errors import ModelError, UsageError, summarize
+
+
+def read_decoder(
+    core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None
+) -> tuple[ov.Model, int]:
+    """The stateful graph, and the vocabulary that it reads."""
+    try:
+        model = core.read_model(folder.graph)
+    except RuntimeError as error:
+        raise ModelError(
+            f"{folder.graph} or its .bin file is damaged ({summarize(error)}). "
+            "Export or download the model again."
+        ) from error
+    if not model.get_sinks() or not any("logits" in port.get_names() for port in model.outputs):
+        raise ModelError(
+            f"{folder.graph} is not a stateful decoder. Export it with `intel-spec export`, "
+            "or with optimum-cli's task text-generation-with-past."
+        )
+    if not all("past_key_values" in each.get_info().variable_id for each in model.get_variables()):
+        raise ModelError(
+            f"The {folder.model_type} model in {folder.path} has a recurrent state, which cannot "
+            "be rolled back after a wrong guess. Use a decoder with ordinary attention."
+        )
+    vocabulary = model.output("logits").get_partial_shape()[-1].get_length()
+    if head_ids:
+        trim_head(model, head_ids, folder)
+        model.validate_nodes_and_infer_types()
+    return model, vocabulary
+
+
+def compile_model(
+    core: ov.Core, model: ov.Model, device: str, ours: Mapping[str, Any], users: Mapping[str, Any]
+) -> ov.CompiledModel:
+    try:
+        return core.compile_model(model, device, {**ours, **users})
+    except RuntimeError as error:
+        cure = f"Check ov_config={dict(users)}" if users else "Update its driver"
+        raise UsageError(
+            f"OpenVINO cannot compile the model for {device}: {summarize(error)}. "
+            f"{cure}, or choose another device."
+        ) from error

@@ -1,0 +1,57 @@
+"""Each device's defaults, for exporting and for loading alike."""
+
+from dataclasses import dataclass
+
+OPENVINO, TORCH = "openvino", "torch"
+
+
+@dataclass(frozen=True)
+class Profile:
+    target_format: str
+    draft_format: str
+    formats: tuple[str, ...]  # all that it takes
+    symmetric: bool = False  # whether INT4 must be
+    # Static shapes. No widths means that the device takes any shape.
+    widths: tuple[int, ...] = ()
+    chunk: int = 0
+    max_context: int | None = None
+    max_batch: int | None = None
+
+
+_IR_FORMATS = ("int8", "int4", "fp16", "fp32")
+_FLOAT_FORMATS = ("bf16", "fp16", "fp32")
+
+# By device and backend. A device's first entry is its default.
+PROFILES = {
+    # Rounding to INT4 costs a small target much accuracy, and checking on a CPU is compute-bound.
+    ("cpu", OPENVINO): Profile("int8", "int4", (*_IR_FORMATS, "w8a8")),
+    ("gpu", OPENVINO): Profile("int4", "int4", _IR_FORMATS),
+    ("npu", OPENVINO): Profile(
+        "int4", "int4", _IR_FORMATS, symmetric=True, widths=(8,), chunk=256, max_context=2048
+    ),
+    ("hpu", TORCH): Profile(
+        "bf16", "bf16", ("bf16", "fp32"), widths=(1, 4, 8), chunk=256, max_context=4096, max_batch=4
+    ),
+    ("xpu", TORCH): Profile(
+        "bf16",
+        "int4",
+        (*_FLOAT_FORMATS, "int4"),
+        widths=(1, 4, 8),
+        chunk=128,
+        max_context=4096,
+        max_batch=1,
+    ),
+    # Nothing is compiled here by default, so more widths cost nothing.
+    ("cpu", TORCH): Profile(
+        "fp32", "fp32", _FLOAT_FORMATS, widths=(1, 2, 4, 8), chunk=64, max_context=4096, max_batch=1
+    ),
+}
+KINDS = tuple(dict.fromkeys(kind for kind, _ in PROFILES))
+
+
+def backends_of(kind: str) -> list[str]:
+    return [backend for each, backend in PROFILES if each == kind]
+
+
+def profile_of(kind: str, backend: str | None = None) -> Profile:
+    return PROFILES[kind, backend or backends_of(kind)[0]]

@@ -1,0 +1,1 @@
+"""PyTorch with static shapes: Gaudi, XPU, and any CPU."""

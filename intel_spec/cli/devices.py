@@ -1,0 +1,38 @@
+"""List this machine's devices, and say which would be used."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a bundle to choose for")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from intel_spec.backends import cpu
+    from intel_spec.backends.devices import find_devices, has_openvino
+    from intel_spec.backends.dispatch import settle
+    from intel_spec.backends.placement import Placement
+    from intel_spec.export.sources import find_source
+
+    target, draft = find_source(arguments.model).open_folders() if arguments.model else (None, None)
+    for device in find_devices():
+        print(f"{device.label:7}{device.name}")
+        if device.kind == "cpu":
+            nodes = ", ".join(map(str, cpu.numa_nodes())) or "unknown"
+            print(f"{'':7}features: {', '.join(cpu.cpu_features()) or 'none of note'}")
+            print(f"{'':7}threads: {cpu.default_threads()}; NUMA nodes: {nodes}")
+            print(
+                f"{'':7}native kernels: {_native_kernels() if has_openvino() else 'need OpenVINO'}"
+            )
+    chosen = settle(Placement(), target, draft)
+    subject = arguments.model or "a checkpoint"
+    print(f"For {subject}, auto picks {chosen.device} with the {chosen.backend} backend.")
+
+
+def _native_kernels() -> str:
+    from intel_spec.kernels.library import NotCoveredError, load_library
+
+    try:
+        return ", ".join(load_library().instruction_sets)
+    except NotCoveredError as reason:
+        return f"none, as {reason}"

@@ -1,0 +1,46 @@
+"""Where the cache lies, and what must be set before other libraries are imported."""
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+_RECIPE_CACHE_MEGABYTES = 16384
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("INTEL_SPEC_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("intel-spec", appauthor=False)
+
+
+def compiled_cache(chip: str, software: str) -> Path:
+    """Compiled graphs fit one chip and one release of its software."""
+    return cache_root() / "compiled" / re.sub(r"[^\w.]+", "-", f"{chip} {software}")
+
+
+def prepare_environment() -> None:
+    """Whatever the user has set stays."""
+    # openvino and nncf report usage as they are imported.
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    if importlib.util.find_spec("habana_frameworks"):
+        # Importing torch loads Gaudi's bridge. Libraries disagree on what an unset mode means.
+        os.environ.setdefault("PT_HPU_LAZY_MODE", "0")
+        recipes = compiled_cache(_gaudi_chip(), _gaudi_software())
+        os.environ.setdefault(
+            "PT_HPU_RECIPE_CACHE_CONFIG", f"{recipes},false,{_RECIPE_CACHE_MEGABYTES}"
+        )
+
+
+def _gaudi_chip() -> str:
+    types = Path("/sys/class/accel").glob("accel*/device/device_type")
+    return next((file.read_text().strip() for file in types), "gaudi")
+
+
+def _gaudi_software() -> str:
+    try:
+        return importlib.metadata.version("habana-torch-plugin")
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"

@@ -1,0 +1,28 @@
+"""A model's device plan for the manifest, and the work that static shapes add to an export."""
+
+from intel_spec.backends.devices import find_devices
+from intel_spec.backends.profiles import TORCH, backends_of
+from intel_spec.backends.static.loading import plan_shapes
+from intel_spec.backends.static.proof import count_static_graphs
+from intel_spec.bundle import Bundle, Json, ModelFolder
+from intel_spec.export.options import ExportOptions
+from intel_spec.export.progress import stage
+from intel_spec.export.trial import load_for_measuring
+
+
+def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:
+    if backends_of(kind)[0] != TORCH:
+        return {"device": kind, "shapes": {"max_context": options.max_context}}
+    plan = plan_shapes(folder, kind, options.max_context, options.max_batch)
+    with stage(f"Capturing {len(list(plan.shapes()))} shapes as static graphs"):
+        graphs = count_static_graphs(folder, plan, options.trust_remote_code)
+    shapes = {"max_context": plan.buckets[-1], "max_batch": plan.batches[-1], "graphs": graphs}
+    return {"device": kind, "shapes": shapes | vars(plan)}
+
+
+def warm_up_on_gaudi(bundle: Bundle, trusted: bool) -> None:
+    """Its recipes can be made nowhere else."""
+    for folder in filter(None, (bundle.target, bundle.draft)):
+        if folder.record["device"] == "hpu" and any(each.kind == "hpu" for each in find_devices()):
+            with stage("Compiling every shape on the Gaudi"):
+                load_for_measuring(folder, trusted, drafts=folder is bundle.draft).runner.warm_up()

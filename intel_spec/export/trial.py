@@ -1,0 +1,24 @@
+"""Loads a model during an export: on its own device if that is here, and else on the best one."""
+
+from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.loaded import LoadedModel
+from intel_spec.backends.placement import Placement
+from intel_spec.bundle import ModelFolder
+from intel_spec.decoding.runner import Runner
+
+_STATIC_WRITERS = 8
+
+
+def load_for_measuring(folder: ModelFolder, trusted: bool, drafts: bool = False) -> LoadedModel:
+    return LoadedModel.load(folder, Placement(trust_remote_code=trusted, drafts=drafts))
+
+
+def load_for_writing(folder: ModelFolder, context: int, trusted: bool) -> Runner:
+    """For many sequences at once, with no shapes compiled that only the export would need."""
+    placement = Placement(
+        torch_config={"compile": False},
+        max_context=context,
+        max_batch=_STATIC_WRITERS if folder.has_safetensors else None,
+        trust_remote_code=trusted,
+    )
+    return load_runner(folder, placement)[0]

@@ -1,0 +1,144 @@
+import pytest
+
+from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.backends import cpu, dispatch
+from intel_spec.backends.devices import Device
+from intel_spec.backends.placement import Placement
+from intel_spec.bundle import ModelFolder, open_bundle
+from intel_spec.errors import UsageError
+from support.checks import new_ids
+
+load = SpeculativeModelForCausalLM.from_pretrained
+CPU, NPU, HPU = (Device(kind, None, kind) for kind in ("cpu", "npu", "hpu"))
+ARC, UHD, XPU = (
+    Device("gpu", 1, "Arc"),
+    Device("gpu", 0, "UHD", is_fast=False),
+    Device("xpu", 0, "Arc"),
+)
+
+
+@pytest.fixture(scope="module")
+def folders(checkpoint, exported):
+    int8 = exported(checkpoint())
+    safetensors = {"device": "xpu", "files": {"model.safetensors": 1}}
+    return {
+        "checkpoint": ModelFolder(checkpoint()),
+        "int8": ModelFolder(int8),
+        "for cpu": open_bundle(int8).target,
+        "for npu": ModelFolder(int8, {"device": "npu"}),
+        "asymmetric": ModelFolder(exported(checkpoint(), weight_format="int4", group_size=16)),
+        "safetensors": ModelFolder(checkpoint(), safetensors),
+    }
+
+
+@pytest.mark.parametrize(
+    ("present", "held", "asked", "expected"),
+    [
+        ([UHD, ARC, NPU], "int8", {}, "gpu:1 openvino"),
+        ([UHD], "int8", {}, "cpu openvino"),
+        ([UHD, ARC], "int8", {"device": "GPU.0"}, "gpu:0 openvino"),
+        ([ARC], "int8", {"kernels": "native"}, "cpu openvino"),
+        ([ARC], "for cpu", {}, "cpu openvino"),
+        ([ARC, NPU], "for npu", {}, "npu openvino"),
+        ([NPU], "int8", {}, "npu openvino"),
+        ([NPU], "asymmetric", {}, "cpu openvino"),
+        ([HPU], "int8", {}, "cpu openvino"),
+        ([HPU], "checkpoint", {}, "hpu torch"),
+        ([ARC, XPU], "checkpoint", {}, "gpu:1 openvino"),
+        ([ARC, XPU], "checkpoint", {"backend": "torch"}, "xpu:0 torch"),
+        ([ARC, XPU], "safetensors", {}, "xpu:0 torch"),
+        ([ARC], "safetensors", {}, "cpu torch"),
+    ],
+)
+def test_the_choice_follows_the_machine_and_the_weights(
+    folders, monkeypatch, present, held, asked, expected
+):
+    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, *present))
+    chosen = dispatch.settle(Placement(**asked), folders[held])
+    assert f"{chosen.device} {chosen.backend}" == expected
+
+
+def test_a_draft_that_the_npu_cannot_take_keeps_the_pair_off_it(folders, monkeypatch):
+    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, NPU))
+    assert dispatch.settle(Placement(), folders["int8"], folders["asymmetric"]).device == "cpu"
+
+
+@pytest.mark.parametrize("device", ["hpu", "xpu:1", "GPU.1", "NPU"])
+@pytest.mark.parametrize("role", ["device", "draft_device"])
+def test_an_absent_device_is_an_error_before_anything_is_fetched(device, role):
+    with pytest.raises(UsageError, match=rf"There is no {device} here, only cpu\. (Install|Run)"):
+        load("not/fetched", **{role: device})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backend": "torch"}, "exported for the openvino backend"),
+        ({"torch_config": {"compile": True}}, "cannot apply on cpu with the openvino"),
+        ({"torch_config": {"jit": True}}, "compile or ipex"),
+        ({"ov_config": {"NPUW_DEVICES": "CPU"}}, "NPU properties cannot apply"),
+        ({"threads": 0}, "from 1 up"),
+        ({"threads": 9999}, "Use at most"),
+        ({"numa_node": 99}, "NUMA node 99"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(bundle, options, message):
+    with pytest.raises(UsageError, match=message):
+        load(bundle, **options)
+
+
+def test_amx_gets_stock_kernels_unless_native_ones_are_asked_for(library, bundle, monkeypatch):
+    monkeypatch.setattr(cpu, "cpu_features", lambda: ["amx"])
+    # This CPU may have no bf16.
+    model = load(bundle, ov_config={"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16"})
+    assert (model.engine.kernels, model.engine.reason[:3]) == ("stock", "AMX")
+    assert len(new_ids(model, [5])[0]) == 20
+    assert load(bundle, kernels="native").engine.bit_exact
+
+
+SIBLINGS = {
+    f"devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 8},{n % 8 + 8}"
+    for n in range(16)
+}
+NODES = {
+    "devices/system/node/node0/cpulist": "0-3,8-11",
+    "devices/system/node/node1/cpulist": "4-7,12-15",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "threads"),
+    [
+        ({}, range(16), 8),
+        (NODES, range(16), 4),
+        (NODES, [3, 4, 5, 6], 3),
+        ({"devices/cpu_core/cpus": "0-1,8-9"}, range(16), 2),
+        ({"devices/cpu_core/cpus": "0-1,8-9"}, [4, 5, 6], 3),
+        ({"fs/cgroup/cpu.max": "250000 100000"}, range(16), 2),
+        ({"fs/cgroup/cpu.max": "max 100000"}, range(16), 8),
+        (
+            {
+                "fs/cgroup/cpu/cpu.cfs_quota_us": "50000",
+                "fs/cgroup/cpu/cpu.cfs_period_us": "100000",
+            },
+            range(16),
+            1,
+        ),
+    ],
+)
+def test_threads_follow_cores_nodes_masks_and_quotas(
+    tmp_path, monkeypatch, files, allowed, threads
+):
+    for name, text in (SIBLINGS | files).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(cpu, "_SYS", tmp_path)
+    monkeypatch.setattr(cpu, "allowed_cpus", lambda: set(allowed))
+    assert cpu.default_threads() == threads
+
+
+def test_the_devices_command(cli, bundle):
+    status, out, _ = cli("devices", bundle)
+    assert status == 0
+    assert f"threads: {cpu.default_threads()}" in out
+    assert out.endswith("auto picks cpu with the openvino backend.\n")

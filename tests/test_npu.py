@@ -1,0 +1,115 @@
+"""NPUW on the CPU, which runs its logic and not the NPU's compiler."""
+
+import numpy as np
+import pytest
+
+from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec.decoding.runner import Feed
+from intel_spec.errors import UsageError
+from intel_spec.export import job
+from intel_spec.export.options import Quantization
+from intel_spec.export.sources import find_source
+from support.checks import (
+    NPUW_ON_CPU,
+    assert_accepted_and_rejected,
+    assert_equal_up_to_a_near_tie,
+    feed,
+    logits_of,
+    manifest_of,
+    new_ids,
+    open_runner,
+)
+
+load = SpeculativeModelForCausalLM.from_pretrained
+PROMPT = [40, 50, 60, 70, 80]
+WIDE = {"hidden_size": 256, "initializer_range": 0.06}  # two groups in a row
+TOKENS = np.random.default_rng(0).integers(3, 259, 1200).tolist()
+
+
+@pytest.fixture(scope="module")
+def npu_bundle(checkpoint, exported):
+    target, draft = (checkpoint(**WIDE, noise=noise) for noise in (0.0, 0.06))
+    return exported(target, draft_model=draft, device="npu", max_context=128, draft_vocab_size=256)
+
+
+@pytest.fixture(scope="module")
+def on_npu(npu_bundle):
+    return load(npu_bundle, **NPUW_ON_CPU)
+
+
+def test_the_export_follows_the_npus_recipe(npu_bundle, checkpoint, monkeypatch):
+    for role in "target", "draft":
+        weights = manifest_of(npu_bundle)[role]["quantization"]
+        assert (weights["weight_format"], weights["sym"], weights["group_size"]) == (
+            "int4",
+            True,
+            128,
+        )
+    monkeypatch.setattr(job, "_NPU_GROUPED_WEIGHTS", 1000)
+    large = job.Job.plan(
+        find_source(checkpoint(**WIDE, noise=0.0)),
+        Quantization("int4", sym=True),
+        "npu",
+        "openvino",
+    )
+    assert large.quantization.group_size == -1
+
+
+@pytest.mark.parametrize(
+    ("device", "draft_device"), [("npu", "npu"), ("npu", "cpu"), ("cpu", "npu")]
+)
+def test_greedy_decoding_as_target_and_as_draft(npu_bundle, device, draft_device):
+    model = load(npu_bundle, **NPUW_ON_CPU | {"device": device, "draft_device": draft_device})
+    assert (model.engine.device, model.draft_engine.device) == (device, draft_device)
+    for prompt, length in (PROMPT, 4), ([7], 11), (PROMPT * 9, 2):
+        plain, _ = new_ids(model, prompt, max_new_tokens=60, speculate=False)
+        fast, stats = new_ids(model, prompt, max_new_tokens=60, num_assistant_tokens=length)
+        assert_equal_up_to_a_near_tie(model._target.runner, prompt, plain, fast, gap=0.02)
+        assert_accepted_and_rejected(stats)
+
+
+def test_seeded_sampling(on_npu):
+    options = {"do_sample": True, "seed": 2, "top_k": 0, "max_new_tokens": 40}
+    fast, stats = new_ids(on_npu, PROMPT, num_assistant_tokens=3, **options)
+    assert fast == new_ids(on_npu, PROMPT, speculate=False, **options)[0]
+    assert_accepted_and_rejected(stats)
+    assert stats.padded_tokens > 0
+
+
+def test_the_end_of_the_capacity(on_npu, npu_bundle):
+    for length in 120, 127:
+        ids, _ = new_ids(on_npu, TOKENS[:length], num_assistant_tokens=4)
+        expected = new_ids(
+            load(npu_bundle, kernels="stock"), TOKENS[:length], max_new_tokens=128 - length
+        )[0]
+        assert_equal_up_to_a_near_tie(
+            on_npu._target.runner, TOKENS[:length], expected, ids, gap=0.02
+        )
+    with pytest.raises(UsageError, match="raise max_context"):
+        new_ids(on_npu, TOKENS[:128])
+
+
+def test_chunks_cached_prefixes_and_a_change_of_bucket(checkpoint, exported):
+    folder = exported(checkpoint(max_position_embeddings=2048))
+    expected = logits_of(open_runner(folder, kernels="stock"), TOKENS)
+    runner = open_runner(folder, **NPUW_ON_CPU)
+    for prompt in 1000, 768, 1021, 1100:
+        [logits] = runner.forward([Feed(slot := runner.open(), 0, TOKENS[:prompt])])
+        np.testing.assert_allclose(logits.row(0), expected[prompt - 1], atol=0.03)
+        for start in range(prompt, prompt + 95, 5):  # the last two tokens of each are wrong
+            rows = feed(runner, slot, start, [*TOKENS[start : start + 5], 1, 1])
+            np.testing.assert_allclose(rows[:5], expected[start : start + 5], atol=0.03)
+        runner.release(slot)
+
+
+def test_fatal_weights_never_reach_the_compiler(checkpoint, exported, tmp_path):
+    grouped = exported(checkpoint(), weight_format="int4", group_size=16)
+    with pytest.raises(UsageError, match="abort the NPU's compiler"):
+        load(grouped, **NPUW_ON_CPU)
+    with pytest.raises(UsageError, match="abort the NPU's compiler"):
+        export_bundle(tmp_path, model=grouped, device="npu")
+    with pytest.raises(UsageError, match="abort the NPU's compiler"):
+        export_bundle(tmp_path, model=checkpoint(), device="npu", sym=False)
+    one_group = exported(checkpoint(), weight_format="int4", sym=True)
+    with pytest.raises(UsageError, match="as wide as a whole row"):
+        load(one_group, **NPUW_ON_CPU)

@@ -1,0 +1,90 @@
+"""What is particular to the paged runner. test_runners.py has what all runners share."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import openvino as ov
+import pytest
+
+from intel_spec.backends import dispatch
+from intel_spec.backends.devices import Device
+from intel_spec.backends.paged import loading
+from intel_spec.backends.paged.runner import split_into_passes
+from intel_spec.decoding.runner import Feed
+from support.checks import logits_of, mean_kl, open_runner
+
+TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
+
+
+def test_the_cache_grows_on_demand_and_its_pages_are_reused(bundle):
+    runner = open_runner(bundle)
+    assert runner.pages.capacity == 0
+    logits_of(runner, TOKENS, step=20)
+    capacity = runner.pages.capacity
+    assert 420 <= 32 * capacity < 2 * 420
+    logits_of(runner, TOKENS)
+    assert (runner.pages.capacity, runner.pages.pages_in_use) == (capacity, 0)
+
+
+def test_only_the_rows_asked_for_get_logits(bundle):
+    runner = open_runner(bundle)
+    [logits] = runner.forward([Feed(runner.open(), 0, TOKENS, num_logits=2)])
+    assert len(logits.values) == runner._request.get_output_tensor().shape[0] == 2
+
+
+def test_passes_are_bounded_and_share_out_the_logits():
+    feeds = [Feed(0, 10, [1, 2, 3, 4, 5], num_logits=2), Feed(1, 0, [6, 7, 8, 9], num_logits=1)]
+    assert list(split_into_passes(feeds, 4)) == [
+        [Feed(0, 10, [1, 2, 3, 4], 1)],
+        [Feed(0, 14, [5], 1), Feed(1, 0, [6, 7, 8], 0)],
+        [Feed(1, 3, [9], 1)],
+    ]
+
+
+@pytest.fixture
+def gpu_stand_in(monkeypatch):
+    """The CPU plugin behind a GPU's name, with host tensors where remote ones would be."""
+    seen, compile_model = {"tensors": 0}, loading.compile_model
+
+    def create_tensor(kind, shape, _):
+        seen["tensors"] += 1
+        tensor = ov.Tensor(kind, shape)
+        tensor.data[:] = 0
+        return tensor
+
+    def compile_for_cpu(core, model, device, ours, users):
+        seen.update(ours, device=device)
+        compiled = compile_model(core, model, "CPU", loading._PRECISIONS, users)
+        compiled.get_context = lambda: SimpleNamespace(create_tensor=create_tensor)
+        return compiled
+
+    def region(tensor, begin, end):
+        return ov.Tensor(tensor, begin, end)
+
+    devices = Device("cpu", None, "cpu"), Device("gpu", 1, "Intel(R) Arc(TM) B580 (dGPU)")
+    monkeypatch.setattr(dispatch, "find_devices", lambda: devices)
+    monkeypatch.setattr(loading, "compile_model", compile_for_cpu)
+    monkeypatch.setattr(ov, "RemoteTensor", region)
+    return seen
+
+
+def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu_stand_in):
+    actual = logits_of(open_runner(bundle, device="GPU.1"), TOKENS, step=60)
+    assert gpu_stand_in["device"] == "GPU.1"
+    assert gpu_stand_in["tensors"] > 4
+    assert gpu_stand_in["KV_CACHE_PRECISION"] == "f16"
+    assert "B580" in gpu_stand_in["CACHE_DIR"]
+    assert ov.get_version()[:8] in gpu_stand_in["CACHE_DIR"]
+    expected = logits_of(open_runner(bundle, device="cpu", kernels="stock"), TOKENS, step=60)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("export", "bound"), [({}, 1e-6), ({"weight_format": "int4"}, 1e-3)])
+def test_native_kernels_follow_stock_kernels_and_ignore_the_thread_count(
+    library, checkpoint, exported, export, bound
+):
+    folder = exported(checkpoint(), **export)
+    native = logits_of(open_runner(folder, kernels="native"), TOKENS)
+    assert mean_kl(logits_of(open_runner(folder, kernels="stock"), TOKENS), native) < bound
+    single = open_runner(folder, kernels="native", threads=1)
+    np.testing.assert_array_equal(logits_of(single, TOKENS), native)
