@@ -44,6 +44,10 @@ class ModelFolder:
         return any(name.endswith(".safetensors") for name in self.record.get("files", ()))
 
     @property
+    def is_ir(self) -> bool:
+        return self.is_exported and not self.has_safetensors
+
+    @property
     def is_prequantized(self) -> bool:
         return bool(self.config.get("quantization_config"))
 

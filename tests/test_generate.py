@@ -110,6 +110,11 @@ def test_seeds(library, model):
     assert sample() == first
 
 
+def test_a_sampling_option_without_sampling_is_mentioned(model, caplog):
+    new_ids(model, PROMPT, temperature=0.5)
+    assert "temperature has no effect" in caplog.text
+
+
 def test_rejection_sampling_is_its_own_rule(model):
     options = {"do_sample": True, "seed": 1, "max_new_tokens": 60, **FOUR}
     ids, stats = new_ids(model, PROMPT, verification="rejection", **options)

@@ -5,7 +5,7 @@ NPUW answers four kinds of call with wrong logits and no error. NpuRunner never 
 1. going back without masking the forgotten tokens;
 2. going back straight after a prefill;
 3. starting with one token on a request that has been used;
-4. moving to a larger generate model without masking what it held for an earlier sequence.
+4. moving to a larger generate model without clearing its mask, which starts with any contents.
 """
 
 import itertools
@@ -39,12 +39,14 @@ _MOST_CATCH_UP_PASSES = 8
 class NpuRunner:
     """One slot, because requests of one compiled model share their count of cached tokens."""
 
-    def __init__(self, compiled: ov.CompiledModel, limits: Limits, chunk: int) -> None:
+    def __init__(
+        self, compiled: ov.CompiledModel, limits: Limits, chunk: int, capacity: int
+    ) -> None:
         self.limits = limits
         self.counters = Counters()
         self._compiled = compiled
         self._request = compiled.create_infer_request()
-        self._chunk = chunk
+        self._chunk, self._capacity = chunk, capacity
         [self._window] = limits.widths
         self._slots = itertools.count()
         self._tokens: list[int] = []
@@ -90,7 +92,7 @@ class NpuRunner:
     def _generate(self, tokens: list[int], start: int) -> Floats:
         self.counters.padded_tokens += self._window - len(tokens)
         if start and start == self._bucket_end(start - 1):
-            self._unmasked = min(self._bucket_end(start), self.limits.context)
+            self._unmasked = min(self._bucket_end(start), self._capacity)
         mask = [1] * start + [0] * (self._unmasked - start) + [1] * len(tokens)
         self._unmasked, self._just_prefilled = start, False
         return self._infer(tokens, start, mask)[-len(tokens) :].copy()
@@ -150,5 +152,6 @@ def load_npu(
             "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
         )
     compiled = compile_model(core, model, device.openvino_name, config, placement.ov_config)
-    runner = NpuRunner(compiled, Limits(context, vocabulary, (window,), slots=1), chunk)
+    limits = Limits(context, vocabulary, (window,), slots=1)
+    runner = NpuRunner(compiled, limits, chunk, capacity=prompt_length + _LENGTH_STEP - window)
     return runner, Engine("openvino", device.label, "stock", device.name, cache)

@@ -54,8 +54,7 @@ def _edge_bytes(quantization: Quantization) -> float:
 
 
 def read_facts(source: Source) -> Facts:
-    is_ir = source.folder.is_exported and not source.folder.has_safetensors
-    return _from_graph(source) if is_ir else _from_config(source)
+    return _from_graph(source) if source.folder.is_ir else _from_config(source)
 
 
 def _from_graph(source: Source) -> Facts:

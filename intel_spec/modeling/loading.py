@@ -78,9 +78,7 @@ def _place_draft(
         device = "auto"  # the bundle was made for two devices
     draft = replace(target, device=device or target.device, weight_format=None, drafts=True)
     follows = not folder.is_exported and target.backend in backends_of(draft.kind)
-    kernels = (
-        target.kernels if draft.kind == "cpu" and (follows or folder.graph.exists()) else "auto"
-    )
+    kernels = target.kernels if draft.kind == "cpu" and (follows or folder.is_ir) else "auto"
     return settle(
         replace(draft, backend=target.backend if follows else None, kernels=kernels), folder
     )

@@ -1,6 +1,7 @@
 """Merges and checks the keywords of `generate`. What cannot be honoured raises."""
 
 import difflib
+import logging
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -9,6 +10,8 @@ from typing import Any
 from transformers import GenerationConfig
 
 from intel_spec.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
@@ -62,6 +65,7 @@ _SUPPORTED: dict[str, tuple[Any, _Check]] = {
     "assistant_confidence_threshold": (None, _FRACTION),
     "prompt_lookup_num_tokens": (None, _POSITIVE_INT),
 }
+_SAMPLING_KEYWORDS = {"temperature", "top_k", "top_p", "seed", "verification"}
 LOOKAHEAD_KEYWORDS = (
     "num_assistant_tokens",
     "num_assistant_tokens_schedule",
@@ -99,6 +103,9 @@ def resolve_settings(
         if hasattr(value, "tolist"):
             settings[name] = value = value.tolist()
         check_setting(name, value)
+    if not settings["do_sample"]:
+        for name in _SAMPLING_KEYWORDS & {name for name, value in keywords.items() if value}:
+            logger.warning("%s has no effect without do_sample=True.", name)
     return settings
 
 
