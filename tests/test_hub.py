@@ -17,7 +17,7 @@ def fetched(monkeypatch, tmp_path, bundle, checkpoint):
     repositories = {"org/bundle": bundle, "org/ir": bundle / "draft", "org/source": checkpoint()}
     names = set()
 
-    def snapshot_download(name, revision, **patterns):
+    def snapshot_download(name, revision, tqdm_class=None, **patterns):
         source, snapshot = repositories[name], tmp_path / name / "commit"
         files = [
             file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()

@@ -4,6 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import (
@@ -12,7 +13,7 @@ from huggingface_hub.errors import (
     LocalEntryNotFoundError,
     RepositoryNotFoundError,
 )
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from tqdm import tqdm
 
 from intel_spec.bundle import DRAFT_FOLDER, GRAPH, ModelFolder, describe_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
@@ -80,8 +81,9 @@ def find_source(name: str | os.PathLike[str], trusted: bool = False) -> Source:
     elif os.path.exists(path):  # noqa: PTH110
         raise ModelError(f"{path} is a file. Name the folder that holds the model.")
     else:
-        with disable_progress_bars():
-            path = _snapshot(os.fspath(name), None, _SMALL_FILES, ignored=["*/*"])
+        path = _snapshot(
+            os.fspath(name), None, _SMALL_FILES, ignore_patterns=["*/*"], tqdm_class=_NoBar
+        )
         source = Source(os.fspath(name), describe_bundle(path).target, path.name, trusted)
     if not source.folder.is_exported and not (path / "config.json").exists():
         raise ModelError(
@@ -91,15 +93,16 @@ def find_source(name: str | os.PathLike[str], trusted: bool = False) -> Source:
     return source
 
 
-def _snapshot(
-    name: str, revision: str | None, patterns: list[str], ignored: list[str] | None = None
-) -> Path:
+class _NoBar(tqdm):  # type: ignore[type-arg]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.pop("name", None)  # for the hub's own bars
+        options["disable"] = True
+        super().__init__(*arguments, **options)
+
+
+def _snapshot(name: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
     try:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns=ignored
-            )
-        )
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, **options))
     except HFValidationError:
         raise ModelError(
             f"There is no folder {name}, and it is no hub id. Check the name."

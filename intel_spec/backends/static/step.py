@@ -18,6 +18,8 @@ ATTENTION_KINDS = ("full_attention", "sliding_attention")
 class _ForeignCache(Cache):  # type: ignore[misc]
     """Models call `update`, and nothing else matters. Its base differs between releases."""
 
+    is_compileable = False  # or some models would size their masks by asking it
+
     def __init__(self) -> None:
         self.layers: list[Any] = []
 
