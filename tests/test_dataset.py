@@ -75,7 +75,11 @@ def test_a_bad_line_is_named_by_number(tmp_path, line, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "0 distinct"), (b"a\na\n", "1 distinct"), (gzip.compress(b"a\nb"), "not a text file")],
+    [
+        (b"", "0 distinct"),
+        (b"a\na\n", "1 distinct"),
+        (gzip.compress(b"a\nb", mtime=0), "not a text file"),
+    ],
 )
 def test_a_file_of_no_use_is_refused(tmp_path, content, message):
     (tmp_path / "a.txt").write_bytes(content)
