@@ -8,6 +8,7 @@ from hypothesis import settings
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.backends import cpu, devices, dispatch
 from intel_spec.backends.placement import Placement
+from intel_spec.backends.static import loading as static_loading
 from intel_spec.cli.main import main
 from intel_spec.export import job
 from support.tiny import save_checkpoint
@@ -50,6 +51,15 @@ def user_cache(tmp_path_factory):
         folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared-cache"
         patch.setenv("INTEL_SPEC_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_torch_thread_for_each_worker():
+    """torch's threads spin while they wait, which is ruinous when workers share cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            patch.setattr(static_loading, "claim_cores", lambda *_: 1)
+        yield
 
 
 @pytest.fixture(autouse=True)

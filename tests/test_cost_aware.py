@@ -123,7 +123,7 @@ def test_drafting_stops_resumes_and_stops_with_the_text():
     machine.speedup(1100)
     steps = np.histogram(machine.drafted_at, [100, 300, 500, 700, 900, 1100])[0]
     assert steps[2] > 150
-    assert max(steps[0], steps[4]) < steps[2] / 5
+    assert max(steps[0], steps[4]) < 25
 
 
 def test_a_short_answer_does_not_pay_for_the_draft_to_read_a_long_prompt():

@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,8 +7,6 @@ import transformers
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import ModelError, UsageError
-from intel_spec.export.convert import convert
-from intel_spec.export.sources import find_source
 from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
@@ -199,13 +198,14 @@ def test_longrope_is_refused_past_its_boundary(tmp_path):
         new_ids(model, PROMPT * 7)
 
 
-def test_a_recurrent_model_is_refused(tmp_path):
-    save_checkpoint(tmp_path, "mamba")
+def test_a_recurrent_model_is_refused_as_a_checkpoint_and_as_an_ir(bundle, tmp_path):
     with pytest.raises(UsageError, match="recurrent state"):
-        load(tmp_path)
-    convert(find_source(tmp_path), tmp_path / "ir", "fp32")
-    with pytest.raises(ModelError, match=r"recurrent state|cannot page"):
-        load(tmp_path / "ir")
+        load(save_checkpoint(tmp_path / "mamba", "mamba"))
+    # optimum-intel does not export Mamba under the newest transformers, so one state is renamed.
+    graph = shutil.copytree(bundle, tmp_path / "ir") / "openvino_model.xml"
+    graph.write_text(graph.read_text().replace("past_key_values.0.key", "cache_params.past.conv.0"))
+    with pytest.raises(ModelError, match="recurrent state"):
+        load(graph.parent)
 
 
 def test_defaults_come_from_the_checkpoint_and_the_callers_config_is_not_changed(bundle):

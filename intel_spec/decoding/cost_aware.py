@@ -16,7 +16,8 @@ PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting
 _BINS = 10
 _FIRST_ACCEPTANCE = 0.65
 _PRIOR_WEIGHT, _RECENT_PRIOR_WEIGHT = 6.0, 3.0
-_LONG_MEMORY, _SHORT_MEMORY = 0.995, 0.95  # for each guess; for each committed token
+_LONG_MEMORY, _SHORT_MEMORY = 0.995, 0.95  # for each guess
+_KEPT_AFTER_PROBE = 0.2  # of the recent failures, once a probe has succeeded
 _RATE_MEMORY = 0.85  # for each round
 _RESCUE = 0.6  # where a hint is wrong, the model is right this often, relative to usual
 _HORIZON = 128  # the most tokens over which catching up may be paid back
@@ -109,12 +110,13 @@ class CostAware:
 
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
         known = self._known
-        self._recent_hits.fade(_SHORT_MEMORY ** (accepted + 1))
+        if self._probing and accepted:
+            self._recent_hits.fade(_KEPT_AFTER_PROBE)
         for index, guess in enumerate(draft[: accepted + 1]):
             known.tally(guess).add(index < accepted, _LONG_MEMORY)
             if guess.source != "lookup":
                 known.model_hits.add(index < accepted, _LONG_MEMORY)
-                self._recent_hits.add(index < accepted)
+                self._recent_hits.add(index < accepted, _SHORT_MEMORY)
         seconds = self._check(len(draft)) + self._draft_seconds
         if not self._draft_seconds:
             known.probe_seconds += PROBE_SHARE * seconds
