@@ -9,6 +9,7 @@ namespace {
 struct Avx2 {
   static constexpr size_t kAccumulators = 6;  // 12 of the 16 registers
   static constexpr size_t kTileTokens = 6;
+  static constexpr size_t kTilePanels = 1;
 
   struct Floats {
     __m256 low, high;

@@ -9,6 +9,7 @@ namespace {
 struct Avx512Vnni {
   static constexpr size_t kAccumulators = 24;  // of 32 registers
   static constexpr size_t kTileTokens = 12;
+  static constexpr size_t kTilePanels = 2;  // or loading the inputs would limit the multipliers
 
   using Floats = __m512;
   using Ints = __m512i;

@@ -10,9 +10,9 @@ struct Kernels {
   // Writes one token's inputs into its place in a slab.
   void (*quantize)(const WeightFormat& format, const float* inputs, const Activations& slab,
                    size_t token);
-  // Multiplies one panel by a slab. The result is [token][16 rows].
-  void (*multiply)(const WeightFormat& format, const uint8_t* panel, const Activations& slab,
-                   float* result);
+  // Multiplies up to kBandPanels neighbouring panels by a slab. It may write all those results.
+  void (*multiply)(const WeightFormat& format, const uint8_t* panels, size_t count,
+                   const Activations& slab, PanelResult* results);
   // Writes one token's key and value into the cache.
   void (*remember)(const HeadCache& cache, size_t token, const float* key, const float* value);
   // Softmax attention. The scratch holds count * round_up(the largest end, 32) floats.

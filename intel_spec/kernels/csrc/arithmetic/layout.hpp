@@ -52,8 +52,11 @@ struct WeightFormat {
   static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
 };
 
-// The most tokens that meet a panel at once.
+// The most tokens and the most panels that meet at once.
 constexpr size_t kSlabTokens = 48;
+constexpr size_t kBandPanels = 2;
+
+using PanelResult = float[kSlabTokens][kLanes];
 
 // A slab of quantized tokens.
 struct Activations {

@@ -54,11 +54,12 @@ float row_product(const WeightFormat& format, const uint8_t* panel, size_t row,
   return total;
 }
 
-void multiply(const WeightFormat& format, const uint8_t* panel, const Activations& slab,
-              float* result) {
-  for (size_t token = 0; token < slab.tokens; ++token)
-    for (size_t row = 0; row < kLanes; ++row)
-      result[token * kLanes + row] = row_product(format, panel, row, slab, token);
+void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
+              const Activations& slab, PanelResult* results) {
+  for (size_t panel = 0; panel < count; ++panel, panels += format.panel_bytes())
+    for (size_t token = 0; token < slab.tokens; ++token)
+      for (size_t row = 0; row < kLanes; ++row)
+        results[panel][token][row] = row_product(format, panels, row, slab, token);
 }
 
 void attend_one(const HeadCache& cache, const Query& query, float scale, float* scores) {

@@ -34,20 +34,28 @@ void deliver(const Product& product, size_t token, size_t row, float* __restrict
   std::copy_n(result, count, product.output + at);
 }
 
+void multiply_band(const Kernels& kernels, const Activations& slab, size_t first_token,
+                   const Product& product, size_t band) {
+  alignas(64) PanelResult results[kBandPanels];
+  const size_t first = band * kBandPanels;
+  const size_t count = std::min(kBandPanels, product.panel_count() - first);
+  kernels.multiply(product.format, product.panels + first * product.format.panel_bytes(), count,
+                   slab, results);
+  for (size_t token = 0; token < slab.tokens; ++token)
+    for (size_t panel = 0; panel < count; ++panel)
+      deliver(product, first_token + token, (first + panel) * kLanes, results[panel][token]);
+}
+
 void multiply_slab(const Kernels& kernels, const Activations& slab, size_t first_token,
                    const Product* products, size_t count) {
-  const WeightFormat format = products->format;
-  const size_t panel_bytes = format.panel_bytes();
-  size_t panels = 0;
-  for (size_t i = 0; i < count; ++i) panels += products[i].panel_count();
-  parallel_ranges(panels, ceil_div(kGrainBytes, panel_bytes), [&](size_t begin, size_t end) {
-    alignas(64) float result[kSlabTokens * kLanes];
+  size_t bands = 0;
+  for (size_t i = 0; i < count; ++i) bands += products[i].band_count();
+  const size_t grain = ceil_div(kGrainBytes, kBandPanels * products->format.panel_bytes());
+  parallel_ranges(bands, grain, [&](size_t begin, size_t end) {
     const Product* product = products;
-    for (size_t panel = begin, first = 0; panel < end; ++panel) {
-      while (panel >= first + product->panel_count()) first += product++->panel_count();
-      kernels.multiply(format, product->panels + (panel - first) * panel_bytes, slab, result);
-      for (size_t token = 0; token < slab.tokens; ++token)
-        deliver(*product, first_token + token, (panel - first) * kLanes, result + token * kLanes);
+    for (size_t band = begin, first = 0; band < end; ++band) {
+      while (band >= first + product->band_count()) first += product++->band_count();
+      multiply_band(kernels, slab, first_token, *product, band - first);
     }
   });
 }

@@ -17,6 +17,7 @@ struct Product {
   const float* residual = nullptr;  // [token][rows]; it may be the output
 
   size_t panel_count() const { return ceil_div(rows, kLanes); }
+  size_t band_count() const { return ceil_div(panel_count(), kBandPanels); }
   size_t bytes() const { return panel_count() * format.panel_bytes(); }
 };
 
