@@ -26,6 +26,7 @@ class Placement:
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
+    tuned_kernels: str | None = None  # what `auto` should prefer on this machine
 
     def __post_init__(self) -> None:
         parse_device(self.device)

@@ -1,7 +1,7 @@
 """The flags of every command that loads a model."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.backends.placement import KERNELS
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
@@ -39,10 +39,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     )
 
 
-def load_model(arguments: argparse.Namespace) -> "SpeculativeModelForCausalLM":
+def load_model(arguments: argparse.Namespace, **changes: Any) -> "SpeculativeModelForCausalLM":
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 
-    options = {name: getattr(arguments, name) for name in _PASSED_ON}
+    options = {name: getattr(arguments, name) for name in _PASSED_ON} | changes
     return SpeculativeModelForCausalLM.from_pretrained(
         arguments.model, ov_config=dict(arguments.ov_config or ()), **options
     )

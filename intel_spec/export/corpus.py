@@ -4,9 +4,9 @@ import itertools
 import random
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-from jinja2 import TemplateError
 
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.generation import Request
@@ -15,14 +15,13 @@ from intel_spec.decoding.runner import Floats, Ids, Runner
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
 from intel_spec.environment import cache_root
-from intel_spec.errors import UsageError
 from intel_spec.export.cache import make_key
 from intel_spec.export.dataset import Entry
 from intel_spec.export.openers import opener
 from intel_spec.export.progress import stage
 from intel_spec.export.samples import Sample, Shard
 from intel_spec.export.trial import load_for_writing
-from intel_spec.text.tokenizer import encode_chat, load_tokenizer
+from intel_spec.text.tokenizer import load_tokenizer
 
 SHARD_PROMPTS = 24
 _HELD_OUT_PROMPTS, _HELD_OUT_TOKENS = 24, 96
@@ -122,18 +121,11 @@ class Corpus:
 
     def _encode(self, entry: Entry) -> list[int]:
         # Cut by characters first, so that one enormous entry is not tokenized whole.
-        chat = [
-            {"role": role, "content": text[: 8 * _PROMPT_TOKENS]} for role, text in entry.messages
-        ]
+        messages = tuple((role, text[: 8 * _PROMPT_TOKENS]) for role, text in entry.messages)
+        tokens = replace(entry, messages=messages).encode(self._tokenizer)
         if entry.is_text or not self._tokenizer.chat_template:
-            text = "\n".join(message["content"] for message in chat)
-            return list(self._tokenizer.encode(text, verbose=False)[: self._context // 4])
-        try:
-            return self._clip(encode_chat(self._tokenizer, chat))
-        except TemplateError as error:
-            raise UsageError(
-                f"{entry.place}: the model's chat template refuses it ({error}). Correct it."
-            ) from None
+            return tokens[: self._context // 4]
+        return self._clip(tokens)
 
     def _clip(self, prompt: list[int]) -> list[int]:
         """Cuts the middle, so that the template's two ends stay."""

@@ -9,8 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
+from transformers import PreTrainedTokenizerBase
+
 from intel_spec.errors import UsageError, summarize
 from intel_spec.export.text_files import read_text
+from intel_spec.text.tokenizer import encode_chat
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 20_000  # at a few hundred tokens an answer, more than a day's healing
@@ -28,9 +32,31 @@ class Entry:
     messages: tuple[tuple[str, str], ...]  # (role, content), ending with the user
     is_text: bool = False
     place: str = field(default="", compare=False)  # for error messages
+    kind: str = field(default="", compare=False)  # its category, by which benchmarks group it
+
+    def encode(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
+        if self.is_text or not tokenizer.chat_template:
+            text = "\n".join(content for _, content in self.messages)
+            return list(tokenizer.encode(text, verbose=False))
+        chat = [{"role": role, "content": content} for role, content in self.messages]
+        try:
+            return encode_chat(tokenizer, chat)
+        except TemplateError as error:
+            raise UsageError(
+                f"{self.place}: the model's chat template refuses it ({error}). Correct it."
+            ) from None
 
 
 def read_dataset(name: str) -> list[Entry]:
+    if len(entries := read_entries(name)) < 2:
+        raise UsageError(
+            f"{name} holds {len(entries)} distinct prompts. Give at least 2, so that one can be "
+            "held out, or drop --dataset."
+        )
+    return entries
+
+
+def read_entries(name: str) -> list[Entry]:
     """The distinct entries, in order."""
     path = Path(name).expanduser()
     if os.path.isfile(path) or path.suffix.lower() in _FILE_SUFFIXES:  # noqa: PTH113
@@ -38,13 +64,7 @@ def read_dataset(name: str) -> list[Entry]:
     else:
         records = _read_with_datasets(name)
     parsed = (_parse(place, record) for place, record in records)
-    entries = list(dict.fromkeys(itertools.islice(filter(None, parsed), MAX_ENTRIES)))
-    if len(entries) < 2:
-        raise UsageError(
-            f"{name} holds {len(entries)} distinct prompts. Give at least 2, so that one can be "
-            "held out, or drop --dataset."
-        )
-    return entries
+    return list(dict.fromkeys(itertools.islice(filter(None, parsed), MAX_ENTRIES)))
 
 
 def _read_file(path: Path) -> Iterator[tuple[str, Any]]:
@@ -113,7 +133,8 @@ def _parse(place: str, record: Any) -> Entry | None:
         if not isinstance(content, str) or re.search(r"[\ud800-\udfff]", content):
             raise UsageError(f"{place}: {key} does not hold text. Correct or remove it.")
     cleaned = tuple((role, content.strip()) for role, content in messages)
-    return Entry(cleaned, key == "text", place) if cleaned[-1][1] else None
+    kind = " ".join(str(record.get("category") or "").split())
+    return Entry(cleaned, key == "text", place, kind) if cleaned[-1][1] else None
 
 
 def _parse_chat(place: str, messages: list[Any]) -> list[tuple[str, Any]]:

@@ -71,17 +71,17 @@ class SpeculativeModelForCausalLM:
         `draft_model` takes the place of the bundle's own draft.
         """
         placement = Placement(
-            str(device),
-            backend,
-            kernels,
-            dict(ov_config or {}),
-            dict(torch_config or {}),
-            threads,
-            numa_node,
-            max_context,
-            max_batch,
-            weight_format,
-            trust_remote_code,
+            device=str(device),
+            backend=backend,
+            kernels=kernels,
+            ov_config=dict(ov_config or {}),
+            torch_config=dict(torch_config or {}),
+            threads=threads,
+            numa_node=numa_node,
+            max_context=max_context,
+            max_batch=max_batch,
+            weight_format=weight_format,
+            trust_remote_code=trust_remote_code,
         )
         model = cls(
             *load_models(model_id, draft_model, placement, draft_device and str(draft_device))
@@ -195,6 +195,11 @@ class SpeculativeModelForCausalLM:
                     "The answer stops at the context's end, %d tokens.", len(each.tokens)
                 )
         return generations
+
+
+def pair_of(model: SpeculativeModelForCausalLM) -> Pair:
+    """For this package's own measurements."""
+    return model._pair
 
 
 def _append_new_tokens(

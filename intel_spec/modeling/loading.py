@@ -10,6 +10,7 @@ from intel_spec.backends.dispatch import settle
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
+from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.bundle import ModelFolder, open_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.job import Job
@@ -46,9 +47,12 @@ def load_models(
     if draft_source and draft_placement:
         draft_folder = _prepare(draft_source, draft_placement)
 
-    target = LoadedModel.load(folder, placement)
+    tuning = Tuning.load(folder) if is_tunable(placement) else None
+    target = LoadedModel.load(folder, tuning.apply(placement) if tuning else placement)
     if not (draft_folder and draft_placement):
         return target, None
+    if tuning and is_tunable(draft_placement):
+        draft_placement = tuning.apply(draft_placement)
     return target, LoadedModel.load(draft_folder, draft_placement)
 
 

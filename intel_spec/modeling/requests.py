@@ -76,7 +76,7 @@ def make_request(
         prompt,
         max_new_tokens=_max_new_tokens(padded_length, settings),
         eos_token_ids=frozenset(eos_ids(settings)),
-        rule=_rule(settings),
+        rule=make_rule(settings),
         lookahead=_lookahead(settings, experience) if settings["speculate"] is not False else None,
         processor=_processor(len(prompt), settings),
         prediction=prediction,
@@ -94,7 +94,7 @@ def _max_new_tokens(length: int, settings: Settings) -> int:
     return int(settings["max_length"] - length)
 
 
-def _rule(settings: Settings) -> Rule:
+def make_rule(settings: Settings) -> Rule:
     if not settings["do_sample"] or settings["temperature"] == 0:
         return Greedy()
     seed = settings["seed"]

@@ -61,13 +61,14 @@ def load_paged(
         runner = PagedRunner(compiled, limits, page_tokens, grow, _GPU_PASS_TOKENS)
         return runner, Engine("openvino", device.label, "stock", device.name, cache)
 
-    kernels, reason = "stock", "as asked"
-    uses_amx = "amx" in cpu.cpu_features() and placement.kernels != "native"
+    wanted = placement.tuned_kernels or placement.kernels
+    kernels, reason = "stock", "as `bench --tune` found" if placement.tuned_kernels else "as asked"
+    uses_amx = "amx" in cpu.cpu_features() and wanted != "native"
     if _is_float32(model):
         config["KV_CACHE_PRECISION"], uses_amx = "f32", False
     if uses_amx:
         config, reason = config | _AMX_PRECISIONS, "AMX, which the native kernels do not use"
-    elif placement.kernels != "stock":
+    elif wanted != "stock":
         kernels, reason = _try_native_kernels(model, folder, placement.kernels, users)
     compiled = compile_model(core, model, "CPU", config, users)
     return PagedRunner(compiled, limits, PAGE_TOKENS, grow_on_host), Engine(

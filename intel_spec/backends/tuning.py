@@ -1,0 +1,69 @@
+"""The kernels and threads that `intel-spec bench --tune` found fastest here."""
+
+import hashlib
+import importlib.metadata
+import json
+import logging
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from intel_spec.backends import cpu
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import OPENVINO
+from intel_spec.bundle import WEIGHTS, ModelFolder
+from intel_spec.environment import cache_root
+from intel_spec.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    kernels: str
+    threads: int
+
+    def __str__(self) -> str:
+        return f"{self.kernels} kernels, {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def apply(self, placement: Placement) -> Placement:
+        """What the user named wins."""
+        return replace(
+            placement,
+            threads=placement.threads or (self.threads if placement.numa_node is None else None),
+            tuned_kernels=self.kernels if placement.kernels == "auto" else None,
+        )
+
+    def save(self, folder: ModelFolder) -> Path:
+        file = _file_for(folder)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(asdict(self)), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write {file}: {error.strerror}. Point INTEL_SPEC_CACHE elsewhere."
+            ) from None
+        return file
+
+    @classmethod
+    def load(cls, folder: ModelFolder) -> "Tuning | None":
+        if not (file := _file_for(folder)).is_file():
+            return None
+        try:
+            tuning = cls(**json.loads(file.read_text(encoding="utf-8")))
+            Placement(kernels=tuning.kernels, threads=tuning.threads)
+        except (OSError, TypeError, ValueError):
+            logger.warning("%s is damaged and has no effect. Delete it, or tune again.", file)
+            return None
+        return tuning
+
+
+def is_tunable(placement: Placement) -> bool:
+    return (placement.kind, placement.backend) == ("cpu", OPENVINO)
+
+
+def _file_for(folder: ModelFolder) -> Path:
+    """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
+    machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
+    model = folder.model_type, (folder.path / WEIGHTS).stat().st_size
+    key = repr((machine, importlib.metadata.version("openvino"), model))
+    return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"

@@ -1,0 +1,88 @@
+"""One call of `intel-spec bench`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from intel_spec.backends.cpu import cpu_name
+from intel_spec.backends.dispatch import settle
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import OPENVINO
+from intel_spec.backends.tuning import Tuning
+from intel_spec.bench import habana
+from intel_spec.bench.oracle import oracle_run
+from intel_spec.bench.prompts import Prompt, encode_entries, warm_up_prompt
+from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave, lookahead_modes
+from intel_spec.bench.summary import Summary, summarize_runs
+from intel_spec.bench.tune import pick_winner, time_candidates
+from intel_spec.bundle import ModelFolder
+from intel_spec.export.dataset import Entry
+from intel_spec.export.progress import say
+from intel_spec.export.sources import find_source
+from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM, pair_of
+from intel_spec.modeling.requests import make_rule
+from intel_spec.modeling.settings import resolve_settings
+from intel_spec.text.tokenizer import load_tokenizer
+
+
+@dataclass(frozen=True)
+class BenchJob:
+    load: Callable[..., SpeculativeModelForCausalLM]  # takes changes to the user's own options
+    entries: list[Entry]
+    max_new_tokens: int
+    temperature: float
+    trust_remote_code: bool
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        if not self.temperature:
+            return {"do_sample": False}
+        return {"do_sample": True, "temperature": self.temperature, "seed": 0}
+
+    def compare(self, lengths: Sequence[int], baselines: Runs) -> tuple[dict[str, str], Summary]:
+        """What it ran on, and the figures."""
+        model = self.load()
+        model.warm_up()
+        pair = pair_of(model)
+        prompts, warm_up = self._prompts(pair.target.folder, pair.target.runner.limits.context)
+        modes = lookahead_modes(model, lengths, self.sampling)
+        runs = baselines | interleave(modes, prompts, self.max_new_tokens, warm_up)
+        rule = make_rule(resolve_settings(model.generation_config, None, self.sampling))
+        runs["oracle"] = [
+            oracle_run(pair, rule, prompt.tokens, plain)
+            for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
+        ]
+        machine = {"cpu": cpu_name(), "engine": str(model.engine)}
+        return machine, summarize_runs(prompts, runs, PLAIN)
+
+    def time_habana(self, name: str, device: str) -> list[Run]:
+        """Nothing, unless the model will run on a Gaudi. Call it before the card is taken."""
+        source = find_source(name, self.trust_remote_code)
+        if source.folder.is_ir or settle(Placement(device), source.folder).kind != "hpu":
+            return []
+        say(f"Timing {habana.NAME} ...")
+        source.download_weights()
+        prompts, _ = self._prompts(source.folder, source.folder.context)
+        return habana.time_baseline(source.folder, prompts, self.max_new_tokens, self.sampling)
+
+    def tune(self) -> tuple[dict[Tuning, float], Tuning, Path]:
+        """Each candidate's speed, the winner, and where that is kept."""
+        folders = []
+
+        def answer(tuning: Tuning) -> list[Run]:
+            model = self.load(device="cpu", backend=OPENVINO, **asdict(tuning))
+            target = pair_of(model).target
+            folders.append(target.folder)
+            prompts, warm_up = self._prompts(target.folder, target.runner.limits.context)
+            modes = {DEFAULT: functools.partial(decode, model, **self.sampling)}
+            return interleave(modes, prompts, self.max_new_tokens, warm_up)[DEFAULT]
+
+        speeds = time_candidates(answer)
+        winner = pick_winner(speeds)
+        return speeds, winner, winner.save(folders[0])
+
+    def _prompts(self, folder: ModelFolder, context: int) -> tuple[list[Prompt], list[int]]:
+        tokenizer = load_tokenizer(folder.path, self.trust_remote_code)
+        return encode_entries(self.entries, tokenizer, context), warm_up_prompt(tokenizer, context)

@@ -1,0 +1,75 @@
+"""Times several ways of decoding side by side."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from intel_spec.bench.prompts import Prompt
+from intel_spec.decoding.stats import Stats
+from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+
+PLAIN, DEFAULT = "plain", "cost-aware"
+WARM_UP_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Run:
+    tokens: list[int]  # the new ones
+    stats: Stats
+
+    @classmethod
+    def timed(cls, tokens: list[int], first: float, rest: float, at_first: int = 1) -> "Run":
+        """Another engine's, seen from outside. `at_first` tokens came after `first` seconds."""
+        counts = {"new_tokens": len(tokens), "decoded_tokens": len(tokens) - at_first}
+        return cls(tokens, Stats(**counts, first_token_seconds=first, decode_seconds=rest))
+
+
+Decode = Callable[[list[int], int], Run]  # from a prompt and a limit of new tokens
+Runs = dict[str, list[Run]]  # by mode, one for each prompt
+
+
+def decode(
+    model: SpeculativeModelForCausalLM, prompt: list[int], max_new_tokens: int, **keywords: Any
+) -> Run:
+    output: Any = model.generate(
+        [prompt], max_new_tokens=max_new_tokens, return_dict_in_generate=True, **keywords
+    )
+    return Run(output.sequences[0, len(prompt) :].tolist(), output.stats)
+
+
+def lookahead_modes(
+    model: SpeculativeModelForCausalLM, lengths: Sequence[int], sampling: Mapping[str, Any]
+) -> dict[str, Decode]:
+    modes: dict[str, dict[str, Any]] = {PLAIN: {"speculate": False}}
+    if model.draft_engine:
+        modes |= {f"constant {length}": {"num_assistant_tokens": length} for length in lengths}
+        modes["heuristic"] = {"num_assistant_tokens_schedule": "heuristic"}
+        modes["threshold 0.4"] = {"assistant_confidence_threshold": 0.4}
+    else:
+        modes |= {f"lookup {length}": {"prompt_lookup_num_tokens": length} for length in lengths}
+    modes[DEFAULT] = {}
+    return {
+        name: functools.partial(decode, model, **sampling, **keywords)
+        for name, keywords in modes.items()
+    }
+
+
+def interleave(
+    modes: Mapping[str, Decode], prompts: Sequence[Prompt], max_new_tokens: int, warm_up: list[int]
+) -> Runs:
+    """Modes take turns on each prompt, and take turns going first, so noise falls on all alike."""
+    names = list(modes)
+    runs: Runs = {name: [] for name in names}
+    with tqdm(total=len(names) * (len(prompts) + 1), unit="run", leave=False) as progress:
+        for name in names:
+            modes[name](warm_up, WARM_UP_TOKENS)
+            progress.update()
+        for number, prompt in enumerate(prompts):
+            first = number % len(names)
+            for name in names[first:] + names[:first]:
+                runs[name].append(modes[name](prompt.tokens, max_new_tokens))
+                progress.update()
+    return runs

@@ -1,0 +1,116 @@
+"""Time each lookahead on your prompts and your hardware."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.errors import UsageError
+
+if TYPE_CHECKING:
+    from intel_spec.bench.job import BenchJob
+
+_LENGTHS = (3, 5)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument_group("what to time").add_argument
+    add("--prompts", metavar="FILE", help="as export's --dataset (default: four built in)")
+    add("--per-kind", type=_positive, default=3, metavar="N", help="of each category (default: 3)")
+    add("--max-new-tokens", type=_positive, default=128, metavar="N", help="default: 128")
+    add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
+    add("--lengths", type=_positive, nargs="+", metavar="N", help="constant ones (default: 3 5)")
+    add("--no-baseline", action="store_true", help="on a Gaudi, leave optimum-habana out")
+    add("--tune", action="store_true", help="time kernels and thread counts, and keep the winner")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object in place of the tables")
+    add("--plot", type=Path, metavar="FILE", help="also draw a chart: .png, .svg or .pdf")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _check_tuning_flags(arguments)
+    from intel_spec.bench.job import BenchJob
+    from intel_spec.bench.plot import check_plot
+    from intel_spec.bench.prompts import choose_entries
+    from intel_spec.modeling.settings import check_setting
+
+    check_setting("temperature", arguments.temperature)
+    if arguments.plot:
+        check_plot(arguments.plot)
+    job = BenchJob(
+        lambda **changes: load_model(arguments, **changes),
+        choose_entries(arguments.prompts, arguments.per_kind),
+        arguments.max_new_tokens,
+        arguments.temperature,
+        arguments.trust_remote_code,
+    )
+    (_tune if arguments.tune else _compare)(job, arguments)
+
+
+def _compare(job: "BenchJob", arguments: argparse.Namespace) -> None:
+    from intel_spec.bench import habana
+    from intel_spec.bench.plot import plot_speeds
+    from intel_spec.bench.runs import DEFAULT
+    from intel_spec.bench.summary import format_table
+
+    baselines = {}
+    if not arguments.no_baseline and (runs := job.time_habana(arguments.model, arguments.device)):
+        baselines[habana.NAME] = runs
+    machine, summary = job.compare(arguments.lengths or _LENGTHS, baselines)
+    if arguments.json:
+        kinds = {
+            kind: {mode: asdict(row) for mode, row in rows.items()}
+            for kind, rows in summary.items()
+        }
+        _print_json(machine | {"kinds": kinds})
+    else:
+        print(f"{machine['cpu']}; {machine['engine']}.")
+        for kind, rows in summary.items():
+            print(f"\n{format_table(rows, kind)}")
+    if arguments.plot:
+        panels = {
+            kind: {mode: row.tokens_per_second for mode, row in rows.items()}
+            for kind, rows in summary.items()
+        }
+        plot_speeds(panels, DEFAULT, arguments.plot)
+
+
+def _tune(job: "BenchJob", arguments: argparse.Namespace) -> None:
+    speeds, winner, file = job.tune()
+    if arguments.json:
+        timed = [asdict(each) | {"tokens_per_second": speed} for each, speed in speeds.items()]
+        _print_json({"candidates": timed, "winner": asdict(winner), "file": str(file)})
+        return
+    for tuning, speed in speeds.items():
+        print(f"{tuning}: {speed:.1f} tokens/s, prompts included")
+    print(f"This model's default here is now {winner}. To undo that, delete {file}.")
+
+
+def _check_tuning_flags(arguments: argparse.Namespace) -> None:
+    if not arguments.tune:
+        return
+    for flag, is_given in (
+        ("--kernels", arguments.kernels != "auto"),
+        ("--threads", arguments.threads is not None),
+        ("--numa-node", arguments.numa_node is not None),
+        ("--device", arguments.device.lower() not in ("auto", "cpu")),
+        ("--backend", arguments.backend == "torch"),
+        ("--lengths", arguments.lengths),
+        ("--plot", arguments.plot),
+    ):
+        if is_given:
+            raise UsageError(f"--tune chooses OpenVINO's CPU kernels and threads. Drop {flag}.")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, ensure_ascii=False))
