@@ -1,115 +1,94 @@
-"""Times intel-spec against OpenVINO GenAI on one bundle, interleaved in one run.
+"""Times intel-spec against its peers on one bundle, interleaved in one run.
 
-python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE
+python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE --llama-cpp SERVER TARGET DRAFT...
 """
 
 import argparse
-import multiprocessing
-import os
+import functools
+import json
 import statistics
-import sys
-from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from threading import Event, Thread
 
-import psutil
-from contestants import Decode, GenAI, IntelSpec, Run
-from prompts import add_prompt_arguments, read_prompts
+from common import add_prompt_arguments, read_prompts
+from engines import IntelSpec
+from kernels import memory_reader
+from peers import Setting, best_setting, settings_by_mode
+from workers import Worker
 
-_decode: Decode
+from intel_spec.backends.cpu import cpu_name, default_threads
+from intel_spec.bench.prompts import Prompt
+from intel_spec.bench.runs import Decode, Run, interleave
+from intel_spec.bench.summary import ALL, format_table, summarize_runs
+from intel_spec.bundle import WEIGHTS
 
-
-def start(contestant: IntelSpec | GenAI) -> None:
-    global _decode
-    _decode = contestant.start()
-
-
-def decode(prompt: list[int], max_new_tokens: int) -> Run:
-    return _decode(prompt, max_new_tokens)
-
-
-class Worker:
-    """A contestant in its own process, whose memory is watched from outside."""
-
-    def __init__(self, contestant: IntelSpec | GenAI, warm_up: list[int]) -> None:
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._process = psutil.Process(self._pool.submit(os.getpid).result())
-        self.peak_bytes = 0
-        self._call(start, contestant)
-        self.run(warm_up, 16)
-
-    def run(self, prompt: list[int], max_new_tokens: int) -> Run:
-        return self._call(decode, prompt, max_new_tokens)
-
-    def _call(self, *call: object) -> Run:
-        done = Event()
-
-        def watch() -> None:
-            while True:
-                memory = self._process.memory_info()
-                self.peak_bytes = max(self.peak_bytes, memory.rss - getattr(memory, "shared", 0))
-                if done.wait(0.2):
-                    return
-
-        Thread(target=watch).start()
-        try:
-            return self._pool.submit(*call).result()
-        finally:
-            done.set()
+OURS, OUR_PLAIN = "intel-spec", "intel-spec, plain"
+FIRST_TOKEN_PROMPT, FIRST_TOKEN_REPEATS = 700, 3
 
 
-def speed(runs: list[Run]) -> float:
-    return sum(run.decoded_tokens for run in runs) / sum(run.decode_seconds for run in runs)
-
-
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     add_prompt_arguments(parser)
-    arguments = parser.parse_args()
+    parser.add_argument("--threads", type=int, default=default_threads())
+    parser.add_argument("--llama-cpp", nargs="+", type=Path, help="llama-server, and GGUF files")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="MODE")
+    parser.add_argument("--speeds", type=Path, help="a JSON file to write, for chart.py")
+    return parser.parse_args()
 
-    from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
-    bundle, tokenizer = arguments.bundle, load_tokenizer(arguments.bundle)
-    contestants = {
-        "GenAI plain": GenAI(bundle),
-        # A CPU with bf16 uses it by default, and there f32 with INT8 activations may be faster.
-        "GenAI plain, f32": GenAI(bundle, {"INFERENCE_PRECISION_HINT": "f32"}),
-        "GenAI with the draft": GenAI(bundle, draft=True, options={"num_assistant_tokens": 3}),
-        "intel-spec plain": IntelSpec(bundle, {"speculate": False}),
-        "intel-spec": IntelSpec(bundle),
+def print_first_tokens(modes: dict[str, Decode], prompts: list[Prompt], warm_up: list[int]) -> None:
+    text = [token for prompt in prompts for token in prompt.tokens][-FIRST_TOKEN_PROMPT:]
+    alone = {name: decode for name, decode in modes.items() if "," not in name}
+    print(f"\nSeconds to the first token after {len(text)}, each time:")
+    for name, runs in interleave(
+        alone, [Prompt("", text)] * FIRST_TOKEN_REPEATS, 1, warm_up
+    ).items():
+        print(f"- {name}:", *(f"{run.stats.first_token_seconds:.2f}" for run in runs))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    bundle, threads = arguments.bundle, arguments.threads
+    prompts, warm_up = read_prompts(bundle, arguments.prompts, arguments.per_kind)
+    trial, _ = read_prompts(bundle, None, 1)
+    ours = IntelSpec(bundle, threads)
+    settings = {OURS: Setting(ours), OUR_PLAIN: Setting(ours, {"speculate": False})}
+    for name, candidates in settings_by_mode(arguments).items():
+        settings[name] = best_setting(candidates, trial, warm_up)
+        print(f"{name}: {settings[name]}", flush=True)
+
+    workers = {engine: Worker(engine) for engine in {each.engine for each in settings.values()}}
+    modes = {
+        name: functools.partial(workers[each.engine].decode, **each.options)
+        for name, each in settings.items()
     }
-    warm_up = encode_prompt(tokenizer, "Describe a bicycle.")
-    workers = {name: Worker(contestant, warm_up) for name, contestant in contestants.items()}
-    runs = defaultdict(list)
-    prompts = read_prompts(arguments)
-    for number, (_, text) in enumerate(prompts, 1):
-        print(f"prompt {number}", file=sys.stderr)
-        for name, worker in workers.items():
-            runs[name].append(worker.run(encode_prompt(tokenizer, text), arguments.max_new_tokens))
+    read, bandwidths, plain = memory_reader(threads), [], modes[OUR_PLAIN]
 
-    baseline = max(speed(each) for name, each in runs.items() if name.startswith("GenAI plain"))
-    print("| Engine | Tokens/s | Against GenAI plain | By prompt | First token, s | Peak GB |")
-    print("|---" * 6 + "|")
-    for name, each in runs.items():
-        spread = sorted(speed([run]) for run in each if run.decoded_tokens)
-        first = statistics.mean(run.first_token_seconds for run in each)
-        print(
-            f"| {name} | {speed(each):.1f} | {speed(each) / baseline:.2f}x "
-            f"| {spread[0]:.1f} to {spread[-1]:.1f} | {first:.2f} "
-            f"| {workers[name].peak_bytes / 1e9:.2f} |"
-        )
-    print("\n| Kind | Against intel-spec plain |\n|---|---|")
-    for kind in dict(prompts):
-        fast, plain = (
-            speed([run for run, (its, _) in zip(runs[name], prompts, strict=True) if its == kind])
-            for name in ("intel-spec", "intel-spec plain")
-        )
-        print(f"| {kind} | {fast / plain:.2f}x |")
-    pairs = zip(runs["intel-spec"], runs["intel-spec plain"], strict=True)
-    equal = [fast.tokens == plain.tokens for fast, plain in pairs]
-    print(f"\nSpeculation gave plain decoding's tokens on {sum(equal)} of {len(equal)} prompts.")
+    def plain_beside_bandwidth(prompt: list[int], limit: int) -> Run:
+        bandwidths.append(max(read() for _ in range(5)))
+        return plain(prompt, limit)
+
+    modes[OUR_PLAIN] = plain_beside_bandwidth
+    try:
+        runs = interleave(modes, prompts, arguments.max_new_tokens, warm_up)
+        summary = summarize_runs(prompts, runs, OUR_PLAIN)
+        print(f"\n{cpu_name()}, {threads} threads")
+        for kind, rows in summary.items():
+            print(f"\n{format_table(rows, kind)}", flush=True)
+        print_first_tokens(modes, prompts, warm_up)
+    finally:
+        for worker in workers.values():
+            worker.close()
+
+    speeds = {name: row.tokens_per_second for name, row in summary[ALL].items()}
+    weights, bandwidth = (bundle / WEIGHTS).stat().st_size, statistics.median(bandwidths)
+    print(
+        f"\nPlain decoding reads {weights / 1e9:.2f} GB of weights at "
+        f"{speeds[OUR_PLAIN] * weights / bandwidth:.0%} of {bandwidth / 1e9:.1f} GB/s. "
+        f"intel-spec's private memory peaked at {workers[ours].peak_bytes / 1e9:.2f} GB."
+    )
+    if arguments.speeds:
+        arguments.speeds.write_text(json.dumps(speeds), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,89 +1,179 @@
-"""The engines that compare.py times. Each runs in a process of its own."""
+"""The engines that compare.py times. `start` loads one, and returns how to decode with it."""
 
+import atexit
+import functools
+import json
+import socket
+import subprocess
 import time
+import urllib.request
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 
-@dataclass(frozen=True)
-class Run:
-    tokens: list[int]
-    first_token_seconds: float
-    decoded_tokens: int  # after the first
-    decode_seconds: float
+from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.bench import runs
+from intel_spec.bench.runs import Run
 
-
-Decode = Callable[[list[int], int], Run]
+Decode = Callable[..., Run]  # takes a prompt, a limit of new tokens and the engine's own options
 
 
 @dataclass(frozen=True)
 class IntelSpec:
     bundle: Path
-    options: dict[str, Any] = field(default_factory=dict)
+    threads: int
 
     def start(self) -> Decode:
-        from intel_spec import SpeculativeModelForCausalLM
+        model = SpeculativeModelForCausalLM.from_pretrained(self.bundle, threads=self.threads)
+        return functools.partial(runs.decode, model, do_sample=False)
 
-        model = SpeculativeModelForCausalLM.from_pretrained(self.bundle)
 
-        def decode(prompt: list[int], max_new_tokens: int) -> Run:
-            output = model.generate(
-                [prompt],
-                max_new_tokens=max_new_tokens,
-                return_dict_in_generate=True,
-                **{"do_sample": False} | self.options,
-            )
-            stats, tokens = output.stats, output.sequences[0, len(prompt) :].tolist()
-            return Run(
-                tokens, stats.first_token_seconds, stats.decoded_tokens, stats.decode_seconds
-            )
+class _Stopwatch:
+    """Notes when the first tokens come. As a transformers streamer, it skips the prompt."""
 
-        return decode
+    def __init__(self) -> None:
+        self._started, self._saw_prompt = time.perf_counter(), False
+        self._first: tuple[float, int] | None = None
+
+    def note(self, count: int) -> None:
+        self._first = self._first or (time.perf_counter(), count)
+
+    def put(self, tokens: torch.Tensor) -> None:
+        if self._saw_prompt:
+            self.note(tokens.numel())
+        self._saw_prompt = True
+
+    def end(self) -> None:
+        pass
+
+    def stop(self, tokens: list[int]) -> Run:
+        first, count = self._first
+        return Run.timed(tokens, first - self._started, time.perf_counter() - first, count)
 
 
 @dataclass(frozen=True)
 class GenAI:
     bundle: Path
-    properties: dict[str, Any] = field(default_factory=dict)
-    draft: bool = False
-    options: dict[str, Any] = field(default_factory=dict)
+    threads: int
+    precision: str
+    method: str = "plain"  # or "draft" or "lookup"
 
     def start(self) -> Decode:
-        import numpy as np
         import openvino as ov
         import openvino_genai as genai
 
         scheduler = genai.SchedulerConfig()
         scheduler.enable_prefix_caching = False  # or one timed run would carry into the next
         scheduler.max_num_batched_tokens = 2048
-        properties = self.properties | {"scheduler_config": scheduler}
-        if self.draft:
+        device = {"INFERENCE_PRECISION_HINT": self.precision, "INFERENCE_NUM_THREADS": self.threads}
+        properties = device | {"scheduler_config": scheduler}
+        if self.method == "draft":
             draft = str(self.bundle / "draft")
-            properties["draft_model"] = genai.draft_model(draft, "CPU", **self.properties)
+            properties["draft_model"] = genai.draft_model(draft, "CPU", **device)
+        if self.method == "lookup":
+            properties["prompt_lookup"] = True
         pipeline = genai.LLMPipeline(str(self.bundle), "CPU", **properties)
 
-        class Clock(genai.StreamerBase):
+        class Streamer(genai.StreamerBase):
             def __init__(self) -> None:
                 super().__init__()
-                self.first: tuple[float, int] | None = None
+                self.watch = _Stopwatch()
 
             def write(self, tokens: int | list[int]) -> genai.StreamingStatus:
-                self.first = self.first or (time.perf_counter(), np.size(tokens))
+                self.watch.note(np.size(tokens))
                 return genai.StreamingStatus.RUNNING
 
             def end(self) -> None:
                 pass
 
-        def decode(prompt: list[int], max_new_tokens: int) -> Run:
+        def decode(prompt: list[int], limit: int, **options: Any) -> Run:
             config = pipeline.get_generation_config()
-            config.update_generation_config(
-                max_new_tokens=max_new_tokens, do_sample=False, **self.options
-            )
-            clock, started = Clock(), time.perf_counter()
-            tokens = pipeline.generate(ov.Tensor(np.array([prompt])), config, clock).tokens[0]
-            first, count = clock.first
-            return Run(tokens, first - started, len(tokens) - count, time.perf_counter() - first)
+            config.update_generation_config(max_new_tokens=limit, do_sample=False, **options)
+            streamer = Streamer()
+            result = pipeline.generate(ov.Tensor(np.array([prompt])), config, streamer)
+            return streamer.watch.stop(result.tokens[0])
 
         return decode
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    server: Path
+    model: Path
+    threads: int
+    flags: tuple[str, ...] = ()
+
+    def start(self) -> Decode:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c 4096 -np 1 --cache-ram 0"
+        command = [self.server, "-m", self.model, *fixed.split(), *self.flags]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        atexit.register(process.kill)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def decode(prompt: list[int], limit: int) -> Run:
+            body = {"prompt": prompt, "n_predict": limit, "temperature": 0, "top_k": 1}
+            body |= {"cache_prompt": False, "return_tokens": True}
+            url = f"http://127.0.0.1:{port}/completion"
+            with direct.open(url, json.dumps(body).encode()) as response:
+                answer = json.load(response)
+            first, rest = (
+                answer["timings"][f"{part}_ms"] / 1e3 for part in ("prompt", "predicted")
+            )
+            return Run.timed(answer["tokens"], first, rest)
+
+        while process.poll() is None:
+            try:
+                direct.open(f"http://127.0.0.1:{port}/health").close()
+                return decode
+            except OSError:
+                time.sleep(0.2)
+        raise RuntimeError(f"This ended with status {process.returncode}: {command}")
+
+
+@dataclass(frozen=True)
+class OptimumIntel:
+    bundle: Path
+    threads: int
+    precision: str
+
+    def start(self) -> Decode:
+        from optimum.intel import OVModelForCausalLM
+
+        config = {"INFERENCE_PRECISION_HINT": self.precision, "INFERENCE_NUM_THREADS": self.threads}
+        model = OVModelForCausalLM.from_pretrained(self.bundle, ov_config=config)
+        return functools.partial(_generate, model)
+
+
+@dataclass(frozen=True)
+class Assisted:
+    """transformers' assisted generation, on the checkpoints themselves."""
+
+    target: str
+    draft: str
+    threads: int
+    dtype: str
+
+    def start(self) -> Decode:
+        from transformers import AutoModelForCausalLM
+
+        torch.set_num_threads(self.threads)
+        target, draft = (
+            AutoModelForCausalLM.from_pretrained(name, dtype=self.dtype)
+            for name in (self.target, self.draft)
+        )
+        return functools.partial(_generate, target, assistant_model=draft)
+
+
+def _generate(model: Any, prompt: list[int], limit: int, **options: Any) -> Run:
+    ids, watch = torch.tensor([prompt]), _Stopwatch()
+    options |= {"attention_mask": torch.ones_like(ids), "max_new_tokens": limit, "streamer": watch}
+    return watch.stop(model.generate(ids, do_sample=False, **options)[0, len(prompt) :].tolist())
+
+
+Engine = IntelSpec | GenAI | LlamaCpp | OptimumIntel | Assisted

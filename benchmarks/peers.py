@@ -1,0 +1,83 @@
+"""Each peer's settings, and the short trial that finds its best."""
+
+import argparse
+import functools
+import itertools
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from engines import Assisted, Engine, GenAI, LlamaCpp, OptimumIntel
+from workers import Worker
+
+from intel_spec.bench.prompts import Prompt
+from intel_spec.bench.runs import interleave
+from intel_spec.bench.summary import total_of
+from intel_spec.bundle import open_bundle
+
+_TRIAL_TOKENS = 40
+_LLAMA_DRAFTS = (
+    "--spec-type draft-simple --spec-draft-n-max 3",
+    "--spec-type draft-simple --spec-draft-n-max 7 --spec-draft-p-min 0.5",
+)
+# ngram-mod is left out, since its table carries one prompt into the next.
+_LLAMA_NGRAMS = (
+    "--spec-type ngram-simple",
+    "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 3",
+    "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 7",
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    engine: Engine
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
+    import openvino as ov
+
+    bundle, threads = arguments.bundle, arguments.threads
+    # With f32, OpenVINO quantizes the activations where it can, which may beat bf16.
+    usual = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    precisions = dict.fromkeys([usual, "f32"])
+
+    def genai(method: str, *choices: dict[str, Any]) -> list[Setting]:
+        engines = (GenAI(bundle, threads, precision, method) for precision in precisions)
+        return [Setting(*pair) for pair in itertools.product(engines, choices)]
+
+    lengths = [{"num_assistant_tokens": length} for length in (3, 5)]
+    manifest = open_bundle(bundle).manifest
+    sources = [manifest[role]["source"] for role in ("target", "draft")]
+    dtype = "bfloat16" if usual == "bf16" else "float32"
+    modes = {
+        "GenAI": genai("plain", {}),
+        "GenAI, draft": genai("draft", *lengths, {"assistant_confidence_threshold": 0.4}),
+        "GenAI, lookup": genai("lookup", *(each | {"max_ngram_size": 3} for each in lengths)),
+        "optimum-intel": [Setting(OptimumIntel(bundle, threads, each)) for each in precisions],
+        "transformers, draft": [Setting(Assisted(*sources, threads, dtype))],
+    }
+    if arguments.llama_cpp:
+        server, target, *drafts = arguments.llama_cpp
+
+        def llama(flags: str, *more: object) -> Setting:
+            return Setting(LlamaCpp(server, target, threads, (*flags.split(), *map(str, more))))
+
+        modes["llama.cpp"] = [llama("-fa on"), llama("-fa off")]
+        modes["llama.cpp, draft"] = [llama(f, "-md", d) for d in drafts for f in _LLAMA_DRAFTS]
+        modes["llama.cpp, n-gram"] = [llama(flags) for flags in _LLAMA_NGRAMS]
+    return {name: each for name, each in modes.items() if each and name not in arguments.skip}
+
+
+def best_setting(settings: list[Setting], prompts: list[Prompt], warm_up: list[int]) -> Setting:
+    if len(settings) == 1:
+        return settings[0]
+    speeds = []
+    for engine, group in itertools.groupby(settings, lambda setting: setting.engine):
+        worker = Worker(engine)
+        modes = {str(each): functools.partial(worker.decode, **each.options) for each in group}
+        for name, runs in interleave(modes, prompts, _TRIAL_TOKENS, warm_up).items():
+            speeds.append(total_of(runs).tokens_per_second)
+            print(f"{speeds[-1]:5.1f} tokens/s in a trial of {name}", file=sys.stderr)
+        worker.close()
+    return settings[speeds.index(max(speeds))]

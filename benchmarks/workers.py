@@ -1,0 +1,49 @@
+"""Runs an engine in a process of its own, and watches its memory from outside."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor, wait
+from typing import Any
+
+import psutil
+from engines import Decode, Engine
+
+from intel_spec.bench.runs import Run
+
+_decode: Decode
+
+
+def _start(engine: Engine) -> None:
+    global _decode
+    _decode = engine.start()
+
+
+def _run(*arguments: Any, **options: Any) -> Run:
+    return _decode(*arguments, **options)
+
+
+class Worker:
+    def __init__(self, engine: Engine) -> None:
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process = psutil.Process(self._pool.submit(os.getpid).result())
+        self.peak_bytes = 0  # not counting what files back
+        self._call(_start, engine)
+
+    def decode(self, prompt: list[int], limit: int, **options: Any) -> Run:
+        return self._call(_run, prompt, limit, **options)
+
+    def close(self) -> None:
+        for child in self._process.children():
+            child.kill()
+        self._pool.shutdown()
+
+    def _call(self, *call: Any, **options: Any) -> Any:
+        future = self._pool.submit(*call, **options)
+        while wait([future], timeout=0.5).not_done:
+            self.peak_bytes = max(self.peak_bytes, private_bytes(self._process))
+        return future.result()
+
+
+def private_bytes(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
