@@ -15,7 +15,7 @@ FUSED = [
     ("llama", {"hidden_size": 72}, {}),
     ("llama", {"attention_bias": True, "mlp_bias": True}, {}),
     ("llama", {}, {"weight_format": "int4", "ratio": 0.5}),
-    ("qwen3", {}, {}),
+    ("qwen3", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, {}),
     ("mistral", {"sliding_window": 8}, {}),
 ]
 
@@ -38,6 +38,13 @@ def test_a_fused_layer_follows_its_parts_and_is_the_same_on_every_instruction_se
     # With INT4 weights, a last-digit change can move an 8-bit activation by a whole step.
     tolerance = 0.1 if export else 0.01
     np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS), fused, atol=tolerance)
+
+
+@pytest.mark.usefixtures("library")
+def test_like_layers_become_one_node(bundle):
+    model, _ = read_paged_model(ov.Core(), ModelFolder(bundle), None)
+    rewrite.use_native_kernels(model)
+    assert [node.get_type_name() for node in model.get_ops()].count("IntelSpecLayers") == 1
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,10 @@ class Ops:
     ) -> ov.Node:
         return self._create("IntelSpecLinear", [source, _shared(panels)], _describe(stack))
 
-    def layer(
+    def layers(
         self,
-        layer: Layer,
-        cache_inputs: Sequence[ov.Output],
+        run: Sequence[Layer],
+        cache_inputs: Sequence[Sequence[ov.Output]],
         shape: AttentionShape,
         stack: Sequence[Matrix],
         panels: NDArray[np.uint8],
@@ -53,12 +53,14 @@ class Ops:
             return sum(map(len, vectors[:-1]))
 
         attributes = asdict(shape) | _describe(stack)
-        attributes["biases"] = [offset(each.bias) for each in layer.projections]
-        attributes["norms"] = [offset(norm.weights if norm else None) for norm in layer.norms]
-        attributes["epsilons"] = [norm.epsilon if norm else 0.0 for norm in layer.norms]
+        norms = [norm for layer in run for norm in layer.norms]
+        attributes["biases"] = [offset(each.bias) for layer in run for each in layer.projections]
+        attributes["norms"] = [offset(norm.weights if norm else None) for norm in norms]
+        attributes["epsilons"] = [norm.epsilon if norm else 0.0 for norm in norms]
         constants = _shared(panels), _shared(np.concatenate(vectors))
-        inputs = [*cache_inputs, layer.hidden, *layer.rope, *constants]
-        return self._create("IntelSpecLayer", inputs, attributes)
+        later = [cache for inputs in cache_inputs[1:] for cache in inputs[:2]]
+        inputs = [*cache_inputs[0], run[0].hidden, *run[0].rope, *constants, *later]
+        return self._create("IntelSpecLayers", inputs, attributes)
 
     def attention(self, inputs: Sequence[ov.Output], shape: AttentionShape) -> ov.Node:
         return self._create("IntelSpecAttention", inputs, asdict(shape))

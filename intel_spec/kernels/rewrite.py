@@ -1,12 +1,13 @@
 """Swaps the native kernels into a graph that has paged attention."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import openvino as ov
 import openvino.opset15 as opset
 
 from intel_spec.kernels import coverage
-from intel_spec.kernels.layers import PAGED_ATTENTION, find_layers
+from intel_spec.kernels.layers import PAGED_ATTENTION, Layer, find_layers
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import AttentionShape, Ops
 from intel_spec.kernels.weights import Matrix, pack, read_matrix
@@ -29,11 +30,13 @@ def use_native_kernels(model: ov.Model) -> str:
     model.add_parameters([parents])
     caches = {node: [*_cache_inputs(node, shapes[node]), parents.output(0)] for node in shapes}
 
-    layers = find_layers(model)[::-1]  # a layer's input must be replaced after it has been read
-    stacks = [[matrices[each.matmul] for each in layer.projections] for layer in layers]
-    for layer, stack, panels in zip(layers, stacks, pack(library, stacks), strict=True):
-        fused = ops.layer(layer, caches[layer.attention], shapes[layer.attention], stack, panels)
-        layer.result.replace(fused.output(0))
+    # Backwards, since a run's input must be replaced after it has been read.
+    runs = _join(find_layers(model), lambda node: (shapes[node], caches[node][2:]))[::-1]
+    stacks = [[matrices[p.matmul] for layer in run for p in layer.projections] for run in runs]
+    for run, stack, panels in zip(runs, stacks, pack(library, stacks), strict=True):
+        cache_inputs = [caches[layer.attention] for layer in run]
+        fused = ops.layers(run, cache_inputs, shapes[run[0].attention], stack, panels)
+        run[-1].result.replace(fused.output(0))
     _replace_products(model, ops, matrices)
     for node in _nodes(model, PAGED_ATTENTION):
         attention = ops.attention([*caches[node], *node.input_values()[:3]], shapes[node])
@@ -44,6 +47,21 @@ def use_native_kernels(model: ov.Model) -> str:
 
 def _nodes(model: ov.Model, kind: str) -> list[ov.Node]:
     return [node for node in model.get_ordered_ops() if node.get_type_name() == kind]
+
+
+def _join(layers: list[Layer], attention_kind: Callable[[ov.Node], object]) -> list[list[Layer]]:
+    """Into runs of layers that follow each other, and attend alike."""
+    runs: list[list[Layer]] = []
+    for layer in layers:
+        before = runs[-1][-1] if runs else None
+        if not (
+            before
+            and (before.result, before.rope) == (layer.hidden, layer.rope)
+            and attention_kind(before.attention) == attention_kind(layer.attention)
+        ):
+            runs.append([])
+        runs[-1].append(layer)
+    return runs
 
 
 def _replace_products(model: ov.Model, ops: Ops, matrices: dict[ov.Node, Matrix]) -> None:

@@ -1,6 +1,7 @@
 """SpeculativeModelForCausalLM."""
 
 import functools
+import itertools
 import logging
 import threading
 from collections.abc import Mapping
@@ -38,10 +39,13 @@ class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
 class SpeculativeModelForCausalLM:
     """A causal language model that decodes with a draft, and gives the text it would alone."""
 
-    def __init__(self, target: LoadedModel, draft: LoadedModel | None) -> None:
+    def __init__(
+        self, target: LoadedModel, draft: LoadedModel | None, trusted: bool = False
+    ) -> None:
         """Use `from_pretrained`."""
         self._target = target
         self._draft = draft
+        self._trusted = trusted
         self._pair = Pair(target, draft)
         self._lock = threading.Lock()
         self.generation_config = read_generation_config(target.folder)
@@ -83,9 +87,8 @@ class SpeculativeModelForCausalLM:
             weight_format=weight_format,
             trust_remote_code=trust_remote_code,
         )
-        model = cls(
-            *load_models(model_id, draft_model, placement, draft_device and str(draft_device))
-        )
+        pair = load_models(model_id, draft_model, placement, draft_device and str(draft_device))
+        model = cls(*pair, trusted=trust_remote_code)
         for role, engine in ("target", model.engine), ("draft", model.draft_engine):
             on_cpu = engine and (engine.device, engine.backend) == ("cpu", "openvino")
             if engine and on_cpu and kernels == "auto" and not engine.bit_exact:
@@ -168,7 +171,7 @@ class SpeculativeModelForCausalLM:
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return load_tokenizer(self.model_save_dir)
+        return load_tokenizer(self.model_save_dir, self._trusted)
 
     def _decode(
         self, requests: list[Request], ids: torch.Tensor, streamer: BaseStreamer | None
@@ -179,9 +182,9 @@ class SpeculativeModelForCausalLM:
             if streamer:
                 streamer.put(ids)
             while loop.active:
-                for tokens in loop.step().values():
-                    for token in tokens if streamer else ():
-                        streamer.put(torch.tensor([token]))  # type: ignore[union-attr]
+                for token in itertools.chain(*loop.step().values()):
+                    if streamer:
+                        streamer.put(torch.tensor([token]))
         finally:
             loop.close()
             if streamer:  # also after an error, or its reader would wait for ever

@@ -58,7 +58,7 @@ find_package(OpenVINO REQUIRED COMPONENTS Runtime PATHS "${openvino_root}/cmake"
 find_package(TBB REQUIRED COMPONENTS tbb PATHS "${openvino_root}/cmake" NO_DEFAULT_PATH)
 
 add_library(intel_spec_kernels MODULE
-  extension/attention.cpp extension/entry_points.cpp extension/layer_op.cpp extension/linear.cpp
+  extension/attention.cpp extension/entry_points.cpp extension/layers_op.cpp extension/linear.cpp
   extension/ops.cpp)
 target_compile_definitions(intel_spec_kernels PRIVATE IMPLEMENT_OPENVINO_EXTENSION_API)
 target_link_libraries(intel_spec_kernels PRIVATE arithmetic openvino::runtime TBB::tbb)

@@ -10,7 +10,7 @@ using namespace intel_spec;
 OPENVINO_CREATE_EXTENSIONS(std::vector<ov::Extension::Ptr>({
     std::make_shared<ov::OpExtension<LinearOp>>(),
     std::make_shared<ov::OpExtension<AttentionOp>>(),
-    std::make_shared<ov::OpExtension<LayerOp>>(),
+    std::make_shared<ov::OpExtension<LayersOp>>(),
 }));
 
 OPENVINO_EXTENSION_C_API bool intel_spec_supports(const char* instruction_set) {

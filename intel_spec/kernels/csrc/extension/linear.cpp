@@ -1,5 +1,6 @@
 #include "linear.hpp"
 
+#include <cstring>
 #include <openvino/core/except.hpp>
 
 #include "parallel.hpp"
@@ -9,6 +10,8 @@ namespace {
 
 // The least work that is worth waking a thread for.
 constexpr size_t kGrainBytes = 16 * 1024;
+// As a type, so that the compiler unrolls what it counts.
+constexpr std::integral_constant<size_t, kLanes> kWholePanel;
 
 Product describe(const int64_t* numbers, const uint8_t* panels) {
   const auto number = [&](size_t index) { return static_cast<size_t>(numbers[index]); };
@@ -24,14 +27,16 @@ Activations allocate_slab(const WeightFormat& format, size_t tokens) {
   return {tokens, at_least(bytes, blocks * format.activation_bytes()), scales, scales + blocks};
 }
 
-// Writes a panel's result for one token, which is changed on the way.
-void deliver(const Product& product, size_t token, size_t row, float* __restrict result) {
-  const size_t count = std::min(kLanes, product.rows - row), at = token * product.rows + row;
+// Writes `count` rows of one token's result, which is changed on the way.
+template <class Count>
+void deliver(const Product& product, size_t token, size_t row, Count count,
+             float* __restrict result) {
+  const size_t at = token * product.rows + row;
   if (product.bias)
     for (size_t i = 0; i < count; ++i) result[i] += product.bias[row + i];
   if (product.residual)
     for (size_t i = 0; i < count; ++i) result[i] += product.residual[at + i];
-  std::copy_n(result, count, product.output + at);
+  std::memcpy(product.output + at, result, count * sizeof(float));
 }
 
 void multiply_band(const Kernels& kernels, const Activations& slab, size_t first_token,
@@ -42,8 +47,11 @@ void multiply_band(const Kernels& kernels, const Activations& slab, size_t first
   kernels.multiply(product.format, product.panels + first * product.format.panel_bytes(), count,
                    slab, results);
   for (size_t token = 0; token < slab.tokens; ++token)
-    for (size_t panel = 0; panel < count; ++panel)
-      deliver(product, first_token + token, (first + panel) * kLanes, results[panel][token]);
+    for (size_t panel = 0, row = first * kLanes; panel < count; ++panel, row += kLanes)
+      if (row + kLanes <= product.rows)
+        deliver(product, first_token + token, row, kWholePanel, results[panel][token]);
+      else
+        deliver(product, first_token + token, row, product.rows - row, results[panel][token]);
 }
 
 void multiply_slab(const Kernels& kernels, const Activations& slab, size_t first_token,

@@ -77,6 +77,7 @@ class AttentionOp : public NativeOp<AttentionOp, AttentionShape> {
   bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override;
 };
 
+// Each list goes through the layers in turn.
 struct LayerAttributes {
   enum Matrix { kQuery, kKey, kValue, kOutput, kGate, kUp, kDown, kMatrices };
   enum Norm { kAttentionNorm, kQueryNorm, kKeyNorm, kMlpNorm, kNorms };
@@ -87,22 +88,25 @@ struct LayerAttributes {
   std::vector<int64_t> biases, norms;
   std::vector<float> epsilons;
 
+  size_t count() const { return biases.size() / kMatrices; }
   void visit(ov::AttributeVisitor& visitor);
 };
 
-// A whole Llama-style layer, since a small model's step is otherwise mostly overhead between nodes:
+// A run of Llama-style layers, since a small model's step is otherwise mostly overhead between
+// nodes. Each does:
 //
 //   hidden += output(attend(rope(query), rope(key), value))   of norm(hidden)
 //   hidden += down(silu(gate) * up)                           of norm(hidden)
-class LayerOp : public NativeOp<LayerOp, LayerAttributes> {
+class LayersOp : public NativeOp<LayersOp, LayerAttributes> {
  public:
-  OPENVINO_OP("IntelSpecLayer", "intel_spec", ov::op::Op);
+  OPENVINO_OP("IntelSpecLayers", "intel_spec", ov::op::Op);
   enum Input {
     kHidden = kCacheInputs,  // f32 [token, ..., width], as is the output
     kCosines,                // f32 [token, ..., head_size]
     kSines,                  // likewise
     kPanels,                 // u8
-    kFloats                  // f32
+    kFloats,                 // f32
+    kLaterCaches             // the key cache and the value cache of each layer after the first
   };
 
   void validate_and_infer_types() override;
