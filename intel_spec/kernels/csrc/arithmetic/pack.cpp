@@ -11,11 +11,36 @@ int sign_shift(const WeightFormat& format, bool is_signed) {
   return is_signed ? 8 : 0;
 }
 
+// Moves four nibbles into the low halves of four bytes.
+uint32_t spread_nibbles(uint32_t nibbles) {
+  nibbles = (nibbles | nibbles << 8) & 0x00ff00ff;
+  return (nibbles | nibbles << 4) & 0x0f0f0f0f;
+}
+
+// Packs as many inputs as go a word at a time, and returns their number.
+template <size_t Bits>
+size_t pack_words(const uint8_t* source, size_t count, uint8_t flip, size_t lane,
+                  uint8_t* weights) {
+  constexpr WeightFormat format{Bits, 0, 0};
+  constexpr size_t kInputs = Bits == 8 ? 2 : 8, kBytes = kInputs * Bits / 8;
+  for (size_t i = 0; i + kInputs <= count; i += kInputs, source += kBytes) {
+    uint32_t word = 0;
+    memcpy(&word, source, kBytes);
+    word ^= flip * (Bits == 8 ? 0x0101u : 0x11111111u);
+    if (Bits == 4) word = spread_nibbles(word & 0xffff) | spread_nibbles(word >> 16) << 4;
+    memcpy(weights + format.weight_offset(lane, i), &word, kBytes);
+  }
+  return count / kInputs * kInputs;
+}
+
 template <size_t Bits>
 void pack_weights(const uint8_t* source, size_t first, size_t count, uint8_t flip, size_t lane,
                   uint8_t* weights) {
   constexpr WeightFormat format{Bits, 0, 0};
-  for (size_t i = 0, index = first; i < count; ++i, ++index) {
+  const bool starts_a_byte = first * Bits % 8 == 0;
+  const size_t done =
+      starts_a_byte ? pack_words<Bits>(source + first * Bits / 8, count, flip, lane, weights) : 0;
+  for (size_t i = done, index = first + done; i < count; ++i, ++index) {
     uint8_t& byte = weights[format.weight_offset(lane, i)];
     if constexpr (Bits == 8)
       byte = source[index] ^ flip;
