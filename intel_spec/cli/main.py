@@ -1,6 +1,7 @@
 """The `intel-spec` command."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -44,6 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # at the default, collecting takes a sixth of the imports' time
     _prepare_console()
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")

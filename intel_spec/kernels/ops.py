@@ -19,10 +19,11 @@ class AttentionShape:
     head_size: int
     window: int  # 0 for none
     scale: float
+    layers: int = 1  # that share the cache
 
     def page_bytes(self) -> tuple[int, int]:
         """Of the key cache and of the value cache."""
-        per_element = self.kv_heads * PAGE_TOKENS * 2
+        per_element = self.layers * self.kv_heads * PAGE_TOKENS * 2
         return per_element * self.head_size, per_element * -(-self.head_size // LANES) * LANES
 
 
@@ -39,7 +40,7 @@ class Ops:
     def layers(
         self,
         run: Sequence[Layer],
-        cache_inputs: Sequence[Sequence[ov.Output]],
+        cache_inputs: Sequence[ov.Output],
         shape: AttentionShape,
         stack: Sequence[Matrix],
         panels: NDArray[np.uint8],
@@ -58,8 +59,7 @@ class Ops:
         attributes["norms"] = [offset(norm.weights if norm else None) for norm in norms]
         attributes["epsilons"] = [norm.epsilon if norm else 0.0 for norm in norms]
         constants = _shared(panels), _shared(np.concatenate(vectors))
-        later = [cache for inputs in cache_inputs[1:] for cache in inputs[:2]]
-        inputs = [*cache_inputs[0], run[0].hidden, *run[0].rope, *constants, *later]
+        inputs = [*cache_inputs, run[0].hidden, *run[0].rope, *constants]
         return self._create("IntelSpecLayers", inputs, attributes)
 
     def attention(self, inputs: Sequence[ov.Output], shape: AttentionShape) -> ov.Node:

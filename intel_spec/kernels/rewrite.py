@@ -1,7 +1,7 @@
 """Swaps the native kernels into a graph that has paged attention."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import replace
 
 import openvino as ov
 import openvino.opset15 as opset
@@ -11,6 +11,10 @@ from intel_spec.kernels.layers import PAGED_ATTENTION, Layer, find_layers
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import AttentionShape, Ops
 from intel_spec.kernels.weights import Matrix, pack, read_matrix
+
+# A run shares one cache, since every input costs time in each pass. A cache that grows is held
+# twice for a moment, so it must stay a small part of the whole.
+_LONGEST_RUN = 10
 
 
 def use_native_kernels(model: ov.Model) -> str:
@@ -28,19 +32,23 @@ def use_native_kernels(model: ov.Model) -> str:
     parents = opset.parameter([-1], ov.Type.i32, name="parents")
     parents.output(0).set_names({"parents"})
     model.add_parameters([parents])
-    caches = {node: [*_cache_inputs(node, shapes[node]), parents.output(0)] for node in shapes}
 
     # Backwards, since a run's input must be replaced after it has been read.
-    runs = _join(find_layers(model), lambda node: (shapes[node], caches[node][2:]))[::-1]
+    runs = _join(find_layers(model), shapes)[::-1]
     stacks = [[matrices[p.matmul] for layer in run for p in layer.projections] for run in runs]
     for run, stack, panels in zip(runs, stacks, pack(library, stacks), strict=True):
-        cache_inputs = [caches[layer.attention] for layer in run]
-        fused = ops.layers(run, cache_inputs, shapes[run[0].attention], stack, panels)
+        shape = replace(shapes[run[0].attention], layers=len(run))
+        fused = ops.layers(
+            run, _cache_inputs(run[0].attention, shape, parents), shape, stack, panels
+        )
         run[-1].result.replace(fused.output(0))
     _replace_products(model, ops, matrices)
     for node in _nodes(model, PAGED_ATTENTION):
-        attention = ops.attention([*caches[node], *node.input_values()[:3]], shapes[node])
-        node.output(0).replace(attention.output(0))
+        inputs = [*_cache_inputs(node, shapes[node], parents), *node.input_values()[:3]]
+        node.output(0).replace(ops.attention(inputs, shapes[node]).output(0))
+    for layer in (layer for run in runs for layer in run[1:]):
+        for cache in layer.attention.input_values()[3:5]:
+            model.remove_parameter(cache.get_node())
     model.validate_nodes_and_infer_types()
     return ops.instruction_set
 
@@ -49,7 +57,7 @@ def _nodes(model: ov.Model, kind: str) -> list[ov.Node]:
     return [node for node in model.get_ordered_ops() if node.get_type_name() == kind]
 
 
-def _join(layers: list[Layer], attention_kind: Callable[[ov.Node], object]) -> list[list[Layer]]:
+def _join(layers: list[Layer], shapes: dict[ov.Node, AttentionShape]) -> list[list[Layer]]:
     """Into runs of layers that follow each other, and attend alike."""
     runs: list[list[Layer]] = []
     for layer in layers:
@@ -57,7 +65,8 @@ def _join(layers: list[Layer], attention_kind: Callable[[ov.Node], object]) -> l
         if not (
             before
             and (before.result, before.rope) == (layer.hidden, layer.rope)
-            and attention_kind(before.attention) == attention_kind(layer.attention)
+            and shapes[before.attention] == shapes[layer.attention]
+            and len(runs[-1]) < _LONGEST_RUN
         ):
             runs.append([])
         runs[-1].append(layer)
@@ -79,11 +88,11 @@ def _replace_products(model: ov.Model, ops: Ops, matrices: dict[ov.Node, Matrix]
             node.output(0).replace(output)
 
 
-def _cache_inputs(attention: ov.Node, shape: AttentionShape) -> list[ov.Output]:
+def _cache_inputs(attention: ov.Node, shape: AttentionShape, parents: ov.Node) -> list[ov.Output]:
     inputs = list(attention.input_values()[3:9])
     for cache, page_bytes in zip(inputs[:2], shape.page_bytes(), strict=True):
         parameter = cache.get_node()
         parameter.set_element_type(ov.Type.u8)
         parameter.set_partial_shape(ov.PartialShape([-1, page_bytes]))
         parameter.validate_and_infer_types()
-    return inputs
+    return [*inputs, parents.output(0)]

@@ -70,16 +70,17 @@ struct Tile {
 
 class Pass {
  public:
-  Pass(const Kernels& kernels, const AttentionShape& shape, const ov::Tensor* inputs)
+  Pass(const Kernels& kernels, const AttentionShape& shape, size_t layer, const ov::Tensor* inputs)
       : kernels_(kernels),
         scale_(shape.scale),
         tokens_(inputs[kParents].get_size()),
+        kv_heads_(shape.kv_heads),
         group_(shape.heads / shape.kv_heads),
         cache_{halves(inputs[kKeyCache]),
                halves(inputs[kValueCache]),
                nullptr,
-               static_cast<size_t>(shape.kv_heads),
-               0,
+               kv_heads_ * shape.layers,
+               kv_heads_ * layer,
                static_cast<size_t>(shape.head_size)} {
     for (size_t i = 0; i < inputs[kPastLengths].get_size(); ++i)
       spans_.emplace_back(inputs, i, shape.window);
@@ -87,11 +88,11 @@ class Pass {
 
   void remember(const float* keys, const float* values) const {
     const size_t grain = ceil_div(kGrainElements, std::max<size_t>(tokens_, 1) * cache_.head_size);
-    parallel_ranges(cache_.kv_heads, grain, [&](size_t begin, size_t end) {
+    parallel_ranges(kv_heads_, grain, [&](size_t begin, size_t end) {
       for (size_t head = begin; head < end; ++head)
         for (const Span& span : spans_)
           for (size_t token = 0; token < span.count; ++token) {
-            const size_t at = ((span.first + token) * cache_.kv_heads + head) * cache_.head_size;
+            const size_t at = ((span.first + token) * kv_heads_ + head) * cache_.head_size;
             kernels_.remember(cache(span, head), span.past + token, keys + at, values + at);
           }
     });
@@ -114,17 +115,17 @@ class Pass {
   HeadCache cache(const Span& span, size_t head) const {
     HeadCache result = cache_;
     result.pages = span.pages;
-    result.head = head;
+    result.head += head;
     return result;
   }
 
   // Tiles are as large as they can be while every thread still gets one.
   std::vector<Tile> split_into_tiles() const {
-    const size_t queries = tokens_ * group_ * cache_.kv_heads;
+    const size_t queries = tokens_ * group_ * kv_heads_;
     const size_t size = std::clamp<size_t>(queries / thread_count(), 1, kMaxQueries);
     std::vector<Tile> tiles;
     for (const Span& span : spans_)
-      for (size_t head = 0; head < cache_.kv_heads; ++head)
+      for (size_t head = 0; head < kv_heads_; ++head)
         for (size_t first = 0, rows = span.count * group_; first < rows; first += size)
           tiles.push_back({&span, head, first, std::min(size, rows - first)});
     return tiles;
@@ -135,7 +136,7 @@ class Pass {
     Query queries[kMaxQueries];
     for (size_t i = 0; i < tile.count; ++i) {
       const size_t token = (tile.first + i) / group_, member = (tile.first + i) % group_;
-      const size_t head = ((span.first + token) * cache_.kv_heads + tile.head) * group_ + member;
+      const size_t head = ((span.first + token) * kv_heads_ + tile.head) * group_ + member;
       const size_t at = head * cache_.head_size;
       queries[i] = span.query(token, vectors + at, output + at);
     }
@@ -146,7 +147,7 @@ class Pass {
 
   const Kernels& kernels_;
   float scale_;
-  size_t tokens_, group_;
+  size_t tokens_, kv_heads_, group_;
   HeadCache cache_;
   std::vector<Span> spans_;
 };
@@ -159,21 +160,23 @@ void AttentionShape::visit(ov::AttributeVisitor& visitor) {
   visitor.on_attribute("head_size", head_size);
   visitor.on_attribute("window", window);
   visitor.on_attribute("scale", scale);
+  visitor.on_attribute("layers", layers);
 }
 
 void AttentionShape::validate(const ov::Node& node) const {
   NODE_VALIDATION_CHECK(&node, kv_heads > 0 && head_size > 0 && heads % kv_heads == 0);
   const auto page_holds = [&](CacheInput cache, size_t elements) {
-    const size_t bytes = kv_heads * kPageTokens * elements * sizeof(Half);
+    const size_t bytes = layers * kv_heads * kPageTokens * elements * sizeof(Half);
     return node.get_input_partial_shape(cache)[1] == ov::Dimension(static_cast<int64_t>(bytes));
   };
   NODE_VALIDATION_CHECK(&node, page_holds(kKeyCache, head_size) &&
                                    page_holds(kValueCache, round_up(head_size, kLanes)));
 }
 
-void attend(const Kernels& kernels, const AttentionShape& shape, const ov::Tensor* cache_inputs,
-            const float* queries, const float* keys, const float* values, float* output) {
-  const Pass pass(kernels, shape, cache_inputs);
+void attend(const Kernels& kernels, const AttentionShape& shape, size_t layer,
+            const ov::Tensor* cache_inputs, const float* queries, const float* keys,
+            const float* values, float* output) {
+  const Pass pass(kernels, shape, layer, cache_inputs);
   pass.remember(keys, values);
   pass.attend(queries, output);
 }

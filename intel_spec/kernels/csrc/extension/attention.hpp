@@ -23,13 +23,15 @@ struct AttentionShape {
   int64_t heads = 0, kv_heads = 0, head_size = 0;
   int64_t window = 0;  // how many tokens a query sees, itself among them; 0 for all
   float scale = 1;
+  int64_t layers = 1;  // that share the cache: a page holds the heads of one after another
 
   void visit(ov::AttributeVisitor& visitor);
   void validate(const ov::Node& node) const;
 };
 
 // Writes the new keys and values into the cache, then attends. All are [token][head][head_size].
-void attend(const Kernels& kernels, const AttentionShape& shape, const ov::Tensor* cache_inputs,
-            const float* queries, const float* keys, const float* values, float* output);
+void attend(const Kernels& kernels, const AttentionShape& shape, size_t layer,
+            const ov::Tensor* cache_inputs, const float* queries, const float* keys,
+            const float* values, float* output);
 
 }  // namespace intel_spec

@@ -21,13 +21,10 @@ class LayerPass {
     OPENVINO_ASSERT(inputs[LayersOp::kHidden].get_size() == tokens_ * width_ &&
                     inputs[LayersOp::kCosines].get_size() == tokens_ * head_size_ &&
                     inputs[LayersOp::kSines].get_size() == tokens_ * head_size_);
-    std::copy_n(inputs.begin(), kCacheInputs, cache_inputs_);
   }
 
   void run(const float* hidden, float* result) {
     for (index_ = 0; index_ < layer_.count(); ++index_, hidden = result) {
-      if (index_)
-        std::copy_n(&inputs_[LayersOp::kLaterCaches + 2 * (index_ - 1)], 2, cache_inputs_);
       allocate();
       add_attention(hidden, result);
       add_mlp(result);
@@ -40,8 +37,8 @@ class LayerPass {
     multiply(kernels_, between_, tokens_, &product(Layer::kQuery), 3);
     rotate(Layer::kQuery, Layer::kQueryNorm);
     rotate(Layer::kKey, Layer::kKeyNorm);
-    attend(kernels_, layer_.attention, cache_inputs_, output(Layer::kQuery), output(Layer::kKey),
-           output(Layer::kValue), between_);
+    attend(kernels_, layer_.attention, index_, inputs_.data(), output(Layer::kQuery),
+           output(Layer::kKey), output(Layer::kValue), between_);
     add_product(Layer::kOutput, between_, hidden, result);
   }
 
@@ -112,8 +109,7 @@ class LayerPass {
   const float* floats_;
   std::vector<Product> products_;
   size_t tokens_, width_, head_size_;
-  size_t index_ = 0;  // of the layer at hand
-  ov::Tensor cache_inputs_[kCacheInputs];
+  size_t index_ = 0;          // of the layer at hand
   float* between_ = nullptr;  // a norm's or attention's result, until the next product has read it
 };
 
@@ -134,10 +130,7 @@ void LayersOp::validate_and_infer_types() {
   NODE_VALIDATION_CHECK(this, layer.matrices.size() == layer.biases.size() * kNumbersPerMatrix &&
                                   layer.norms.size() == layer.count() * Layer::kNorms &&
                                   layer.epsilons.size() == layer.norms.size() &&
-                                  get_input_size() + 2 == kLaterCaches + 2 * layer.count());
-  for (size_t i = kLaterCaches; i < get_input_size(); ++i)
-    NODE_VALIDATION_CHECK(
-        this, get_input_partial_shape(i)[1] == get_input_partial_shape((i - kLaterCaches) % 2)[1]);
+                                  layer.biases.size() == layer.count() * Layer::kMatrices);
   set_output_type(0, ov::element::f32, get_input_partial_shape(kHidden));
 }
 

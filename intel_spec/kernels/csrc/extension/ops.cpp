@@ -30,8 +30,8 @@ void AttentionOp::validate_and_infer_types() {
 
 bool AttentionOp::evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const {
   const auto floats = [&](Input input) { return inputs[input].data<const float>(); };
-  attend(kernels(), attributes(), inputs.data(), floats(kQueries), floats(kKeys), floats(kValues),
-         outputs[0].data<float>());
+  attend(kernels(), attributes(), 0, inputs.data(), floats(kQueries), floats(kKeys),
+         floats(kValues), outputs[0].data<float>());
   return true;
 }
 

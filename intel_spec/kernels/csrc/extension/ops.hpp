@@ -88,7 +88,7 @@ struct LayerAttributes {
   std::vector<int64_t> biases, norms;
   std::vector<float> epsilons;
 
-  size_t count() const { return biases.size() / kMatrices; }
+  size_t count() const { return static_cast<size_t>(attention.layers); }
   void visit(ov::AttributeVisitor& visitor);
 };
 
@@ -105,8 +105,7 @@ class LayersOp : public NativeOp<LayersOp, LayerAttributes> {
     kCosines,                // f32 [token, ..., head_size]
     kSines,                  // likewise
     kPanels,                 // u8
-    kFloats,                 // f32
-    kLaterCaches             // the key cache and the value cache of each layer after the first
+    kFloats                  // f32
   };
 
   void validate_and_infer_types() override;
