@@ -7,13 +7,14 @@
 namespace intel_spec {
 namespace {
 
-constexpr size_t kPrefetchBytes = 2048;
+constexpr size_t kPrefetchBytes = 4096;
 constexpr size_t kLineBytes = 64;
 
 // Adds one block of inputs to sums[panel][first token and on]. Panels are `stride` bytes apart.
 template <class Simd, size_t Bits, size_t Tokens, size_t Block>
-INTEL_SPEC_INLINE void add_block(const uint8_t* weights, size_t stride, const uint8_t* values,
-                                 const float* scales, PanelResult* sums, size_t first) {
+INTEL_SPEC_INLINE void add_block(const uint8_t* weights, size_t stride, size_t ahead,
+                                 const uint8_t* values, const float* scales, PanelResult* sums,
+                                 size_t first) {
   constexpr size_t kPanels = Simd::kTilePanels, kTokenBytes = Block * Bits / 4;
   constexpr size_t kLines = kLanes * Block * Bits / 8 / kLineBytes;
   // With few tokens, two chains for each hide the latency of a multiply-add.
@@ -29,7 +30,7 @@ INTEL_SPEC_INLINE void add_block(const uint8_t* weights, size_t stride, const ui
       typename Simd::Ints unpacked[kPanels];
       unrolled<kPanels>([&](auto panel) {
         const uint8_t* from = weights + panel * stride;
-        if (step == 0) prefetch(from + kPrefetchBytes);
+        if (step == 0) prefetch(from + ahead);
         unpacked[panel] =
             Bits == 8 ? Simd::load_words(from + 32 * step) : Simd::load_nibbles(from, step);
       });
@@ -81,14 +82,20 @@ INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t*
   const uint8_t* values = slab.values;
   const float* scales = slab.scales;
   const size_t tiled = slab.tokens - Last;
+  // Past its panel's end, a stream's prefetches skip to its panel of the next band.
+  const uint8_t* end = weights + format.panel_bytes();
+  const auto lead = [&] {
+    return kPrefetchBytes + (weights + kPrefetchBytes < end ? 0 : (kPanels - 1) * stride);
+  };
   for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
     const uint8_t* header = weights;
-    unrolled<kPanels>([&](auto panel) { prefetch(header + panel * stride + kPrefetchBytes); });
+    unrolled<kPanels>([&](auto panel) { prefetch(header + panel * stride + lead()); });
     weights += kGroupHeaderBytes;
     for (size_t done = 0; done < format.group; done += Block) {
+      const size_t ahead = lead();
       for (size_t token = 0; token < tiled; token += kTile)
-        add_block<Simd, Bits, kTile, Block>(weights, stride, values, scales, sums, token);
-      add_block<Simd, Bits, Last, Block>(weights, stride, values, scales, sums, tiled);
+        add_block<Simd, Bits, kTile, Block>(weights, stride, ahead, values, scales, sums, token);
+      add_block<Simd, Bits, Last, Block>(weights, stride, ahead, values, scales, sums, tiled);
       weights += kLanes * Block * Bits / 8;
       values += slab.tokens * Block * Bits / 4;
       scales += slab.tokens;
