@@ -4,21 +4,24 @@ python benchmarks/drafts.py --prompts PROMPTS.jsonl BUNDLE...
 """
 
 import argparse
-import functools
+import time
 from pathlib import Path
 
 import numpy as np
 from common import add_prompt_arguments, read_prompts
+from tqdm import tqdm
 
-from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
-from intel_spec.bench.runs import PLAIN, decode, interleave
+from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.bundle import WEIGHTS, open_bundle
+from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.costs import probe
+from intel_spec.decoding.generation import Request
 from intel_spec.export.estimate import record_guesses
 from intel_spec.export.samples import Sample, acceptance
+from intel_spec.modeling.pair import Pair
 
 LOOKUPS = "lookups alone"
 
@@ -26,6 +29,23 @@ LOOKUPS = "lookups alone"
 def as_sample(prompt: list[int], answer: list[int]) -> Sample:
     best = np.array(answer)[:, None]
     return Sample(np.array(prompt + answer), best, np.ones(best.shape, np.float32))
+
+
+def race(pairs: dict[str, Pair], prompt: list[int], limit: int) -> dict[str, Run]:
+    """Whichever is behind takes the next round. Drafts differ by less than a machine drifts."""
+    loops, generations, seconds = {}, {}, dict.fromkeys(pairs, 0.0)
+    for name, pair in pairs.items():
+        eos = frozenset(pair.target.folder.eos_token_ids)
+        lookahead = None if name == PLAIN else CostAware(pair.experience)
+        loops[name] = pair.new_loop()
+        generations[name] = loops[name].add(Request(prompt, limit, eos, lookahead=lookahead))
+        loops[name].step()
+    while running := [name for name, loop in loops.items() if loop.active]:
+        name = min(running, key=lambda name: len(generations[name].tokens))
+        started = time.perf_counter()
+        loops[name].step()
+        seconds[name] += time.perf_counter() - started
+    return {name: Run.timed(generations[name].new_tokens, 0, seconds[name]) for name in pairs}
 
 
 def main() -> None:
@@ -39,24 +59,28 @@ def main() -> None:
     drafts = {
         name: LoadedModel.load(b.draft, Placement(drafts=True)) for name, b in bundles.items()
     }
-    modes = {
-        name: functools.partial(
-            decode,
-            SpeculativeModelForCausalLM(target, draft),
-            do_sample=False,
-            speculate=name != PLAIN,
-        )
-        for name, draft in {PLAIN: None, LOOKUPS: None, **drafts}.items()
-    }
+    sources = {PLAIN: None, LOOKUPS: None, **drafts}
+    pairs = {name: Pair(target, draft) for name, draft in sources.items()}
     prompts, warm_up = read_prompts(target.folder.path, arguments.prompts, arguments.per_kind)
-    runs = interleave(modes, prompts, arguments.max_new_tokens, warm_up)
-    rows = summarize_runs(prompts, runs, PLAIN)[ALL]
+    race(pairs, warm_up, WARM_UP_TOKENS)
+    races = [race(pairs, prompt.tokens, arguments.max_new_tokens) for prompt in tqdm(prompts)]
+    runs = {name: [each[name] for each in races] for name in pairs}
+    summary = summarize_runs(prompts, runs, PLAIN)
+    rows = summary[ALL]
     if unequal := [name for name, row in rows.items() if row.equal_texts < row.prompts]:
         raise SystemExit(f"These changed the text: {unequal}")
 
     samples = [as_sample(a.tokens, b.tokens) for a, b in zip(prompts, runs[PLAIN], strict=True)]
-    print("| Draft | MB | Step, ms | Target steps | Acceptance | Speed-up | Expected |")
-    print("|---" * 7 + f"|\n| {LOOKUPS} | | | | | {rows[LOOKUPS].speedup:.2f}x | |")
+
+    def speedups(name: str) -> str:
+        worst = min(each[name].speedup for each in summary.values() if each[name].speedup)
+        return f"{rows[name].speedup:.2f}x | {worst:.2f}x"
+
+    print(f"Plain decoding: {rows[PLAIN].tokens_per_second:.1f} tokens/s\n")
+    print(
+        "| Draft | MB | Step, ms | Target steps | Acceptance | Speed-up | Worst kind | Expected |"
+    )
+    print("|---" * 8 + f"|\n| {LOOKUPS} | | | | | {speedups(LOOKUPS)} | |")
     for name, draft in drafts.items():
         size = (draft.folder.path / WEIGHTS).stat().st_size / 1e6
         check, step = probe([target.runner, draft.runner], [1], 31, samples[0].tokens.tolist())
@@ -64,7 +88,7 @@ def main() -> None:
         print(
             f"| {name} | {size:.0f} | {1000 * step(1):.1f} | 1/{check(1) / step(1):.1f} "
             f"| {acceptance(record_guesses(draft, samples)):.3f} "
-            f"| {rows[name].speedup:.2f}x | {f'{expected:.2f}x' if expected else ''} |"
+            f"| {speedups(name)} | {f'{expected:.2f}x' if expected else ''} |"
         )
 
 
