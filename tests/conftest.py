@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
 from intel_spec.backends import cpu, devices, dispatch
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.static import loading as static_loading
@@ -35,7 +35,10 @@ def plain_cpu(request):
     """Tests of `auto` mean the same on a machine that has an accelerator or AMX."""
     with pytest.MonkeyPatch.context() as patch:
         if device := request.config.getoption("--device"):
-            dispatch.require_device(Placement(device))
+            try:
+                dispatch.require_device(Placement(device))
+            except IntelSpecError as error:
+                pytest.exit(str(error), returncode=1)
         else:
             features = [name for name in cpu.cpu_features() if name != "amx"]
             patch.setattr(cpu, "cpu_features", lambda: features)
