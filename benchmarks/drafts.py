@@ -19,6 +19,8 @@ from intel_spec.bundle import WEIGHTS, open_bundle
 from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.costs import probe
 from intel_spec.decoding.generation import Request
+from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
 from intel_spec.export.estimate import record_guesses
 from intel_spec.export.samples import Sample, acceptance
 from intel_spec.modeling.pair import Pair
@@ -31,14 +33,14 @@ def as_sample(prompt: list[int], answer: list[int]) -> Sample:
     return Sample(np.array(prompt + answer), best, np.ones(best.shape, np.float32))
 
 
-def race(pairs: dict[str, Pair], prompt: list[int], limit: int) -> dict[str, Run]:
+def race(pairs: dict[str, Pair], rule: Rule, prompt: list[int], limit: int) -> dict[str, Run]:
     """Whichever is behind takes the next round. Drafts differ by less than a machine drifts."""
     loops, generations, seconds = {}, {}, dict.fromkeys(pairs, 0.0)
     for name, pair in pairs.items():
         eos = frozenset(pair.target.folder.eos_token_ids)
         lookahead = None if name == PLAIN else CostAware(pair.experience)
         loops[name] = pair.new_loop()
-        generations[name] = loops[name].add(Request(prompt, limit, eos, lookahead=lookahead))
+        generations[name] = loops[name].add(Request(prompt, limit, eos, rule, lookahead))
         loops[name].step()
     while running := [name for name, loop in loops.items() if loop.active]:
         name = min(running, key=lambda name: len(generations[name].tokens))
@@ -52,6 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundles", nargs="+", type=Path)
     add_prompt_arguments(parser)
+    parser.add_argument("--temperature", type=float, default=0.0)
     arguments = parser.parse_args()
 
     bundles = {path.name: open_bundle(path) for path in arguments.bundles}
@@ -62,8 +65,10 @@ def main() -> None:
     sources = {PLAIN: None, LOOKUPS: None, **drafts}
     pairs = {name: Pair(target, draft) for name, draft in sources.items()}
     prompts, warm_up = read_prompts(target.folder.path, arguments.prompts, arguments.per_kind)
-    race(pairs, warm_up, WARM_UP_TOKENS)
-    races = [race(pairs, prompt.tokens, arguments.max_new_tokens) for prompt in tqdm(prompts)]
+    filters = Filters(arguments.temperature, top_k=50)  # the default of transformers
+    rule = SharedNoise(filters, Noise(0)) if arguments.temperature else Greedy()
+    race(pairs, rule, warm_up, WARM_UP_TOKENS)
+    races = [race(pairs, rule, prompt.tokens, arguments.max_new_tokens) for prompt in tqdm(prompts)]
     runs = {name: [each[name] for each in races] for name in pairs}
     summary = summarize_runs(prompts, runs, PLAIN)
     rows = summary[ALL]
