@@ -118,6 +118,13 @@ def test_it_is_never_much_slower_than_plain_once_warm(machine):
     assert machine.speedup() >= 0.97
 
 
+def test_no_short_answer_pays_for_a_costly_probe():
+    machine = Machine(lambda _: 0.0, step=0.6, slope=0.1)
+    machine.speedup(100)
+    policies = (CostAware(machine.experience, looks_up=False) for _ in range(40))
+    assert min(machine.speedup(20, policy, prompt=100) for policy in policies) >= 0.97
+
+
 def test_drafting_stops_resumes_and_stops_with_the_text():
     machine = Machine(lambda position: float(300 <= position < 700), step=0.2, slope=0.1)
     machine.speedup(1100)

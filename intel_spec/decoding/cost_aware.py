@@ -13,6 +13,7 @@ from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Situ
 from intel_spec.decoding.verification import Guess, Source
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again
+_PROBE_ANSWER_SHARE = 0.05  # and no probe takes more than this of an answer's time so far
 _BINS = 10
 _FIRST_ACCEPTANCE = 0.65
 _PRIOR_WEIGHT, _RECENT_PRIOR_WEIGHT = 6.0, 3.0
@@ -70,6 +71,7 @@ class CostAware:
         self._recent_hits = _Tally()
         self._tokens = self._seconds = 0.0  # in recent rounds, by the cost curves
         self._draft_seconds = 0.0  # in this round
+        self._answer_seconds = 0.0
         self._batch = 1
         self._probing = False
 
@@ -120,6 +122,7 @@ class CostAware:
         seconds = self._check(len(draft)) + self._draft_seconds
         if not self._draft_seconds:
             known.probe_seconds += PROBE_SHARE * seconds
+        self._answer_seconds += seconds
         self._tokens = _RATE_MEMORY * self._tokens + accepted + 1
         self._seconds = _RATE_MEMORY * self._seconds + seconds
         self._draft_seconds, self._probing = 0.0, False
@@ -159,7 +162,8 @@ class CostAware:
     def _start_probe(self, backlog: int) -> bool:
         known = self._known
         reading = known.draft(min(backlog, RECENT_TOKENS)) if known.draft else 0.0
-        self._probing = known.probe_seconds >= reading + self._check(1) - self._check(0)
+        budget = min(known.probe_seconds, _PROBE_ANSWER_SHARE * self._answer_seconds)
+        self._probing = budget >= reading + self._check(1) - self._check(0)
         if self._probing:
             known.probe_seconds = 0.0
         return self._probing
