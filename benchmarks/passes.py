@@ -17,7 +17,7 @@ from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
-from intel_spec.modeling.causal_lm import pair_of
+from intel_spec.modeling.base import pair_of
 from intel_spec.text.tokenizer import load_tokenizer
 
 TOKENS, REPEATS = (1, 2, 4, 8, 16), 9

@@ -48,6 +48,11 @@ class ModelFolder:
         return self.is_exported and not self.has_safetensors
 
     @property
+    def has_integer_weights(self) -> bool:
+        """Of an IR, by the record that NNCF leaves in it."""
+        return self.graph.is_file() and b"<nncf>" in self.graph.read_bytes()
+
+    @property
     def is_prequantized(self) -> bool:
         return bool(self.config.get("quantization_config"))
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from transformers import AutoModelForCausalLM
 
 from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
 from intel_spec.backends import cpu, devices, dispatch
@@ -132,6 +133,18 @@ def bundle(checkpoint, noisy_draft, exported):
 @pytest.fixture(scope="session")
 def model(bundle):
     return SpeculativeModelForCausalLM.from_pretrained(bundle)
+
+
+@pytest.fixture(scope="session")
+def exact(checkpoint, bundle, exported):
+    """An fp32 export with a noisy draft, which is to give what `reference` gives."""
+    folder = exported(checkpoint(), weight_format="fp32")
+    return SpeculativeModelForCausalLM.from_pretrained(folder, draft_model=bundle / "draft")
+
+
+@pytest.fixture(scope="session")
+def reference(checkpoint):
+    return AutoModelForCausalLM.from_pretrained(checkpoint())
 
 
 @pytest.fixture(scope="session")

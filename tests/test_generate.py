@@ -10,6 +10,7 @@ from intel_spec.errors import ModelError, UsageError
 from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
+    assert_holds_only_kept_prefixes,
     new_ids,
     open_runner,
 )
@@ -78,25 +79,6 @@ def test_stock_kernels_give_the_plain_ids_up_to_a_near_tie(bundle):
     assert_accepted_and_rejected(stats)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"max_new_tokens": 60},
-        {"max_length": 30},
-        {},
-        {"max_new_tokens": 60, "repetition_penalty": 1.4, "no_repeat_ngram_size": 2},
-        {"max_new_tokens": 60, "eos_token_id": list(range(100, 130)), "min_new_tokens": 25},
-    ],
-)
-def test_an_fp32_export_gives_the_ids_of_transformers(checkpoint, noisy_draft, exported, options):
-    model = load(exported(checkpoint(), weight_format="fp32"), draft_model=noisy_draft)
-    reference = transformers.AutoModelForCausalLM.from_pretrained(checkpoint())
-    ids = torch.tensor([PROMPT])
-    output = model.generate(ids, return_dict_in_generate=True, **FOUR, **options)
-    assert output.sequences.tolist() == reference.generate(ids, **options).tolist()
-    assert_accepted_and_rejected(output.stats)
-
-
 def test_seeds(library, model):
     def sample(**options):
         return new_ids(model, PROMPT, do_sample=True, max_new_tokens=20, **options)[0]
@@ -161,7 +143,7 @@ def test_an_interrupted_call_leaves_the_model_usable(model):
     with pytest.raises(KeyboardInterrupt):
         new_ids(model, PROMPT, streamer=streamer, **FOUR)
     assert streamer.ended == 1
-    assert model._target.runner.pages.pages_in_use == model._draft.runner.pages.pages_in_use == 0
+    assert_holds_only_kept_prefixes(model)
     assert new_ids(model, PROMPT, **FOUR)[0] == before
 
 

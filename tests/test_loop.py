@@ -58,9 +58,17 @@ drafters = st.builds(scripted_drafter, st.sets(st.integers(0, 40))) | st.builds(
 )
 
 
-@given(st.lists(requests, min_size=1, max_size=4), drafters, slot_limits)
-def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter, slots):
-    target = ToyRunner(slots=slots)
+targets = st.builds(
+    ToyRunner,
+    slots=slot_limits,
+    chunk=st.none() | st.integers(1, 9),
+    forks=st.booleans(),
+    cache_tokens=st.none() | st.integers(110, 250),
+)
+
+
+@given(st.lists(requests, min_size=1, max_size=4), drafters, targets)
+def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter, target):
     for generation in run(target, drafter, *batch):
         [plain] = run(ToyRunner(), None, replace(generation.request, lookahead=None))
         assert generation.tokens == plain.tokens
@@ -116,6 +124,27 @@ def test_a_processor_never_sees_a_rejected_token():
     [generation] = run(ToyRunner(), noisy_drafter(), request)
     assert seen == [generation.tokens[:end] for end in range(3, 28)]
     assert_accepted_and_rejected(generation.stats)
+
+
+def test_a_failing_callback_ends_its_own_sequence_alone():
+    loop = Loop(ToyRunner(), noisy_drafter())
+    failing = loop.add(
+        Request([1], 30, lookahead=Constant(3), stop=lambda text: 0 / (9 - len(text)))
+    )
+    neighbour = loop.add(Request([2], 30, lookahead=Constant(3)))
+    while loop.active:
+        loop.step()
+    assert (type(failing.error), failing.finish_reason) == (ZeroDivisionError, "error")
+    assert neighbour.new_tokens == greedy_tokens([2], 30)
+
+
+def test_a_long_prompt_is_read_in_chunks_while_others_go_on():
+    loop = Loop(ToyRunner(chunk=20))
+    early = loop.add(Request([1], 30))
+    loop.step()
+    late = loop.add(Request([2] * 100, 1))
+    assert [list(loop.step()) for _ in range(5)] == [[early]] * 4 + [[early, late]]
+    assert late.new_tokens == greedy_tokens([2] * 100, 1)
 
 
 def test_sequences_join_and_leave_between_rounds():

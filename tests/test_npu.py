@@ -14,6 +14,7 @@ from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
     feed,
+    idle_runner,
     logits_of,
     manifest_of,
     new_ids,
@@ -64,7 +65,7 @@ def test_greedy_decoding_as_target_and_as_draft(npu_bundle, device, draft_device
     for prompt, length in (PROMPT, 4), ([7], 11), (PROMPT * 9, 2):
         plain, _ = new_ids(model, prompt, max_new_tokens=60, speculate=False)
         fast, stats = new_ids(model, prompt, max_new_tokens=60, num_assistant_tokens=length)
-        assert_equal_up_to_a_near_tie(model._target.runner, prompt, plain, fast, gap=0.02)
+        assert_equal_up_to_a_near_tie(idle_runner(model), prompt, plain, fast, gap=0.02)
         assert_accepted_and_rejected(stats)
 
 
@@ -82,9 +83,7 @@ def test_the_end_of_the_capacity(on_npu, npu_bundle):
         expected = new_ids(
             load(npu_bundle, kernels="stock"), TOKENS[:length], max_new_tokens=128 - length
         )[0]
-        assert_equal_up_to_a_near_tie(
-            on_npu._target.runner, TOKENS[:length], expected, ids, gap=0.02
-        )
+        assert_equal_up_to_a_near_tie(idle_runner(on_npu), TOKENS[:length], expected, ids, gap=0.02)
     with pytest.raises(UsageError, match="raise max_context"):
         new_ids(on_npu, TOKENS[:128])
 

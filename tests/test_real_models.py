@@ -11,6 +11,7 @@ from support.checks import (
     NPUW_ON_CPU,
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
+    idle_runner,
     logits_of,
     mean_kl,
     new_ids,
@@ -86,7 +87,7 @@ def test_every_engine_gives_its_plain_text(pair, exported, prompt, target, draft
     model = load(pair if target == "ir" else MEDIUM, draft_model=draft, **options)
     plain, _ = new_ids(model, prompt, max_new_tokens=24, speculate=False)
     fast, stats = new_ids(model, prompt, max_new_tokens=24, num_assistant_tokens=3)
-    assert_equal_up_to_a_near_tie(model._target.runner, prompt, plain, fast, gap=0.05)
+    assert_equal_up_to_a_near_tie(idle_runner(model), prompt, plain, fast, gap=0.05)
     assert_accepted_and_rejected(stats)
 
 

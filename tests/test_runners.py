@@ -147,6 +147,21 @@ def test_a_batch_equals_each_alone(case):
         assert logits.confidence(0) == pytest.approx(softmax(logits.row(0)).max(), rel=1e-3)
 
 
+@pytest.mark.parametrize("length", [20, 32, 45])
+def test_a_fork_equals_fresh_and_leaves_its_parent_alone(case, length):
+    runner = case.runner
+    if not runner.limits.forks:
+        pytest.skip("its slots share nothing")
+    runner.forward([Feed(parent := runner.open(), 0, TOKENS[:50])])
+    child = runner.fork(parent, length)
+    forked = feed(runner, child, length, TOKENS[100:120])
+    continued = feed(runner, parent, 50, TOKENS[50:55])
+    runner.release(parent)
+    runner.release(child)
+    case.assert_same(forked, logits_of(runner, TOKENS[:length] + TOKENS[100:120])[length:])
+    case.assert_same(continued, logits_of(runner, TOKENS[:55])[50:])
+
+
 @torch.no_grad()
 def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
     model = AutoModelForCausalLM.from_pretrained(case.source).float()

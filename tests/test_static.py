@@ -15,6 +15,7 @@ from intel_spec.backends.shapes import Shape, ShapePlan
 from intel_spec.backends.static import extras
 from intel_spec.environment import prepare_environment
 from intel_spec.errors import ModelError, UsageError
+from intel_spec.modeling.base import pair_of
 from support.checks import (
     assert_accepted_and_rejected,
     logits_of,
@@ -81,7 +82,7 @@ def test_no_graph_is_compiled_after_warm_up(checkpoint):
     model = load(checkpoint(), draft_model=checkpoint(noise=0.12, rows=288), **options)
     assert new_ids(model, list(range(3, 272)))[1].compilations > 0
     model.warm_up()
-    planned = 2 * len(list(model._target.runner.plan.shapes()))
+    planned = 2 * len(list(pair_of(model).target.runner.plan.shapes()))
     assert len(graphs) == planned > 16
 
     accepted = drafted = 0

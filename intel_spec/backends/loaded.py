@@ -1,6 +1,7 @@
 """An exported model on its device."""
 
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -8,7 +9,13 @@ from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.placement import Placement
 from intel_spec.bundle import ModelFolder
+from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
+
+
+@runtime_checkable
+class GrowingRunner(Protocol):
+    def limit_cache(self, tokens: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -17,12 +24,20 @@ class LoadedModel:
     runner: Runner
     engine: Engine
     column_ids: Ids  # the token that each column of its logits stands for
+    prefixes: PrefixCache
 
     @classmethod
     def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
         head_ids = folder.read_head_ids() if placement.drafts else None
         runner, engine = load_runner(folder, placement, head_ids)
-        return cls(folder, runner, engine, np.array(head_ids or range(runner.limits.vocabulary)))
+        column_ids = np.array(head_ids or range(runner.limits.vocabulary))
+        return cls(folder, runner, engine, column_ids, PrefixCache(runner))
+
+    def limit_cache(self, tokens: int, is_hard: bool) -> None:
+        """Bounds the prefixes that are kept, and if `is_hard` the running sequences too."""
+        self.prefixes.kept_tokens = tokens
+        if is_hard and isinstance(self.runner, GrowingRunner):
+            self.runner.limit_cache(tokens)
 
     def token_ids(self, target: "LoadedModel") -> Ids:
         """The leading columns, whose tokens the target has too."""

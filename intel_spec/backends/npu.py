@@ -51,10 +51,13 @@ class NpuRunner:
         self._slots = itertools.count()
         self._tokens: list[int] = []
         self._unmasked = 0  # how far NPUW's own copy of the mask may hold ones
-        self._just_prefilled = False
+        self._just_prefilled = self._was_interrupted = False
 
-    def open(self) -> Slot:
+    def open(self, encoder_input: None = None) -> Slot:
         return next(self._slots)
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        raise NotImplementedError("NPUW holds one sequence")
 
     def release(self, slot: Slot) -> None:
         self._tokens = []
@@ -66,18 +69,21 @@ class NpuRunner:
         [feed] = feeds
         tokens = [*self._tokens[: feed.start], *feed.tokens]
         done, first_logit, rows = feed.start, len(tokens) - feed.num_logits, []
-        if (
+        must_restart = (
             done == 0
+            or self._was_interrupted
             or (self._just_prefilled and done < len(self._tokens))
             or first_logit - done > _MOST_CATCH_UP_PASSES * self._window
-        ):
+        )
+        self._was_interrupted = True
+        if must_restart:
             done = first_logit + 1  # only a prefill's last row can be trusted
             rows.append(self._restart(tokens[:done]))
         while done < len(tokens):
             end = min(len(tokens), done + self._window, self._bucket_end(done))
             rows.append(self._generate(tokens[done:end], done))
             done = end
-        self._tokens = tokens
+        self._tokens, self._was_interrupted = tokens, False
         return [HostLogits(np.concatenate(rows)[-feed.num_logits :])]
 
     def _restart(self, tokens: list[int]) -> Floats:

@@ -23,6 +23,8 @@ class Placement:
     numa_node: int | None = None
     max_context: int | None = None
     max_batch: int | None = None
+    cache_size: float | None = None  # gigabytes, for the target and the draft together
+    prefix_cache: bool = True
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
@@ -40,6 +42,9 @@ class Placement:
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):
                 raise UsageError(f"{name} is {value!r}. It must be a whole number from {least} up.")
+        size = self.cache_size
+        if size is not None and not (type(size) in (int, float) and 0 < size < float("inf")):
+            raise UsageError(f"cache_size is {size!r}. It must be a number of gigabytes above 0.")
 
     @property
     def kind(self) -> str:

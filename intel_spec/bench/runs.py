@@ -34,9 +34,9 @@ Runs = dict[str, list[Run]]  # by mode, one for each prompt
 def decode(
     model: SpeculativeModelForCausalLM, prompt: list[int], max_new_tokens: int, **keywords: Any
 ) -> Run:
-    output: Any = model.generate(
-        [prompt], max_new_tokens=max_new_tokens, return_dict_in_generate=True, **keywords
-    )
+    """Unless `use_cache` says otherwise, every run reads its whole prompt."""
+    keywords = {"use_cache": False, "max_new_tokens": max_new_tokens} | keywords
+    output: Any = model.generate([prompt], return_dict_in_generate=True, **keywords)
     return Run(output.sequences[0, len(prompt) :].tolist(), output.stats)
 
 

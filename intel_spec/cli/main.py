@@ -10,12 +10,13 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from intel_spec.cli import bench, check, devices, export, generate, warmup
+from intel_spec.cli import bench, chat, check, devices, export, generate, warmup
 from intel_spec.errors import IntelSpecError
 
 _COMMANDS = {
     "export": export,
     "generate": generate,
+    "chat": chat,
     "bench": bench,
     "check": check,
     "devices": devices,

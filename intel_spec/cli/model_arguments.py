@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
-    *("threads", "numa_node", "max_context", "trust_remote_code"),
+    *("threads", "numa_node", "max_context", "cache_size", "prefix_cache", "trust_remote_code"),
 )
 
 
@@ -34,6 +34,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--threads", type=int, metavar="N", help="default: one NUMA node's performance cores")
     add("--numa-node", type=int, metavar="N", help="bind the process to this node")
     add("--max-context", type=int, metavar="N", help="the longest sequence (default: by device)")
+    add("--cache-size", type=float, metavar="GB", help="bound both models' key-value caches")
+    add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
     add(
         "--ov-config", action="append", type=_property, metavar="NAME=VALUE", help="may be repeated"
     )

@@ -65,6 +65,8 @@ class Experience:
 
 
 class CostAware:
+    longest_match: int | None = None
+
     def __init__(self, experience: Experience, looks_up: bool = True) -> None:
         self.looks_up = looks_up
         self._known = experience

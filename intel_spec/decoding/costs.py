@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -70,8 +71,11 @@ class TimedRunner:
         self._runner = runner
         self._clock = clock
 
-    def open(self) -> Slot:
-        return self._runner.open()
+    def open(self, encoder_input: Any = None) -> Slot:
+        return self._runner.open(encoder_input)
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        return self._runner.fork(slot, length)
 
     def release(self, slot: Slot) -> None:
         self._runner.release(slot)

@@ -7,15 +7,18 @@ from typing import Literal
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.lookahead import Lookahead
-from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, Slot
+from intel_spec.decoding.prefixes import Lease, Scope
+from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits
 from intel_spec.decoding.stats import Stats
-from intel_spec.decoding.verification import Greedy, Rule
+from intel_spec.decoding.verification import Greedy, Rule, Source
 
-FinishReason = Literal["stop", "length", "cancelled"]
+FinishReason = Literal["stop", "length", "cancelled", "error"]
 
 # From the tokens so far and the next token's logits to its scores. It is called once for each new
 # token, in order, and so never for a rejected guess.
 Processor = Callable[[Sequence[int], Floats], Floats]
+# Called after each new token, with the tokens so far.
+StopRule = Callable[[Sequence[int]], FinishReason | None]
 
 
 @dataclass(frozen=True)
@@ -27,69 +30,139 @@ class Request:
     lookahead: Lookahead | None = None  # None is plain decoding
     processor: Processor | None = None
     prediction: Sequence[int] = ()
+    stop: StopRule | None = None
+    scope: Scope | None = None
+    steered: bool = False  # the loop only runs its passes, and the caller commits each token
+
+
+@dataclass
+class _Round:
+    """A checked draft, and how far into it the committed tokens have come."""
+
+    draft: Draft
+    logits: Logits
+    accepted: int = 0
 
 
 class Generation:
     def __init__(self, request: Request, context: int) -> None:
         self.request = request
         self.tokens = list(request.prompt)
+        self.sources: list[Source | None] = []  # who guessed each new token, if anyone
         self.finish_reason: FinishReason | None = None
+        self.error: Exception | None = None  # what its own callbacks raised
         self.stats = Stats(prompt_tokens=len(self.tokens))
+        self.lease: Lease | None = None
+        self.is_reading = True  # until a pass in its present slot has reached the newest token
         self._max_length = min(len(self.tokens) + request.max_new_tokens, context)
-        self._cached = 0  # after the first pass, every token but the newest
+        self._round: _Round | None = None
         self._started = time.perf_counter()
 
     @property
     def new_tokens(self) -> list[int]:
         return self.tokens[self.stats.prompt_tokens :]
 
+    @property
+    def has_logits(self) -> bool:
+        """Whether the next token can be committed without another pass."""
+        return self._round is not None
+
+    @property
+    def is_cut_by_context(self) -> bool:
+        is_short = self.stats.new_tokens < self.request.max_new_tokens
+        return self.finish_reason == "length" and is_short and len(self.tokens) == self._max_length
+
+    def seat(self, lease: Lease) -> None:
+        self.lease, self.is_reading = lease, True
+        if not self.stats.new_tokens:
+            self.stats.cached_tokens = lease.cached
+
     def draft_request(self, batch: int) -> DraftRequest | None:
         """The first token never waits for a draft, and the last is always the target's own."""
         request, limit = self.request, self._max_length - len(self.tokens) - 1
-        if not (request.lookahead and self._cached and limit):
+        if not (request.lookahead and self.lease and limit) or self.is_reading:
             return None
         rule, lookahead = request.rule, request.lookahead
-        return DraftRequest(self, self.tokens, limit, rule, lookahead, request.prediction, batch)
+        return DraftRequest(
+            self, self.tokens, limit, rule, lookahead, request.prediction, batch, request.scope
+        )
 
-    def feed(self, slot: Slot, draft: Draft) -> Feed:
-        tokens = self.tokens[self._cached :] + [guess.token for guess in draft]
-        return Feed(slot, self._cached, tokens, num_logits=len(draft) + 1)
+    def feed(self, draft: Draft, most: int | None) -> Feed:
+        """The tokens that the cache lacks and the draft, or only the first `most` of a prompt."""
+        assert self.lease
+        slot, start = self.lease.slot, self.lease.cached
+        if most and start + most < len(self.tokens):
+            return Feed(slot, start, self.tokens[start : start + most], num_logits=0)
+        tokens = self.tokens[start:] + [guess.token for guess in draft]
+        return Feed(slot, start, tokens, num_logits=len(draft) + 1)
 
-    def verify(self, draft: Draft, logits: Logits) -> list[int]:
-        """Commits the target's tokens for as long as they equal the draft's, and returns them."""
-        start = len(self.tokens)
-        for row, guess in enumerate([*draft, None]):
-            scores, scores_row = self._scores(logits, row)
-            token = self.request.rule.decide(scores, scores_row, len(self.tokens), guess)
-            self._commit(token)
-            if self.finish_reason or guess is None or token != guess.token:
-                break
-        self._cached = len(self.tokens) - 1
-        return self.tokens[start:]
+    def receive(self, feed: Feed, draft: Draft, logits: Logits, seconds: Sequence[float]) -> None:
+        """`seconds` are those of drafting and of checking."""
+        assert self.lease
+        self.lease.cached = feed.start + len(feed.tokens) - len(draft)
+        if not feed.num_logits:
+            return
+        self._round, self.is_reading = _Round(draft, logits), False
+        self.stats.drafted_tokens += len(draft)
+        if self.stats.new_tokens:
+            self.stats.draft_seconds += seconds[0]
+            self.stats.check_seconds += seconds[1]
 
-    def record(self, draft: Draft, new: int, draft_seconds: float, check_seconds: float) -> None:
+    def verify(self) -> None:
+        """Commits the target's tokens for as long as they equal the draft's."""
+        processor, stop = self.request.processor, self.request.stop
+        while self._round:
+            self.commit(self.decide(processor(self.tokens, self.logits()) if processor else None))
+            if stop and (reason := stop(self.tokens)):
+                self.finish(reason)
+
+    def logits(self) -> Floats:
+        assert self._round
+        return self._round.logits.row(self._round.accepted)
+
+    def decide(self, scores: Floats | None) -> int:
+        """The next token, by the given scores or else by the logits."""
+        assert self._round
+        draft, row = self._round.draft, self._round.accepted
+        guess = draft[row] if row < len(draft) else None
+        rows = (self._round.logits, row) if scores is None else (HostLogits(scores[None]), 0)
+        return self.request.rule.decide(*rows, len(self.tokens), guess)
+
+    def commit(self, token: int) -> None:
+        assert self._round
+        draft, accepted = self._round.draft, self._round.accepted
+        self._count(draft[accepted - 1].source if accepted else None)
+        self.tokens.append(token)
+        is_guessed = accepted < len(draft) and draft[accepted].token == token
+        self.sources.append(draft[accepted].source if is_guessed else None)
+        if token in self.request.eos_token_ids:
+            self.finish("stop")
+        elif len(self.tokens) == self._max_length:
+            self.finish("length")
+        elif is_guessed:
+            self._round.accepted += 1
+            if self.lease:
+                self.lease.cached += 1
+        else:
+            self._round = None
+            if self.request.lookahead and self.stats.decoded_tokens:
+                self.request.lookahead.observe(draft, accepted)
+
+    def finish(self, reason: FinishReason) -> None:
+        """A stop on the last token allowed is still a stop."""
+        if self.finish_reason is None or (self.finish_reason, reason) == ("length", "stop"):
+            self.finish_reason = reason
+        self._round = None
+
+    def _count(self, after: Source | None) -> None:
+        """A guess counts as accepted once it has saved a pass: when a token follows it."""
         stats, elapsed = self.stats, time.perf_counter() - self._started
-        if stats.target_passes:
-            stats.decoded_tokens += new
+        if stats.new_tokens:
+            stats.decoded_tokens += 1
             stats.decode_seconds = elapsed - stats.first_token_seconds
-            stats.draft_seconds += draft_seconds
-            stats.check_seconds += check_seconds
         else:
             stats.first_token_seconds = elapsed
-        stats.target_passes += 1
-        stats.new_tokens += new
-        stats.drafted_tokens += len(draft)
-        stats.accepted_lookups += sum(guess.source == "lookup" for guess in draft[: new - 1])
-        stats.accepted_tokens += new - 1
-
-    def _scores(self, logits: Logits, row: int) -> tuple[Logits, int]:
-        if self.request.processor is None:
-            return logits, row
-        return HostLogits(self.request.processor(self.tokens, logits.row(row))[None]), 0
-
-    def _commit(self, token: int) -> None:
-        self.tokens.append(token)
-        if token in self.request.eos_token_ids:
-            self.finish_reason = "stop"
-        elif len(self.tokens) == self._max_length:
-            self.finish_reason = "length"
+        stats.new_tokens += 1
+        stats.target_passes += after is None
+        stats.accepted_tokens += after is not None
+        stats.accepted_lookups += after == "lookup"

@@ -29,6 +29,7 @@ class Lookahead(Protocol):
     """One sequence's policy."""
 
     looks_up: bool  # whether it has any use for hints
+    longest_match: int | None  # the most tokens that a hint may be looked up by
 
     def next_source(self, situation: Situation) -> Choice | None:
         """Asked before each guess. None ends the draft."""
@@ -49,6 +50,7 @@ class Constant:
     length: int
     threshold: float = 0.0
     looks_up: bool = False
+    longest_match: int | None = None
 
     def next_source(self, situation: Situation) -> Choice | None:
         draft = situation.draft

@@ -1,32 +1,45 @@
 """The one decoding loop, for every drafter, device and batch size."""
 
 import time
+from collections.abc import Sequence
 
 from intel_spec.decoding.drafter import Draft, Drafter
 from intel_spec.decoding.generation import Generation, Request
-from intel_spec.decoding.runner import Limits, Runner, Slot
+from intel_spec.decoding.prefixes import PrefixCache, common_length
+from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.errors import UsageError
+
+# Of prompts in one round while others are decoding, whose next tokens wait for that pass.
+_SHARED_CHUNK = 64
+# A prompt waits for a neighbour's prefill if it can then skip more than this.
+_WORTH_WAITING = 16
 
 
 class Loop:
     """Sequences join and leave between rounds."""
 
-    def __init__(self, target: Runner, drafter: Drafter | None = None) -> None:
+    def __init__(
+        self, target: Runner, drafter: Drafter | None = None, prefixes: PrefixCache | None = None
+    ) -> None:
         self._target = target
         self._drafter = drafter
+        self._prefixes = prefixes or PrefixCache(target)
         self.active: list[Generation] = []
-        self._slots: dict[Generation, Slot] = {}  # the others wait their turn
 
     def add(self, request: Request) -> Generation:
-        _check(request, self._target.limits)
+        check_request(request, self._target.limits)
         generation = Generation(request, self._target.limits.context)
         self.active.append(generation)
         return generation
 
     def cancel(self, generation: Generation) -> None:
         if generation in self.active:
-            generation.finish_reason = generation.finish_reason or "cancelled"
-            self._retire(generation)
+            generation.finish("cancelled")
+            self.active.remove(generation)
+            self._unseat(generation)
+            scope = generation.request.scope
+            if scope and not any(each.request.scope is scope for each in self.active):
+                self._prefixes.forget(scope)
 
     def close(self) -> None:
         for generation in list(self.active):
@@ -34,56 +47,109 @@ class Loop:
 
     def step(self) -> dict[Generation, list[int]]:
         """One round: draft, check in one pass, commit. Returns each sequence's new tokens."""
-        for generation in self.active[len(self._slots) : self._target.limits.slots]:
-            self._slots[generation] = self._target.open()
+        shares = self._share_out(self._seat())
         started = time.perf_counter()
-        drafts = self._draft()
+        drafts = self._draft(list(shares))
         drafted = time.perf_counter()
-        logits = self._target.forward(
-            [each.feed(self._slots[each], draft) for each, draft in drafts.items()]
-        )
-        checked = time.perf_counter()
+        feeds = [each.feed(drafts[each], most) for each, most in shares.items()]
+        logits = self._target.forward(feeds)
+        seconds = drafted - started, time.perf_counter() - drafted
 
         committed = {}
-        for (generation, draft), rows in zip(drafts.items(), logits, strict=True):
-            tokens = committed[generation] = generation.verify(draft, rows)
-            generation.record(draft, len(tokens), drafted - started, checked - drafted)
-            if generation.finish_reason:
-                self._retire(generation)
-            elif generation.request.lookahead and generation.stats.decoded_tokens:
-                generation.request.lookahead.observe(draft, accepted=len(tokens) - 1)
+        for generation, feed, rows in zip(shares, feeds, logits, strict=True):
+            generation.receive(feed, drafts[generation], rows, seconds)
+            if generation.has_logits and not generation.request.steered:
+                committed[generation] = self._verify(generation)
         return committed
 
-    def _draft(self) -> dict[Generation, Draft]:
-        drafts: dict[Generation, Draft] = {each: [] for each in self._slots}
+    def _seat(self) -> list[Generation]:
+        """The oldest that fit the cache. The others wait, and read their text again later."""
+        queue = sorted(self.active, key=lambda each: each.has_logits)
+        leases = {each.lease for each in queue if each.lease}
+        count = self._prefixes.fitting([len(each.tokens) for each in queue], leases)
+        if queue and not count:
+            self._prefixes.require_room(len(queue[0].tokens), leases)
+        for generation in queue[count:]:
+            self._unseat(generation)
+        return [each for each in queue[:count] if not each.has_logits]
+
+    def _share_out(self, seated: list[Generation]) -> dict[Generation, int | None]:
+        """Who takes part in this pass, and with at most how much of a prompt."""
+        shares: dict[Generation, int | None] = {
+            each: None for each in seated if each.lease and not each.is_reading
+        }
+        limits, readers = self._target.limits, list[Generation]()
+        room = limits.chunk or limits.context
+        if shares and not limits.widths:
+            room = min(room, _SHARED_CHUNK)
+        for generation in seated:
+            if generation in shares or room <= 0 or self._should_wait(generation, readers):
+                continue
+            if not (lease := generation.lease):
+                lease = self._prefixes.acquire(generation.tokens, generation.request.scope)
+                generation.seat(lease)
+            shares[generation] = room
+            room -= len(generation.tokens) - lease.cached
+            readers.append(generation)
+        self._prefixes.make_room()
+        return shares
+
+    def _should_wait(self, generation: Generation, readers: list[Generation]) -> bool:
+        if generation.lease or not (readers and self._target.limits.forks):
+            return False
+        tokens, scope = generation.tokens, generation.request.scope
+        enough = self._prefixes.reusable(tokens, scope) + _WORTH_WAITING
+        return any(
+            each.request.scope is scope and common_length(tokens, each.tokens, len(tokens)) > enough
+            for each in readers
+        )
+
+    def _draft(self, generations: list[Generation]) -> dict[Generation, Draft]:
+        drafts: dict[Generation, Draft] = {each: [] for each in generations}
         requests = {each: ask for each in drafts if (ask := each.draft_request(len(drafts)))}
         if self._drafter and requests:
             drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
         return drafts
 
-    def _retire(self, generation: Generation) -> None:
-        self.active.remove(generation)
-        if generation in self._slots:
-            self._target.release(self._slots.pop(generation))
-        if self._drafter:
-            self._drafter.release(generation)
+    def _verify(self, generation: Generation) -> list[int]:
+        start = len(generation.tokens)
+        try:
+            generation.verify()
+        except Exception as error:  # its own callbacks must not harm its neighbours
+            generation.error = error
+            generation.finish("error")
+        if generation.finish_reason:
+            self.cancel(generation)
+        return generation.tokens[start:]
+
+    def _unseat(self, generation: Generation) -> None:
+        if lease := generation.lease:
+            generation.lease = None
+            if self._drafter:
+                self._drafter.release(generation)
+            self._prefixes.give_back(lease)
 
 
-def _check(request: Request, limits: Limits) -> None:
+def check_request(request: Request, limits: Limits) -> None:
     length = len(request.prompt)
     if not length:
         raise UsageError("The prompt is empty. Give at least one token.")
     if length >= limits.context:
+        option = "max_context" if limits.widths else "cache_size" if limits.cache_tokens else None
         raise UsageError(
             f"The prompt has {length} tokens, and the context of {limits.context} "
             f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}"
-            + (", or raise max_context." if limits.widths else ".")
+            + (f", or raise {option}." if option else ".")
         )
-    for token in min(request.prompt), max(request.prompt):
+    check_ids(request.prompt, limits)
+    if request.max_new_tokens < 1:
+        raise UsageError(f"max_new_tokens is {request.max_new_tokens}. It must be at least 1.")
+
+
+def check_ids(tokens: Sequence[int], limits: Limits) -> None:
+    for token in min(tokens), max(tokens):
         if not 0 <= token < limits.vocabulary:
             raise UsageError(
                 f"Token id {token} is outside the model's vocabulary of {limits.vocabulary}. "
                 "Use the model's own tokenizer."
             )
-    if request.max_new_tokens < 1:
-        raise UsageError(f"max_new_tokens is {request.max_new_tokens}. It must be at least 1.")

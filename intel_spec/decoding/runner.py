@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Slot = int
+
+# The cache that a sequence may take beyond its text: a draft, and the rest of a page.
+SLOT_SLACK = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Limits:
     vocabulary: int  # ids below this may be fed
     widths: tuple[int, ...] = ()  # under static shapes, what a short feed is padded up to
     slots: int | None = None  # the most that may be open at once
+    chunk: int | None = None  # the longest prompt worth one pass; None if it must come whole
+    forks: bool = False
+    token_bytes: int = 0  # of a cache that grows
+    cache_tokens: int | None = None  # the most that it may grow to
 
 
 @dataclass
@@ -66,7 +73,10 @@ class Runner(Protocol):
     limits: Limits
     counters: Counters
 
-    def open(self) -> Slot: ...
+    def open(self, encoder_input: Any = None) -> Slot: ...
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        """A new slot that starts with the first `length` tokens of another, if limits.forks."""
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         """Runs feeds of any lengths, at most one for each slot."""

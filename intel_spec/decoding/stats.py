@@ -21,6 +21,7 @@ class Stats:
     decode_seconds: float = 0.0  # from the first token to the last
     draft_seconds: float = 0.0  # the part of decode_seconds spent drafting
     check_seconds: float = 0.0  # the part spent in the target
+    cached_tokens: int = 0  # the part of prompt_tokens that an earlier sequence had computed
 
     @property
     def acceptance(self) -> float:

@@ -53,6 +53,10 @@ class Greedy:
 class _Sampling:
     filters: Filters
     noise: Noise
+    is_filtered: bool = False  # whether the target's scores have been through filters already
+
+    def _target_probs(self, logits: Logits, row: int) -> Distribution:
+        return (Filters() if self.is_filtered else self.filters).apply(logits.row(row))
 
     def _draw_guess(self, logits: Logits, token_ids: Ids, noise: Noise) -> Guess | None:
         values = logits.row(0)[: len(token_ids)]
@@ -72,7 +76,7 @@ class SharedNoise(_Sampling):
         return self._draw_guess(logits, token_ids, self.noise.at(position))
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
-        return self.filters.apply(logits.row(row)).draw(self.noise.at(position))
+        return self._target_probs(logits, row).draw(self.noise.at(position))
 
 
 class Rejection(_Sampling):
@@ -86,7 +90,7 @@ class Rejection(_Sampling):
         return self._draw_guess(logits, token_ids, self.noise.at(self._GUESS, start, position))
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
-        target_probs = self.filters.apply(logits.row(row))
+        target_probs = self._target_probs(logits, row)
         noise = self.noise.at(self._RECOVER, position)
         if guess is None:
             return target_probs.draw(noise)

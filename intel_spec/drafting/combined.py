@@ -67,5 +67,7 @@ class CombinedDrafter:
         if not request.lookahead.looks_up:
             return None
         if request.sequence not in self._indexes:
-            self._indexes[request.sequence] = SuffixIndex(request.prediction)
+            self._indexes[request.sequence] = SuffixIndex(
+                request.prediction, request.lookahead.longest_match
+            )
         return self._indexes[request.sequence].guess(request.tokens, draft)

@@ -14,7 +14,8 @@ _LONGEST = _MATCHES[0][0]
 class SuffixIndex:
     """Hash tables over a few suffix lengths, so each token costs a constant amount of work."""
 
-    def __init__(self, prediction: Sequence[int] = ()) -> None:
+    def __init__(self, prediction: Sequence[int] = (), longest: int | None = None) -> None:
+        self._matches = [each for each in _MATCHES if each[0] <= (longest or _LONGEST)]
         # From a suffix to its favourite continuation, that one's lead in votes, and all votes.
         self._seen: dict[int, tuple[int, int, int]] = {}
         self._indexed = 0
@@ -28,7 +29,7 @@ class SuffixIndex:
             self._add(self._prediction, 0)
             self._prediction = ()
         tail = (*tokens[-_LONGEST:], *(guess.token for guess in draft[-_LONGEST:]))
-        for length, reliability in _MATCHES:
+        for length, reliability in self._matches:
             if length <= len(tail) and (found := self._seen.get(hash(tail[-length:]))):
                 token, lead, votes = found
                 doubt = (1 - reliability) / min(lead, 3) ** 0.7
@@ -39,7 +40,7 @@ class SuffixIndex:
         seen = self._seen
         for position in range(start, len(tokens)):
             token, tail = tokens[position], tuple(tokens[max(0, position - _LONGEST) : position])
-            for length, _ in _MATCHES:
+            for length, _ in self._matches:
                 if length <= position:
                     favourite, lead, votes = seen.get(key := hash(tail[-length:]), (token, 0, 0))
                     # A majority vote in one pass (Boyer and Moore), where the newer wins a tie.

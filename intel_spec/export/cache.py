@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from intel_spec.bundle import open_bundle
 from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError
 from intel_spec.export.progress import say
@@ -34,6 +35,13 @@ def build_once(
                 with staged(entry) as folder:
                     build(folder)
     return entry
+
+
+def is_whole_bundle(entry: Path) -> bool:
+    try:
+        return bool(open_bundle(entry).manifest)
+    except ModelError:
+        return False
 
 
 def _lock(entry: Path) -> FileLock:

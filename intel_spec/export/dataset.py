@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from intel_spec.errors import UsageError, summarize
@@ -41,10 +40,8 @@ class Entry:
         chat = [{"role": role, "content": content} for role, content in self.messages]
         try:
             return encode_chat(tokenizer, chat)
-        except TemplateError as error:
-            raise UsageError(
-                f"{self.place}: the model's chat template refuses it ({error}). Correct it."
-            ) from None
+        except UsageError as error:
+            raise UsageError(f"{self.place}: {error}") from None
 
 
 def read_dataset(name: str) -> list[Entry]:
@@ -65,6 +62,22 @@ def read_entries(name: str) -> list[Entry]:
         records = _read_with_datasets(name)
     parsed = (_parse(place, record) for place, record in records)
     return list(dict.fromkeys(itertools.islice(filter(None, parsed), MAX_ENTRIES)))
+
+
+def read_prompt_file(path: Path) -> list[Entry]:
+    """Every entry as it stands, since each is due an answer."""
+    entries = []
+    for place, record in _read_file(path):
+        if isinstance(record, str) and not record.strip():
+            continue
+        if not (entry := _parse(place, record, strips=False)):
+            raise UsageError(f"{place}: the prompt is empty. Fill or remove it.")
+        if len(entries) == MAX_ENTRIES:
+            raise UsageError(f"{path} holds over {MAX_ENTRIES} prompts. Split it.")
+        entries.append(entry)
+    if not entries:
+        raise UsageError(f"{path} holds no prompt. Add one.")
+    return entries
 
 
 def _read_file(path: Path) -> Iterator[tuple[str, Any]]:
@@ -118,7 +131,7 @@ def _read_with_datasets(name: str) -> Iterator[tuple[str, Any]]:
         ) from error
 
 
-def _parse(place: str, record: Any) -> Entry | None:
+def _parse(place: str, record: Any, strips: bool = True) -> Entry | None:
     """None for a blank one."""
     record = {"prompt": record} if isinstance(record, str) else record
     keys = [key for key in _KEYS if isinstance(record, dict) and record.get(key) is not None]
@@ -132,9 +145,9 @@ def _parse(place: str, record: Any) -> Entry | None:
     for _, content in messages:
         if not isinstance(content, str) or re.search(r"[\ud800-\udfff]", content):
             raise UsageError(f"{place}: {key} does not hold text. Correct or remove it.")
-    cleaned = tuple((role, content.strip()) for role, content in messages)
+    cleaned = tuple((role, content.strip() if strips else content) for role, content in messages)
     kind = " ".join(str(record.get("category") or "").split())
-    return Entry(cleaned, key == "text", place, kind) if cleaned[-1][1] else None
+    return Entry(cleaned, key == "text", place, kind) if cleaned[-1][1].strip() else None
 
 
 def _parse_chat(place: str, messages: list[Any]) -> list[tuple[str, Any]]:

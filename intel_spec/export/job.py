@@ -8,8 +8,8 @@ from pathlib import Path
 from intel_spec.backends.profiles import TORCH, profile_of
 from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
 from intel_spec.environment import cache_root
-from intel_spec.errors import ModelError, UsageError
-from intel_spec.export.cache import build_once, cache_entry, make_key
+from intel_spec.errors import UsageError
+from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
 from intel_spec.export.compress import NATIVE_GROUP_SIZES, compress, describe, fit_group_size
 from intel_spec.export.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
@@ -79,7 +79,7 @@ class Job:
 
     @property
     def is_done(self) -> bool:
-        return _is_whole(self.entry)
+        return is_whole_bundle(self.entry)
 
     def needs(self, facts: Facts) -> tuple[float, float]:
         """Bytes of memory, and of disk in the cache."""
@@ -92,7 +92,7 @@ class Job:
     def export(self) -> Bundle:
         if self.is_done:
             say(f"Reusing {self.source.name} as {describe(self.quantization)} from the cache.")
-        return open_bundle(build_once(self.entry, self._build, _is_whole))
+        return open_bundle(build_once(self.entry, self._build, is_whole_bundle))
 
     def export_alone(self) -> Bundle:
         """For a model that is loaded straight from the cache. Quiet once it is there."""
@@ -140,10 +140,3 @@ def _check_format(source: Source, weight_format: str, kind: str, backend: str) -
     raise UsageError(
         f"{source.name} cannot become {weight_format} for {backend} on {kind}. {cure}."
     )
-
-
-def _is_whole(entry: Path) -> bool:
-    try:
-        return bool(open_bundle(entry).manifest)
-    except ModelError:
-        return False

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+import posixpath
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from huggingface_hub.errors import (
     HFValidationError,
     LocalEntryNotFoundError,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from tqdm import tqdm
 
@@ -24,11 +26,25 @@ _CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of 
 
 
 @dataclass(frozen=True)
+class Hub:
+    """The download arguments of transformers."""
+
+    revision: str | None = None
+    subfolder: str = ""
+    token: str | bool | None = field(default=None, repr=False)
+    cache_dir: str | os.PathLike[str] | None = None
+    local_files_only: bool = False
+    force_download: bool = False
+
+
+@dataclass(frozen=True)
 class Source:
     name: str
     folder: ModelFolder
     revision: str | None  # the hub's commit; None for a local folder
     trusted: bool = False  # whether its own code may run
+    hub: Hub = Hub()
+    digest: str | None = None  # of its contents, if it lies in a passing folder
 
     def download_weights(self) -> None:
         path = self.folder.path
@@ -59,8 +75,8 @@ class Source:
 
     def fingerprint(self) -> str:
         """Changes when the model does."""
-        if self.revision:
-            return self.revision
+        if known := self.digest or self.revision:
+            return known + self.hub.subfolder
         files = sorted(file for file in self.folder.path.iterdir() if file.is_file())
         facts = [
             (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files
@@ -69,22 +85,29 @@ class Source:
 
     def _download(self, patterns: list[str]) -> None:
         if self.revision:
-            _snapshot(self.name, self.revision, patterns)
+            _snapshot(self.name, replace(self.hub, revision=self.revision), patterns)
 
 
-def find_source(name: str | os.PathLike[str], trusted: bool = False) -> Source:
+def find_source(
+    name: str | os.PathLike[str], trusted: bool = False, hub: Hub | None = None
+) -> Source:
     if not os.fspath(name).strip():
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
-    path = Path(name).expanduser()
+    path, hub, commit = Path(name).expanduser(), hub or Hub(), None
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-        source = Source(str(path), describe_bundle(path).target, None, trusted)
+        name = path / hub.subfolder
+        if hub.revision not in (None, "main"):
+            raise UsageError(f"{path} is a folder, which has no revision. Drop the revision.")
     elif os.path.exists(path):  # noqa: PTH110
         raise ModelError(f"{path} is a file. Name the folder that holds the model.")
     else:
+        nested = [posixpath.join(hub.subfolder, "*/*")]
         path = _snapshot(
-            os.fspath(name), None, _SMALL_FILES, ignore_patterns=["*/*"], tqdm_class=_NoBar
+            os.fspath(name), hub, _SMALL_FILES, ignore_patterns=nested, tqdm_class=_NoBar
         )
-        source = Source(os.fspath(name), describe_bundle(path).target, path.name, trusted)
+        commit = path.name
+    path /= hub.subfolder
+    source = Source(os.fspath(name), describe_bundle(path).target, commit, trusted, hub)
     if not source.folder.is_exported and not (path / "config.json").exists():
         raise ModelError(
             f"{source.name} holds no model: it has no config.json. "
@@ -100,9 +123,15 @@ class _NoBar(tqdm):  # type: ignore[type-arg]
         super().__init__(*arguments, **options)
 
 
-def _snapshot(name: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
+def _snapshot(name: str, hub: Hub, patterns: list[str], **options: Any) -> Path:
+    options |= asdict(hub) | {
+        "allow_patterns": [posixpath.join(hub.subfolder, p) for p in patterns]
+    }
+    del options["subfolder"]
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, **options))
+        return Path(snapshot_download(name, **options))
+    except RevisionNotFoundError:
+        raise ModelError(f"{name} has no revision {hub.revision}. Check its name.") from None
     except HFValidationError:
         raise ModelError(
             f"There is no folder {name}, and it is no hub id. Check the name."
@@ -117,6 +146,11 @@ def _snapshot(name: str, revision: str | None, patterns: list[str], **options: A
             "Check the name; for a private model, run `hf auth login`."
         ) from None
     except LocalEntryNotFoundError as error:
+        if hub.local_files_only:
+            raise ModelError(
+                f"There is no folder {name}, and it is not in the download cache. "
+                "Check the name, or drop local_files_only."
+            ) from None
         raise ModelError(
             f"There is no folder {name}, and the hub did not supply it "
             f"({summarize(error.__cause__ or error)}). Check the name and the connection."

@@ -3,6 +3,7 @@
 import codecs
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 from intel_spec.errors import UsageError
 from intel_spec.export.progress import say
@@ -23,9 +24,13 @@ def read_text(file: Path, max_bytes: int) -> str:
     """With every line ending as a line feed, and no byte order marks."""
     try:
         with file.open("rb") as handle:
-            data = handle.read(max_bytes + 1)
+            return read_stream(handle, str(file), max_bytes)
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+
+
+def read_stream(stream: BinaryIO, file: str, max_bytes: int) -> str:
+    data = stream.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise UsageError(f"{file} is over the limit of {max_bytes >> 20} MiB. Give a part of it.")
     text = _decode(file, data)
@@ -35,7 +40,7 @@ def read_text(file: Path, max_bytes: int) -> str:
     return re.sub(r"(?m)^\ufeff+", "", lines)  # joined files have a mark at each seam
 
 
-def _decode(file: Path, data: bytes) -> str:
+def _decode(file: str, data: bytes) -> str:
     marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
     encoding = marked or _guess_unmarked(data)
     try:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from transformers import GenerationConfig
 
@@ -16,44 +16,123 @@ from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.job import Job
 from intel_spec.export.options import SELF, check_options, default_quantization
 from intel_spec.export.pairing import check_pair
-from intel_spec.export.sources import Source, find_source
+from intel_spec.export.requantize import Compression, requantize
+from intel_spec.export.sources import Hub, Source, find_source
+from intel_spec.modeling.pair import Pair, share_cache
 
 logger = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
 
-def load_models(
-    name: Name, draft_name: Name | None, asked: Placement, draft_device: str | None
-) -> tuple[LoadedModel, LoadedModel | None]:
-    """Devices are settled first, since a checkpoint is exported for its device."""
+@dataclass(frozen=True)
+class Prepared:
+    """Folders that are ready to load, and where each goes."""
+
+    target: ModelFolder
+    placement: Placement
+    draft: ModelFolder | None
+    draft_placement: Placement | None
+
+    def load(self) -> Pair:
+        target = self.load_model(self.target, self.placement)
+        draft = None
+        if self.draft and self.draft_placement:
+            draft = self.load_model(self.draft, self.draft_placement)
+        share_cache(target, draft, self.placement.cache_size)
+        return Pair(target, draft)
+
+    def load_model(self, folder: ModelFolder, placement: Placement) -> LoadedModel:
+        tuning = Tuning.load(self.target) if is_tunable(self.placement) else None
+        model = LoadedModel.load(
+            folder, tuning.apply(placement) if tuning and is_tunable(placement) else placement
+        )
+        if is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact:
+            role = "draft" if placement.drafts else "target"
+            logger.warning("The %s runs on %s.", role, model.engine)
+        return model
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for."""
+
+    source: Source
+    draft_source: Source | None  # in place of a bundle's own
+    asked: Placement
+    draft_device: str | None
+    compression: Compression
+
+    @property
+    def trusted(self) -> bool:
+        return self.asked.trust_remote_code
+
+    def moved(self, device: str) -> "Choice":
+        return replace(self, asked=replace(self.asked, device=device))
+
+    def prepare(self) -> Prepared:
+        """Devices are settled first, since a checkpoint is exported for its device."""
+        asked, draft_device = self.asked, self.draft_device
+        folder, draft_folder = self.source.open_folders()
+        if self.draft_source:
+            draft_folder = self.draft_source.folder
+        if draft_device and not draft_folder:
+            raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
+
+        placement = settle(asked, folder, None if draft_device else draft_folder)
+        draft_placement = (
+            _place_draft(asked, placement, draft_folder, draft_device) if draft_folder else None
+        )
+        _check_used(asked, [placement, *filter(None, [draft_placement])])
+        folder = self._prepare_target(placement)
+        if self.draft_source and draft_placement:
+            draft_folder = _prepare(self.draft_source, draft_placement)
+        return Prepared(folder, placement, draft_folder, draft_placement)
+
+    def load_draft(self, source: Source, target: Prepared) -> LoadedModel:
+        """Another draft for a target that is already loaded."""
+        check_pair(self.source, source)
+        placement = _place_draft(self.asked, target.placement, source.folder, self.draft_device)
+        return target.load_model(_prepare(source, placement), placement)
+
+    def exported(self, prepared: Prepared) -> tuple[ModelFolder, ModelFolder | None]:
+        """The torch backend runs a checkpoint as it is, but a bundle holds only exports."""
+        target, draft = prepared.target, prepared.draft
+        if not target.is_exported:
+            target = _plan_job(self.source, prepared.placement).export_alone().target
+        if self.draft_source and prepared.draft_placement and draft and not draft.is_exported:
+            draft = _plan_job(self.draft_source, prepared.draft_placement).export_alone().target
+        return target, draft
+
+    def _prepare_target(self, placement: Placement) -> ModelFolder:
+        config, in_8bit = self.compression.config, self.compression.load_in_8bit
+        folder = self.source.folder
+        if in_8bit and folder.is_ir and not folder.has_integer_weights:
+            config = {"bits": 8}
+        elif in_8bit or (in_8bit is False and not folder.is_exported):
+            is_known = not folder.is_exported or folder.record
+            wanted = ("int8" if in_8bit else "fp32") if is_known else None
+            placement = replace(placement, weight_format=wanted)
+        if config is None:
+            return _prepare(self.source, placement)
+        if placement.backend != OPENVINO:
+            raise UsageError("quantization_config is for OpenVINO. Use weight_format instead.")
+        return requantize(self.source, config)
+
+
+def choose(
+    name: Name,
+    draft_name: Name | None,
+    asked: Placement,
+    draft_device: str | None,
+    hub: Hub,
+    compression: Compression,
+) -> Choice:
     check_options({"weight_format": asked.weight_format})
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
         settle(replace(asked, device=device, backend=None, kernels="auto"), None)
-    source = find_source(name, asked.trust_remote_code)
-    folder, draft_folder = source.open_folders()
-    draft_source = _find_draft(source, draft_name)
-    if draft_source:
-        draft_folder = draft_source.open_folders()[0]
-    if draft_device and not draft_folder:
-        raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
-
-    placement = settle(asked, folder, None if draft_device else draft_folder)
-    draft_placement = (
-        _place_draft(asked, placement, draft_folder, draft_device) if draft_folder else None
-    )
-    _check_used(asked, [placement, *filter(None, [draft_placement])])
-    folder = _prepare(source, placement)
-    if draft_source and draft_placement:
-        draft_folder = _prepare(draft_source, draft_placement)
-
-    tuning = Tuning.load(folder) if is_tunable(placement) else None
-    target = LoadedModel.load(folder, tuning.apply(placement) if tuning else placement)
-    if not (draft_folder and draft_placement):
-        return target, None
-    if tuning and is_tunable(draft_placement):
-        draft_placement = tuning.apply(draft_placement)
-    return target, LoadedModel.load(draft_folder, draft_placement)
+    source = find_source(name, asked.trust_remote_code, hub)
+    return Choice(source, _find_draft(source, draft_name), asked, draft_device, compression)
 
 
 def read_generation_config(folder: ModelFolder) -> GenerationConfig:
@@ -70,7 +149,8 @@ def _find_draft(target: Source, name: Name | None) -> Source | None:
         return None
     if name == SELF:
         return target.as_own_draft()
-    check_pair(target, draft := find_source(name, target.trusted))
+    hub = replace(target.hub, revision=None, subfolder="")  # those name the target's files
+    check_pair(target, draft := find_source(name, target.trusted, hub))
     return draft
 
 
@@ -98,6 +178,7 @@ def _check_used(asked: Placement, placements: list[Placement]) -> None:
         ("torch_config", asked.torch_config, TORCH in backends),
         ("threads", asked.threads, "cpu" in kinds),
         ("numa_node", asked.numa_node is not None, "cpu" in kinds),
+        ("cache_size", asked.cache_size, backends == {OPENVINO} and "npu" not in kinds),
         ("max_batch", (asked.max_batch or 1) > 1, placements[0].kind != "npu"),
     ):
         if is_given and not applies:
@@ -105,13 +186,17 @@ def _check_used(asked: Placement, placements: list[Placement]) -> None:
             raise UsageError(f"{option} cannot apply on {where}. Drop it, or choose the device.")
 
 
+def _plan_job(source: Source, placement: Placement) -> Job:
+    quantization = default_quantization(
+        placement.kind, placement.backend, placement.drafts, placement.weight_format
+    )
+    return Job.plan(source, quantization, placement.kind, str(placement.backend))
+
+
 def _prepare(source: Source, placement: Placement) -> ModelFolder:
     """The folder to load. For OpenVINO, a checkpoint is exported on first use."""
     if not source.folder.is_exported:
-        quantization = default_quantization(
-            placement.kind, placement.backend, placement.drafts, placement.weight_format
-        )
-        job = Job.plan(source, quantization, placement.kind, str(placement.backend))
+        job = _plan_job(source, placement)
         if placement.backend == OPENVINO:
             return job.export_alone().target
         source.download_weights()

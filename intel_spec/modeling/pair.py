@@ -1,32 +1,68 @@
 """A target and its draft, with what they have learned about their costs."""
 
+import contextlib
+import copy
+from collections.abc import Iterator
+
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.cost_aware import Experience
 from intel_spec.decoding.costs import TimedRunner, probe
 from intel_spec.decoding.loop import Loop
-from intel_spec.decoding.runner import Counters
+from intel_spec.decoding.runner import SLOT_SLACK
+from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.model import ModelGuesser
+from intel_spec.errors import UsageError
 
 _PROBE_LENGTHS, _PROBE_REPEATS = (1, 4, 12), 2
+_KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says otherwise
 
 
 class Pair:
     def __init__(self, target: LoadedModel, draft: LoadedModel | None) -> None:
         """Runs a few passes, so that the lookahead is sensible from its first round."""
         self.target, self.draft = target, draft
-        self.runners = runners = [target.runner, *([draft.runner] if draft else [])]
+        self._models = [target, *filter(None, [draft])]
+        self.forget_prefixes()
+        runners = [model.runner for model in self._models]
         self._checker, *timed = map(
             TimedRunner, runners, probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
         )
-        self._guesser = ModelGuesser(timed[0], draft.token_ids(target)) if draft else None
+        self._guesser = (
+            ModelGuesser(timed[0], draft.token_ids(target), draft.prefixes) if draft else None
+        )
         self.experience = Experience(self._checker.cost, timed[0].cost if draft else None)
 
     def new_loop(self) -> Loop:
-        return Loop(self._checker, CombinedDrafter(self._guesser))
+        return Loop(self._checker, CombinedDrafter(self._guesser), self.target.prefixes)
 
-    def counters(self) -> Counters:
-        both = [runner.counters for runner in self.runners]
-        return Counters(
-            sum(each.padded_tokens for each in both), sum(each.compilations for each in both)
-        )
+    def forget_prefixes(self) -> None:
+        """Frees the slots of finished sequences, for whoever drives a runner directly."""
+        for model in self._models:
+            model.prefixes.forget(None)
+
+    def warm_up(self) -> None:
+        self.forget_prefixes()
+        for model in self._models:
+            model.runner.warm_up()
+
+    @contextlib.contextmanager
+    def counting(self, stats: Stats) -> Iterator[None]:
+        """Adds what static shapes cost in the block."""
+        before = [copy.copy(model.runner.counters) for model in self._models]
+        yield
+        for model, old in zip(self._models, before, strict=True):
+            stats.padded_tokens += model.runner.counters.padded_tokens - old.padded_tokens
+            stats.compilations += model.runner.counters.compilations - old.compilations
+
+
+def share_cache(target: LoadedModel, draft: LoadedModel | None, gigabytes: float | None) -> None:
+    """Both models hold the same texts, so each gets room for the same number of tokens."""
+    models = [target, *filter(None, [draft])]
+    token_bytes = max(1, sum(model.runner.limits.token_bytes for model in models))
+    tokens = int(gigabytes * 1e9 if gigabytes else _KEPT_BYTES) // token_bytes
+    if gigabytes and tokens < 2 * SLOT_SLACK:
+        least = 2 * SLOT_SLACK * token_bytes / 1e9
+        raise UsageError(f"cache_size is {gigabytes} GB. This model needs {least:.2g} or more.")
+    for model in models:
+        model.limit_cache(tokens, is_hard=bool(gigabytes))

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from intel_spec.errors import ModelError, summarize
+from intel_spec.errors import ModelError, UsageError, summarize
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 
@@ -41,7 +42,7 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, text: str, raw: bool = Fal
 
 
 def encode_chat(
-    tokenizer: PreTrainedTokenizerBase, messages: Sequence[Mapping[str, Any]]
+    tokenizer: PreTrainedTokenizerBase, messages: Sequence[Mapping[str, Any]], **variables: Any
 ) -> list[int]:
     """Applies the chat template. A control token that was typed in a message stays text."""
     controls = {
@@ -53,11 +54,22 @@ def encode_chat(
     control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
     # A mark inside each typed control token tells it from the template's own.
     mark = uuid.uuid4().hex
-    marked = [
-        {**message, "content": control.sub(lambda m: m[0][0] + mark + m[0][1:], message["content"])}
-        for message in messages
-    ]
-    text = tokenizer.apply_chat_template(marked, tokenize=False, add_generation_prompt=True)
+
+    def marked(value: Any) -> Any:
+        if isinstance(value, str):
+            return control.sub(lambda found: found[0][0] + mark + found[0][1:], value)
+        if isinstance(value, Mapping):
+            return {marked(key): marked(each) for key, each in value.items()}
+        return list(map(marked, value)) if isinstance(value, list | tuple) else value
+
+    try:
+        text = tokenizer.apply_chat_template(
+            marked(messages), tokenize=False, add_generation_prompt=True, **marked(variables)
+        )
+    except (TemplateError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"The model's chat template refuses it ({summarize(error)}). Correct the messages."
+        ) from None
     options = {"add_special_tokens": False, "verbose": False}
     if mark not in text:
         return list(tokenizer.encode(text, **options))

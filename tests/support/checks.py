@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import torch
 from scipy.special import log_softmax
 
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Feed
 from intel_spec.export.sources import find_source
+from intel_spec.modeling.base import pair_of
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
 
@@ -59,3 +61,23 @@ def assert_equal_up_to_a_near_tie(runner, prompt, plain, other, gap):
     if first is not None:
         logits = logits_of(runner, prompt + plain[:first])[-1]
         assert abs(logits[plain[first]] - logits[other[first]]) < gap
+
+
+def idle_runner(model):
+    """The target's, with no slot held by a kept prefix."""
+    pair_of(model).forget_prefixes()
+    return pair_of(model).target.runner
+
+
+def assert_holds_only_kept_prefixes(model):
+    pair = pair_of(model)
+    pair.forget_prefixes()
+    assert pair.target.runner.pages.pages_in_use == pair.draft.runner.pages.pages_in_use == 0
+
+
+def left_padded(prompts, pad=0):
+    width = max(map(len, prompts))
+    return {
+        "input_ids": torch.tensor([[pad] * (width - len(each)) + each for each in prompts]),
+        "attention_mask": torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts]),
+    }

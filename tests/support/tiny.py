@@ -21,6 +21,8 @@ _GPT2_LIKE = {"n_embd": 128, "num_hidden_layers": 2, "n_head": 4, "n_positions":
 _SIZES = {
     "gpt2": _GPT2_LIKE,
     "gpt_bigcode": _GPT2_LIKE,
+    "codegen": _GPT2_LIKE | {"rotary_dim": 16, "n_ctx": 512},
+    "mixtral": _LLAMA_LIKE | {"num_local_experts": 4},
     "phi": _LLAMA_LIKE | {"num_key_value_heads": 4},
     "bloom": {"hidden_size": 128, "n_layer": 2, "n_head": 4},
     "opt": _LLAMA_LIKE | {"ffn_dim": 256, "word_embed_proj_dim": 128, "init_std": 0.1},

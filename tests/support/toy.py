@@ -28,19 +28,25 @@ def noisy_logits(prefix):
 class ToyRunner:
     """Keeps the Runner contract strictly, so that a wrong feed fails or changes the logits."""
 
-    def __init__(self, logits=toy_logits, context=200, vocabulary=VOCABULARY, slots=None):
-        self.limits = Limits(context, vocabulary, slots=slots)
+    def __init__(self, logits=toy_logits, context=200, vocabulary=VOCABULARY, **limits):
+        self.limits = Limits(context, vocabulary, **limits)
         self.counters = Counters()
         self.caches = {}
         self.feeds = []
         self._logits = logits
         self._slots = itertools.count()
 
-    def open(self):
+    def open(self, encoder_input=None):
         slot = next(self._slots)
         self.caches[slot] = []
         assert len(self.caches) <= (self.limits.slots or len(self.caches))
         return slot
+
+    def fork(self, slot, length):
+        assert self.limits.forks
+        assert length <= len(self.caches[slot])
+        self.caches[child := self.open()] = self.caches[slot][:length]
+        return child
 
     def release(self, slot):
         del self.caches[slot]
@@ -57,6 +63,8 @@ class ToyRunner:
         assert all(0 <= token < self.limits.vocabulary for token in feed.tokens)
         cache[feed.start :] = feed.tokens
         assert len(cache) <= self.limits.context
+        held = sum(map(len, self.caches.values()))
+        assert held <= (self.limits.cache_tokens or held)
         ends = range(len(cache) - feed.num_logits + 1, len(cache) + 1)
         return HostLogits(np.array([self._logits(cache[:end]) for end in ends], np.float32))
 
@@ -85,8 +93,8 @@ def scripted_drafter(wrong=()):
     return CombinedDrafter(ScriptedGuesser(wrong))
 
 
-def model_drafter(runner, columns=VOCABULARY):
-    return CombinedDrafter(ModelGuesser(runner, np.arange(columns)))
+def model_drafter(runner, columns=VOCABULARY, prefixes=None):
+    return CombinedDrafter(ModelGuesser(runner, np.arange(columns), prefixes))
 
 
 def cheap_drafting():
@@ -94,11 +102,14 @@ def cheap_drafting():
     return CostAware(Experience(CostCurve({1: 1, 24: 1.5}), CostCurve({1: 0.02, 24: 0.05})))
 
 
-def run(target, drafter, *requests):
-    loop = Loop(target, drafter)
+def run(target, drafter, *requests, prefixes=None):
+    loop = Loop(target, drafter, prefixes)
     generations = [loop.add(request) for request in requests]
     while loop.active:
         loop.step()
+    for generation in generations:
+        if generation.error:
+            raise generation.error
     return generations
 
 

@@ -1,6 +1,5 @@
 """Compiles an IR for the paged runner: on a GPU, or on a CPU with native kernels where they fit."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from intel_spec.backends import cpu
 from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.ov_models import compile_model
-from intel_spec.backends.paged.caches import grow_on_device, grow_on_host
+from intel_spec.backends.paged.caches import DeviceMemory, HostMemory
 from intel_spec.backends.paged.graph import read_paged_model
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.backends.placement import Placement
@@ -57,8 +56,8 @@ def load_paged(
         compiled = compile_model(core, model, device.openvino_name, config, users)
         # [page, head, token, size]. It is 16 today, but the plugin's to choose.
         page_tokens = compiled.input("value_cache.0").get_partial_shape()[2].get_length()
-        grow = functools.partial(grow_on_device, compiled.get_context())
-        runner = PagedRunner(compiled, limits, page_tokens, grow, _GPU_PASS_TOKENS)
+        memory = DeviceMemory(compiled.get_context())
+        runner = PagedRunner(compiled, limits, page_tokens, memory, _GPU_PASS_TOKENS)
         return runner, Engine("openvino", device.label, "stock", device.name, cache)
 
     wanted = placement.tuned_kernels or placement.kernels
@@ -71,7 +70,7 @@ def load_paged(
     elif wanted != "stock":
         kernels, reason = _try_native_kernels(model, folder, placement.kernels, users)
     compiled = compile_model(core, model, "CPU", config, users)
-    return PagedRunner(compiled, limits, PAGE_TOKENS, grow_on_host), Engine(
+    return PagedRunner(compiled, limits, PAGE_TOKENS, HostMemory()), Engine(
         "openvino", "cpu", kernels, reason
     )
 

@@ -1,13 +1,25 @@
 """Runs ragged feeds through a compiled graph with paged attention."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import openvino as ov
 
+from intel_spec.backends.paged.caches import HostMemory
 from intel_spec.backends.paged.pages import PageTable
-from intel_spec.decoding.runner import Counters, Feed, Floats, HostLogits, Limits, Logits, Slot
+from intel_spec.decoding.runner import (
+    SLOT_SLACK,
+    Counters,
+    Feed,
+    Floats,
+    HostLogits,
+    Limits,
+    Logits,
+    Slot,
+)
 
 # The most tokens in one pass. It bounds the activations' memory, whatever the prompt's length.
 PASS_TOKENS = 192
@@ -19,13 +31,12 @@ class PagedRunner:
         compiled: ov.CompiledModel,
         limits: Limits,
         page_tokens: int,
-        grow: Callable[[ov.Type, list[int], Any], Any],
+        memory: HostMemory,
         pass_tokens: int = PASS_TOKENS,
     ) -> None:
-        self.limits = limits
-        self.pages = PageTable(page_tokens, self._grow_caches)
+        self.pages = PageTable(page_tokens, self._grow_caches, self._copy_page)
         self.counters = Counters()
-        self._grow = grow
+        self._memory = memory
         self._pass_tokens = pass_tokens
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
@@ -37,9 +48,24 @@ class PagedRunner:
             for name, port in ports.items()
             if "_cache." not in name
         }
+        page_bytes = sum(
+            math.prod(_page_shape(port)) * port.get_element_type().size
+            for port in self._cache_ports.values()
+        )
+        self.limits = replace(
+            limits, chunk=pass_tokens, forks=True, token_bytes=page_bytes // page_tokens
+        )
 
-    def open(self) -> Slot:
+    def limit_cache(self, tokens: int) -> None:
+        context = min(self.limits.context, tokens - SLOT_SLACK)
+        self.limits = replace(self.limits, context=context, cache_tokens=tokens)
+        self.pages.most_tokens = tokens
+
+    def open(self, encoder_input: None = None) -> Slot:
         return self.pages.open()
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        return self.pages.fork(slot, length)
 
     def release(self, slot: Slot) -> None:
         self.pages.release(slot)
@@ -53,7 +79,7 @@ class PagedRunner:
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
         for feed in feeds:
-            self.pages.reserve(feed.slot, feed.start + len(feed.tokens))
+            self.pages.prepare_write(feed.slot, feed.start, feed.start + len(feed.tokens))
         for pieces in split_into_passes(feeds, self._pass_tokens):
             logits, first = self._run(pieces), 0
             for piece in pieces:
@@ -85,7 +111,7 @@ class PagedRunner:
             tokens += piece.tokens
             positions += range(piece.start, end)
             parents += range(-1, len(piece.tokens) - 1)
-            pages += self.pages.reserve(piece.slot, end)
+            pages += self.pages[piece.slot][: self.pages.count(end)]
             logit_rows += range(len(tokens) - piece.num_logits, len(tokens))
             token_begins.append(len(tokens))
             page_begins.append(len(pages))
@@ -104,12 +130,20 @@ class PagedRunner:
     def _grow_caches(self, pages: int) -> None:
         """One cache at a time, so that only one is ever held twice."""
         for name, port in self._cache_ports.items():
-            page_shape = [size.get_length() for size in list(port.get_partial_shape())[1:]]
-            grown = self._grow(
-                port.get_element_type(), [pages, *page_shape], self._caches.get(name)
-            )
-            self._caches[name] = grown
+            old = self._caches.get(name)
+            if old and old.get_shape()[0] >= pages:  # an earlier growth was interrupted
+                continue
+            grown = self._memory.grow(port.get_element_type(), [pages, *_page_shape(port)], old)
             self._request.set_tensor(name, grown)
+            self._caches[name] = grown
+
+    def _copy_page(self, source: int, place: int) -> None:
+        for cache in self._caches.values():
+            self._memory.copy_page(cache, source, place)
+
+
+def _page_shape(port: ov.ConstOutput) -> list[int]:
+    return [size.get_length() for size in list(port.get_partial_shape())[1:]]
 
 
 def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:

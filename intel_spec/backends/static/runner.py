@@ -37,7 +37,9 @@ class StaticRunner:
         device: torch.device,
         compiles: bool,
     ) -> None:
-        self.limits = Limits(plan.buckets[-1], vocabulary, plan.widths, slots=plan.batches[-1])
+        self.limits = Limits(
+            plan.buckets[-1], vocabulary, plan.widths, plan.batches[-1], plan.chunk
+        )
         self.counters = Counters()
         self.plan = plan
         self._step, self._device = step, device
@@ -45,8 +47,11 @@ class StaticRunner:
         self._free = list(reversed(range(plan.batches[-1])))
         self._cached = {bucket: torch.arange(bucket, device=device) for bucket in plan.buckets}
 
-    def open(self) -> Slot:
+    def open(self, encoder_input: None = None) -> Slot:
         return self._free.pop()
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        raise NotImplementedError("each slot has its own rows of the cache")
 
     def release(self, slot: Slot) -> None:
         self._free.append(slot)

@@ -1,0 +1,130 @@
+"""Hands out a runner's slots, and keeps finished ones for prompts that begin alike."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from intel_spec.decoding.runner import SLOT_SLACK, Runner, Slot
+from intel_spec.errors import UsageError
+
+_MOST_KEPT = 32
+
+
+@dataclass(eq=False)
+class Scope:
+    """Sequences that may share prefixes, for as long as one of them runs.
+
+    Those with no scope share with each other, and leave their prefixes for later calls.
+    """
+
+    encoder_input: Any = None
+
+
+@dataclass(eq=False)
+class Lease:
+    slot: Slot
+    scope: Scope | None
+    tokens: Sequence[int]  # the holder's own list, which may grow
+    cached: int  # how many of them the slot holds; the holder keeps it true
+
+
+def common_length(first: Sequence[int], second: Sequence[int], limit: int) -> int:
+    pairs = zip(range(limit), first, second, strict=False)
+    return next((n for n, a, b in pairs if a != b), min(limit, len(first), len(second)))
+
+
+class PrefixCache:
+    def __init__(self, runner: Runner, kept_tokens: int = 0) -> None:
+        """Idle prefixes hold at most `kept_tokens` together, or one alone may be longer."""
+        self.kept_tokens = kept_tokens
+        self._runner = runner
+        self._held: list[Lease] = []
+        self._idle: list[Lease] = []  # the longest unused first
+
+    def fitting(self, lengths: Sequence[int], own: Collection[Lease] = ()) -> int:
+        """How many of these sequences, from the first, can hold slots if `own` are given back."""
+        taken = [len(lease.tokens) for lease in self._held if lease not in own]
+        fits = (self._fit([*taken, *lengths[: n + 1]]) for n in range(len(lengths)))
+        return next((n for n, fit in enumerate(fits) if not fit), len(lengths))
+
+    def require_room(self, length: int, own: Collection[Lease] = ()) -> None:
+        if not self.fitting([length], own):
+            raise UsageError(
+                "The cache is taken by a call that is still running. Raise max_batch or cache_size."
+            )
+
+    def reusable(self, tokens: Sequence[int], scope: Scope | None) -> int:
+        return self._best_match(tokens, scope, len(tokens) - 1)[1]
+
+    def acquire(self, tokens: Sequence[int], scope: Scope | None, fresh: int = 1) -> Lease:
+        """A slot with as much of the tokens as is known, short of the last `fresh`."""
+        limits = self._runner.limits
+        match, length = self._best_match(tokens, scope, len(tokens) - fresh)
+        is_full = len(self._held) + len(self._idle) == limits.slots
+        if match in self._idle and (
+            length == match.cached
+            or (is_full if limits.forks else is_full or 2 * length >= match.cached)
+        ):
+            self._idle.remove(match)
+            slot = match.slot
+        else:
+            if is_full:
+                self._drop(self._idle[0])
+            if match and limits.forks:
+                slot = self._runner.fork(match.slot, length)
+            else:
+                slot, length = self._runner.open(scope and scope.encoder_input), 0
+        self._held.append(lease := Lease(slot, scope, tokens, length))
+        return lease
+
+    def give_back(self, lease: Lease) -> None:
+        self._held.remove(lease)
+        lease.tokens = lease.tokens[: lease.cached]
+        self._idle.append(lease)
+        if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
+            self._drop(lease)
+        while len(self._idle) > _MOST_KEPT or (
+            len(self._idle) > 1 and sum(each.cached for each in self._idle) > self.kept_tokens
+        ):
+            self._drop(self._idle[0])
+
+    def make_room(self) -> None:
+        """Drops idle prefixes until every held sequence can take its next pass."""
+        while self._idle and not self._fit([len(each.tokens) for each in self._held + self._idle]):
+            self._drop(self._idle[0])
+
+    def forget(self, scope: Scope | None) -> None:
+        for lease in [each for each in self._idle if each.scope is scope]:
+            self._drop(lease)
+
+    def _fit(self, lengths: Sequence[int]) -> bool:
+        """Shared pages count for each sharer, since a write would part them."""
+        limits = self._runner.limits
+        tokens = sum(lengths) + SLOT_SLACK * len(lengths)
+        return len(lengths) <= (limits.slots or len(lengths)) and tokens <= (
+            limits.cache_tokens or tokens
+        )
+
+    def _best_match(
+        self, tokens: Sequence[int], scope: Scope | None, limit: int
+    ) -> tuple[Lease | None, int]:
+        best, longest = None, 0
+        for lease in self._idle[::-1] + (self._held if self._runner.limits.forks else []):
+            if lease.scope is scope and lease.cached > longest:
+                length = common_length(tokens, lease.tokens, min(limit, lease.cached))
+                if length > longest:
+                    best, longest = lease, length
+        return best, longest
+
+    def _is_repeat(self, lease: Lease) -> bool:
+        """An older copy of the same text counts as just used."""
+        for other in self._idle[:-1]:
+            if other.scope is lease.scope and other.tokens[: lease.cached] == lease.tokens:
+                self._idle.remove(other)
+                self._idle.append(other)
+                return True
+        return False
+
+    def _drop(self, lease: Lease) -> None:
+        self._idle.remove(lease)
+        self._runner.release(lease.slot)

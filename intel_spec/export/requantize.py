@@ -1,0 +1,93 @@
+"""Honours `quantization_config` by handing it to optimum-intel, whose argument it is."""
+
+import copy
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from intel_spec.bundle import MANIFEST, ModelFolder, file_sizes, open_bundle, write_manifest
+from intel_spec.errors import UsageError, summarize
+from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
+from intel_spec.export.compress import fit_group_size
+from intel_spec.export.job import library_versions
+from intel_spec.export.options import Quantization
+from intel_spec.export.pairing import unfit_reason
+from intel_spec.export.progress import stage
+from intel_spec.export.sources import Source
+
+
+@dataclass(frozen=True)
+class Compression:
+    config: Any = None  # one of optimum-intel's, or a dict for one
+    load_in_8bit: bool | None = None
+
+
+def requantize(source: Source, config: Any) -> ModelFolder:
+    """From a checkpoint or a float IR, into the cache."""
+    if reason := unfit_reason(source):
+        raise UsageError(reason)
+    config = _fit(source, config)
+    settings = json.loads(json.dumps(config.to_dict(), default=str))
+    entry = cache_entry("models", source.name, make_key(source.fingerprint(), settings))
+
+    def build(folder: Path) -> None:
+        source.download_weights()
+        with stage(f"Quantizing {source.name}"):
+            _quantize(source, config, folder)
+        for file in source.folder.path.iterdir():  # its tokenizer
+            is_small = file.suffix in (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+            is_new = file.name != MANIFEST and not (folder / file.name).exists()
+            if is_small and is_new and not file.name.endswith(".index.json"):
+                shutil.copyfile(file, folder / file.name)
+        record = {
+            "source": source.name,
+            "revision": source.revision,
+            "quantization": {"weight_format": settings.get("dtype"), "optimum": settings},
+            "files": file_sizes(folder),
+        }
+        write_manifest(folder, {"target": record, "libraries": library_versions()})
+
+    return open_bundle(build_once(entry, build, is_whole_bundle)).target
+
+
+def _fit(source: Source, given: Any) -> Any:
+    """A copy, with a group size that divides the model's widths."""
+    from optimum.intel.openvino import configuration
+
+    wanted = "Pass one of optimum-intel's, such as OVWeightQuantizationConfig(bits=4)."
+    try:
+        config = copy.deepcopy(given)
+        if isinstance(config, dict):
+            config = configuration._quantization_config_from_dict(config)
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"quantization_config is not valid ({summarize(error)}). {wanted}"
+        ) from None
+    if not isinstance(config, configuration.OVQuantizationConfigBase):
+        raise UsageError(f"quantization_config is a {type(given).__name__}. {wanted}")
+    if getattr(config, "dtype", None) == "int4" and not getattr(
+        config, "group_size_fallback", None
+    ):
+        asked = Quantization("int4", config.group_size)
+        config.group_size = fit_group_size(source.name, source.folder.config, asked).group_size
+    return config
+
+
+def _quantize(source: Source, config: Any, folder: Path) -> None:
+    from optimum.intel import OVModelForCausalLM
+
+    try:
+        OVModelForCausalLM.from_pretrained(
+            source.folder.path,
+            export=not source.folder.is_exported,
+            quantization_config=config,
+            trust_remote_code=source.trusted,
+            compile=False,
+        ).save_pretrained(folder)
+    except Exception as error:  # whatever the tracer, NNCF or datasets raises
+        raise UsageError(
+            f"optimum-intel cannot quantize {source.name}: {summarize(error)}. "
+            "Check quantization_config, and start from a checkpoint or a float export."
+        ) from error

@@ -1,0 +1,277 @@
+"""What the model classes share: loading, moving, saving, and running a call."""
+
+import contextlib
+import functools
+import logging
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from transformers import AutoConfig, GenerationConfig, GenerationMixin, PretrainedConfig
+
+from intel_spec.backends.engine import Engine
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import OPENVINO
+from intel_spec.decoding.generation import Request
+from intel_spec.decoding.loop import check_request
+from intel_spec.decoding.prefixes import Scope
+from intel_spec.errors import UsageError
+from intel_spec.modeling.assistants import assistant_settings, load_assistant
+from intel_spec.modeling.call import Call
+from intel_spec.modeling.compatibility import check_config, translate_arguments
+from intel_spec.modeling.inputs import Batch, as_id_matrix, as_token_list
+from intel_spec.modeling.loading import Choice, Name, choose, read_generation_config
+from intel_spec.modeling.pair import Pair
+from intel_spec.modeling.saving import save_bundle
+from intel_spec.modeling.scoring import Callbacks, Host
+from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, fill_config, resolve_settings
+from intel_spec.text.tokenizer import load_tokenizer
+
+logger = logging.getLogger(__name__)
+
+
+class SpeculativeModel:
+    main_input_name = "input_ids"
+    _pipeline_task: ClassVar[str]
+
+    # Of the tensors that go in and out, whatever device runs the model.
+    device = torch.device("cpu")
+    dtype = torch.float32
+    input_modalities: ClassVar[Any] = "text"
+    output_modalities: ClassVar[Any] = ("text",)
+
+    def __init__(self, choice: Choice) -> None:
+        """Use `from_pretrained`."""
+        self._choice = choice
+        self._prepared = choice.prepare()
+        self._loaded: Pair | None = None
+        self._assisted: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
+        self._lock = threading.RLock()  # a callback may call the model again
+        self._has_mentioned_beams = False
+        self.generation_config = read_generation_config(self._prepared.target)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: Name,
+        *,
+        draft_model: Name | None = None,
+        device: str = "auto",
+        draft_device: str | None = None,
+        backend: str | None = None,
+        kernels: str = "auto",
+        weight_format: str | None = None,
+        ov_config: Mapping[str, Any] | None = None,
+        torch_config: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        numa_node: int | None = None,
+        max_context: int | None = None,
+        max_batch: int | None = None,
+        cache_size: float | None = None,
+        prefix_cache: bool = True,
+        trust_remote_code: bool = False,
+        compile: bool = True,
+        config: PretrainedConfig | None = None,
+        **others: Any,
+    ) -> Self:
+        """Loads a bundle, an optimum-intel export or a checkpoint, from a folder or the hub.
+
+        A checkpoint is exported once, to `weight_format`, and then comes from the user's cache.
+        `draft_model` takes the place of the bundle's own draft. `others` are the hub and
+        quantization arguments of optimum-intel and transformers.
+        """
+        placement = Placement(
+            device=str(device),
+            backend=backend,
+            kernels=kernels,
+            ov_config=dict(ov_config or {}),
+            torch_config=dict(torch_config or {}),
+            threads=threads,
+            numa_node=numa_node,
+            max_context=max_context,
+            max_batch=max_batch,
+            cache_size=cache_size,
+            prefix_cache=prefix_cache,
+            weight_format=weight_format,
+            trust_remote_code=bool(trust_remote_code),
+        )
+        placement, hub, compression = translate_arguments(placement, others)
+        draft_device = draft_device and str(draft_device)
+        model = cls(choose(model_id, draft_model, placement, draft_device, hub, compression))
+        if config is not None:
+            check_config(config, model.config)
+        if compile:
+            model.compile()
+        return model
+
+    @functools.cached_property
+    def config(self) -> PretrainedConfig:
+        folder = self._prepared.target
+        try:
+            return AutoConfig.from_pretrained(folder.path, trust_remote_code=self._choice.trusted)
+        except (ValueError, OSError):  # a ready IR needs none of its architecture's code
+            return PretrainedConfig.from_dict(dict(folder.config))
+
+    @property
+    def engine(self) -> Engine:
+        """Which kernels run the target, why, and whether they are bit-exact."""
+        return self._pair.target.engine
+
+    @property
+    def draft_engine(self) -> Engine | None:
+        return self._pair.draft.engine if self._pair.draft else None
+
+    @property
+    def model_save_dir(self) -> Path:
+        """The folder of the exported target, which also holds its tokenizer."""
+        return self._prepared.target.path
+
+    def compile(self) -> None:
+        """Puts the model on its device, which its first use would do too."""
+        with self._lock:
+            if not self._loaded:
+                self._loaded = self._prepared.load()
+
+    def warm_up(self) -> None:
+        """Compiles every static shape now, so that no later call has to."""
+        with self._lock:
+            self._pair.warm_up()
+
+    def to(self, device: str | torch.device) -> Self:
+        """Moves the model, and the draft unless it has a device of its own."""
+        if isinstance(device, torch.dtype):
+            raise UsageError("A loaded model keeps its precision. Load it with a weight_format.")
+        if isinstance(device, torch.device) and self._prepared.placement.backend == OPENVINO:
+            if device != self.device:  # as pipelines ask whenever torch sees an accelerator
+                logger.warning("OpenVINO does not use torch's %s, so the model stays.", device)
+            return self
+        with self._lock:
+            choice = self._choice.moved(str(device))
+            prepared, was_loaded = choice.prepare(), bool(self._loaded)
+            if prepared != self._prepared:
+                loaded = prepared.load() if was_loaded else None
+                self._choice, self._prepared, self._loaded = choice, prepared, loaded
+                self._assisted.clear()
+        return self
+
+    def eval(self) -> Self:
+        return self
+
+    def can_generate(self) -> bool:
+        return True
+
+    def save_pretrained(self, save_directory: Name) -> None:
+        """Writes a bundle, with the draft. Other files in the folder stay."""
+        folders = self._choice.exported(self._prepared)
+        save_bundle(Path(save_directory).expanduser(), *folders, self.generation_config)
+
+    def compute_transition_scores(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
+        scores: torch.Tensor = GenerationMixin.compute_transition_scores(
+            self, *arguments, **keywords
+        )
+        return scores
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.forward(*arguments, **keywords)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _pair(self) -> Pair:
+        self.compile()
+        assert self._loaded
+        return self._loaded
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self.model_save_dir, self._choice.trusted)
+
+    def _prepare_generation_config(
+        self, generation_config: GenerationConfig, use_model_defaults: bool = True, **keywords: Any
+    ) -> tuple[GenerationConfig, dict[str, Any]]:
+        """Pipelines call this as they start."""
+        from transformers.pipelines import base
+
+        # They log an error for any class that is not on one of their lists.
+        known = getattr(base, "SUPPORTED_PEFT_TASKS", {}).setdefault(self._pipeline_task, [])
+        if type(self).__name__ not in known:
+            known.append(type(self).__name__)
+        config = fill_config(generation_config, self.generation_config)
+        return config, config.update(**keywords)
+
+    def _scope(self, use_cache: bool | None) -> Scope | None:
+        return None if use_cache is not False and self._choice.asked.prefix_cache else Scope()
+
+    @contextlib.contextmanager
+    def _taking_a_turn(self, streamer: Any) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        finally:
+            if streamer:  # also after an error, or its reader would wait for ever
+                streamer.end()
+
+    def _new_call(self, given: GenerationConfig | None, keywords: dict[str, Any]) -> Call:
+        assistant = keywords.pop("assistant_model", None)
+        assistant_tokenizer = keywords.pop("assistant_tokenizer", None)
+        prediction = keywords.pop("prediction", None)
+        callbacks = Callbacks.take_from(keywords)
+        settings = resolve_settings(
+            self.generation_config, given, assistant_settings(assistant) | keywords
+        )
+        if settings["stop_strings"] and callbacks.tokenizer is None:
+            callbacks = Callbacks(**vars(callbacks) | {"tokenizer": self._tokenizer})
+        if settings["num_beams"] > 1 and not self._has_mentioned_beams:
+            logger.warning("Beam search runs without speculation.")
+            self._has_mentioned_beams = True
+        pair = self._pair_with(assistant, assistant_tokenizer)
+        _check_drafting(pair, keywords, prediction is not None)
+        if isinstance(prediction, str):
+            prediction = self._tokenizer.encode(prediction, add_special_tokens=False, verbose=False)
+        expected = as_token_list("prediction", prediction, pair.target.runner.limits.vocabulary)
+        return Call(pair, Host(self.config, self.forward), settings, callbacks, expected)
+
+    def _pair_with(self, assistant: Any, tokenizer: Any) -> Pair:
+        if assistant is None:
+            if tokenizer is not None:
+                raise UsageError("assistant_tokenizer needs an assistant_model. Drop it.")
+            return self._pair
+        if not hasattr(assistant, "save_pretrained"):
+            raise UsageError(
+                "assistant_model must be a loaded model. For a name, load with draft_model."
+            )
+        if assistant not in self._assisted:
+            draft = load_assistant(assistant, tokenizer, self._choice, self._prepared)
+            target = self._pair.target
+            draft.limit_cache(target.prefixes.kept_tokens, bool(self._choice.asked.cache_size))
+            self._assisted[assistant] = Pair(target, draft)
+        return self._assisted[assistant]
+
+
+def pair_of(model: SpeculativeModel) -> Pair:
+    """For this package's own measurements."""
+    return model._pair
+
+
+def requests_for(model: SpeculativeModel, prompt: list[int], **keywords: Any) -> list[Request]:
+    """What `generate` would put to the loop, for this package's own drivers of it."""
+    call = model._new_call(None, {"num_beams": 1, "num_return_sequences": 1} | keywords)
+    batch = Batch.of(as_id_matrix("The prompt", [prompt]), None, [model._scope(None)])
+    requests, _ = call.row_requests(batch.repeated(call.settings["num_return_sequences"]))
+    check_request(requests[0], call.pair.target.runner.limits)
+    return requests
+
+
+def _check_drafting(pair: Pair, keywords: Mapping[str, Any], has_prediction: bool) -> None:
+    named = [name for name in LOOKAHEAD_KEYWORDS if keywords.get(name) is not None]
+    if not named or keywords.get("speculate") is False:
+        return
+    if not pair.experience.draft:
+        raise UsageError(f"{named[0]} needs a draft. Load the model with a draft model.")
+    if has_prediction or keywords.get("prompt_lookup_num_tokens"):
+        other = "prediction" if has_prediction else "prompt_lookup_num_tokens"
+        raise UsageError(f"{named[0]} drafts from the model alone. Drop it, or drop {other}.")

@@ -1,0 +1,161 @@
+"""Builds transformers' own logits processors and stopping criteria, and applies them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+
+from intel_spec.decoding.generation import FinishReason
+from intel_spec.decoding.runner import Floats
+from intel_spec.errors import UsageError, summarize
+from intel_spec.modeling.settings import Settings, has_other_filters, to_config
+
+# The loop applies these itself, faster. They run only to report scores.
+_BUILT_IN_FILTERS = (
+    transformers.TemperatureLogitsWarper,
+    transformers.TopKLogitsWarper,
+    transformers.TopPLogitsWarper,
+    transformers.LogitNormalization,
+)
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """The arguments of `generate` that are objects and not settings."""
+
+    logits_processor: Sequence[Any] | None = None
+    stopping_criteria: Sequence[Any] | None = None
+    prefix_allowed_tokens_fn: Callable[[int, torch.Tensor], list[int]] | None = None
+    negative_prompt_ids: torch.Tensor | None = None
+    negative_prompt_attention_mask: torch.Tensor | None = None
+    streamer: Any = None
+    tokenizer: Any = None
+
+    @classmethod
+    def take_from(cls, keywords: dict[str, Any]) -> "Callbacks":
+        given = {each.name: keywords.pop(each.name, None) for each in fields(cls)}
+        for name in "logits_processor", "stopping_criteria":
+            each = given[name] or []
+            if not (isinstance(each, list | tuple) and all(map(callable, each))):
+                raise UsageError(f"{name} must be a list of callables. Wrap a single one in [].")
+        return cls(**given)
+
+    @property
+    def see_the_batch(self) -> bool:
+        """The caller's own code expects whole, padded batches."""
+        return bool(
+            self.logits_processor or self.stopping_criteria or self.prefix_allowed_tokens_fn
+        )
+
+
+class Host(GenerationMixin):  # type: ignore[misc]
+    """As much of a model as the methods of GenerationMixin ask for."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, config: Any, forward: Callable[..., Any]) -> None:
+        self.config = config
+        self.forward = forward
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.forward(*arguments, **keywords)
+
+    def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **_: Any) -> dict[str, Any]:
+        return {"input_ids": input_ids}
+
+    def prepare(self, settings: Settings, length: int, new_tokens: int, padding: int) -> Any:
+        """The config for prompts of `length` tokens, from which `padding` more were cut."""
+        config = to_config(settings)
+        config.max_length = length + new_tokens
+        config.min_length = max(0, (settings["min_length"] or 0) - padding)
+        if settings["min_new_tokens"] is not None:
+            config.min_length = length + settings["min_new_tokens"]
+        config.decoder_start_token_id = config.decoder_start_token_id or 0  # already in the prompt
+        self._prepare_special_tokens(config, True, self.device)
+        return config
+
+    def processors(
+        self, config: GenerationConfig, length: int, source: torch.Tensor, callbacks: Callbacks
+    ) -> LogitsProcessorList:
+        with _as_usage_error():
+            return self._get_logits_processor(
+                config,
+                length,
+                source,
+                callbacks.prefix_allowed_tokens_fn,
+                LogitsProcessorList(callbacks.logits_processor or ()),
+                self.device,
+                negative_prompt_ids=callbacks.negative_prompt_ids,
+                negative_prompt_attention_mask=callbacks.negative_prompt_attention_mask,
+            )
+
+    def criteria(self, config: GenerationConfig, callbacks: Callbacks) -> Any:
+        custom = transformers.StoppingCriteriaList(callbacks.stopping_criteria or ())
+        with _as_usage_error():
+            return self._get_stopping_criteria(config, custom, callbacks.tokenizer)
+
+
+class Scoring:
+    """The processors and criteria of one row, or of a batch that moves in step."""
+
+    def __init__(
+        self, processors: list[Any], criteria: list[Any], settings: Settings, callbacks: Callbacks
+    ) -> None:
+        own = [*(callbacks.logits_processor or ()), *(callbacks.stopping_criteria or ())]
+        cut = len(processors)
+        while (
+            cut
+            and not has_other_filters(settings)
+            and isinstance(processors[cut - 1], _BUILT_IN_FILTERS)
+            and processors[cut - 1] not in own
+        ):
+            cut -= 1
+        self._processors = LogitsProcessorList(processors[:cut])
+        self._filters = LogitsProcessorList(processors[cut:])
+        of_the_loop = transformers.MaxLengthCriteria, transformers.EosTokenCriteria
+        self.criteria = [c for c in criteria if c in own or not isinstance(c, of_the_loop)]
+        reports = settings["return_dict_in_generate"]
+        self.scores = list[torch.Tensor]() if reports and settings["output_scores"] else None
+        self.logits = list[torch.Tensor]() if reports and settings["output_logits"] else None
+
+    @property
+    def reads_logits(self) -> bool:
+        return bool(self._processors) or self.scores is not None or self.logits is not None
+
+    def process(self, ids: torch.Tensor, logits: Floats) -> Floats:
+        scores = torch.tensor(logits)
+        if self.logits is not None:
+            self.logits.append(scores.clone())
+        scores = self._processors(ids, scores)
+        if self.scores is not None:
+            self.scores.append(self._filters(ids, scores.clone()))
+        return np.asarray(scores.float())
+
+    def stops(self, ids: torch.Tensor) -> list[FinishReason | None]:
+        reasons: list[FinishReason | None] = [None] * len(ids)
+        limits = transformers.MaxTimeCriteria, transformers.MaxLengthCriteria
+        for criterion in self.criteria:
+            verdict = criterion(ids, None if self.scores is None else tuple(self.scores))
+            for row in torch.as_tensor(verdict).expand(len(ids)).nonzero().flatten().tolist():
+                if reasons[row] != "stop":
+                    reasons[row] = "length" if isinstance(criterion, limits) else "stop"
+        return reasons
+
+    def process_row(self, tokens: Sequence[int], logits: Floats) -> Floats:
+        return self.process(torch.tensor([tokens]), logits[None])[0, :]
+
+    def stop_row(self, tokens: Sequence[int]) -> FinishReason | None:
+        return self.stops(torch.tensor([tokens]))[0]
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{summarize(error)}. Correct that option.") from error
