@@ -9,7 +9,7 @@ KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
 
-.PHONY: demo test lint format test-habana test-ipex check-images check-mingw
+.PHONY: demo test lint format test-gemma test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -18,7 +18,7 @@ demo: out/intel_spec.json .venv-demo/installed
 	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)"
 
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -32,6 +32,11 @@ format: $(VENV)/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNEL_SOURCES)
+
+# optimum-intel exports Gemma 3 only up to transformers 5.0.
+test-gemma: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
+	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/test_architectures.py -k gemma3
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed
@@ -62,8 +67,9 @@ check-mingw:
 out/intel_spec.json: | .venv-demo/installed
 	.venv-demo/bin/intel-spec export -m $(TARGET) --draft-model $(DRAFT) out
 
-# Installing again rebuilds the kernels.
+# Installing again rebuilds the kernels. uv takes minutes less than pip.
 $(VENV)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KERNEL_SOURCES)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --reinstall-package intel-spec --editable '.[dev]'
 	touch $@

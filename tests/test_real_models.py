@@ -18,13 +18,23 @@ from support.checks import (
     open_runner,
 )
 
-SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 load = SpeculativeModelForCausalLM.from_pretrained
 
 
 @pytest.fixture(scope="module")
 def pair(exported):
-    return exported(MEDIUM, draft_model=SMALL)
+    """At INT8 and at an INT4 that the NPU takes too, which disagree often enough."""
+    return exported(SMALL, draft_model=SMALL, draft_sym=True)
+
+
+@pytest.fixture(scope="module")
+def shallow(tmp_path_factory):
+    model, folder = AutoModelForCausalLM.from_pretrained(SMALL), tmp_path_factory.mktemp("shallow")
+    for layer in model.model.layers[14:18]:
+        layer.mlp.down_proj.weight.data.zero_()
+    model.save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="module", params=["int8", "int4"])
@@ -82,9 +92,9 @@ def test_256_speculative_ids_equal_plain_ids(folders, prompt, options):
     ],
     ids=["stock", "npuw", "native+npuw", "torch", "torch+native"],
 )
-def test_every_engine_gives_its_plain_text(pair, exported, prompt, target, draft, options):
-    draft = exported(SMALL) if draft == "ir" else SMALL
-    model = load(pair if target == "ir" else MEDIUM, draft_model=draft, **options)
+def test_every_engine_gives_its_plain_text(pair, shallow, prompt, target, draft, options):
+    draft = pair / "draft" if draft == "ir" else shallow
+    model = load(pair if target == "ir" else SMALL, draft_model=draft, **options)
     plain, _ = new_ids(model, prompt, max_new_tokens=24, speculate=False)
     fast, stats = new_ids(model, prompt, max_new_tokens=24, num_assistant_tokens=3)
     assert_equal_up_to_a_near_tie(idle_runner(model), prompt, plain, fast, gap=0.05)

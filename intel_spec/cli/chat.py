@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _template_variables(tokenizer: Any, arguments: argparse.Namespace) -> dict[str, Any]:
     if not tokenizer.chat_template:
         raise UsageError(
-            f"{arguments.model} has no chat template. Use an instruction-tuned model, or `generate`."
+            f"{arguments.model} has no chat template. Use a chat model, or `generate`."
         )
     if arguments.no_think and "enable_thinking" not in str(tokenizer.chat_template):
         raise UsageError(f"{arguments.model} has no thinking to turn off. Drop --no-think.")
