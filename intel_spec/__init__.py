@@ -11,12 +11,22 @@ prepare_environment()
 if TYPE_CHECKING:
     from intel_spec.export.pipeline import export_bundle
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+    from intel_spec.modeling.seq2seq_lm import SpeculativeModelForSeq2SeqLM
+    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
 
-__all__ = ["IntelSpecError", "SpeculativeModelForCausalLM", "export_bundle"]
+__all__ = [
+    "IntelSpecError",
+    "SpeculativeModelForCausalLM",
+    "SpeculativeModelForSeq2SeqLM",
+    "SpeculativeModelForSpeechSeq2Seq",
+    "export_bundle",
+]
 
 # These import torch, which takes seconds that `intel-spec --help` should not pay.
 _LAZY_NAMES = {
     "SpeculativeModelForCausalLM": "intel_spec.modeling.causal_lm",
+    "SpeculativeModelForSeq2SeqLM": "intel_spec.modeling.seq2seq_lm",
+    "SpeculativeModelForSpeechSeq2Seq": "intel_spec.modeling.speech",
     "export_bundle": "intel_spec.export.pipeline",
 }
 

@@ -8,11 +8,14 @@ from typing import Any
 
 from intel_spec.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "intel_spec.json"
 DRAFT_FOLDER = "draft"
 GRAPH = "openvino_model.xml"
 WEIGHTS = "openvino_model.bin"
+ENCODER_GRAPH, DECODER_GRAPH = "openvino_encoder_model.xml", "openvino_decoder_model.xml"
+# The model types that can run, and optimum's task for each.
+ENCODER_DECODERS = {"whisper": "automatic-speech-recognition", "t5": "text2text-generation"}
 HEAD_IDS = "head_ids.json"
 
 Json = dict[str, Any]
@@ -30,12 +33,31 @@ class ModelFolder:
 
     @property
     def graph(self) -> Path:
-        return self.path / GRAPH
+        """The decoder's."""
+        return self.path / (DECODER_GRAPH if self.is_encoder_decoder else GRAPH)
+
+    @property
+    def graphs(self) -> list[Path]:
+        return [self.graph, *[self.path / ENCODER_GRAPH] * self.is_encoder_decoder]
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        has_config = (self.path / "config.json").exists()
+        return has_config and bool(self.config.get("is_encoder_decoder"))
+
+    @property
+    def is_translated(self) -> bool:
+        """Of a draft: whether it has another tokenizer than its target."""
+        return bool(self.record.get("translated"))
+
+    def as_draft(self, translated: bool) -> "ModelFolder":
+        record = {name: value for name, value in self.record.items() if name != "translated"}
+        return ModelFolder(self.path, record | ({"translated": True} if translated else {}))
 
     @property
     def is_exported(self) -> bool:
-        return bool(self.record) or any(
-            (self.path / name).exists() for name in (GRAPH, WEIGHTS, MANIFEST)
+        return "files" in self.record or any(
+            (self.path / name).exists() for name in (GRAPH, WEIGHTS, DECODER_GRAPH, MANIFEST)
         )
 
     @property
@@ -99,6 +121,8 @@ class ModelFolder:
             original = "original_max_position_embeddings"
             if length := config.get(original) or rope.get(original):
                 return int(length)
+        if self.is_encoder_decoder:  # T5's positions are relative
+            return int(config.get("max_target_positions", _UNLIMITED_CONTEXT))
         for name in ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length"):
             if config.get(name):
                 return int(config[name])
@@ -138,13 +162,17 @@ def open_bundle(path: Path) -> Bundle:
 
 
 def write_manifest(path: Path, entries: Json) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=2, ensure_ascii=False)
+    """With the oldest version that describes it, so that older releases open what they can."""
+    is_translated = (entries.get("draft") or {}).get("translated")
+    version = 2 if is_translated or DECODER_GRAPH in entries["target"]["files"] else 1
+    text = json.dumps({"format_version": version, **entries}, indent=2, ensure_ascii=False)
     (path / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
     """The files that loading checks. Not configs or tokenizers, which people edit."""
-    files = [*(folder / name for name in (GRAPH, WEIGHTS, HEAD_IDS)), *folder.glob("*.safetensors")]
+    graphs = [folder / name for name in (GRAPH, ENCODER_GRAPH, DECODER_GRAPH)]
+    files = [*_with_weights(graphs), folder / HEAD_IDS, *folder.glob("*.safetensors")]
     return {file.name: file.stat().st_size for file in files if file.exists()}
 
 
@@ -179,8 +207,13 @@ def _read_manifest(path: Path) -> Json:
     return manifest
 
 
+def _with_weights(graphs: list[Path]) -> list[Path]:
+    return [file for graph in graphs for file in (graph, graph.with_suffix(".bin"))]
+
+
 def _check_files(folder: ModelFolder) -> None:
-    for name, size in (folder.record.get("files") or {GRAPH: None, WEIGHTS: None}).items():
+    sizes = folder.record.get("files") or {file.name: None for file in _with_weights(folder.graphs)}
+    for name, size in sizes.items():
         file = folder.path / name
         if not file.is_file():
             raise ModelError(f"{file} is missing. {_EXPORT_AGAIN}")

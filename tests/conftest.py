@@ -12,6 +12,7 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.static import loading as static_loading
 from intel_spec.cli.main import main
 from intel_spec.export import job
+from support.speech import save_whisper
 from support.tiny import save_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -145,6 +146,16 @@ def exact(checkpoint, bundle, exported):
 @pytest.fixture(scope="session")
 def reference(checkpoint):
     return AutoModelForCausalLM.from_pretrained(checkpoint())
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    return save_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
+def whisper_bundle(whisper, exported):
+    return exported(whisper, draft_model="self")
 
 
 @pytest.fixture(scope="session")

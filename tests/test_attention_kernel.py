@@ -21,8 +21,10 @@ SHAPES = [
 class Attention:
     """One sequence on scattered pages."""
 
-    def __init__(self, library, instruction_set, heads, kv_heads, size, window, threads=2):
-        shape = AttentionShape(heads, kv_heads, size, window, scale=size**-0.5)
+    def __init__(
+        self, library, instruction_set, heads, kv_heads, size, window, threads=2, **options
+    ):
+        shape = AttentionShape(heads, kv_heads, size, window, scale=size**-0.5, **options)
         ports = [opset.parameter([-1, width], ov.Type.u8) for width in shape.page_bytes()]
         ports += [opset.parameter([-1], ov.Type.i32) for _ in range(5)]
         ports += [opset.parameter([-1, n * size], ov.Type.f32) for n in (heads, kv_heads, kv_heads)]
@@ -83,6 +85,25 @@ def test_each_path_of_a_tree_equals_a_chain(library, shape):
         for path in [0, 1, 3, 6], [0, 2, 4], [0, 2, 5, 7, 8], [9]:
             chain = attend(qkv, [past + node for node in path], past)
             np.testing.assert_array_equal(tree[path], chain)
+
+
+def test_distance_biases_and_reading_without_writing(library):
+    shape, biases = (2, 2, 16, 0), np.random.default_rng(0).normal(size=(2, 9))
+    qkv = random_qkv(40, *shape)
+    q, k, v = (each.reshape(40, 2, 16) for each in qkv)
+    k, v = k.astype(np.float16), v.astype(np.float16)
+    scores, age = np.einsum("qhd,khd->hqk", q, k) / 4, np.arange(40)[:, None] - np.arange(40)
+    biased = np.where(age >= 0, scores + biases[:, age.clip(0, 8)], -np.inf)
+    results = []
+    for instruction_set in "reference", *library.instruction_sets:
+        writer = Attention(library, instruction_set, *shape, distance_biases=[*biases.flat])
+        reader = Attention(library, instruction_set, *shape, reads_only=True)
+        reader.caches = writer.caches
+        results.append([writer(qkv, slice(None), 0), reader(qkv, slice(None), 40, pages=PAGES[:2])])
+        np.testing.assert_array_equal(results[-1], results[0])
+    for actual, due in zip(results[0], (biased, scores), strict=True):
+        mixed = np.einsum("hqk,khd->qhd", softmax(due, axis=-1), v)
+        np.testing.assert_allclose(actual, mixed.reshape(40, -1), atol=5e-5)
 
 
 def test_values_beyond_f16_saturate_and_subnormals_round_alike(library):

@@ -35,7 +35,7 @@ def test_verdicts(cli, checkpoint, without_weights, options, changes, verdict, r
     status, out, _ = cli("check", *pair)
     assert out.startswith(f"Verdict: {verdict}\n")
     assert reason in out
-    assert status == (0 if verdict in ("same vocabulary", "padded") else 1)
+    assert status == (verdict == "unusable")
 
 
 def test_memory_is_close_to_the_export_and_the_graph_outranks_the_config(

@@ -47,7 +47,7 @@ class Machine:
 
         def draft_logits(prefix):
             skipped = (
-                [cache.first for cache in self._guesser._caches.values()] if self._guesser else []
+                [each.first for each in self._guesser._progress.values()] if self._guesser else []
             )
             position = len(prefix) + max(skipped, default=0)
             self.drafted_at.append(position)

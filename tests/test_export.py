@@ -122,11 +122,6 @@ def test_a_bad_option_is_refused(checkpoint, tmp_path, no_slow_work, options, me
         export_bundle(tmp_path, model=checkpoint(), **options)
 
 
-def test_a_draft_with_two_tokens_swapped_is_refused(checkpoint, tmp_path, no_slow_work):
-    with pytest.raises(UsageError, match=r"another tokenizer .* id 40"):
-        export_bundle(tmp_path, model=checkpoint(), draft_model=checkpoint(swapped=True))
-
-
 def test_an_export_is_replaced_only_with_overwrite(checkpoint, earlier):
     before = digest(earlier)
     with pytest.raises(UsageError, match="--overwrite"):

@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.lookahead import Constant, Heuristic, Situation
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.tree import Branching
 from intel_spec.decoding.verification import Greedy, Guess, SharedNoise
 from intel_spec.errors import UsageError
 from support.checks import assert_accepted_and_rejected
@@ -29,7 +31,7 @@ tokens = st.integers(0, VOCABULARY - 1)
 policies = (
     st.builds(Constant, st.integers(1, 9), st.sampled_from([0, 0.4]))
     | st.builds(Heuristic, st.integers(1, 5))
-    | st.builds(cheap_drafting)
+    | st.builds(cheap_drafting, st.sampled_from([CostAware, Branching]))
     | st.builds(Constant, st.integers(1, 9), looks_up=st.just(True))
 )
 rules = st.just(Greedy()) | st.builds(
@@ -61,6 +63,7 @@ drafters = st.builds(scripted_drafter, st.sets(st.integers(0, 40))) | st.builds(
 targets = st.builds(
     ToyRunner,
     slots=slot_limits,
+    trees=st.just(True),
     chunk=st.none() | st.integers(1, 9),
     forks=st.booleans(),
     cache_tokens=st.none() | st.integers(110, 250),

@@ -6,7 +6,7 @@ import numpy as np
 import openvino as ov
 import pytest
 
-from intel_spec.backends import dispatch
+from intel_spec.backends import dispatch, ov_config
 from intel_spec.backends.devices import Device
 from intel_spec.backends.paged import loading
 from intel_spec.backends.paged.runner import split_into_passes
@@ -54,7 +54,7 @@ def gpu_stand_in(monkeypatch):
 
     def compile_for_cpu(core, model, device, ours, users):
         seen.update(ours, device=device)
-        compiled = compile_model(core, model, "CPU", loading._PRECISIONS, users)
+        compiled = compile_model(core, model, "CPU", ov_config._PRECISIONS, users)
         compiled.get_context = lambda: SimpleNamespace(create_tensor=create_tensor)
         return compiled
 

@@ -162,6 +162,19 @@ def test_a_fork_equals_fresh_and_leaves_its_parent_alone(case, length):
     case.assert_same(continued, logits_of(runner, TOKENS[:55])[50:])
 
 
+def test_a_trees_path_equals_the_chain_and_can_be_kept(case):
+    runner, parents, path = case.runner, [-1, 0, 1, 0, 3, 1, 4], [0, 3, 4, 6]
+    if not runner.limits.trees:
+        pytest.skip("it has no tree masks")
+    runner.forward([Feed(slot := runner.open(), 0, TOKENS[:29])])
+    [tree] = runner.forward([Feed(slot, 29, TOKENS[100:107], 7, parents)])
+    runner.keep_path(slot, 30, [29 + node for node in path[1:]])
+    after = feed(runner, slot, 33, TOKENS[50:52])
+    runner.release(slot)
+    chain = logits_of(runner, TOKENS[:29] + [TOKENS[100 + node] for node in path] + TOKENS[50:52])
+    case.assert_same([*map(tree.row, path), *after], chain[29:])
+
+
 @torch.no_grad()
 def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
     model = AutoModelForCausalLM.from_pretrained(case.source).float()

@@ -22,6 +22,10 @@ def settle(
 
     `companion` is a draft that will share the device, which must suit it too.
     """
+    if folder and folder.is_encoder_decoder:
+        if placement.kind not in ("auto", "cpu") or placement.backend == TORCH:
+            raise UsageError("Encoder-decoders run with OpenVINO on a CPU. Choose those, or auto.")
+        placement = replace(placement, device="cpu", backend=OPENVINO)
     backends = _possible_backends(placement, folder)
     if placement.kind == "auto":
         device = _best_device(placement, backends, folder, companion)
@@ -65,6 +69,10 @@ def load_runner(
         from intel_spec.backends.static.loading import load_static
 
         return load_static(folder, device, placement, head_ids)
+    if folder.is_encoder_decoder:
+        from intel_spec.backends.seq2seq.loading import load_seq2seq
+
+        return load_seq2seq(folder, device, placement)
     if device.kind == "npu":
         from intel_spec.backends.npu import load_npu
 

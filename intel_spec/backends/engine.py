@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from intel_spec.errors import UsageError
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -23,3 +25,8 @@ class Engine:
             f"{self.kernels} kernels on {self.device} ({self.reason}); "
             f"equal to plain decoding {promise}"
         )
+
+
+def check_exit(layers: int, depth: int) -> None:
+    if layers >= depth:
+        raise UsageError(f"assistant_early_exit is {layers}. It must be below the {depth} layers.")

@@ -1,6 +1,6 @@
 """An exported model on its device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -11,11 +11,18 @@ from intel_spec.backends.placement import Placement
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
+from intel_spec.errors import UsageError
 
 
 @runtime_checkable
 class GrowingRunner(Protocol):
     def limit_cache(self, tokens: int) -> None: ...
+
+
+@runtime_checkable
+class ExitingRunner(Protocol):
+    def early_exit(self, layers: int) -> Runner:
+        """The first layers with the head, on the same cache and slots."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,13 @@ class LoadedModel:
         self.prefixes.kept_tokens = tokens
         if is_hard and isinstance(self.runner, GrowingRunner):
             self.runner.limit_cache(tokens)
+
+    def early_exit(self, layers: int) -> "LoadedModel":
+        if not isinstance(self.runner, ExitingRunner) or self.folder.is_encoder_decoder:
+            raise UsageError(
+                f"This model cannot exit early on {self.engine.device}. Use a draft model instead."
+            )
+        return replace(self, runner=self.runner.early_exit(layers))
 
     def token_ids(self, target: "LoadedModel") -> Ids:
         """The leading columns, whose tokens the target has too."""

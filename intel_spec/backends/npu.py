@@ -21,7 +21,16 @@ from intel_spec.backends.ov_models import compile_model, read_decoder
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import profile_of
 from intel_spec.bundle import ModelFolder
-from intel_spec.decoding.runner import Counters, Feed, Floats, HostLogits, Limits, Logits, Slot
+from intel_spec.decoding.runner import (
+    Counters,
+    EncoderInput,
+    Feed,
+    Floats,
+    HostLogits,
+    Limits,
+    Logits,
+    Slot,
+)
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
 
@@ -53,11 +62,14 @@ class NpuRunner:
         self._unmasked = 0  # how far NPUW's own copy of the mask may hold ones
         self._just_prefilled = self._was_interrupted = False
 
-    def open(self, encoder_input: None = None) -> Slot:
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return next(self._slots)
 
     def fork(self, slot: Slot, length: int) -> Slot:
         raise NotImplementedError("NPUW holds one sequence")
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        raise NotImplementedError("NPUW takes no tree masks")
 
     def release(self, slot: Slot) -> None:
         self._tokens = []

@@ -1,6 +1,7 @@
 """Reading and compiling an IR, with errors that name the cause."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import openvino as ov
@@ -10,17 +11,21 @@ from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, UsageError, summarize
 
 
+def read_graph(core: ov.Core, graph: Path) -> ov.Model:
+    try:
+        return core.read_model(graph)
+    except RuntimeError as error:
+        raise ModelError(
+            f"{graph} or its .bin file is damaged ({summarize(error)}). "
+            "Export or download the model again."
+        ) from error
+
+
 def read_decoder(
     core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None
 ) -> tuple[ov.Model, int]:
     """The stateful graph, and the vocabulary that it reads."""
-    try:
-        model = core.read_model(folder.graph)
-    except RuntimeError as error:
-        raise ModelError(
-            f"{folder.graph} or its .bin file is damaged ({summarize(error)}). "
-            "Export or download the model again."
-        ) from error
+    model = read_graph(core, folder.graph)
     if not model.get_sinks() or not any("logits" in port.get_names() for port in model.outputs):
         raise ModelError(
             f"{folder.graph} is not a stateful decoder. Export it with `intel-spec export`, "

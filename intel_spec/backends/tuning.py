@@ -10,7 +10,7 @@ from pathlib import Path
 from intel_spec.backends import cpu
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO
-from intel_spec.bundle import WEIGHTS, ModelFolder
+from intel_spec.bundle import ModelFolder
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 
@@ -64,6 +64,6 @@ def is_tunable(placement: Placement) -> bool:
 def _file_for(folder: ModelFolder) -> Path:
     """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
     machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
-    model = folder.model_type, (folder.path / WEIGHTS).stat().st_size
+    model = folder.model_type, folder.graph.with_suffix(".bin").stat().st_size
     key = repr((machine, importlib.metadata.version("openvino"), model))
     return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"

@@ -51,10 +51,11 @@ class BenchJob:
         modes = lookahead_modes(model, lengths, self.sampling)
         runs = baselines | interleave(modes, prompts, self.max_new_tokens, warm_up)
         rule = make_rule(resolve_settings(model.generation_config, None, self.sampling))
-        runs["oracle"] = [
-            oracle_run(pair, rule, prompt.tokens, plain)
-            for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
-        ]
+        if not (pair.draft and pair.draft.folder.is_translated):  # it replays the target's tokens
+            runs["oracle"] = [
+                oracle_run(pair, rule, prompt.tokens, plain)
+                for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
+            ]
         machine = {"cpu": cpu_name(), "engine": str(model.engine)}
         return machine, summarize_runs(prompts, runs, PLAIN)
 

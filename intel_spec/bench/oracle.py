@@ -66,6 +66,7 @@ def _right_by_model(pair: Pair, rule: Rule, text: list[int], start: int) -> set[
     """The positions, from `start` on, whose token the draft model guesses."""
     if not pair.draft:
         return set()
+    pair.forget_prefixes()
     runner, token_ids = pair.draft.runner, pair.draft.token_ids(pair.target)
     positions = range(start, min(len(text), runner.limits.context + 1))
     if not positions:

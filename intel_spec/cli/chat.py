@@ -26,14 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     keywords = generate_keywords(arguments)
     from intel_spec.cli.answers import LEGEND, Answer, summary
-    from intel_spec.modeling.base import pair_of, requests_for
+    from intel_spec.modeling.base import requests_for
     from intel_spec.text.tokenizer import encode_chat, load_tokenizer
 
     model = load_model(arguments, compile=False)
     tokenizer = load_tokenizer(model.model_save_dir, arguments.trust_remote_code)
     variables = _template_variables(tokenizer, arguments)
     start = [{"role": "system", "content": arguments.system}] if arguments.system else []
-    messages, loop = list(start), pair_of(model).new_loop()
+    messages = list(start)
+    model.compile()
     _say(_HELP + (f"\nGuessed by: {LEGEND}" if arguments.color else ""))
     for line in _lines():
         if line.strip() == "/reset":
@@ -43,11 +44,11 @@ def run(arguments: argparse.Namespace) -> None:
         turn = {"role": "user", "content": line}
         try:
             prompt = encode_chat(tokenizer, [*messages, turn], **variables)
-            [request] = requests_for(model, prompt, **keywords)
+            pair, [request] = requests_for(model, prompt, **keywords)
         except UsageError as error:
             _say(f"{error} /reset forgets the earlier turns.")
             continue
-        answer = Answer(loop, request, tokenizer)
+        answer = Answer(pair.new_loop(), request, tokenizer)
         with contextlib.suppress(KeyboardInterrupt):
             answer.complete(echo=True, colours=arguments.color)
         messages += [turn, {"role": "assistant", "content": answer.text}]

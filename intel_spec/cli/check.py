@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     is_self = arguments.draft == SELF
     draft = target.as_own_draft() if is_self else find_source(arguments.draft, target.trusted)
     verdict, memory = judge_pair(target, draft), {}
-    if verdict.kind != "unusable":
+    if verdict.usable:
         kinds = [
             source.folder.record.get("device") or settle(Placement(), source.folder).kind
             for source in (target, draft)

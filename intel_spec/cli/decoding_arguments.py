@@ -12,6 +12,8 @@ _LOOKAHEAD = (
     "num_assistant_tokens_schedule",
     "assistant_confidence_threshold",
     "prompt_lookup_num_tokens",
+    "assistant_early_exit",
+    "draft_tree",
     "prediction",
 )
 
@@ -33,6 +35,8 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-assistant-tokens-schedule", choices=("constant", "heuristic"))
     add("--assistant-confidence-threshold", type=float, metavar="P", help="stop a draft below this")
     add("--prompt-lookup-num-tokens", type=int, metavar="N", help="draft from the text alone")
+    add("--assistant-early-exit", type=int, metavar="N", help="draft from the first N layers")
+    add("--draft-tree", action=argparse.BooleanOptionalAction, help="check second choices too")
     add("--prediction", metavar="TEXT", help="what the answer will resemble, as in an edit")
 
 

@@ -37,13 +37,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _answer_one(arguments: argparse.Namespace, text: str, keywords: dict[str, Any]) -> None:
     from intel_spec.cli.answers import Answer, summary
-    from intel_spec.modeling.base import pair_of, requests_for
+    from intel_spec.modeling.base import requests_for
     from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
     model = load_model(arguments)
     tokenizer = load_tokenizer(model.model_save_dir, arguments.trust_remote_code)
-    [request] = requests_for(model, encode_prompt(tokenizer, text, arguments.raw), **keywords)
-    answer, pair = Answer(pair_of(model).new_loop(), request, tokenizer), pair_of(model)
+    pair, [request] = requests_for(model, encode_prompt(tokenizer, text, arguments.raw), **keywords)
+    answer = Answer(pair.new_loop(), request, tokenizer)
     try:
         with pair.counting(answer.generation.stats):
             answer.complete(echo=not arguments.json)
@@ -56,7 +56,7 @@ def _answer_one(arguments: argparse.Namespace, text: str, keywords: dict[str, An
 def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
     from intel_spec.cli.answers import answer_all
     from intel_spec.export.dataset import read_prompt_file
-    from intel_spec.modeling.base import pair_of, requests_for
+    from intel_spec.modeling.base import requests_for
     from intel_spec.text.tokenizer import load_tokenizer
 
     entries = read_prompt_file(arguments.prompts)
@@ -65,10 +65,11 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
     for entry in entries:  # a bad one should not come to light an hour in
         prompt = replace(entry, is_text=entry.is_text or arguments.raw).encode(tokenizer)
         try:
-            requests += requests_for(model, prompt, **keywords)
+            pair, [request] = requests_for(model, prompt, **keywords)
         except UsageError as error:
             raise UsageError(f"{entry.place}: {error}") from None
-    for answer in answer_all(pair_of(model).new_loop(), requests, tokenizer):
+        requests.append(request)
+    for answer in answer_all(pair.new_loop(), requests, tokenizer):
         print(answer.to_json(), flush=True)
     print(f"Answered {len(entries)} prompts on {model.engine}.", file=sys.stderr)
 

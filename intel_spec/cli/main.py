@@ -10,13 +10,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from intel_spec.cli import bench, chat, check, devices, export, generate, warmup
+from intel_spec.cli import bench, chat, check, devices, export, generate, transcribe, warmup
 from intel_spec.errors import IntelSpecError
 
 _COMMANDS = {
     "export": export,
     "generate": generate,
     "chat": chat,
+    "transcribe": transcribe,
     "bench": bench,
     "check": check,
     "devices": devices,

@@ -1,14 +1,11 @@
 """The flags of every command that loads a model."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from intel_spec.backends.placement import KERNELS
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.export.options import WEIGHT_FORMATS
-
-if TYPE_CHECKING:
-    from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
@@ -41,11 +38,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     )
 
 
-def load_model(arguments: argparse.Namespace, **changes: Any) -> "SpeculativeModelForCausalLM":
+def load_model(arguments: argparse.Namespace, kind: Any = None, **changes: Any) -> Any:
+    """As a causal model, unless another class is named."""
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 
     options = {name: getattr(arguments, name) for name in _PASSED_ON} | changes
-    return SpeculativeModelForCausalLM.from_pretrained(
+    return (kind or SpeculativeModelForCausalLM).from_pretrained(
         arguments.model, ov_config=dict(arguments.ov_config or ()), **options
     )
 

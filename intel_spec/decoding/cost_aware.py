@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from intel_spec.decoding.costs import CostCurve
-from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Situation
+from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Hints, Situation
 from intel_spec.decoding.verification import Guess, Source
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again
@@ -22,6 +22,7 @@ _KEPT_AFTER_PROBE = 0.2  # of the recent failures, once a probe has succeeded
 _RATE_MEMORY = 0.85  # for each round
 _RESCUE = 0.6  # where a hint is wrong, the model is right this often, relative to usual
 _HORIZON = 128  # the most tokens over which catching up may be paid back
+_FIRST_LENGTH, _LENGTH_MEMORY = 48, 0.7  # of answers
 _RECENT_WORTH = 0.7  # of the saving that remains when the model sees only recent text
 
 
@@ -53,6 +54,10 @@ class Experience:
     hits_by_confidence: dict[tuple[Source, int], _Tally] = field(
         default_factory=lambda: defaultdict(_Tally)
     )
+    rival_hits: dict[tuple[Source, int], _Tally] = field(
+        default_factory=lambda: defaultdict(_Tally)
+    )
+    answer_lengths: _Tally = field(default_factory=_Tally)  # tokens as hits, and answers as tries
     probe_seconds: float = 0.0  # saved up
 
     def chance(self, guess: Guess) -> float:
@@ -61,11 +66,24 @@ class Experience:
         return self.tally(guess).rate(min(prior, 0.98), _PRIOR_WEIGHT)
 
     def tally(self, guess: Guess) -> _Tally:
-        return self.hits_by_confidence[guess.source, min(int(guess.confidence * _BINS), _BINS - 1)]
+        return self.hits_by_confidence[guess.source, _bin(guess.confidence)]
+
+    def rival_chance(self, rival: Guess) -> float:
+        """That it is right where the favourite is wrong."""
+        share = rival.share or 0.0
+        return self.rival_hits[rival.source, _bin(share)].rate(min(share, _RESCUE), _PRIOR_WEIGHT)
+
+    def learn_rival(self, rival: Guess, hit: bool) -> None:
+        self.rival_hits[rival.source, _bin(rival.share or 0.0)].add(hit, _LONG_MEMORY)
+
+
+def _bin(fraction: float) -> int:
+    return min(int(fraction * _BINS), _BINS - 1)
 
 
 class CostAware:
     longest_match: int | None = None
+    rivals = 0
 
     def __init__(self, experience: Experience, looks_up: bool = True) -> None:
         self.looks_up = looks_up
@@ -86,12 +104,12 @@ class CostAware:
         values: dict[Choice | None, float] = {None: 0.0}
         if hint:
             values["lookup"] = self._value(length, room, alive, hinted, 0.0, bool(backlog))
-        if backlog and (reading := self._best_reading(backlog, situation.limit)):
+        if backlog and (reading := self._best_reading(backlog, situation)):
             usual = self._acceptance()
             helped = max(usual, hinted + (1 - hinted) * _RESCUE * usual)
             values[reading] = self._value(length, room, alive, helped, self._step(), True)
         source = max(values, key=values.__getitem__)
-        if source is None and not length and backlog and self._start_probe(backlog):
+        if source is None and not length and backlog and self._start_probe(backlog, situation):
             source = "model" if backlog <= RECENT_TOKENS else "recent"
         if source in ("model", "recent"):
             self._draft_seconds += self._step()
@@ -103,25 +121,35 @@ class CostAware:
             return replace(guess, confidence=1 - doubt, source="both")
         return max(guess, hint, key=self._known.chance) if hint and not self._probing else guess
 
-    def worth_checking(self, draft: Sequence[Guess]) -> int:
+    def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
         if self._probing:
-            return len(draft)
+            return list(draft)
         price, gain, values = self._price(), 0.0, []
         for length, alive in enumerate(self._survival(draft)):
             gain += alive
             values.append(gain - price * self._check(length))
-        return values.index(max(values))
+        return list(draft[: values.index(max(values))])
 
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
-        known = self._known
-        if self._probing and accepted:
-            self._recent_hits.fade(_KEPT_AFTER_PROBE)
         for index, guess in enumerate(draft[: accepted + 1]):
-            known.tally(guess).add(index < accepted, _LONG_MEMORY)
-            if guess.source != "lookup":
-                known.model_hits.add(index < accepted, _LONG_MEMORY)
-                self._recent_hits.add(index < accepted, _SHORT_MEMORY)
-        seconds = self._check(len(draft)) + self._draft_seconds
+            self._learn(guess, index < accepted)
+        self._end_round(len(draft), accepted)
+
+    def _learn(self, guess: Guess, hit: bool) -> None:
+        if self._probing and hit:
+            self._recent_hits.fade(_KEPT_AFTER_PROBE)
+            self._probing = False
+        self._known.tally(guess).add(hit, _LONG_MEMORY)
+        if guess.source != "lookup":
+            self._known.model_hits.add(hit, _LONG_MEMORY)
+            self._recent_hits.add(hit, _SHORT_MEMORY)
+
+    def _end_round(self, checked: int, accepted: int) -> None:
+        known = self._known
+        if not self._answer_seconds:
+            known.answer_lengths.add(False, _LENGTH_MEMORY)
+        known.answer_lengths.hits += accepted + 1
+        seconds = self._check(checked) + self._draft_seconds
         if not self._draft_seconds:
             known.probe_seconds += PROBE_SHARE * seconds
         self._answer_seconds += seconds
@@ -145,27 +173,35 @@ class CostAware:
                 break
         return best
 
-    def _best_reading(self, backlog: int, remaining: int) -> Choice | None:
+    def _best_reading(self, backlog: int, situation: Situation) -> Choice | None:
         """How much catching up the rest of the answer can pay for."""
-        reading = self._known.draft
-        if backlog <= MAX_DRAFT + 2 or not reading:  # any round can leave that much
+        reading, remaining = self._known.draft, situation.limit
+        opening = self._opening(situation)
+        if not reading or (backlog <= MAX_DRAFT + 2 and not opening):  # a round can leave that much
             return "model"
+        if opening:  # a limit says little about a transcript's length
+            remaining = min(remaining, round(self._known.answer_lengths.rate(_FIRST_LENGTH, 1)))
         usual, plain = self._acceptance(), self._check(0)
         fastest = min(
             (self._check(n) + n * self._step()) / sum(usual**k for k in range(n + 1))
             for n in range(MAX_DRAFT // 2)
         )
         saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
-        gains: dict[Choice | None, float] = {None: 0.0, "model": saving - reading(backlog)}
+        gains: dict[Choice | None, float] = {None: opening, "model": saving - reading(backlog)}
         if backlog > RECENT_TOKENS:
             gains["recent"] = _RECENT_WORTH * saving - reading(RECENT_TOKENS)
         return max(gains, key=gains.__getitem__)
 
-    def _start_probe(self, backlog: int) -> bool:
+    def _opening(self, situation: Situation) -> float:
+        return self._known.draft.opening if self._known.draft and situation.is_cold else 0.0
+
+    def _start_probe(self, backlog: int, situation: Situation) -> bool:
         known = self._known
         reading = known.draft(min(backlog, RECENT_TOKENS)) if known.draft else 0.0
         budget = min(known.probe_seconds, _PROBE_ANSWER_SHARE * self._answer_seconds)
-        self._probing = budget >= reading + self._check(1) - self._check(0)
+        self._probing = budget >= self._opening(situation) + reading + self._check(1) - self._check(
+            0
+        )
         if self._probing:
             known.probe_seconds = 0.0
         return self._probing

@@ -6,11 +6,10 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from intel_spec.decoding.runner import Feed, Limits, Logits, Runner, Slot
+from intel_spec.decoding.runner import EncoderInput, Feed, Limits, Logits, Runner, Slot
 
 Clock = Callable[[], float]
 
@@ -32,6 +31,7 @@ class CostCurve:
         beyond = [seconds[last] * (1 + 0.7 * (knot / last - 1)) for knot in _KNOTS]
         within = np.interp(_KNOTS, known, [seconds[n] for n in known])
         self._shape = np.where(np.array(_KNOTS) > last, beyond, within)
+        self.opening = 0.0  # seconds that an encoder takes for a new input
         self._level = 1.0
         self._table: list[float] = []
 
@@ -71,11 +71,14 @@ class TimedRunner:
         self._runner = runner
         self._clock = clock
 
-    def open(self, encoder_input: Any = None) -> Slot:
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self._runner.open(encoder_input)
 
     def fork(self, slot: Slot, length: int) -> Slot:
         return self._runner.fork(slot, length)
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        self._runner.keep_path(slot, start, places)
 
     def release(self, slot: Slot) -> None:
         self._runner.release(slot)

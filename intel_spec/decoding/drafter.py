@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from intel_spec.decoding.lookahead import Lookahead
-from intel_spec.decoding.prefixes import Scope
+from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.verification import Guess, Rule
 
 Draft = list[Guess]
@@ -21,6 +21,7 @@ class DraftRequest:
     prediction: Sequence[int] = ()  # what the caller expects the answer to resemble
     batch: int = 1  # sequences in the target's pass
     scope: Scope | None = None
+    lease: Lease | None = None  # the target's slot
 
 
 class Drafter(Protocol):

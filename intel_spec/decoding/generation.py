@@ -10,7 +10,7 @@ from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits
 from intel_spec.decoding.stats import Stats
-from intel_spec.decoding.verification import Greedy, Rule, Source
+from intel_spec.decoding.verification import Greedy, Rule, Source, parent_of
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 
@@ -41,7 +41,8 @@ class _Round:
 
     draft: Draft
     logits: Logits
-    accepted: int = 0
+    start: int  # the place of the first guess in the cache
+    row: int = 0  # of the logits: one more than the index of the last guess that was right
 
 
 class Generation:
@@ -54,6 +55,7 @@ class Generation:
         self.stats = Stats(prompt_tokens=len(self.tokens))
         self.lease: Lease | None = None
         self.is_reading = True  # until a pass in its present slot has reached the newest token
+        self.strays: list[int] = []  # where the cache holds the accepted guesses of a side branch
         self._max_length = min(len(self.tokens) + request.max_new_tokens, context)
         self._round: _Round | None = None
         self._started = time.perf_counter()
@@ -82,10 +84,8 @@ class Generation:
         request, limit = self.request, self._max_length - len(self.tokens) - 1
         if not (request.lookahead and self.lease and limit) or self.is_reading:
             return None
-        rule, lookahead = request.rule, request.lookahead
-        return DraftRequest(
-            self, self.tokens, limit, rule, lookahead, request.prediction, batch, request.scope
-        )
+        policy = request.rule, request.lookahead, request.prediction
+        return DraftRequest(self, self.tokens, limit, *policy, batch, request.scope, self.lease)
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
         """The tokens that the cache lacks and the draft, or only the first `most` of a prompt."""
@@ -94,7 +94,10 @@ class Generation:
         if most and start + most < len(self.tokens):
             return Feed(slot, start, self.tokens[start : start + most], num_logits=0)
         tokens = self.tokens[start:] + [guess.token for guess in draft]
-        return Feed(slot, start, tokens, num_logits=len(draft) + 1)
+        text = len(tokens) - len(draft)
+        parents = [*range(-1, text - 1), *(text + parent_of(draft, n) for n in range(len(draft)))]
+        is_chain = parents == list(range(-1, len(tokens) - 1))
+        return Feed(slot, start, tokens, len(draft) + 1, None if is_chain else parents)
 
     def receive(self, feed: Feed, draft: Draft, logits: Logits, seconds: Sequence[float]) -> None:
         """`seconds` are those of drafting and of checking."""
@@ -102,7 +105,8 @@ class Generation:
         self.lease.cached = feed.start + len(feed.tokens) - len(draft)
         if not feed.num_logits:
             return
-        self._round, self.is_reading = _Round(draft, logits), False
+        self._round, self.is_reading = _Round(draft, logits, len(self.tokens)), False
+        self.strays = []
         self.stats.drafted_tokens += len(draft)
         if self.stats.new_tokens:
             self.stats.draft_seconds += seconds[0]
@@ -118,35 +122,38 @@ class Generation:
 
     def logits(self) -> Floats:
         assert self._round
-        return self._round.logits.row(self._round.accepted)
+        return self._round.logits.row(self._round.row)
 
     def decide(self, scores: Floats | None) -> int:
         """The next token, by the given scores or else by the logits."""
         assert self._round
-        draft, row = self._round.draft, self._round.accepted
+        draft, row = self._round.draft, self._round.row
         guess = draft[row] if row < len(draft) else None
         rows = (self._round.logits, row) if scores is None else (HostLogits(scores[None]), 0)
         return self.request.rule.decide(*rows, len(self.tokens), guess)
 
     def commit(self, token: int) -> None:
         assert self._round
-        draft, accepted = self._round.draft, self._round.accepted
-        self._count(draft[accepted - 1].source if accepted else None)
+        draft, row = self._round.draft, self._round.row
+        self._count(draft[row - 1].source if row else None)
         self.tokens.append(token)
-        is_guessed = accepted < len(draft) and draft[accepted].token == token
-        self.sources.append(draft[accepted].source if is_guessed else None)
+        matches = (n for n in range(row, len(draft)) if draft[n].token == token)
+        child = next((n for n in matches if parent_of(draft, n) == row - 1), None)
+        self.sources.append(None if child is None else draft[child].source)
         if token in self.request.eos_token_ids:
             self.finish("stop")
         elif len(self.tokens) == self._max_length:
             self.finish("length")
-        elif is_guessed:
-            self._round.accepted += 1
-            if self.lease:
+        elif child is not None:
+            self._round.row, place = child + 1, self._round.start + child
+            if self.lease and self.lease.cached == place:
                 self.lease.cached += 1
+            else:
+                self.strays.append(place)
         else:
             self._round = None
             if self.request.lookahead and self.stats.decoded_tokens:
-                self.request.lookahead.observe(draft, accepted)
+                self.request.lookahead.observe(draft, row)
 
     def finish(self, reason: FinishReason) -> None:
         """A stop on the last token allowed is still a stop."""

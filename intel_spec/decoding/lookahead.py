@@ -1,6 +1,6 @@
 """How far to draft, and from which source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -12,6 +12,7 @@ RECENT_TOKENS = 48
 # "recent" is the model too, but it forgets all except the last RECENT_TOKENS of the text. That
 # bounds the cost of catching up, and can only cost guesses.
 Choice = Literal["model", "recent", "lookup"]
+Hints = Callable[[list[Guess]], Guess | None]  # what the text suggests after some guesses
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Situation:
     hint: Guess | None  # what the text itself suggests
     backlog: int | None  # tokens that the draft model must read to guess; None if it cannot
     batch: int = 1  # sequences in the target's pass
+    is_cold: bool = False  # whether the draft model has yet to run its encoder
 
 
 class Lookahead(Protocol):
@@ -30,6 +32,7 @@ class Lookahead(Protocol):
 
     looks_up: bool  # whether it has any use for hints
     longest_match: int | None  # the most tokens that a hint may be looked up by
+    rivals: int  # the other choices that it wants with each guess
 
     def next_source(self, situation: Situation) -> Choice | None:
         """Asked before each guess. None ends the draft."""
@@ -37,10 +40,11 @@ class Lookahead(Protocol):
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         """What to draft, now that the model has guessed."""
 
-    def worth_checking(self, draft: Sequence[Guess]) -> int:
-        """How many of a finished draft's guesses the target should check."""
+    def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
+        """What the target should check: some of a finished chain, or a tree `limit` deep."""
 
-    def observe(self, draft: Sequence[Guess], accepted: int) -> None: ...
+    def observe(self, draft: Sequence[Guess], accepted: int) -> None:
+        """`accepted` is one more than the index of the last guess that was right."""
 
 
 @dataclass
@@ -51,6 +55,7 @@ class Constant:
     threshold: float = 0.0
     looks_up: bool = False
     longest_match: int | None = None
+    rivals: int = 0
 
     def next_source(self, situation: Situation) -> Choice | None:
         draft = situation.draft
@@ -63,8 +68,8 @@ class Constant:
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         return guess
 
-    def worth_checking(self, draft: Sequence[Guess]) -> int:
-        return len(draft)
+    def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
+        return list(draft)
 
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
         """The length is fixed, so there is nothing to learn."""

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from intel_spec.decoding.runner import SLOT_SLACK, Runner, Slot
+from intel_spec.decoding.runner import SLOT_SLACK, EncoderInput, Runner, Slot
 from intel_spec.errors import UsageError
 
 _MOST_KEPT = 32
@@ -17,7 +16,7 @@ class Scope:
     Those with no scope share with each other, and leave their prefixes for later calls.
     """
 
-    encoder_input: Any = None
+    encoder_input: EncoderInput | None = None
 
 
 @dataclass(eq=False)
@@ -73,7 +72,7 @@ class PrefixCache:
             if match and limits.forks:
                 slot = self._runner.fork(match.slot, length)
             else:
-                slot, length = self._runner.open(scope and scope.encoder_input), 0
+                slot, length = self._runner.open(scope.encoder_input if scope else None), 0
         self._held.append(lease := Lease(slot, scope, tokens, length))
         return lease
 

@@ -1,7 +1,7 @@
 """What the loop needs of a model on a device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,15 @@ Slot = int
 SLOT_SLACK = 64
 
 
+@dataclass(eq=False)
+class EncoderInput:
+    """One window of audio, or one text, for an encoder-decoder."""
+
+    features: NDArray[Any]
+    states: dict[bytes, Floats] = field(default_factory=dict)  # by encoder, so that equals share
+    seconds: float = 0.0  # that encoders have spent on it
+
+
 @dataclass(frozen=True)
 class Feed:
     """Tokens to write into a slot's cache from position `start`.
@@ -26,9 +35,13 @@ class Feed:
     start: int
     tokens: Sequence[int]
     num_logits: int = 1  # for this many of the last tokens
+    # If limits.trees: the index of the token that each follows, or -1 for the cached ones.
+    parents: Sequence[int] | None = None
 
     def piece(self, begin: int, end: int) -> "Feed":
         """Some of its tokens, with those of its logits that fall among them."""
+        if begin == 0 and end >= len(self.tokens):
+            return self
         tokens = self.tokens[begin:end]
         num_logits = begin + len(tokens) - max(begin, len(self.tokens) - self.num_logits)
         return Feed(self.slot, self.start + begin, tokens, max(0, num_logits))
@@ -42,6 +55,7 @@ class Limits:
     slots: int | None = None  # the most that may be open at once
     chunk: int | None = None  # the longest prompt worth one pass; None if it must come whole
     forks: bool = False
+    trees: bool = False
     token_bytes: int = 0  # of a cache that grows
     cache_tokens: int | None = None  # the most that it may grow to
 
@@ -73,10 +87,13 @@ class Runner(Protocol):
     limits: Limits
     counters: Counters
 
-    def open(self, encoder_input: Any = None) -> Slot: ...
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot: ...
 
     def fork(self, slot: Slot, length: int) -> Slot:
         """A new slot that starts with the first `length` tokens of another, if limits.forks."""
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        """After a tree: moves what the cache holds at these places to `start` and on."""
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         """Runs feeds of any lengths, at most one for each slot."""

@@ -53,8 +53,12 @@ class Distribution:
         return float(self.probs_of(np.array([token]))[0])
 
     def draw(self, noise: Noise) -> int:
-        """Gumbel-max, as a race of exponentials. Close distributions mostly draw alike."""
-        return int(self.ids[(self.probs / -np.log(noise.uniforms(self.ids))).argmax()])
+        """Close distributions mostly draw alike."""
+        return int(self.ids[self.race(noise).argmax()])
+
+    def race(self, noise: Noise) -> NDArray[np.float64]:
+        """Gumbel-max, as a race of exponentials."""
+        return self.probs / -np.log(noise.uniforms(self.ids))
 
 
 @dataclass(frozen=True)

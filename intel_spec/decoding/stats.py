@@ -22,6 +22,7 @@ class Stats:
     draft_seconds: float = 0.0  # the part of decode_seconds spent drafting
     check_seconds: float = 0.0  # the part spent in the target
     cached_tokens: int = 0  # the part of prompt_tokens that an earlier sequence had computed
+    encoder_seconds: float = 0.0  # of both models; the other times include it
 
     @property
     def acceptance(self) -> float:
@@ -43,3 +44,8 @@ class Stats:
             values = [getattr(row, field.name) for row in rows]
             setattr(total, field.name, sum(values) if field.type is int else max(values))
         return total
+
+    @classmethod
+    def of_series(cls, parts: Sequence["Stats"]) -> "Stats":
+        """One after another, as the windows of a long recording are."""
+        return cls(**{f.name: sum(getattr(part, f.name) for part in parts) for f in fields(cls)})

@@ -4,15 +4,19 @@ A guess is accepted when the target decides the same token. Positions count a se
 tokens, without padding.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intel_spec.decoding.runner import Ids, Logits
 from intel_spec.decoding.sampling import Distribution, Filters, Noise
 
 Source = Literal["model", "lookup", "both"]
+ROOT = -1  # as a parent: the newest committed token
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,18 @@ class Guess:
     confidence: float
     draft_probs: Distribution | None = None  # what it was drawn from; None if it was not drawn
     source: Source = "model"
+    rivals: tuple["Guess", ...] = ()  # other choices for the same position
+    parent: int | None = None  # its place in a draft that is a tree; None for the guess before
+    share: float | None = None  # of a rival in a tree: its part of what the favourite leaves
+
+
+def parent_of(draft: Sequence[Guess], index: int) -> int:
+    parent = draft[index].parent
+    return index - 1 if parent is None else parent
+
+
+def path_to(draft: Sequence[Guess], index: int) -> list[int]:
+    return [] if index == ROOT else [*path_to(draft, parent_of(draft, index)), index]
 
 
 class Rule(Protocol):
@@ -32,6 +48,11 @@ class Rule(Protocol):
 
         `token_ids` names the leading columns. Any others are padding that the target lacks.
         """
+
+    def rivals(
+        self, guess: Guess, logits: Logits, token_ids: Ids, position: int, count: int
+    ) -> tuple[Guess, ...]:
+        """The runners-up to its own guess."""
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int: ...
 
@@ -45,6 +66,16 @@ class Greedy:
             return None
         return Guess(int(token_ids[column]), logits.confidence(0))
 
+    def rivals(
+        self, guess: Guess, logits: Logits, token_ids: Ids, position: int, count: int
+    ) -> tuple[Guess, ...]:
+        values = logits.row(0)[: len(token_ids)]
+        best, *others = _largest(values, count + 1)
+        return tuple(
+            Guess(int(token_ids[n]), guess.confidence * math.exp(values[n] - values[best]))
+            for n in others
+        )
+
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
         return logits.best(row)
 
@@ -57,6 +88,14 @@ class _Sampling:
 
     def _target_probs(self, logits: Logits, row: int) -> Distribution:
         return (Filters() if self.is_filtered else self.filters).apply(logits.row(row))
+
+    def rivals(
+        self, guess: Guess, logits: Logits, token_ids: Ids, position: int, count: int
+    ) -> tuple[Guess, ...]:
+        probs = guess.draft_probs
+        assert probs
+        places = _largest(probs.race(self.noise.at(position)), count + 1)[1:]
+        return tuple(Guess(int(probs.ids[n]), float(probs.probs[n])) for n in places)
 
     def _draw_guess(self, logits: Logits, token_ids: Ids, noise: Noise) -> Guess | None:
         values = logits.row(0)[: len(token_ids)]
@@ -100,3 +139,12 @@ class Rejection(_Sampling):
             return guess.token
         residual = np.maximum(target_probs.probs - draft_probs.probs_of(target_probs.ids), 0)
         return Distribution(target_probs.ids, residual).draw(noise)
+
+
+def _largest(values: NDArray[Any], count: int) -> list[int]:
+    """For so few, this is several times faster than a partition."""
+    values, places = values.copy(), []
+    for _ in range(min(count, len(values))):
+        places.append(int(values.argmax()))
+        values[places[-1]] = -np.inf
+    return places

@@ -1,6 +1,7 @@
 """Builds drafts token by token, from whichever source the policy picks."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Protocol
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
@@ -13,6 +14,8 @@ class Guesser(Protocol):
     """A source of guesses that take time. ModelGuesser describes the methods."""
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int | None: ...
+
+    def is_cold(self, request: DraftRequest) -> bool: ...
 
     def skip_to(self, request: DraftRequest, first: int) -> None: ...
 
@@ -40,7 +43,7 @@ class CombinedDrafter:
         return [
             draft
             if request.rule.binds_guesses
-            else draft[: request.lookahead.worth_checking(draft)]
+            else request.lookahead.finish(draft, request.limit, partial(self._hint, request))
             for request, draft in pairs
         ]
 
@@ -54,7 +57,8 @@ class CombinedDrafter:
         while len(draft) < request.limit:
             hint = self._hint(request, draft)
             backlog = self._model.backlog(request, draft) if self._model else None
-            situation = Situation(draft, request.limit, hint, backlog, request.batch)
+            is_cold = bool(self._model and self._model.is_cold(request))
+            situation = Situation(draft, request.limit, hint, backlog, request.batch, is_cold)
             source = request.lookahead.next_source(situation)
             if self._model and source == "recent":
                 self._model.skip_to(request, len(request.tokens) + len(draft) - RECENT_TOKENS)

@@ -1,11 +1,12 @@
 """Guesses from a smaller model that shares the target's tokenizer."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, Ids, Runner
+from intel_spec.decoding.runner import Feed, Ids, Logits, Runner
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.reader import Reader
 
@@ -18,10 +19,27 @@ class _Progress:
     committed: int = 0  # up to here, the reader has the text itself and no guesses
 
 
+def guess_from(logits: Logits, token_ids: Ids, request: DraftRequest, draft: Draft) -> Guess | None:
+    rule, position = request.rule, len(request.tokens) + len(draft)
+    guess = rule.guess(logits, token_ids, len(request.tokens), position)
+    if guess and (count := request.lookahead.rivals):
+        return replace(guess, rivals=rule.rivals(guess, logits, token_ids, position, count))
+    return guess
+
+
 class ModelGuesser:
-    def __init__(self, runner: Runner, token_ids: Ids, prefixes: PrefixCache | None = None) -> None:
-        """`token_ids` gives the target's id for each leading column of the runner's logits."""
-        self._runner = runner
+    def __init__(
+        self,
+        runner: Runner,
+        token_ids: Ids,
+        prefixes: PrefixCache | None = None,
+        cost: CostCurve | None = None,
+    ) -> None:
+        """`token_ids` gives the target's id for each leading column of the runner's logits.
+
+        `cost` learns what its encoder takes.
+        """
+        self._runner, self._cost = runner, cost
         self._token_ids = token_ids
         self._prefixes = prefixes or PrefixCache(runner)
         self._progress: dict[Hashable, _Progress] = {}
@@ -35,6 +53,11 @@ class ModelGuesser:
         if progress.reader:
             return length - progress.reader.known(*self._unread(request, draft))
         return length - progress.reusable if self._prefixes.fitting([length]) else None
+
+    def is_cold(self, request: DraftRequest) -> bool:
+        """Whether it must run its encoder before it can guess."""
+        has_input = request.scope and request.scope.encoder_input is not None
+        return bool(has_input) and self._progress_of(request).reader is None
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         """Takes the text to begin at its token `first`."""
@@ -54,7 +77,7 @@ class ModelGuesser:
             reader.fed()
         by_sequence = dict(zip(feeds, logits, strict=True))
         return [
-            ask.rule.guess(rows, self._token_ids, len(ask.tokens), len(ask.tokens) + len(draft))
+            guess_from(rows, self._token_ids, ask, draft)
             if (rows := by_sequence.get(ask.sequence))
             else None  # another sequence took the last slot
             for ask, draft in unfinished
@@ -83,6 +106,10 @@ class ModelGuesser:
     def _feed(self, request: DraftRequest, draft: Draft) -> tuple[Reader, Feed]:
         progress, (start, tail) = self._progress_of(request), self._unread(request, draft)
         if progress.reader is None:
+            source = request.scope.encoder_input if request.scope else None
+            spent = source.seconds if source else 0.0
             progress.reader = Reader(self._prefixes, tail, request.scope)
+            if source and self._cost and source.seconds > spent:
+                self._cost.opening = source.seconds - spent
         progress.committed = len(request.tokens)
         return progress.reader, progress.reader.feed(start, tail)

@@ -12,6 +12,10 @@ class Reader:
         self._tokens = list(tokens)
         self._lease = prefixes.acquire(self._tokens, scope)
 
+    @property
+    def has_room(self) -> bool:
+        return bool(self._prefixes.fitting([len(self._tokens)], [self._lease]))
+
     def known(self, start: int, tail: Sequence[int]) -> int:
         """The cached tokens that hold if the text goes on with `tail` from `start`.
 

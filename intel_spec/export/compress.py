@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from intel_spec.bundle import GRAPH, WEIGHTS, Json
+from intel_spec.bundle import ENCODER_GRAPH, Json, ModelFolder
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.options import PER_CHANNEL, Quantization
 
 NATIVE_GROUP_SIZES = (128, 64, 32)
 _WIDTH_NAMES = (
     *("hidden_size", "n_embd", "d_model", "word_embed_proj_dim"),
-    *("intermediate_size", "moe_intermediate_size", "ffn_dim", "n_inner"),
+    *(
+        "intermediate_size",
+        "moe_intermediate_size",
+        "ffn_dim",
+        "n_inner",
+        "d_ff",
+        "decoder_ffn_dim",
+    ),
 )
 
 
@@ -29,6 +36,8 @@ def fit_group_size(
     widths = {config[key] for key in _WIDTH_NAMES if isinstance(config.get(key), int)}
     if config.get("head_dim") and config.get("num_attention_heads"):
         widths.add(config["head_dim"] * config["num_attention_heads"])
+    if config.get("d_kv") and config.get("num_heads"):
+        widths.add(config["d_kv"] * config["num_heads"])
     common = math.gcd(*widths)
     fitting = next((size for size in sizes if common % size == 0), PER_CHANNEL)
     asked = quantization.group_size
@@ -49,12 +58,15 @@ def describe(quantization: Quantization) -> str:
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:
-    """Replaces the folder's float IR with a compressed one."""
+    """Replaces the folder's float IRs with compressed ones."""
     compressed = folder / "compressed.xml"
-    _write_compressed(folder / GRAPH, compressed, quantization, calibration)
-    gc.collect()  # Windows cannot replace a file that is still mapped
-    compressed.with_suffix(".bin").replace(folder / WEIGHTS)
-    compressed.replace(folder / GRAPH)
+    for graph in ModelFolder(folder).graphs:
+        # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.
+        chosen = Quantization("int8") if graph.name == ENCODER_GRAPH else quantization
+        _write_compressed(graph, compressed, chosen, calibration)
+        gc.collect()  # Windows cannot replace a file that is still mapped
+        compressed.with_suffix(".bin").replace(graph.with_suffix(".bin"))
+        compressed.replace(graph)
 
 
 def _write_compressed(

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from intel_spec.backends.static.loading import DTYPES
+from intel_spec.bundle import ENCODER_DECODERS
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
 from intel_spec.export.sources import Source
@@ -22,11 +23,12 @@ def convert(source: Source, output: Path, weight_format: str) -> None:
 
     # With no config at all, optimum-intel compresses large models on its own.
     config = OVConfig(dtype=weight_format if weight_format in ("fp16", "fp32") else "auto")
+    task = ENCODER_DECODERS.get(source.folder.model_type, "text-generation")
     try:
         main_export(
             str(source.folder.path),
             output,
-            task="text-generation-with-past",
+            task=f"{task}-with-past",
             library_name="transformers",
             ov_config=config,
             convert_tokenizer=True,
@@ -59,5 +61,5 @@ def _explain(source: Source, error: Exception) -> str:
         )
     return (
         f"optimum-intel cannot convert {source.name}: {summarize(error)}. "
-        "Check that it is a whole checkpoint of a causal model that optimum-intel supports."
+        "Check that it is a whole checkpoint of a model that optimum-intel supports."
     )

@@ -66,7 +66,7 @@ def read_entries(name: str) -> list[Entry]:
 
 def read_prompt_file(path: Path) -> list[Entry]:
     """Every entry as it stands, since each is due an answer."""
-    entries = []
+    entries: list[Entry] = []
     for place, record in _read_file(path):
         if isinstance(record, str) and not record.strip():
             continue

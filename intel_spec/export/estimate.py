@@ -51,6 +51,9 @@ class _Recording:
     def backlog(self, request: DraftRequest, draft: Draft) -> int:
         return max(1, len(request.tokens) + len(draft) - self._read)
 
+    def is_cold(self, request: DraftRequest) -> bool:
+        return False
+
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self._read = first
 

@@ -2,10 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 from xml.etree import ElementTree
 
 import torch
-from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSpeechSeq2Seq,
+)
 from transformers import __version__ as transformers_version
 
 from intel_spec.bundle import Json
@@ -86,13 +93,13 @@ def _from_config(source: Source) -> Facts:
     try:
         config = AutoConfig.from_pretrained(source.folder.path, trust_remote_code=source.trusted)
         with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, trust_remote_code=source.trusted)
+            model = _auto_class(source).from_config(config, trust_remote_code=source.trusted)
     except Exception as error:  # a config's own validation raises anything
         raise ModelError(
             f"{source.name} is not a causal language model that transformers can build "
             f"({summarize(error)}). Name a text-generation model."
         ) from error
-    config = config.get_text_config()
+    config = config if source.folder.is_encoder_decoder else config.get_text_config()
     embeddings = model.get_input_embeddings().weight
     edges = {embeddings, model.get_output_embeddings().weight}
     other = sum(weight.numel() for weight in edges)
@@ -108,6 +115,11 @@ def _from_config(source: Source) -> Facts:
         other_weights=other,
         head_weights=embeddings.numel(),
     )
+
+
+def _auto_class(source: Source) -> Any:
+    classes = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2SeqLM}
+    return classes.get(source.folder.model_type, AutoModelForCausalLM)
 
 
 def _check_known(source: Source, config: Json) -> None:

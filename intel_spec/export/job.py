@@ -5,6 +5,8 @@ import importlib.metadata
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from intel_spec.backends.dispatch import settle
+from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, profile_of
 from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
 from intel_spec.environment import cache_root
@@ -48,6 +50,8 @@ class Job:
         """Makes the checks that need only the config."""
         if reason := unfit_reason(source):
             raise UsageError(reason)
+        if source.folder.is_encoder_decoder:
+            settle(Placement(kind, backend), source.folder)
         _check_format(source, quantization.weight_format, kind, backend)
         if backend == TORCH:
             return cls(source, quantization, backend)

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from intel_spec.bundle import Json
+from intel_spec.bundle import ENCODER_DECODERS, Json
 from intel_spec.errors import UsageError
 from intel_spec.export.sources import Source
+from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 _HEAD_ONLY_NAMES = re.compile(r"eagle|medusa|speculator|dflash|hydra|mtp", re.IGNORECASE)
@@ -22,12 +23,17 @@ class Verdict:
 
     @property
     def usable(self) -> bool:
-        return self.kind in ("same vocabulary", "padded")
+        return self.kind != "unusable"
+
+    @property
+    def translates(self) -> bool:
+        return self.kind == "needs translation"
 
 
-def check_pair(target: Source, draft: Source) -> None:
+def check_pair(target: Source, draft: Source) -> Verdict:
     if not (verdict := judge_pair(target, draft)).usable:
         raise UsageError(verdict.reason)
+    return verdict
 
 
 def judge_pair(target: Source, draft: Source) -> Verdict:
@@ -40,6 +46,8 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
     for source in target, draft:
         if reason := unfit_reason(source):
             return Verdict("unusable", reason)
+    if reason := _mismatch(target, draft):
+        return Verdict("unusable", reason)
     sizes = [source.folder.config.get("vocab_size") for source in (target, draft)]
     if not (has_tokenizer(target.folder.path) and has_tokenizer(draft.folder.path)):
         kind: Literal["same vocabulary", "padded"] = (
@@ -47,16 +55,16 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
         )
         return Verdict(kind, "One model has no tokenizer, so only the sizes were compared.")
 
-    ours, theirs = _tokens_by_id(target), _tokens_by_id(draft)
-    # A token that only one side has is harmless. An id with two meanings is not.
-    if differing := [index for index, token in theirs.items() if ours.get(index, token) != token]:
+    ours, theirs = (load_tokenizer(each.folder.path, each.trusted) for each in (target, draft))
+    if differing := differing_ids(ours, theirs):
         first = min(differing)
-        return Verdict(
-            "needs translation",
+        facts = (
             f"{draft.name} has another tokenizer than {target.name}: {len(differing)} ids differ, "
-            f"and id {first} is {theirs[first]!r} against {ours[first]!r}. "
-            f"Translation is not supported yet. {_SAME_FAMILY}",
+            f"and id {first} is {differing[first][1]!r} against {differing[first][0]!r}."
         )
+        if target.folder.is_encoder_decoder:
+            return Verdict("unusable", f"{facts} {_SAME_FAMILY}")
+        return Verdict("needs translation", f"{facts} Its guesses are translated, with no flag.")
     if sizes[0] != sizes[1] or len(ours) != len(theirs):
         return Verdict(
             "padded",
@@ -69,8 +77,8 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
 def unfit_reason(source: Source) -> str | None:
     """Why a model can be neither a target nor a draft."""
     config = source.folder.config
-    if config.get("is_encoder_decoder"):
-        return f"{source.name} is an encoder-decoder. Use a causal language model."
+    if source.folder.is_encoder_decoder and source.folder.model_type not in ENCODER_DECODERS:
+        return f"{source.name} is an encoder-decoder that is not supported. Use Whisper or T5."
     if _RECURRENT.search(f"{source.folder.model_type} {config.get('layer_types')}"):
         return (
             f"{source.name} has a recurrent state, which cannot be rolled back after a wrong "
@@ -91,6 +99,16 @@ def _is_head_only(draft: Source, target_config: Json) -> bool:
     )
 
 
-def _tokens_by_id(source: Source) -> dict[int, str]:
-    vocabulary = load_tokenizer(source.folder.path, source.trusted).get_vocab()
-    return {index: token for token, index in vocabulary.items()}
+def _mismatch(target: Source, draft: Source) -> str | None:
+    """An encoder-decoder's draft must read the same input."""
+    ours, theirs = target.folder, draft.folder
+    if not (ours.is_encoder_decoder or theirs.is_encoder_decoder):
+        return None
+    if ours.model_type != theirs.model_type or not theirs.is_encoder_decoder:
+        return (
+            f"A {theirs.model_type} model cannot draft for a {ours.model_type} model: an "
+            f"encoder-decoder pairs only with a whole one of its kind. {_SAME_FAMILY}"
+        )
+    if ours.config.get("num_mel_bins") != theirs.config.get("num_mel_bins"):
+        return f"{draft.name} hears another number of mel bins than {target.name}. {_SAME_FAMILY}"
+    return None

@@ -43,13 +43,16 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
             made["draft"] = maker.make_draft(plan.draft)
             head_ids = maker.head_ids(plan.draft) or made["draft"].folder.read_head_ids()
             manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, head_ids)
+            manifest["draft"] = (
+                ModelFolder(folder, manifest["draft"]).as_draft(plan.translates).record
+            )
         for role, part in ("target", plan.target), ("draft", plan.draft):
             if part:
                 path = folder / DRAFT_FOLDER if role == "draft" else folder
                 manifest[role] |= plan_device(ModelFolder(path), part.kind, plan.options)
         manifest["libraries"] = library_versions()
         write_manifest(folder, manifest)
-        if chosen.report:
+        if plan.options.report:
             write_manifest(
                 folder,
                 manifest | {"report": _report(maker, made, folder, chosen.trust_remote_code)},
@@ -74,6 +77,9 @@ def _report(maker: Maker, made: dict[str, Made], folder: Path, trusted: bool) ->
     samples = maker.corpus.held_out()
     maker.corpus.unload()
     checkpoints = {role: each.checkpoint for role, each in made.items() if each.checkpoint}
+    if (draft := open_bundle(folder).draft) and draft.is_translated:
+        say("The report leaves out a draft with another tokenizer. `intel-spec bench` measures it.")
+        checkpoints.pop("draft", None)
     with stage("Measuring the bundle"):
         report = make_report(open_bundle(folder), checkpoints, samples, trusted)
     say(format_report(report))

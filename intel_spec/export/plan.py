@@ -16,6 +16,7 @@ from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.job import Job
 from intel_spec.export.options import AUTO, SELF, ExportOptions, Quantization, flag
 from intel_spec.export.pairing import check_pair, unfit_reason
+from intel_spec.export.progress import say
 from intel_spec.export.resources import PROCESS_BYTES, check_resources
 from intel_spec.export.sources import Source, find_source
 from intel_spec.text.tokenizer import has_tokenizer
@@ -56,28 +57,55 @@ class Plan:
     target: Part
     draft: Part | None
     entries: list[Entry] | None
+    translates: bool = False  # whether the draft has another tokenizer
 
 
 def make_plan(options: ExportOptions, destination: Path) -> Plan:
     entries = read_dataset(options.dataset) if options.dataset and options.dataset != AUTO else None
     source = find_source(options.model, options.trust_remote_code)
     options, draft = _settle_devices(options, source), None
+    surgery, translates = options.given(*_SURGERY), False
     if options.draft_model == SELF:
         draft_source = source.as_own_draft()
     elif options.draft_model:
-        check_pair(source, draft_source := find_source(options.draft_model, source.trusted))
+        draft_source = find_source(options.draft_model, source.trusted)
+        translates = check_pair(source, draft_source).translates
+    options = _check_without_text(options, source, translates)
     target = plan_part(
         source, options.target_quantization, options.kind(), options.given_quantization("")
     )
     if options.draft_model:
-        named = options.given_quantization("draft_") + options.given(*_SURGERY)
+        named = options.given_quantization("draft_") + surgery
         draft = plan_part(draft_source, options.draft_quantization, options.kind("draft_"), named)
         _check_sizes(options, draft)
     if options.report and not has_tokenizer(source.folder.path):
         raise UsageError(f"{source.name} has no tokenizer. Copy it there, or add --no-report.")
-    plan = Plan(options, target, draft, entries)
+    plan = Plan(options, target, draft, entries, translates)
     _check_room(plan, destination)
     return plan
+
+
+def _check_without_text(options: ExportOptions, target: Source, translates: bool) -> ExportOptions:
+    """The target's own answers are in its tokens, and an encoder-decoder writes none."""
+    is_seq2seq = target.folder.is_encoder_decoder
+    if not (is_seq2seq or translates):
+        return options
+    methods = ("awq", "scale_estimation", "gptq")
+    names = [*_SURGERY, "draft_vocab_size", *(f"draft_{name}" for name in methods)]
+    if is_seq2seq:
+        names += [*methods, "quant_mode", "dataset"]
+    elif options.dataset:
+        names.append("draft_ratio")
+    else:
+        names.remove("drop_layers")
+    if given := options.given(*names):
+        kind = "an encoder-decoder" if is_seq2seq else "a draft with another tokenizer"
+        raise UsageError(f"{flag(given[0])} does not apply to {kind}. Drop it.")
+    if not is_seq2seq:
+        return options
+    if options.report:
+        say("An encoder-decoder gets no report.")
+    return replace(options, report=False, prune_layers=0 if options.draft_model else None)
 
 
 def _settle_devices(options: ExportOptions, target: Source) -> ExportOptions:

@@ -42,7 +42,7 @@ def make_report(
                 f"The exported {role} strays far from its source ({_describe(agreement)}), and "
                 "may write nonsense. Export it again, at a higher precision if this repeats."
             )
-    if bundle.draft:
+    if bundle.draft and not bundle.draft.is_translated:
         draft = load_for_measuring(bundle.draft, trusted, drafts=True)
         guesses = record_guesses(draft, samples)
         check, step = measure_costs(target.runner, draft.runner, samples[0])

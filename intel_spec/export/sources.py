@@ -17,10 +17,10 @@ from huggingface_hub.errors import (
 )
 from tqdm import tqdm
 
-from intel_spec.bundle import DRAFT_FOLDER, GRAPH, ModelFolder, describe_bundle
+from intel_spec.bundle import DECODER_GRAPH, DRAFT_FOLDER, GRAPH, ModelFolder, describe_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", GRAPH]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", GRAPH, DECODER_GRAPH]
 _EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*"]
 _CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 

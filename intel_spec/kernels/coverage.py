@@ -1,5 +1,7 @@
 """Decides whether the native kernels can make a whole graph bit-exact."""
 
+from typing import Any
+
 import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
@@ -25,7 +27,9 @@ def check_operations(model: ov.Model) -> None:
     for node in model.get_ops():
         name = node.get_type_name()
         exact = not any(output.get_element_type().is_real() for output in node.outputs())
-        if not (exact or name in _ROW_WISE or name in ("MatMul", PAGED_ATTENTION)):
+        if not (
+            exact or name in _ROW_WISE or name in ("MatMul", PAGED_ATTENTION, "IntelSpecAttention")
+        ):
             raise NotCoveredError(f"the model uses the operation {name}")
 
 
@@ -47,7 +51,7 @@ def read_attention(node: ov.Node) -> AttentionShape:
     kv_heads, head_size = sizes["num_k_heads"], sizes["k_head_size"]
     if (sizes["num_v_heads"], sizes["v_head_size"]) != (kv_heads, head_size):
         raise NotCoveredError("the model's keys and values differ in size")
-    scale = _constant_value(node.input_value(_SCALE))
+    scale = constant_value(node.input_value(_SCALE))
     width = node.get_input_partial_shape(0)[-1]
     if width.is_dynamic:
         raise NotCoveredError("the model's number of heads is not in its graph")
@@ -55,12 +59,12 @@ def read_attention(node: ov.Node) -> AttentionShape:
         width.get_length() // head_size,
         kv_heads,
         head_size,
-        window=int(_constant_value(node.input_value(_WINDOW)).item()),
+        window=int(constant_value(node.input_value(_WINDOW)).item()),
         scale=float(scale.item()) if scale.size else head_size**-0.5,
     )
 
 
-def _constant_value(output: ov.Output) -> NDArray[np.generic]:
+def constant_value(output: ov.Output) -> NDArray[Any]:
     try:
         result = ov.Tensor(output.get_element_type(), output.get_shape())
         ov.Model([output], []).evaluate([result], [])

@@ -1,7 +1,7 @@
 """Makes the extension's nodes. Their headers in csrc/extension describe the inputs."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import openvino as ov
@@ -20,11 +20,20 @@ class AttentionShape:
     window: int  # 0 for none
     scale: float
     layers: int = 1  # that share the cache
+    reads_only: bool = False
+    distance_biases: list[float] = field(default_factory=list)
 
     def page_bytes(self) -> tuple[int, int]:
         """Of the key cache and of the value cache."""
         per_element = self.layers * self.kv_heads * PAGE_TOKENS * 2
         return per_element * self.head_size, per_element * -(-self.head_size // LANES) * LANES
+
+    def views(self, keys: ov.Tensor, values: ov.Tensor) -> list[NDArray[np.float16]]:
+        """Of both caches, each as [page, token, head, element]."""
+        heads = self.layers * self.kv_heads
+        by_element = keys.data.view(np.float16).reshape(-1, heads, self.head_size, PAGE_TOKENS)
+        by_token = values.data.view(np.float16).reshape(len(by_element), heads, PAGE_TOKENS, -1)
+        return [by_element.transpose(0, 3, 1, 2), by_token.swapaxes(1, 2)[..., : self.head_size]]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Swaps the native kernels into a graph that has paged attention."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
+from numpy.typing import NDArray
 
 from intel_spec.kernels import coverage
 from intel_spec.kernels.layers import PAGED_ATTENTION, Layer, find_layers
@@ -16,41 +18,75 @@ from intel_spec.kernels.weights import Matrix, pack, read_matrix
 # twice for a moment, so it must stay a small part of the whole.
 _LONGEST_RUN = 10
 
+Panels = NDArray[np.uint8]
 
-def use_native_kernels(model: ov.Model) -> str:
-    """Rewrites the model and names the instruction set. NotCoveredError leaves it untouched.
+
+@dataclass
+class Rewrite:
+    """What a rewrite leaves, for the runner and for an early exit of the same model."""
+
+    instruction_set: str
+    caches: dict[tuple[str, str], AttentionShape] = field(default_factory=dict)  # by input names
+    panels: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # by a stack's first product
+
+    def pack(self, stacks: list[list[ov.Node]], matrices: dict[ov.Node, Matrix]) -> list[Panels]:
+        """A stack that begins a known one shares its memory."""
+        library, names = load_library(), [stack[0].get_friendly_name() for stack in stacks]
+        weights = dict(zip(names, ([matrices[n] for n in stack] for stack in stacks), strict=True))
+        new = [name for name in names if name not in self.panels]
+        self.panels |= zip(new, pack(library, [weights[name] for name in new]), strict=True)
+        return [
+            self.panels[name][: sum(library.packed_bytes(*m.format, m.rows) for m in weights[name])]
+            for name in names
+        ]
+
+
+def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite:
+    """NotCoveredError leaves the model untouched. `whole` is of the model that it was cut from.
 
     It is all or nothing, since one stock sum would be enough to lose bit-exactness.
     """
     library = load_library()
-    matmuls = [node for node in _nodes(model, "MatMul") if not coverage.is_outer_product(node)]
-    matrices = {node: read_matrix(node) for node in matmuls}
+    matrices = read_matrices(model)
     coverage.check_operations(model)
     shapes = {node: coverage.read_attention(node) for node in _nodes(model, PAGED_ATTENTION)}
 
     ops = Ops(library, library.instruction_sets[0])
+    rewrite = whole or Rewrite(ops.instruction_set)
     parents = opset.parameter([-1], ov.Type.i32, name="parents")
     parents.output(0).set_names({"parents"})
     model.add_parameters([parents])
 
     # Backwards, since a run's input must be replaced after it has been read.
     runs = _join(find_layers(model), shapes)[::-1]
-    stacks = [[matrices[p.matmul] for layer in run for p in layer.projections] for run in runs]
-    for run, stack, panels in zip(runs, stacks, pack(library, stacks), strict=True):
-        shape = replace(shapes[run[0].attention], layers=len(run))
-        fused = ops.layers(
-            run, _cache_inputs(run[0].attention, shape, parents), shape, stack, panels
+    products = [[each.matmul for layer in run for each in layer.projections] for run in runs]
+    for run, nodes, panels in zip(runs, products, rewrite.pack(products, matrices), strict=True):
+        first = run[0].attention
+        shape = rewrite.caches.setdefault(
+            _cache_names(first), replace(shapes[first], layers=len(run))
         )
+        stack = [matrices[node] for node in nodes]
+        fused = ops.layers(run, _cache_inputs(first, shape, parents), shape, stack, panels)
         run[-1].result.replace(fused.output(0))
-    _replace_products(model, ops, matrices)
+    replace_products(model, ops, matrices, rewrite)
     for node in _nodes(model, PAGED_ATTENTION):
+        rewrite.caches[_cache_names(node)] = shapes[node]
         inputs = [*_cache_inputs(node, shapes[node], parents), *node.input_values()[:3]]
         node.output(0).replace(ops.attention(inputs, shapes[node]).output(0))
     for layer in (layer for run in runs for layer in run[1:]):
         for cache in layer.attention.input_values()[3:5]:
             model.remove_parameter(cache.get_node())
     model.validate_nodes_and_infer_types()
-    return ops.instruction_set
+    return rewrite
+
+
+def read_matrices(model: ov.Model) -> dict[ov.Node, Matrix]:
+    matmuls = [node for node in _nodes(model, "MatMul") if not coverage.is_outer_product(node)]
+    return {node: read_matrix(node) for node in matmuls}
+
+
+def _cache_names(attention: ov.Node) -> tuple[str, str]:
+    return attention.input_value(3).get_any_name(), attention.input_value(4).get_any_name()
 
 
 def _nodes(model: ov.Model, kind: str) -> list[ov.Node]:
@@ -73,17 +109,17 @@ def _join(layers: list[Layer], shapes: dict[ov.Node, AttentionShape]) -> list[li
     return runs
 
 
-def _replace_products(model: ov.Model, ops: Ops, matrices: dict[ov.Node, Matrix]) -> None:
+def replace_products(
+    model: ov.Model, ops: Ops, matrices: dict[ov.Node, Matrix], rewrite: Rewrite
+) -> None:
     """Products that share an input, such as q, k and v, become one node."""
     siblings: dict[ov.Output, list[ov.Node]] = defaultdict(list)
     for node in _nodes(model, "MatMul"):
         if node in matrices:
             siblings[node.input_value(0)].append(node)
-    stacks = [[matrices[node] for node in nodes] for nodes in siblings.values()]
-    for nodes, stack, panels in zip(
-        siblings.values(), stacks, pack(ops.library, stacks), strict=True
-    ):
-        linear = ops.linear(nodes[0].input_value(0), stack, panels)
+    stacks = [sorted(nodes, key=ov.Node.get_friendly_name) for nodes in siblings.values()]
+    for nodes, panels in zip(stacks, rewrite.pack(stacks, matrices), strict=True):
+        linear = ops.linear(nodes[0].input_value(0), [matrices[node] for node in nodes], panels)
         for node, output in zip(nodes, linear.outputs(), strict=True):
             node.output(0).replace(output)
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import hashlib
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.sources import Hub, Source, find_source
 from intel_spec.modeling.loading import Choice, Prepared
+from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, config_entries
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.byte_tokens import differing_ids
+from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 
 def assistant_settings(assistant: Any) -> dict[str, Any]:
@@ -24,12 +27,32 @@ def assistant_settings(assistant: Any) -> dict[str, Any]:
     return {name: entries[name] for name in LOOKAHEAD_KEYWORDS if name in entries}
 
 
-def load_assistant(assistant: Any, tokenizer: Any, choice: Choice, target: Prepared) -> LoadedModel:
-    """It gets a runner of its own, so the object stays as it is and free for other uses."""
-    if hasattr(assistant, "draft_engine"):  # one of ours
-        return choice.load_draft(find_source(assistant.model_save_dir, choice.trusted), target)
+def pair_with(
+    assistant: Any,
+    tokenizers: Sequence[Any],
+    choice: Choice,
+    prepared: Prepared,
+    target: LoadedModel,
+) -> Pair:
+    """It gets a runner of its own, so the object stays as it is and free for other uses.
+
+    `tokenizers` are the target's and the assistant's, or None where the caller gave none.
+    """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        return choice.load_draft(_save(assistant, tokenizer, Path(name), choice), target)
+        if hasattr(assistant, "draft_engine"):  # one of ours
+            source = find_source(assistant.model_save_dir, choice.trusted)
+        else:
+            source = _save(assistant, tokenizers[1], Path(name), choice)
+        draft = choice.load_draft(source, prepared)
+        ours, theirs = (
+            load_tokenizer(path, choice.trusted) if given is None and has_tokenizer(path) else given
+            for given, path in zip(
+                tokenizers, (target.folder.path, source.folder.path), strict=True
+            )
+        )
+    draft.limit_cache(target.prefixes.kept_tokens, bool(choice.asked.cache_size))
+    differ = ours is not None and theirs is not None and differing_ids(ours, theirs)
+    return Pair(target, draft, (ours, theirs) if differ else ())
 
 
 def _save(assistant: Any, tokenizer: Any, folder: Path, choice: Choice) -> Source:

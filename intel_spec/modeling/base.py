@@ -19,7 +19,9 @@ from intel_spec.decoding.generation import Request
 from intel_spec.decoding.loop import check_request
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
-from intel_spec.modeling.assistants import assistant_settings, load_assistant
+from intel_spec.export.pairing import unfit_reason
+from intel_spec.export.sources import Source
+from intel_spec.modeling.assistants import assistant_settings, pair_with
 from intel_spec.modeling.call import Call
 from intel_spec.modeling.compatibility import check_config, translate_arguments
 from intel_spec.modeling.inputs import Batch, as_id_matrix, as_token_list
@@ -36,6 +38,7 @@ logger = logging.getLogger(__name__)
 class SpeculativeModel:
     main_input_name = "input_ids"
     _pipeline_task: ClassVar[str]
+    _model_types: ClassVar[tuple[str, ...]] = ()  # of encoder-decoders; none for a causal model
 
     # Of the tensors that go in and out, whatever device runs the model.
     device = torch.device("cpu")
@@ -45,10 +48,12 @@ class SpeculativeModel:
 
     def __init__(self, choice: Choice) -> None:
         """Use `from_pretrained`."""
+        _check_class(type(self), choice.source)
         self._choice = choice
         self._prepared = choice.prepare()
         self._loaded: Pair | None = None
         self._assisted: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
+        self._exits: dict[int, Pair] = {}
         self._lock = threading.RLock()  # a callback may call the model again
         self._has_mentioned_beams = False
         self.generation_config = read_generation_config(self._prepared.target)
@@ -155,6 +160,7 @@ class SpeculativeModel:
                 loaded = prepared.load() if was_loaded else None
                 self._choice, self._prepared, self._loaded = choice, prepared, loaded
                 self._assisted.clear()
+                self._exits.clear()
         return self
 
     def eval(self) -> Self:
@@ -228,16 +234,24 @@ class SpeculativeModel:
         if settings["num_beams"] > 1 and not self._has_mentioned_beams:
             logger.warning("Beam search runs without speculation.")
             self._has_mentioned_beams = True
-        pair = self._pair_with(assistant, assistant_tokenizer)
+        pair = self._pair_with(assistant, (callbacks.tokenizer, assistant_tokenizer))
+        if layers := settings["assistant_early_exit"]:
+            if assistant is not None:
+                raise UsageError(
+                    "assistant_early_exit drafts by itself. Drop it, or assistant_model."
+                )
+            if layers not in self._exits:
+                self._exits[layers] = Pair(pair.target, pair.target.early_exit(layers))
+            pair = self._exits[layers]
         _check_drafting(pair, keywords, prediction is not None)
         if isinstance(prediction, str):
             prediction = self._tokenizer.encode(prediction, add_special_tokens=False, verbose=False)
         expected = as_token_list("prediction", prediction, pair.target.runner.limits.vocabulary)
         return Call(pair, Host(self.config, self.forward), settings, callbacks, expected)
 
-    def _pair_with(self, assistant: Any, tokenizer: Any) -> Pair:
+    def _pair_with(self, assistant: Any, tokenizers: tuple[Any, Any]) -> Pair:
         if assistant is None:
-            if tokenizer is not None:
+            if tokenizers[1] is not None:
                 raise UsageError("assistant_tokenizer needs an assistant_model. Drop it.")
             return self._pair
         if not hasattr(assistant, "save_pretrained"):
@@ -245,10 +259,8 @@ class SpeculativeModel:
                 "assistant_model must be a loaded model. For a name, load with draft_model."
             )
         if assistant not in self._assisted:
-            draft = load_assistant(assistant, tokenizer, self._choice, self._prepared)
-            target = self._pair.target
-            draft.limit_cache(target.prefixes.kept_tokens, bool(self._choice.asked.cache_size))
-            self._assisted[assistant] = Pair(target, draft)
+            place = self._choice, self._prepared, self._pair.target
+            self._assisted[assistant] = pair_with(assistant, tokenizers, *place)
         return self._assisted[assistant]
 
 
@@ -257,17 +269,41 @@ def pair_of(model: SpeculativeModel) -> Pair:
     return model._pair
 
 
-def requests_for(model: SpeculativeModel, prompt: list[int], **keywords: Any) -> list[Request]:
-    """What `generate` would put to the loop, for this package's own drivers of it."""
+def requests_for(
+    model: SpeculativeModel, prompt: list[int], **keywords: Any
+) -> tuple[Pair, list[Request]]:
+    """What `generate` would put to a loop, for this package's own drivers of one."""
     call = model._new_call(None, {"num_beams": 1, "num_return_sequences": 1} | keywords)
     batch = Batch.of(as_id_matrix("The prompt", [prompt]), None, [model._scope(None)])
     requests, _ = call.row_requests(batch.repeated(call.settings["num_return_sequences"]))
     check_request(requests[0], call.pair.target.runner.limits)
-    return requests
+    return call.pair, requests
+
+
+def _check_class(kind: type[SpeculativeModel], source: Source) -> None:
+    folder = source.folder
+    if folder.model_type in kind._model_types or not (
+        kind._model_types or folder.is_encoder_decoder
+    ):
+        return
+    cures = {
+        "whisper": "SpeculativeModelForSpeechSeq2Seq, or `intel-spec transcribe`",
+        "t5": "SpeculativeModelForSeq2SeqLM",
+    }
+    cure = cures.get(folder.model_type, "SpeculativeModelForCausalLM, or `intel-spec generate`")
+    raise UsageError(
+        unfit_reason(source) or f"{source.name} is a {folder.model_type} model. Use {cure}."
+    )
 
 
 def _check_drafting(pair: Pair, keywords: Mapping[str, Any], has_prediction: bool) -> None:
     named = [name for name in LOOKAHEAD_KEYWORDS if keywords.get(name) is not None]
+    fixed = [*named, *["prompt_lookup_num_tokens"] * bool(keywords.get("prompt_lookup_num_tokens"))]
+    fixed += ["verification"] * (keywords.get("verification") == "rejection")
+    if keywords.get("draft_tree") and fixed:
+        raise UsageError(f"{fixed[0]} drafts chains. Drop it, or drop draft_tree.")
+    if keywords.get("draft_tree") and not pair.target.runner.limits.trees:
+        logger.warning("This runner has no tree masks, so it checks the best chain.")
     if not named or keywords.get("speculate") is False:
         return
     if not pair.experience.draft:

@@ -101,10 +101,10 @@ class Call:
         return _output(ids, generations, [scoring])
 
     def _requests(self, batch: Batch) -> list[Request]:
-        samples, experience = self.settings["num_return_sequences"], self.pair.experience
+        samples = self.settings["num_return_sequences"]
         return [
             replace(
-                make_request(prompt, batch.width, self.settings, experience, row % samples),
+                make_request(prompt, batch.width, self.settings, self.pair, row % samples),
                 prediction=self.prediction,
                 scope=batch.scopes[row],
             )

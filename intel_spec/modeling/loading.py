@@ -19,6 +19,7 @@ from intel_spec.export.pairing import check_pair
 from intel_spec.export.requantize import Compression, requantize
 from intel_spec.export.sources import Hub, Source, find_source
 from intel_spec.modeling.pair import Pair, share_cache
+from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,12 @@ class Prepared:
         if self.draft and self.draft_placement:
             draft = self.load_model(self.draft, self.draft_placement)
         share_cache(target, draft, self.placement.cache_size)
-        return Pair(target, draft)
+        if not (self.draft and self.draft.is_translated):
+            return Pair(target, draft)
+        trusted = self.placement.trust_remote_code
+        return Pair(
+            target, draft, [load_tokenizer(f.path, trusted) for f in (self.target, self.draft)]
+        )
 
     def load_model(self, folder: ModelFolder, placement: Placement) -> LoadedModel:
         tuning = Tuning.load(self.target) if is_tunable(self.placement) else None
@@ -62,6 +68,7 @@ class Choice:
     asked: Placement
     draft_device: str | None
     compression: Compression
+    translates: bool = False  # whether that draft has another tokenizer
 
     @property
     def trusted(self) -> bool:
@@ -83,10 +90,12 @@ class Choice:
         draft_placement = (
             _place_draft(asked, placement, draft_folder, draft_device) if draft_folder else None
         )
+        if asked.cache_size and folder.is_encoder_decoder:
+            raise UsageError("cache_size cannot bound an encoder-decoder. Use max_batch.")
         _check_used(asked, [placement, *filter(None, [draft_placement])])
         folder = self._prepare_target(placement)
         if self.draft_source and draft_placement:
-            draft_folder = _prepare(self.draft_source, draft_placement)
+            draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)
         return Prepared(folder, placement, draft_folder, draft_placement)
 
     def load_draft(self, source: Source, target: Prepared) -> LoadedModel:
@@ -101,7 +110,8 @@ class Choice:
         if not target.is_exported:
             target = _plan_job(self.source, prepared.placement).export_alone().target
         if self.draft_source and prepared.draft_placement and draft and not draft.is_exported:
-            draft = _plan_job(self.draft_source, prepared.draft_placement).export_alone().target
+            job = _plan_job(self.draft_source, prepared.draft_placement)
+            draft = job.export_alone().target.as_draft(self.translates)
         return target, draft
 
     def _prepare_target(self, placement: Placement) -> ModelFolder:
@@ -110,13 +120,15 @@ class Choice:
         if in_8bit and folder.is_ir and not folder.has_integer_weights:
             config = {"bits": 8}
         elif in_8bit or (in_8bit is False and not folder.is_exported):
-            is_known = not folder.is_exported or folder.record
+            is_known = not folder.is_exported or "files" in folder.record
             wanted = ("int8" if in_8bit else "fp32") if is_known else None
             placement = replace(placement, weight_format=wanted)
         if config is None:
             return _prepare(self.source, placement)
-        if placement.backend != OPENVINO:
-            raise UsageError("quantization_config is for OpenVINO. Use weight_format instead.")
+        if placement.backend != OPENVINO or folder.is_encoder_decoder:
+            raise UsageError(
+                "quantization_config is for causal models on OpenVINO. Use weight_format."
+            )
         return requantize(self.source, config)
 
 
@@ -132,7 +144,9 @@ def choose(
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
         settle(replace(asked, device=device, backend=None, kernels="auto"), None)
     source = find_source(name, asked.trust_remote_code, hub)
-    return Choice(source, _find_draft(source, draft_name), asked, draft_device, compression)
+    draft = _find_draft(source, draft_name)
+    translates = bool(draft and draft is not source and check_pair(source, draft).translates)
+    return Choice(source, draft, asked, draft_device, compression, translates)
 
 
 def read_generation_config(folder: ModelFolder) -> GenerationConfig:
@@ -150,8 +164,7 @@ def _find_draft(target: Source, name: Name | None) -> Source | None:
     if name == SELF:
         return target.as_own_draft()
     hub = replace(target.hub, revision=None, subfolder="")  # those name the target's files
-    check_pair(target, draft := find_source(name, target.trusted, hub))
-    return draft
+    return find_source(name, target.trusted, hub)
 
 
 def _place_draft(

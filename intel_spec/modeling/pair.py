@@ -2,36 +2,45 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.cost_aware import Experience
-from intel_spec.decoding.costs import TimedRunner, probe
+from intel_spec.decoding.costs import CostCurve, TimedRunner, probe
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.runner import SLOT_SLACK
 from intel_spec.decoding.stats import Stats
-from intel_spec.drafting.combined import CombinedDrafter
+from intel_spec.drafting.combined import CombinedDrafter, Guesser
+from intel_spec.drafting.early_exit import EarlyExitGuesser
 from intel_spec.drafting.model import ModelGuesser
+from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.errors import UsageError
+from intel_spec.text.byte_tokens import ByteVocabulary
 
 _PROBE_LENGTHS, _PROBE_REPEATS = (1, 4, 12), 2
 _KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says otherwise
 
 
 class Pair:
-    def __init__(self, target: LoadedModel, draft: LoadedModel | None) -> None:
-        """Runs a few passes, so that the lookahead is sensible from its first round."""
+    def __init__(
+        self, target: LoadedModel, draft: LoadedModel | None, tokenizers: Sequence[Any] = ()
+    ) -> None:
+        """Runs a few passes, so that the lookahead is sensible from its first round.
+
+        `tokenizers` are the target's and the draft's, if they differ.
+        """
         self.target, self.draft = target, draft
         self._models = [target, *filter(None, [draft])]
         self.forget_prefixes()
         runners = [model.runner for model in self._models]
-        self._checker, *timed = map(
-            TimedRunner, runners, probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
-        )
-        self._guesser = (
-            ModelGuesser(timed[0], draft.token_ids(target), draft.prefixes) if draft else None
-        )
-        self.experience = Experience(self._checker.cost, timed[0].cost if draft else None)
+        if draft and draft.prefixes is target.prefixes:  # an early exit, which may share one slot
+            costs = [probe([each], _PROBE_LENGTHS, _PROBE_REPEATS)[0] for each in runners]
+        else:
+            costs = probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
+        self._checker = TimedRunner(target.runner, costs[0])
+        self._guesser = _make_guesser(target, draft, costs[1], tokenizers) if draft else None
+        self.experience = Experience(costs[0], costs[1] if draft else None)
 
     def new_loop(self) -> Loop:
         return Loop(self._checker, CombinedDrafter(self._guesser), self.target.prefixes)
@@ -54,6 +63,21 @@ class Pair:
         for model, old in zip(self._models, before, strict=True):
             stats.padded_tokens += model.runner.counters.padded_tokens - old.padded_tokens
             stats.compilations += model.runner.counters.compilations - old.compilations
+
+
+def _make_guesser(
+    target: LoadedModel, draft: LoadedModel, cost: CostCurve, tokenizers: Sequence[Any]
+) -> Guesser:
+    if tokenizers:
+        ours, theirs = map(ByteVocabulary, tokenizers)
+        size = target.runner.limits.vocabulary
+        return TranslatingGuesser(
+            draft.runner, draft.column_ids, draft.prefixes, (ours, theirs), size, cost
+        )
+    runner, token_ids = TimedRunner(draft.runner, cost), draft.token_ids(target)
+    if draft.prefixes is target.prefixes:
+        return EarlyExitGuesser(runner, token_ids)
+    return ModelGuesser(runner, token_ids, draft.prefixes, cost)
 
 
 def share_cache(target: LoadedModel, draft: LoadedModel | None, gigabytes: float | None) -> None:

@@ -2,12 +2,14 @@
 
 import torch
 
-from intel_spec.decoding.cost_aware import CostAware, Experience
+from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.tree import Branching
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
 from intel_spec.errors import UsageError
+from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, Settings, eos_ids, has_other_filters
 
 # The defaults of transformers.
@@ -16,14 +18,14 @@ _SCHEDULE_LENGTH = 5
 
 
 def make_request(
-    prompt: list[int], padded_length: int, settings: Settings, experience: Experience, sample: int
+    prompt: list[int], padded_length: int, settings: Settings, pair: Pair, sample: int
 ) -> Request:
     return Request(
         prompt,
         max_new_tokens=max_new_tokens(padded_length, settings),
         eos_token_ids=frozenset(eos_ids(settings)),
         rule=make_rule(settings, sample),
-        lookahead=_lookahead(settings, experience) if settings["speculate"] is not False else None,
+        lookahead=_lookahead(settings, pair) if settings["speculate"] is not False else None,
     )
 
 
@@ -50,15 +52,17 @@ def make_rule(settings: Settings, sample: int = 0) -> Rule:
     return rule(filters, Noise(seed).at(sample), has_other_filters(settings))
 
 
-def _lookahead(settings: Settings, experience: Experience) -> Lookahead:
+def _lookahead(settings: Settings, pair: Pair) -> Lookahead:
     """Naming a length, a schedule or a threshold turns the automatic choice off."""
     if settings["prompt_lookup_num_tokens"]:
         return Constant(
             settings["prompt_lookup_num_tokens"], 0, True, settings["max_matching_ngram_size"]
         )
     length, schedule, threshold = named = [settings[name] for name in LOOKAHEAD_KEYWORDS]
-    if named == [None] * 3 or not experience.draft:
-        return CostAware(experience)
+    if named == [None] * 3 or not pair.draft:
+        binds = settings["do_sample"] and settings["verification"] == "rejection"
+        branches = settings["draft_tree"] and pair.target.runner.limits.trees and not binds
+        return (Branching if branches else CostAware)(pair.experience)
     if length is None and schedule is None:
         return Constant(MAX_DRAFT, threshold)
     policy = Constant if schedule in (None, "constant") else Heuristic

@@ -53,6 +53,17 @@ class Callbacks:
         )
 
 
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Its other threads would spin after each small job, on the cores that the next pass needs."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count)
+
+
 class Host(GenerationMixin):  # type: ignore[misc]
     """As much of a model as the methods of GenerationMixin ask for."""
 
@@ -127,6 +138,7 @@ class Scoring:
     def reads_logits(self) -> bool:
         return bool(self._processors) or self.scores is not None or self.logits is not None
 
+    @one_torch_thread()
     def process(self, ids: torch.Tensor, logits: Floats) -> Floats:
         scores = torch.tensor(logits)
         if self.logits is not None:

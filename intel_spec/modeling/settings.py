@@ -106,6 +106,8 @@ _SUPPORTED: dict[str, tuple[Any, _Check]] = {
     "assistant_confidence_threshold": (None, _FRACTION),
     "prompt_lookup_num_tokens": (None, _POSITIVE_INT),
     "max_matching_ngram_size": (None, _POSITIVE_INT),
+    "assistant_early_exit": (None, _POSITIVE_INT),
+    "draft_tree": (False, _SWITCH),
 }
 _OTHER_FILTERS = ("min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 # Keywords that mean nothing unless another setting is on.

@@ -54,15 +54,19 @@ def tiny_model(model_type="llama", noise=0.0, rows=VOCABULARY, **config):
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(model_type, vocab_size=VOCABULARY, **no_tokens | sizes)
     )
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if weight.ndim == 1 and "conv" not in name:  # or norms and biases would do nothing
-                weight += 0.1 * torch.randn_like(weight)
-        for weight in model.parameters():
-            weight += noise * weight.std() * torch.randn_like(weight)
+    perturb(model, noise)
     if rows != VOCABULARY:
         model.resize_token_embeddings(rows, mean_resizing=False)
     return model.eval()
+
+
+@torch.no_grad()
+def perturb(model, noise, only=""):
+    for name, weight in model.named_parameters():
+        if weight.ndim == 1 and "conv" not in name:  # or norms and biases would do nothing
+            weight += 0.1 * torch.randn_like(weight)
+    for name, weight in model.named_parameters():
+        weight += noise * (only in name) * weight.std() * torch.randn_like(weight)
 
 
 def save_checkpoint(folder, model_type="llama", swapped=False, **options):

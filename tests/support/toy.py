@@ -48,6 +48,9 @@ class ToyRunner:
         self.caches[child := self.open()] = self.caches[slot][:length]
         return child
 
+    def keep_path(self, slot, start, places):
+        self.caches[slot][start:] = [self.caches[slot][place] for place in places]
+
     def release(self, slot):
         del self.caches[slot]
 
@@ -62,11 +65,15 @@ class ToyRunner:
         assert feed.num_logits <= len(feed.tokens) > 0
         assert all(0 <= token < self.limits.vocabulary for token in feed.tokens)
         cache[feed.start :] = feed.tokens
-        assert len(cache) <= self.limits.context
+        assert feed.parents or len(cache) <= self.limits.context
         held = sum(map(len, self.caches.values()))
         assert held <= (self.limits.cache_tokens or held)
-        ends = range(len(cache) - feed.num_logits + 1, len(cache) + 1)
-        return HostLogits(np.array([self._logits(cache[:end]) for end in ends], np.float32))
+        assert feed.parents is None or self.limits.trees
+        texts = {-1: cache[: feed.start]}
+        for index, token in enumerate(feed.tokens):
+            texts[index] = [*texts[feed.parents[index] if feed.parents else index - 1], token]
+        rows = range(len(feed.tokens) - feed.num_logits, len(feed.tokens))
+        return HostLogits(np.array([self._logits(texts[row]) for row in rows], np.float32))
 
 
 class ScriptedGuesser:
@@ -77,6 +84,9 @@ class ScriptedGuesser:
 
     def backlog(self, request, draft):
         return 1
+
+    def is_cold(self, request):
+        return False
 
     def guess(self, unfinished):
         return [self._guess([*ask.tokens, *(g.token for g in draft)]) for ask, draft in unfinished]
@@ -97,9 +107,9 @@ def model_drafter(runner, columns=VOCABULARY, prefixes=None):
     return CombinedDrafter(ModelGuesser(runner, np.arange(columns), prefixes))
 
 
-def cheap_drafting():
+def cheap_drafting(policy=CostAware):
     """A cost-aware policy on a machine where guesses cost little."""
-    return CostAware(Experience(CostCurve({1: 1, 24: 1.5}), CostCurve({1: 0.02, 24: 0.05})))
+    return policy(Experience(CostCurve({1: 1, 24: 1.5}), CostCurve({1: 0.02, 24: 0.05})))
 
 
 def run(target, drafter, *requests, prefixes=None):

@@ -1,8 +1,16 @@
 """Cache tensors, in host memory or on a GPU. Their first axis counts pages."""
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openvino as ov
+
+from intel_spec.backends.paged.pages import PageTable
+from intel_spec.decoding.runner import Slot
+from intel_spec.kernels.ops import AttentionShape
+
+Layouts = Mapping[tuple[str, str], AttentionShape]  # of native caches, by their inputs' names
 
 
 class HostMemory:
@@ -37,3 +45,63 @@ def _pages(cache: Any, begin: int, end: int) -> Any:
     page = list(cache.get_shape())[1:]
     corners = ov.Coordinate([begin, *[0] * len(page)]), ov.Coordinate([end, *page])
     return ov.RemoteTensor(cache, *corners)
+
+
+class PagedCache:
+    """The cache inputs of a graph whose names hold `marker`. Several requests may read them."""
+
+    def __init__(
+        self,
+        compiled: ov.CompiledModel,
+        page_tokens: int,
+        memory: HostMemory,
+        layouts: Layouts,
+        marker: str = "_cache.",
+    ) -> None:
+        self.pages = PageTable(page_tokens, self._grow, self._copy_page)
+        self.layouts = {names: shape for names, shape in layouts.items() if marker in names[0]}
+        self.tensors: dict[str, Any] = {}
+        self._page_tokens, self._memory = page_tokens, memory
+        self._ports = {p.get_any_name(): p for p in compiled.inputs if marker in p.get_any_name()}
+        self._readers: list[tuple[ov.InferRequest, set[str]]] = []
+
+    @property
+    def token_bytes(self) -> int:
+        sizes = (
+            math.prod(_page_shape(p)) * p.get_element_type().size for p in self._ports.values()
+        )
+        return int(sum(sizes) // self._page_tokens)
+
+    def bind(self, compiled: ov.CompiledModel, request: ov.InferRequest) -> None:
+        names = {port.get_any_name() for port in compiled.inputs}
+        self._readers.append((request, names))
+        for name in names & self.tensors.keys():
+            request.set_tensor(name, self.tensors[name])
+
+    def move(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        pages, size = self.pages[slot], self._page_tokens
+        for (keys, values), shape in self.layouts.items():
+            for view in shape.views(self.tensors[keys], self.tensors[values]):
+                for new, old in enumerate(places, start):
+                    view[pages[new // size], new % size] = view[pages[old // size], old % size]
+
+    def _grow(self, pages: int) -> None:
+        """One cache at a time, so that only one is ever held twice."""
+        for name, port in self._ports.items():
+            cache = self.tensors.get(name)
+            if not cache or cache.get_shape()[0] < pages:  # a growth may have been interrupted
+                shape = [pages, *_page_shape(port)]
+                cache = self.tensors[name] = self._memory.grow(
+                    port.get_element_type(), shape, cache
+                )
+            for request, names in self._readers:
+                if name in names:
+                    request.set_tensor(name, cache)
+
+    def _copy_page(self, source: int, place: int) -> None:
+        for cache in self.tensors.values():
+            self._memory.copy_page(cache, source, place)
+
+
+def _page_shape(port: ov.ConstOutput) -> list[int]:
+    return [size.get_length() for size in list(port.get_partial_shape())[1:]]

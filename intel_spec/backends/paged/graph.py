@@ -8,16 +8,19 @@ from openvino._offline_transformations import paged_attention_transformation
 
 from intel_spec.backends.ov_head import find_head
 from intel_spec.backends.ov_models import read_decoder
+from intel_spec.backends.paged.early_exit import exit_after
 from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
 
 
 def read_paged_model(
-    core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None
+    core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None, layers: int | None = None
 ) -> tuple[ov.Model, int]:
     """The graph and its vocabulary. It takes `logit_rows`, the tokens for which logits are due."""
     model, vocabulary = read_decoder(core, folder, head_ids)
     _page(model, folder)
+    if layers:
+        exit_after(model, layers)
     rows = opset.parameter([-1], ov.Type.i32, name="logit_rows")
     rows.output(0).set_names({"logit_rows"})
     head = find_head(model, folder)

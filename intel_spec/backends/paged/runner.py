@@ -1,18 +1,17 @@
 """Runs ragged feeds through a compiled graph with paged attention."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import openvino as ov
 
-from intel_spec.backends.paged.caches import HostMemory
-from intel_spec.backends.paged.pages import PageTable
+from intel_spec.backends.paged.caches import PagedCache
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
     Counters,
+    EncoderInput,
     Feed,
     Floats,
     HostLogits,
@@ -30,42 +29,48 @@ class PagedRunner:
         self,
         compiled: ov.CompiledModel,
         limits: Limits,
-        page_tokens: int,
-        memory: HostMemory,
-        pass_tokens: int = PASS_TOKENS,
+        cache: PagedCache,
+        shorten: Callable[[int], ov.CompiledModel] | None = None,
     ) -> None:
-        self.pages = PageTable(page_tokens, self._grow_caches, self._copy_page)
+        """`shorten` compiles the model's first layers with its head."""
+        self.limits = replace(
+            limits,
+            chunk=limits.chunk or PASS_TOKENS,
+            forks=True,
+            trees=limits.trees and bool(cache.layouts),
+            token_bytes=cache.token_bytes,
+        )
+        self.cache, self.pages = cache, cache.pages
         self.counters = Counters()
-        self._memory = memory
-        self._pass_tokens = pass_tokens
+        self._shorten = shorten
+        self._pass_tokens = limits.chunk or PASS_TOKENS
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
-        ports = {port.get_any_name(): port for port in compiled.inputs}
-        self._cache_ports = {name: port for name, port in ports.items() if "_cache." in name}
-        self._caches: dict[str, Any] = {}
         self._inputs = {
-            name: (port, port.get_element_type().to_dtype())
-            for name, port in ports.items()
-            if "_cache." not in name
+            port.get_any_name(): (port, port.get_element_type().to_dtype())
+            for port in compiled.inputs
+            if "_cache" not in port.get_any_name()
         }
-        page_bytes = sum(
-            math.prod(_page_shape(port)) * port.get_element_type().size
-            for port in self._cache_ports.values()
-        )
-        self.limits = replace(
-            limits, chunk=pass_tokens, forks=True, token_bytes=page_bytes // page_tokens
-        )
+        cache.bind(compiled, self._request)
+
+    def early_exit(self, layers: int) -> "PagedRunner":
+        """On the same cache and slots."""
+        assert self._shorten
+        return PagedRunner(self._shorten(layers), self.limits, self.cache)
 
     def limit_cache(self, tokens: int) -> None:
         context = min(self.limits.context, tokens - SLOT_SLACK)
         self.limits = replace(self.limits, context=context, cache_tokens=tokens)
         self.pages.most_tokens = tokens
 
-    def open(self, encoder_input: None = None) -> Slot:
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self.pages.open()
 
     def fork(self, slot: Slot, length: int) -> Slot:
         return self.pages.fork(slot, length)
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        self.cache.move(slot, start, places)
 
     def release(self, slot: Slot) -> None:
         self.pages.release(slot)
@@ -99,7 +104,7 @@ class PagedRunner:
         logits: Floats = self._request.get_tensor(self._logits).data
         return logits.reshape(-1, logits.shape[-1])
 
-    def _describe(self, pieces: Sequence[Feed]) -> dict[str, list[int] | int]:
+    def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:
         tokens: list[int] = []
         positions: list[int] = []
         parents: list[int] = []
@@ -109,8 +114,8 @@ class PagedRunner:
         for piece in pieces:
             end = piece.start + len(piece.tokens)
             tokens += piece.tokens
-            positions += range(piece.start, end)
-            parents += range(-1, len(piece.tokens) - 1)
+            positions += _positions(piece)
+            parents += piece.parents or range(-1, len(piece.tokens) - 1)
             pages += self.pages[piece.slot][: self.pages.count(end)]
             logit_rows += range(len(tokens) - piece.num_logits, len(tokens))
             token_begins.append(len(tokens))
@@ -127,23 +132,14 @@ class PagedRunner:
             "logit_rows": logit_rows or [0],  # not every kernel takes an empty tensor
         }
 
-    def _grow_caches(self, pages: int) -> None:
-        """One cache at a time, so that only one is ever held twice."""
-        for name, port in self._cache_ports.items():
-            old = self._caches.get(name)
-            if old and old.get_shape()[0] >= pages:  # an earlier growth was interrupted
-                continue
-            grown = self._memory.grow(port.get_element_type(), [pages, *_page_shape(port)], old)
-            self._request.set_tensor(name, grown)
-            self._caches[name] = grown
 
-    def _copy_page(self, source: int, place: int) -> None:
-        for cache in self._caches.values():
-            self._memory.copy_page(cache, source, place)
-
-
-def _page_shape(port: ov.ConstOutput) -> list[int]:
-    return [size.get_length() for size in list(port.get_partial_shape())[1:]]
+def _positions(feed: Feed) -> Sequence[int]:
+    if feed.parents is None:
+        return range(feed.start, feed.start + len(feed.tokens))
+    positions: list[int] = []
+    for parent in feed.parents:
+        positions.append(feed.start if parent < 0 else positions[parent] + 1)
+    return positions
 
 
 def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:
@@ -151,6 +147,9 @@ def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[
     pieces: list[Feed] = []
     room = pass_tokens
     for feed in feeds:
+        if feed.parents and len(feed.tokens) > room:  # a tree stays whole
+            yield pieces
+            pieces, room = [], pass_tokens
         done = 0
         while done < len(feed.tokens):
             end = min(len(feed.tokens), done + room)

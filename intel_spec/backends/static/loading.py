@@ -59,8 +59,10 @@ def load_static(
 
     step = Step(model, plan)
     _allocate_and_check(step, folder, vocabulary)
-    compiled, how, cache = _compile(step, device, placement.torch_config.get("compile"))
+    asked = placement.torch_config.get("compile")
+    compiled, how, cache = _compile(step, device, asked)
     runner = StaticRunner(compiled, plan, vocabulary, torch_device, compiles=how != "eager")
+    runner.shorten = lambda layers: _compile(step.shortened(layers), device, asked)[0]
     return runner, Engine(TORCH, device.label, "stock", f"PyTorch, {weight_format}, {how}", cache)
 
 

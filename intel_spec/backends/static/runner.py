@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from intel_spec.backends.shapes import Shape, ShapePlan
-from intel_spec.decoding.runner import Counters, Feed, Floats, Limits, Logits, Slot
+from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Floats, Limits, Logits, Slot
 
 # Past dynamo's own limit of 8 shapes for one function, fullgraph=True raises.
 _ANY_NUMBER_OF_SHAPES = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
@@ -42,16 +42,29 @@ class StaticRunner:
         )
         self.counters = Counters()
         self.plan = plan
+        self.shorten: Callable[[int], Callable[..., Sequence[Tensor]]] | None = None
+        self._compiles = compiles
         self._step, self._device = step, device
         self._uncompiled = set(plan.shapes() if compiles else ())
         self._free = list(reversed(range(plan.batches[-1])))
         self._cached = {bucket: torch.arange(bucket, device=device) for bucket in plan.buckets}
 
-    def open(self, encoder_input: None = None) -> Slot:
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self._free.pop()
 
     def fork(self, slot: Slot, length: int) -> Slot:
         raise NotImplementedError("each slot has its own rows of the cache")
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        raise NotImplementedError("its masks are causal")
+
+    def early_exit(self, layers: int) -> "StaticRunner":
+        """On the same weights, cache and slots."""
+        assert self.shorten
+        vocabulary, compiles = self.limits.vocabulary, self._compiles
+        runner = StaticRunner(self.shorten(layers), self.plan, vocabulary, self._device, compiles)
+        runner._free = self._free
+        return runner
 
     def release(self, slot: Slot) -> None:
         self._free.append(slot)

@@ -3,6 +3,7 @@
 Whatever varies is a tensor, and no shape or branch depends on a value.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
+from intel_spec.backends.engine import check_exit
 from intel_spec.backends.shapes import ShapePlan
 
 ATTENTION_KINDS = ("full_attention", "sliding_attention")
@@ -79,6 +81,21 @@ class Step(torch.nn.Module):
         for number, states in enumerate(recorder.states):
             shape = self.plan.batches[-1] * self.stride, states.shape[1], states.shape[3]
             self.register_buffer(f"cache_{number}", states.new_zeros(shape), persistent=False)
+
+    def shortened(self, layers: int) -> "Step":
+        """With only the model's first layers. Weights and cache are the same tensors."""
+        depth = self.model.config.num_hidden_layers
+        check_exit(layers, depth)
+
+        def cut(module: Any) -> Any:
+            if isinstance(module, torch.nn.ModuleList) and len(module) == depth:
+                return module[:layers]
+            twin = copy.copy(module)
+            twin._modules = {name: child and cut(child) for name, child in module._modules.items()}
+            return twin
+
+        step: Step = cut(self)
+        return step
 
     def forward(
         self, tokens: Tensor, starts: Tensor, slots: Tensor, cached: Tensor, has_logits: bool

@@ -101,6 +101,14 @@ struct Query {
   // In a tree, the tokens from tree_start on count only where ancestors[token - tree_start] is set.
   size_t tree_start;
   const uint8_t* ancestors;  // null in a chain
+  // Added to each score, by how far back its token lies. The last entry serves for all beyond.
+  const float* biases = nullptr;
+  size_t bias_count = 0;
+
+  constexpr float bias(size_t token) const {
+    const size_t distance = end - 1 - token;
+    return biases[distance < bias_count ? distance : bias_count - 1];
+  }
 
   constexpr bool sees(size_t token) const {
     if (token < begin || token >= end) return false;

@@ -70,6 +70,7 @@ void attend_one(const HeadCache& cache, const Query& query, float scale, float* 
     for (size_t d = 0; d < cache.head_size; ++d)
       sum = fmaf(query.vector[d], from_half(cache.key(token)[d * kPageTokens]), sum);
     scores[token] = sum * scale;
+    if (query.biases) scores[token] += query.bias(token);
     peak = larger(scores[token], peak);
   }
   int64_t total = 0;

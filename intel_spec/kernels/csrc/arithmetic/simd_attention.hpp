@@ -108,6 +108,9 @@ void attend_tile(const HeadCache& cache, const Query* queries, float scale, floa
 
   float totals[Queries];
   for (size_t q = 0; q < Queries; ++q) {
+    if (queries[q].biases)
+      for (size_t token = queries[q].begin; token < queries[q].end; ++token)
+        table.row(q)[token] += queries[q].bias(token);
     hide_unseen(queries[q], table, table.row(q));
     totals[q] = exponentiate<Simd>(table.row(q) + table.padded_begin(),
                                    table.stride - table.padded_begin());

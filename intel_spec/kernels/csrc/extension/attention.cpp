@@ -13,7 +13,8 @@ class Span {
   size_t first, count, past;
   const int32_t* pages;
 
-  Span(const ov::Tensor* inputs, size_t index, size_t window) : window_(window) {
+  Span(const ov::Tensor* inputs, size_t index, const AttentionShape& shape)
+      : window_(shape.window), reads_only_(shape.reads_only) {
     const auto ints = [&](size_t input) { return inputs[input].data<const int32_t>(); };
     first = ints(kTokenBegins)[index];
     count = ints(kTokenBegins)[index + 1] - first;
@@ -21,7 +22,7 @@ class Span {
     const size_t first_page = ints(kPageBegins)[index];
     pages = ints(kPages) + first_page;
 
-    const size_t used_pages = ceil_div(past + count, kPageTokens);
+    const size_t used_pages = ceil_div(past + (reads_only_ ? 0 : count), kPageTokens);
     OPENVINO_ASSERT(first + count <= inputs[kParents].get_size() &&
                     first_page + used_pages <= inputs[kPages].get_size());
     const size_t capacity = inputs[kKeyCache].get_shape()[0];
@@ -31,6 +32,7 @@ class Span {
   }
 
   Query query(size_t token, const float* vector, float* output) const {
+    if (reads_only_) return {vector, output, 0, past, past, nullptr};
     const size_t end = past + token + 1;
     if (depths_.empty()) return {vector, output, window_begin(end), end, past, nullptr};
     const size_t begin = std::min(past, window_begin(past + depths_[token] + 1));
@@ -58,6 +60,7 @@ class Span {
   }
 
   size_t window_;
+  bool reads_only_;
   std::vector<size_t> depths_;      // [token], empty for a chain
   std::vector<uint8_t> ancestors_;  // [token][token]
 };
@@ -73,6 +76,7 @@ class Pass {
   Pass(const Kernels& kernels, const AttentionShape& shape, size_t layer, const ov::Tensor* inputs)
       : kernels_(kernels),
         scale_(shape.scale),
+        biases_(shape.distance_biases),
         tokens_(inputs[kParents].get_size()),
         kv_heads_(shape.kv_heads),
         group_(shape.heads / shape.kv_heads),
@@ -83,7 +87,7 @@ class Pass {
                kv_heads_ * layer,
                static_cast<size_t>(shape.head_size)} {
     for (size_t i = 0; i < inputs[kPastLengths].get_size(); ++i)
-      spans_.emplace_back(inputs, i, shape.window);
+      spans_.emplace_back(inputs, i, shape);
   }
 
   void remember(const float* keys, const float* values) const {
@@ -139,6 +143,10 @@ class Pass {
       const size_t head = ((span.first + token) * kv_heads_ + tile.head) * group_ + member;
       const size_t at = head * cache_.head_size;
       queries[i] = span.query(token, vectors + at, output + at);
+      if (const size_t count = biases_.size() / (kv_heads_ * group_)) {
+        queries[i].biases = &biases_[(tile.head * group_ + member) * count];
+        queries[i].bias_count = count;
+      }
     }
     thread_local std::vector<float> scratch;
     const size_t needed = tile.count * round_up(span.past + span.count, kPageTokens);
@@ -147,6 +155,7 @@ class Pass {
 
   const Kernels& kernels_;
   float scale_;
+  const std::vector<float>& biases_;
   size_t tokens_, kv_heads_, group_;
   HeadCache cache_;
   std::vector<Span> spans_;
@@ -161,6 +170,8 @@ void AttentionShape::visit(ov::AttributeVisitor& visitor) {
   visitor.on_attribute("window", window);
   visitor.on_attribute("scale", scale);
   visitor.on_attribute("layers", layers);
+  visitor.on_attribute("reads_only", reads_only);
+  visitor.on_attribute("distance_biases", distance_biases);
 }
 
 void AttentionShape::validate(const ov::Node& node) const {
@@ -177,7 +188,7 @@ void attend(const Kernels& kernels, const AttentionShape& shape, size_t layer,
             const ov::Tensor* cache_inputs, const float* queries, const float* keys,
             const float* values, float* output) {
   const Pass pass(kernels, shape, layer, cache_inputs);
-  pass.remember(keys, values);
+  if (!shape.reads_only) pass.remember(keys, values);
   pass.attend(queries, output);
 }
 

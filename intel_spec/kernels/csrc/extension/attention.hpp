@@ -1,7 +1,8 @@
-// Causal attention over a paged f16 cache, shared out among threads.
+// Attention over a paged f16 cache, shared out among threads.
 #pragma once
 
 #include <openvino/core/node.hpp>
+#include <vector>
 
 #include "../arithmetic/kernels.hpp"
 
@@ -24,6 +25,9 @@ struct AttentionShape {
   int64_t window = 0;  // how many tokens a query sees, itself among them; 0 for all
   float scale = 1;
   int64_t layers = 1;  // that share the cache: a page holds the heads of one after another
+  // Cross-attention: every query sees all the cached tokens, and nothing is written.
+  bool reads_only = false;
+  std::vector<float> distance_biases;  // [head][distance], as in T5; for chains only
 
   void visit(ov::AttributeVisitor& visitor);
   void validate(const ov::Node& node) const;

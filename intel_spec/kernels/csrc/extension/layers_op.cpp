@@ -130,7 +130,8 @@ void LayersOp::validate_and_infer_types() {
   NODE_VALIDATION_CHECK(this, layer.matrices.size() == layer.biases.size() * kNumbersPerMatrix &&
                                   layer.norms.size() == layer.count() * Layer::kNorms &&
                                   layer.epsilons.size() == layer.norms.size() &&
-                                  layer.biases.size() == layer.count() * Layer::kMatrices);
+                                  layer.biases.size() == layer.count() * Layer::kMatrices &&
+                                  layer.count() <= static_cast<size_t>(layer.attention.layers));
   set_output_type(0, ov::element::f32, get_input_partial_shape(kHidden));
 }
 

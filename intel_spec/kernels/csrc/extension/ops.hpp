@@ -88,7 +88,8 @@ struct LayerAttributes {
   std::vector<int64_t> biases, norms;
   std::vector<float> epsilons;
 
-  size_t count() const { return static_cast<size_t>(attention.layers); }
+  // An early exit runs fewer layers than share the cache.
+  size_t count() const { return biases.size() / kMatrices; }
   void visit(ov::AttributeVisitor& visitor);
 };
 

@@ -1,0 +1,1 @@
+"""Encoder-decoders on OpenVINO, whose own rewrite to paged attention gets them wrong."""

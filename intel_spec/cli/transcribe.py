@@ -1,0 +1,96 @@
+"""Turn speech into text, with a Whisper model."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from intel_spec.audio.transcript import FORMATS
+from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.errors import UsageError
+
+_WHISPER_RATE = 16_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="WAV, FLAC, MP3 or OGG")
+    add_model_arguments(parser)
+    add = parser.add_argument_group("transcript").add_argument
+    add("--language", help="a name or a code (default: detected)")
+    add("--translate", action="store_true", help="write English, whatever is spoken")
+    add("--prompt", metavar="TEXT", help="words that guide the spelling")
+    add("--format", choices=FORMATS, default="text", help="all but text have timestamps")
+    add("--output-dir", type=Path, metavar="DIR", help="write a file there for each input")
+    add("--overwrite", action="store_true", help="replace such files")
+    add = parser.add_argument_group("speculation").add_mutually_exclusive_group().add_argument
+    add("--no-speculate", action="store_true", help="decode one token at a time")
+    add("--num-assistant-tokens", type=int, metavar="N", help="default: measured costs decide")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from intel_spec.audio.files import read_audio
+
+    places, failures, transcriber = _output_files(arguments), 0, None
+    for file, place in zip(arguments.files, places, strict=True):
+        try:
+            samples = read_audio(file, _WHISPER_RATE)
+        except UsageError as error:  # the other files still deserve their transcripts
+            print(f"intel-spec: error: {error}", file=sys.stderr)
+            failures += 1
+            continue
+        transcriber = transcriber or _load(arguments)
+        transcript = transcriber.transcribe(
+            samples,
+            arguments.language,
+            arguments.translate,
+            arguments.prompt,
+            speculate=not arguments.no_speculate,
+            num_assistant_tokens=arguments.num_assistant_tokens,
+        )
+        _write(transcript.format(arguments.format), place)
+        counts = "{new_tokens} tokens, {accepted_tokens} from the draft".format(**transcript.stats)
+        print(
+            f"{file}: {transcript.duration:.0f} s in {transcript.language}, {counts}",
+            file=sys.stderr,
+        )
+    return int(failures > 0)
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
+    from intel_spec.modeling.transcriber import Transcriber
+
+    return Transcriber(load_model(arguments, SpeculativeModelForSpeechSeq2Seq))
+
+
+def _output_files(arguments: argparse.Namespace) -> list[Path | None]:
+    files, folder = arguments.files, arguments.output_dir
+    if not folder:
+        if len(files) > 1 and arguments.format in ("srt", "vtt"):
+            raise UsageError("Subtitles need a file for each input. Add --output-dir.")
+        if arguments.overwrite:
+            raise UsageError("--overwrite is for --output-dir. Add that, or drop it.")
+        return [None] * len(files)
+    suffix = "txt" if arguments.format == "text" else arguments.format
+    places = [folder / f"{file.stem}.{suffix}" for file in files]
+    for place in places:
+        if places.count(place) > 1:
+            raise UsageError(f"Two inputs would both be written to {place}. Rename one.")
+        if place.exists() and not arguments.overwrite:
+            raise UsageError(f"{place} already exists. Add --overwrite, or choose another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make {folder}: {error.strerror}. Choose another.") from None
+    return places
+
+
+def _write(text: str, place: Path | None) -> None:
+    if place is None:
+        print(text, end="", flush=True)
+        return
+    try:
+        place.write_text(text, encoding="utf-8")
+    except OSError as error:
+        print(text, end="", flush=True)
+        raise UsageError(f"Cannot write {place}: {error.strerror}. Its text is above.") from None

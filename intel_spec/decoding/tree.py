@@ -1,0 +1,108 @@
+"""Drafts as trees (after Graft: prune, then retrieve).
+
+The chain's guesses, their rivals and the lookups that follow those compete for places in the pass.
+The likeliest go in first, and the tree ends where one more costs more time than it saves.
+"""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from intel_spec.decoding.cost_aware import CostAware
+from intel_spec.decoding.lookahead import MAX_DRAFT, Hints
+from intel_spec.decoding.verification import ROOT, Guess, parent_of, path_to
+
+MAX_NODES = MAX_DRAFT + 4
+_LEAST_CHANCE = 0.02  # below it, timing noise would decide
+
+
+class Branching(CostAware):
+    rivals = 3
+
+    def revise(self, guess: Guess, hint: Guess | None) -> Guess:
+        """The one that loses stays on as a rival."""
+        chosen = super().revise(guess, hint)
+        others = [each for each in (guess, hint, *guess.rivals) if each]
+        rivals: dict[int, Guess] = {}
+        for each in others:
+            if each.token != chosen.token:
+                known = rivals.get(each.token)
+                rivals[each.token] = _agreed(known, each) if known else replace(each, rivals=())
+        return replace(chosen, rivals=tuple(rivals.values()))
+
+    def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
+        if self._probing:
+            return list(draft)
+        nodes, chances = self._rank(draft, limit, hints)
+        gains = itertools.accumulate(chances, initial=0.0)
+        values = [gain - self._price() * self._check(count) for count, gain in enumerate(gains)]
+        return _depth_first(nodes[: values.index(max(values))])
+
+    def observe(self, draft: Sequence[Guess], accepted: int) -> None:
+        path = path_to(draft, accepted - 1)
+        for node in ROOT, *path:
+            children = [n for n in range(len(draft)) if parent_of(draft, n) == node]
+            favourite = next((n for n in children if draft[n].share is None), None)
+            for child in children:
+                if child == favourite:
+                    self._learn(draft[child], child in path)
+                elif favourite not in path:
+                    self._known.learn_rival(draft[child], child in path)
+        self._end_round(len(draft), len(path))
+
+    def _rank(
+        self, chain: Sequence[Guess], limit: int, hints: Hints
+    ) -> tuple[list[Guess], list[float]]:
+        """Nodes, each after its parent, by falling chance of being accepted."""
+        nodes: list[Guess] = []
+        chances: list[float] = []
+        frontier: list[tuple[float, int, Guess, list[Guess]]] = []
+        order = itertools.count()
+
+        def offer_children(parent: int, path: list[Guess], alive: float) -> None:
+            depth = len(path)
+            on_chain = all(a.token == b.token for a, b in zip(path, chain, strict=False))
+            favourite = chain[depth] if on_chain and depth < len(chain) else hints(path)
+            if depth == limit or not favourite:
+                return
+            options = [(self._known.chance(favourite), favourite)]
+            doubt = 1 - options[0][0]
+            for rival in favourite.rivals:
+                share = min(1.0, rival.confidence / max(1 - favourite.confidence, 1e-6))
+                rival = replace(rival, share=share)
+                options.append((doubt * self._known.rival_chance(rival), rival))
+            for chance, guess in options:
+                if alive * chance >= _LEAST_CHANCE:
+                    entry = -alive * chance, next(order), replace(guess, parent=parent), path
+                    heapq.heappush(frontier, entry)
+
+        offer_children(ROOT, [], 1.0)
+        while frontier and len(nodes) < MAX_NODES:
+            negated, _, node, path = heapq.heappop(frontier)
+            nodes.append(node)
+            chances.append(-negated)
+            offer_children(len(nodes) - 1, [*path, node], -negated)
+        return nodes, chances
+
+
+def _agreed(first: Guess, second: Guess) -> Guess:
+    doubt = (1 - first.confidence) * (1 - second.confidence)
+    return replace(first, confidence=1 - doubt, source="both")
+
+
+def _depth_first(nodes: list[Guess]) -> list[Guess]:
+    """The likeliest path comes first, where its cache needs no moving."""
+    children = defaultdict(list)
+    for index, node in enumerate(nodes):
+        children[node.parent].append(index)
+    ordered: list[Guess] = []
+
+    def visit(old: int, new: int) -> None:
+        for child in children[old]:
+            ordered.append(replace(nodes[child], parent=new))
+            visit(child, len(ordered) - 1)
+
+    visit(ROOT, ROOT)
+    return ordered
