@@ -18,7 +18,7 @@ from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
 SCRIPTS = {
     "prose": "Tell a story about a lighthouse keeper who repairs clocks. It was a cold night, and",
-    "code": "Complete this.\n\ndef merge(left, right):\n    result = []\n    while left and right:\n",
+    "code": "Complete this.\n\ndef merge(left, right):\n    result = []\n    while left:\n",
     "japanese": "日本語で続けてください。東京の夜は静かで、時計の音だけが聞こえる。明日は",
     "emoji": "Go on, with an emoji on each line.\nnaïve 東京 🙂\ncafé 🙂\nsun 🌞\nrain 🌧\nsnow",
 }

@@ -48,7 +48,7 @@ Run = Callable[[dict[str, Any]], tuple[list[Any], Seconds]]
 def speak(text: str) -> Samples:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "speech.wav"
-        subprocess.run(["espeak-ng", "-s", "165", "-w", file, text], check=True)
+        subprocess.run(["espeak-ng", "-s", "138", "-w", file, text], check=True)
         return read_audio(file, RATE)
 
 

@@ -15,7 +15,7 @@ from intel_spec.errors import summarize
 
 PAGE_TOKENS = 32
 LANES = 16
-_FASTEST_FIRST = ("avx512_vnni", "avx_vnni", "avx2")
+_FASTEST_FIRST = ("avx512_vnni", "avx_vnni", "avx512", "avx2")
 
 
 class NotCoveredError(Exception):

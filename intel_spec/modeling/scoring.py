@@ -126,7 +126,7 @@ class Scoring:
             and processors[cut - 1] not in own
         ):
             cut -= 1
-        self._processors = LogitsProcessorList(processors[:cut])
+        self._processors = list(map(_faster, processors[:cut]))
         self._filters = LogitsProcessorList(processors[cut:])
         of_the_loop = transformers.MaxLengthCriteria, transformers.EosTokenCriteria
         self.criteria = [c for c in criteria if c in own or not isinstance(c, of_the_loop)]
@@ -143,7 +143,8 @@ class Scoring:
         scores = torch.tensor(logits)
         if self.logits is not None:
             self.logits.append(scores.clone())
-        scores = self._processors(ids, scores)
+        for processor in self._processors:  # their list would inspect each signature anew
+            scores = processor(ids, scores)
         if self.scores is not None:
             self.scores.append(self._filters(ids, scores.clone()))
         return np.asarray(scores.float())
@@ -163,6 +164,24 @@ class Scoring:
 
     def stop_row(self, tokens: Sequence[int]) -> FinishReason | None:
         return self.stops(torch.tensor([tokens]))[0]
+
+
+def _faster(processor: Any) -> Any:
+    """These two search the whole vocabulary for each banned id, which can outlast a pass."""
+    if type(processor) is transformers.SuppressTokensLogitsProcessor:
+        banned, only_at = processor.suppress_tokens, None
+    elif type(processor) is transformers.SuppressTokensAtBeginLogitsProcessor:
+        banned, only_at = processor.begin_suppress_tokens, processor.begin_index
+    else:
+        return processor
+
+    def suppress(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if only_at not in (None, input_ids.shape[1]):
+            return scores
+        known = banned[(banned >= 0) & (banned < scores.shape[1])]
+        return scores.index_fill(1, known.long(), -torch.inf)
+
+    return suppress
 
 
 @contextlib.contextmanager

@@ -59,13 +59,16 @@ bool has_avx2() {
   return has_avx2() && has_bits(cpuid(7, 1).eax, {kVnni});
 }
 
-[[maybe_unused]] bool has_avx512_vnni() {
-  constexpr int kF = 16, kDq = 17, kBw = 30, kVl = 31, kVnni = 11;
+[[maybe_unused]] bool has_avx512() {
+  constexpr int kF = 16, kDq = 17, kBw = 30, kVl = 31;
   constexpr int kMasks = 5, kZmmLow = 6, kZmmHigh = 7;
-  const Cpuid features = cpuid(7, 0);
-  return has_avx2() && has_bits(features.ebx, {kF, kDq, kBw, kVl}) &&
-         has_bits(features.ecx, {kVnni}) &&
+  return has_avx2() && has_bits(cpuid(7, 0).ebx, {kF, kDq, kBw, kVl}) &&
          has_bits(saved_registers(), {kMasks, kZmmLow, kZmmHigh});
+}
+
+[[maybe_unused]] bool has_avx512_vnni() {
+  constexpr int kVnni = 11;
+  return has_avx512() && has_bits(cpuid(7, 0).ecx, {kVnni});
 }
 
 }  // namespace
@@ -77,6 +80,9 @@ const Kernels* find_kernels(const char* instruction_set) {
   if (static const bool present = has_avx2(); present && name == "avx2") return &kAvx2;
 #ifdef INTEL_SPEC_AVX_VNNI
   if (static const bool present = has_avx_vnni(); present && name == "avx_vnni") return &kAvxVnni;
+#endif
+#ifdef INTEL_SPEC_AVX512
+  if (static const bool present = has_avx512(); present && name == "avx512") return &kAvx512;
 #endif
 #ifdef INTEL_SPEC_AVX512_VNNI
   if (static const bool present = has_avx512_vnni(); present && name == "avx512_vnni")

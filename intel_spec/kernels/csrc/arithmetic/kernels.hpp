@@ -27,9 +27,9 @@ struct Kernels {
   void (*gate)(const float* gates, float* values, size_t count);
 };
 
-extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512Vnni;
+extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
 
-// "reference", "avx2", "avx_vnni" or "avx512_vnni". Null if this CPU or this build lacks it.
+// "reference", "avx2", "avx_vnni", "avx512" or "avx512_vnni". Null if the CPU or build lacks it.
 const Kernels* find_kernels(const char* instruction_set);
 
 // A matrix as NNCF stores it: row-major, with the low nibble first.
