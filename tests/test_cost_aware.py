@@ -9,7 +9,7 @@ import pytest
 from intel_spec.decoding.cost_aware import CostAware, Experience
 from intel_spec.decoding.costs import CostCurve, TimedRunner
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.lookahead import RECENT_TOKENS, Constant
+from intel_spec.decoding.lookahead import RECENT_TOKENS, Constant, Situation
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex
 from intel_spec.drafting.model import ModelGuesser
@@ -203,3 +203,11 @@ def test_a_lookup_trusts_longer_and_more_frequent_matches():
     assert guess("aY bY-1aY2aZ3a")[0] == "Y"
     assert guess("cZ c")[1] < guess("abcZ abc")[1] < guess("abcZ-abcZ+abc")[1]
     assert guess("abcY-abcZ+abc")[1] < guess("abcZ abc")[1]
+
+
+@pytest.mark.parametrize(("expected", "drafts"), [(5, False), (100, True)])
+def test_a_drafts_encoder_runs_only_for_an_answer_that_can_pay(expected, drafts):
+    experience = Machine(lambda _: 0.8).experience
+    experience.draft.opening = 15
+    situation = Situation([], 400, None, 4, is_cold=True, expected=expected)
+    assert (CostAware(experience).next_source(situation) == "model") == drafts

@@ -92,6 +92,7 @@ class CostAware:
         self._tokens = self._seconds = 0.0  # in recent rounds, by the cost curves
         self._draft_seconds = 0.0  # in this round
         self._answer_seconds = 0.0
+        self._decoded = 0
         self._batch = 1
         self._probing = False
 
@@ -148,6 +149,7 @@ class CostAware:
         known = self._known
         if not self._answer_seconds:
             known.answer_lengths.add(False, _LENGTH_MEMORY)
+        self._decoded += accepted + 1
         known.answer_lengths.hits += accepted + 1
         seconds = self._check(checked) + self._draft_seconds
         if not self._draft_seconds:
@@ -180,7 +182,10 @@ class CostAware:
         if not reading or (backlog <= MAX_DRAFT + 2 and not opening):  # a round can leave that much
             return "model"
         if opening:  # a limit says little about a transcript's length
-            remaining = min(remaining, round(self._known.answer_lengths.rate(_FIRST_LENGTH, 1)))
+            usual_length = round(self._known.answer_lengths.rate(_FIRST_LENGTH, 1))
+            length = usual_length if situation.expected is None else situation.expected
+            # An answer that has outlived its forecast may well last as long again.
+            remaining = min(remaining, max(length - self._decoded, self._decoded))
         usual, plain = self._acceptance(), self._check(0)
         fastest = min(
             (self._check(n) + n * self._step()) / sum(usual**k for k in range(n + 1))

@@ -25,6 +25,7 @@ class Situation:
     backlog: int | None  # tokens that the draft model must read to guess; None if it cannot
     batch: int = 1  # sequences in the target's pass
     is_cold: bool = False  # whether the draft model has yet to run its encoder
+    expected: int | None = None  # tokens in the whole answer, if its input tells
 
 
 class Lookahead(Protocol):

@@ -20,6 +20,7 @@ class EncoderInput:
     """One window of audio, or one text, for an encoder-decoder."""
 
     features: NDArray[Any]
+    expected_tokens: int | None = None  # in the answer, if the input tells
     states: dict[bytes, Floats] = field(default_factory=dict)  # by encoder, so that equals share
     seconds: float = 0.0  # that encoders have spent on it
 

@@ -58,12 +58,16 @@ class CombinedDrafter:
             hint = self._hint(request, draft)
             backlog = self._model.backlog(request, draft) if self._model else None
             is_cold = bool(self._model and self._model.is_cold(request))
-            situation = Situation(draft, request.limit, hint, backlog, request.batch, is_cold)
-            source = request.lookahead.next_source(situation)
-            if self._model and source == "recent":
+            source = request.scope.encoder_input if request.scope else None
+            expected = source.expected_tokens if source else None
+            situation = Situation(
+                draft, request.limit, hint, backlog, request.batch, is_cold, expected
+            )
+            choice = request.lookahead.next_source(situation)
+            if self._model and choice == "recent":
                 self._model.skip_to(request, len(request.tokens) + len(draft) - RECENT_TOKENS)
-            if not (hint and source == "lookup"):
-                return source is not None
+            if not (hint and choice == "lookup"):
+                return choice is not None
             draft.append(hint)
         return False
 

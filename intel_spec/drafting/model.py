@@ -110,6 +110,7 @@ class ModelGuesser:
             spent = source.seconds if source else 0.0
             progress.reader = Reader(self._prefixes, tail, request.scope)
             if source and self._cost and source.seconds > spent:
-                self._cost.opening = source.seconds - spent
+                # The first run is slow. Taken at face value, it would bar a second.
+                self._cost.opening = (source.seconds - spent) * (1 if self._cost.opening else 0.5)
         progress.committed = len(request.tokens)
         return progress.reader, progress.reader.feed(start, tail)

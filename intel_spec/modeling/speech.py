@@ -12,7 +12,7 @@ from transformers.generation.utils import GenerateBeamEncoderDecoderOutput
 from transformers.models.whisper.generation_whisper import WhisperGenerationMixin
 
 from intel_spec.decoding.prefixes import Scope
-from intel_spec.decoding.runner import EncoderInput
+from intel_spec.decoding.runner import EncoderInput, Floats
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import IntelSpecError, UsageError, summarize
 from intel_spec.modeling.call import Call
@@ -21,6 +21,8 @@ from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
 from intel_spec.modeling.settings import fill_config, to_config
 
 _STRIDES = 1, 2  # of the encoder's two convolutions
+_TOKENS_PER_FRAME = 0.04  # four for each second of speech
+_AUDIBLE = 0.25  # 10 dB, on the scale of the features
 # What the search for each window sets in its config.
 _PER_WINDOW = (
     *("do_sample", "temperature", "num_beams", "num_return_sequences", "max_length"),
@@ -115,10 +117,18 @@ class _Windows:
         scopes: list[Scope] = []
         for row in rows[:, None]:
             same = (s for s in self._latest + scopes if np.array_equal(_input(s).features, row))
-            scopes.append(next(same, None) or Scope(EncoderInput(row.copy())))
+            scopes.append(
+                next(same, None) or Scope(EncoderInput(row.copy(), _expected_tokens(row[0])))
+            )
         self._earlier_seconds += sum(_input(s).seconds for s in set(self._latest) - set(scopes))
         self._latest = scopes
         return scopes
+
+
+def _expected_tokens(features: Floats) -> int:
+    """From the frames that are louder than silence and padding."""
+    levels = features.max(axis=0)
+    return round(_TOKENS_PER_FRAME * int((levels > levels.min() + _AUDIBLE).sum()))
 
 
 def _input(scope: Scope) -> EncoderInput:

@@ -1,6 +1,7 @@
 """Runs an encoder once for an input, and projects its states for the decoder's cross-attention."""
 
 import time
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,8 @@ import openvino as ov
 
 from intel_spec.decoding.runner import EncoderInput, Floats
 from intel_spec.kernels.coverage import constant_value
+
+_COMPILED: "weakref.WeakValueDictionary[bytes, Encoder]" = weakref.WeakValueDictionary()
 
 
 class Encoder:
@@ -23,9 +26,11 @@ class Encoder:
         self._projector = compile_graph(projector)
         self._key = _fingerprint(model)
         self._blank = usual_length, projector.input(0).get_partial_shape()[-1].get_length()
+        if self._key not in _COMPILED:  # a Distil-Whisper draft finds its states in the input
+            _COMPILED[self._key] = self
+            self.compile()
 
     def compile(self) -> ov.InferRequest:
-        """Not before it is needed: a Distil-Whisper draft finds its states in the input."""
         self._request = self._request or self._compile(self._model).create_infer_request()
         return self._request
 

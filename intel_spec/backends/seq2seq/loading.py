@@ -34,8 +34,6 @@ def load_seq2seq(
         lambda model: compile_model(core, model, "CPU", fast, users),
         folder.config.get("max_source_positions", _USUAL_TEXT),
     )
-    if not placement.drafts:
-        encoder.compile()
 
     def use_native(_: ov.Model) -> Rewrite:
         model, rewrite = build_native(Decoder(core, folder))
