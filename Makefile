@@ -9,7 +9,7 @@ KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
 
-.PHONY: demo test lint format test-gemma test-habana test-ipex check-images check-mingw
+.PHONY: demo test lint format test-gemma test-ray test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -37,6 +37,12 @@ format: $(VENV)/installed
 test-gemma: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
 	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/test_architectures.py -k gemma3
+
+# Ray listens on every interface, so it gets a network namespace that has only the loopback.
+test-ray: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --extra ray
+	RAY_USAGE_STATS_ENABLED=0 unshare --map-root-user --net \
+	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/ray_replicas.py'
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed

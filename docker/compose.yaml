@@ -1,7 +1,9 @@
-# RENDER_GROUP=$(stat -c %g /dev/dri/renderD128) docker compose -f docker/compose.yaml run --rm gpu
+# RENDER_GROUP=$(stat -c %g /dev/dri/renderD128) docker compose -f docker/compose.yaml up gpu
 x-common: &common
   volumes: [cache:/cache, models:/models]
-  environment: [HF_TOKEN]
+  environment: [HF_TOKEN, INTEL_SPEC_API_KEY]
+  ports: ["127.0.0.1:8000:8000"]
+  stop_grace_period: 130s
 
 x-openvino: &openvino
   <<: *common
@@ -29,7 +31,7 @@ services:
     image: intel-spec:gaudi
     build: {context: .., dockerfile: docker/Dockerfile.gaudi}
     runtime: habana
-    environment: [HF_TOKEN, HABANA_VISIBLE_DEVICES=all]
+    environment: [HF_TOKEN, INTEL_SPEC_API_KEY, HABANA_VISIBLE_DEVICES=all]
     cap_add: [sys_nice]
     ipc: host
 

@@ -38,7 +38,12 @@ def replay(dockerfile: Path, base_torch: str, default_index: bool) -> None:
         venv.create(environment, with_pip=True)
         variables = os.environ | dict(re.findall(r"^ARG (\w+)=(.*)", text, re.MULTILINE))
         variables |= {"PATH": f"{environment / 'bin'}:{os.environ['PATH']}", "PIP_QUIET": "1"}
-        for step in [*steps, "pip check", "cd / && intel-spec devices"]:
+        for step in [
+            *steps,
+            "pip check",
+            "cd / && intel-spec devices",
+            "cd / && python -c 'import intel_spec.serving.app'",
+        ]:
             print(f"{dockerfile.name}: {step}", flush=True)
             subprocess.run(step, shell=True, cwd=source, env=variables, check=True)
 

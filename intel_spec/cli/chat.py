@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
             continue
         turn = {"role": "user", "content": line}
         try:
-            prompt = encode_chat(tokenizer, [*messages, turn], **variables)
+            prompt = encode_chat(tokenizer, [*messages, turn], variables)
             pair, [request] = requests_for(model, prompt, **keywords)
         except UsageError as error:
             _say(f"{error} /reset forgets the earlier turns.")

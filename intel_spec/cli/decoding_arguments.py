@@ -26,10 +26,13 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-p", type=float, metavar="P")
     add("--seed", type=int)
     add("--verification", choices=("shared_noise", "rejection"), help="default: shared_noise")
+    group = add_speculation_arguments(parser)
+    group.add_argument("--prediction", metavar="TEXT", help="what the answer will resemble")
 
-    add = parser.add_argument_group(
-        "speculation", "By default, measured costs decide."
-    ).add_argument
+
+def add_speculation_arguments(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("speculation", "By default, measured costs decide.")
+    add = group.add_argument
     add("--no-speculate", action="store_true", help="decode one token at a time")
     add("--num-assistant-tokens", type=int, metavar="N", help="tokens to draft in a round")
     add("--num-assistant-tokens-schedule", choices=("constant", "heuristic"))
@@ -37,14 +40,16 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt-lookup-num-tokens", type=int, metavar="N", help="draft from the text alone")
     add("--assistant-early-exit", type=int, metavar="N", help="draft from the first N layers")
     add("--draft-tree", action=argparse.BooleanOptionalAction, help="check second choices too")
-    add("--prediction", metavar="TEXT", help="what the answer will resemble, as in an edit")
+    return group
 
 
 def generate_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     from intel_spec.modeling.settings import check_setting
 
     names = ("max_new_tokens", *_SAMPLING, *_LOOKAHEAD)
-    keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    keywords = {
+        name: value for name in names if (value := getattr(arguments, name, None)) is not None
+    }
     for name, value in keywords.items():
         if name != "prediction":
             check_setting(name, value)

@@ -10,13 +10,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from intel_spec.cli import bench, chat, check, devices, export, generate, transcribe, warmup
+from intel_spec.cli import bench, chat, check, devices, export, generate, serve, transcribe, warmup
 from intel_spec.errors import IntelSpecError
 
 _COMMANDS = {
     "export": export,
     "generate": generate,
     "chat": chat,
+    "serve": serve,
     "transcribe": transcribe,
     "bench": bench,
     "check": check,

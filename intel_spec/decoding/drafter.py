@@ -1,14 +1,19 @@
 """What the loop needs of a source of guesses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.verification import Guess, Rule
 
 Draft = list[Guess]
+# Which of the target's tokens may follow these guesses, if not all. It only steers the draft.
+Guide = Callable[[list[int]], NDArray[np.bool_] | None]
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class DraftRequest:
     batch: int = 1  # sequences in the target's pass
     scope: Scope | None = None
     lease: Lease | None = None  # the target's slot
+    guide: Guide | None = None
 
 
 class Drafter(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
 from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits
@@ -32,6 +32,7 @@ class Request:
     prediction: Sequence[int] = ()
     stop: StopRule | None = None
     scope: Scope | None = None
+    guide: Guide | None = None
     steered: bool = False  # the loop only runs its passes, and the caller commits each token
 
 
@@ -84,8 +85,18 @@ class Generation:
         request, limit = self.request, self._max_length - len(self.tokens) - 1
         if not (request.lookahead and self.lease and limit) or self.is_reading:
             return None
-        policy = request.rule, request.lookahead, request.prediction
-        return DraftRequest(self, self.tokens, limit, *policy, batch, request.scope, self.lease)
+        return DraftRequest(
+            self,
+            self.tokens,
+            limit,
+            request.rule,
+            request.lookahead,
+            request.prediction,
+            batch,
+            request.scope,
+            self.lease,
+            request.guide,
+        )
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
         """The tokens that the cache lacks and the draft, or only the first `most` of a prompt."""

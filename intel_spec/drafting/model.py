@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, Ids, Logits, Runner
+from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.reader import Reader
 
@@ -21,6 +23,10 @@ class _Progress:
 
 def guess_from(logits: Logits, token_ids: Ids, request: DraftRequest, draft: Draft) -> Guess | None:
     rule, position = request.rule, len(request.tokens) + len(draft)
+    if request.guide and (allowed := request.guide([each.token for each in draft])) is not None:
+        if not (allowed := allowed[token_ids]).any():
+            return None
+        logits = HostLogits(np.where(allowed, logits.row(0)[: len(token_ids)], -np.inf)[None])
     guess = rule.guess(logits, token_ids, len(request.tokens), position)
     if guess and (count := request.lookahead.rivals):
         return replace(guess, rivals=rule.rivals(guess, logits, token_ids, position, count))

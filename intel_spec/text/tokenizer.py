@@ -42,7 +42,9 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, text: str, raw: bool = Fal
 
 
 def encode_chat(
-    tokenizer: PreTrainedTokenizerBase, messages: Sequence[Mapping[str, Any]], **variables: Any
+    tokenizer: PreTrainedTokenizerBase,
+    messages: Sequence[Mapping[str, Any]],
+    variables: Mapping[str, Any] | None = None,
 ) -> list[int]:
     """Applies the chat template. A control token that was typed in a message stays text."""
     controls = {
@@ -64,7 +66,7 @@ def encode_chat(
 
     try:
         text = tokenizer.apply_chat_template(
-            marked(messages), tokenize=False, add_generation_prompt=True, **marked(variables)
+            marked(messages), tokenize=False, add_generation_prompt=True, **marked(variables or {})
         )
     except (TemplateError, TypeError, ValueError) as error:
         raise UsageError(

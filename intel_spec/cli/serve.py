@@ -1,0 +1,125 @@
+"""Serve a model over OpenAI's HTTP API."""
+
+import argparse
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from intel_spec.cli.decoding_arguments import add_speculation_arguments, generate_keywords
+from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.errors import UsageError
+from intel_spec.serving.options import Options
+
+_KEY_VARIABLE = "INTEL_SPEC_API_KEY"
+_NEEDS = ("fastapi", "uvicorn", "llguidance", "prometheus_client", "python_multipart")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument_group("server").add_argument
+    add("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    add("--port", type=_within(0, 65535), default=8000, help="default: 8000; 0 takes a free one")
+    add("--api-key", help=f"default: ${_KEY_VARIABLE}, which other users cannot see; else none")
+    add(
+        "--cors-origin",
+        action="append",
+        metavar="ORIGIN",
+        help="let its pages call; may be repeated",
+    )
+    add("--served-model-name", metavar="NAME", help="default: the hub id or the folder's name")
+    add(
+        "--max-batch",
+        type=_within(1),
+        metavar="N",
+        help=f"answers at once (default: {Options.max_batch})",
+    )
+    add(
+        "--max-queue",
+        type=_within(0),
+        default=Options.max_queue,
+        metavar="N",
+        help="waiting requests",
+    )
+    add(
+        "--drain-seconds",
+        type=_within(1),
+        default=120,
+        metavar="N",
+        help="after SIGTERM (default: 120)",
+    )
+    add("--ray", action="store_true", help="run as a Ray Serve deployment")
+    add("--replicas", type=_within(1), metavar="N", help="default: one for each NUMA node or Gaudi")
+    add_speculation_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if missing := [name for name in _NEEDS if not importlib.util.find_spec(name)]:
+        raise UsageError(f"Serving needs {missing[0]}. Install intel-spec's serve extra.")
+    if arguments.replicas and not arguments.ray:
+        raise UsageError("--replicas needs --ray. Add that, or drop it.")
+    options = _options(arguments)
+    from intel_spec.serving.listener import reserve, serve
+
+    with reserve(arguments.host, arguments.port) as listener:
+        host, port = listener.getsockname()[:2]
+        if not (options.api_key or host == "::1" or host.startswith("127.")):
+            print(
+                f"Whoever reaches {host} can use the model. Set ${_KEY_VARIABLE}.", file=sys.stderr
+            )
+        make_app = functools.partial(_make_app, arguments, options, generate_keywords(arguments))
+        if not arguments.ray:
+            return serve(make_app(None), listener, arguments.drain_seconds)
+    from intel_spec.serving.replicas import serve_replicas
+
+    load_model(arguments, _model_class(arguments), compile=False)  # a mistake should show here
+    return serve_replicas(
+        make_app, options, (host, port), arguments.replicas, arguments.drain_seconds
+    )
+
+
+def _options(arguments: argparse.Namespace) -> Options:
+    key = os.environ.get(_KEY_VARIABLE) if arguments.api_key is None else arguments.api_key
+    if key is not None and not (key.strip() == key != "" and key.isascii()):
+        raise UsageError("The API key is empty or not plain ASCII. Give another, or set none.")
+    name = arguments.model
+    names = (Path(name).resolve().name, name) if os.path.isdir(name) else (name,)  # noqa: PTH112
+    return Options(
+        (arguments.served_model_name,) if arguments.served_model_name else names,
+        key,
+        tuple(arguments.cors_origin or ()),
+        arguments.max_batch or Options.max_batch,
+        arguments.max_queue,
+    )
+
+
+def _make_app(
+    arguments: argparse.Namespace, options: Options, speculation: dict[str, Any], node: int | None
+) -> Any:
+    from intel_spec.serving.app import create_app
+
+    changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
+    model = load_model(arguments, _model_class(arguments), max_batch=arguments.max_batch, **changes)
+    model.warm_up()
+    print(f"Running on {model.engine}.", file=sys.stderr)
+    return create_app(model, options, speculation, arguments.trust_remote_code)
+
+
+def _model_class(arguments: argparse.Namespace) -> Any:
+    from intel_spec.export.sources import find_source
+    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
+
+    is_speech = find_source(arguments.model).folder.model_type == "whisper"
+    return SpeculativeModelForSpeechSeq2Seq if is_speech else None
+
+
+def _within(least: int, most: int = 1_000_000) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"it must be from {least} to {most}")
+        return int(text)
+
+    return number

@@ -1,0 +1,103 @@
+"""The FastAPI application around one model."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
+
+from intel_spec.errors import UsageError
+from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+from intel_spec.modeling.transcriber import Transcriber
+from intel_spec.serving.errors import ApiError, check_model
+from intel_spec.serving.guard import Admission, Guard
+from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.options import Options
+from intel_spec.serving.planner import Planner
+from intel_spec.serving.protocol import Json
+from intel_spec.serving.speech_routes import SpeechService
+from intel_spec.serving.text_routes import TextService
+
+
+def create_app(
+    model: Any, options: Options, speculation: Mapping[str, Any], trusted: bool
+) -> FastAPI:
+    """`speculation` holds keywords of `generate` for every request."""
+    metrics, admission = Metrics(), Admission(options)
+    service: TextService | SpeechService
+    if isinstance(model, SpeculativeModelForCausalLM):
+        service = TextService(Planner(model, speculation, trusted), options, metrics)
+    else:
+        service = SpeechService(Transcriber(model), speculation, options, metrics)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.stop()
+
+    # The pages of documentation would load scripts from other hosts.
+    app = FastAPI(title="intel-spec", lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.include_router(service.router)
+    card = {
+        "id": options.names[0],
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "local",
+    }
+
+    @app.get("/v1/models")
+    async def list_models() -> Json:
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name:path}")
+    async def get_model(name: str) -> Json:
+        check_model(name, options)
+        return card
+
+    @app.get("/health")
+    async def health() -> Json:
+        if not service.is_alive:
+            raise ApiError(503, "The decoding thread has ended. Restart the server.")
+        return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> Json:
+        if admission.is_full:
+            raise ApiError(503, "The queue is full. Try again shortly.")
+        return await health()
+
+    @app.get("/metrics")
+    async def report() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    for kind in ApiError, UsageError, RequestValidationError, HTTPException:
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(Guard, options=options, admission=admission, metrics=metrics)
+    if origins := options.cors_origins:
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+        )
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        cure = "/openapi.json describes what this model takes."
+        return ApiError(error.status_code, f"{error.detail}. {cure}").response(
+            dict(error.headers or {})
+        )
+    if isinstance(error, RequestValidationError):
+        # Of a union's complaints, the deepest is about the form that was meant.
+        worst = max(error.errors(), key=lambda each: len(each["loc"]))
+        parts = [str(part) for part in worst["loc"][1:] if "[" not in str(part).removesuffix("[]")]
+        name = ".".join(parts).encode(errors="replace").decode()[:200]
+        is_extra = worst["type"] == "extra_forbidden"
+        reason = "This field is not supported. Remove it" if is_extra else worst["msg"]
+        error = ApiError(400, f"{name or 'The body'}: {reason}.", name or None)
+    return (error if isinstance(error, ApiError) else ApiError(400, str(error))).response()

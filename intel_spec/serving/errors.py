@@ -1,0 +1,39 @@
+"""Errors in the shape that OpenAI's clients expect."""
+
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+from intel_spec.serving.options import Options
+
+_KINDS = {
+    401: "authentication_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    503: "server_error",
+}
+
+
+class ApiError(Exception):
+    def __init__(
+        self, status: int, message: str, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self._param, self._code = status, param, code
+
+    def body(self) -> dict[str, Any]:
+        message = str(self).encode(errors="replace").decode()[:1000]
+        kind = _KINDS.get(self.status, "invalid_request_error")
+        return {
+            "error": {"message": message, "type": kind, "param": self._param, "code": self._code}
+        }
+
+    def response(self, headers: dict[str, str] | None = None) -> JSONResponse:
+        return JSONResponse(self.body(), self.status, headers)
+
+
+def check_model(name: str | None, options: Options) -> None:
+    """A name is only ever compared. It is never a path to open."""
+    if name is not None and name not in options.names:
+        message = f"This server has only the model {options.names[0]!r}. Ask for that."
+        raise ApiError(404, message, "model", "model_not_found")

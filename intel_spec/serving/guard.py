@@ -1,0 +1,103 @@
+"""What a request must pass before any work is done for it."""
+
+import asyncio
+import hmac
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from intel_spec.serving.errors import ApiError
+from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.options import MAX_AUDIO_BYTES, MAX_JSON_BYTES, MAX_UPLOAD_SECONDS, Options
+
+_OPEN_PATHS = ("/health", "/ready")
+_CLIENT_LEFT = 499
+
+
+class Admission:
+    def __init__(self, options: Options) -> None:
+        self.requests = 0
+        self._most = options.max_batch + options.max_queue
+
+    @property
+    def is_full(self) -> bool:
+        return self.requests >= self._most
+
+
+class Guard:
+    def __init__(
+        self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics
+    ) -> None:
+        self._app, self._key, self._admission, self._metrics = (
+            app,
+            options.api_key,
+            admission,
+            metrics,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS:
+            return await self._app(scope, receive, send)
+        status = _CLIENT_LEFT
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            self._check_key(Headers(scope=scope))
+            await (self._admit if scope["method"] == "POST" else self._app)(
+                scope, receive, send_and_note
+            )
+        except ApiError as error:
+            headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+            await error.response(headers.get(error.status))(scope, receive, send_and_note)
+        finally:
+            if scope["method"] == "POST":
+                self._metrics.requests.labels(status).inc()
+
+    def _check_key(self, headers: Headers) -> None:
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        if self._key and not (
+            scheme.lower() == "bearer"
+            and hmac.compare_digest(key.encode("latin-1"), self._key.encode())
+        ):
+            message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+            raise ApiError(401, message, code="invalid_api_key")
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._admission.is_full:
+            raise ApiError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
+        self._admission.requests += 1
+        try:
+            with self._metrics.request_seconds.time():
+                unread = [await _read_body(scope, receive)]
+
+                async def replay() -> Message:
+                    return unread.pop() if unread else await receive()
+
+                if unread[0]["type"] == "http.request":
+                    await self._app(scope, replay, send)
+        finally:
+            self._admission.requests -= 1
+
+
+async def _read_body(scope: Scope, receive: Receive) -> Message:
+    """All of it as one message, or the client's leaving."""
+    most = MAX_AUDIO_BYTES if scope["path"].startswith("/v1/audio/") else MAX_JSON_BYTES
+    too_large = f"The body is over the limit of {most >> 20} MiB. Send less."
+    declared, body = Headers(scope=scope).get("content-length", "0"), bytearray()
+    if len(declared) > 12 or (declared.isdecimal() and int(declared) > most):
+        raise ApiError(413, too_large)
+    try:
+        async with asyncio.timeout(MAX_UPLOAD_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > most:
+                    raise ApiError(413, too_large)
+                if not message.get("more_body"):
+                    return {"type": "http.request", "body": bytes(body)}
+    except TimeoutError:
+        raise ApiError(408, f"The body took over {MAX_UPLOAD_SECONDS} s. Send it faster.") from None
+    return message

@@ -1,0 +1,50 @@
+"""Runs the application in this process, with uvicorn."""
+
+import signal
+import socket
+import sys
+
+import uvicorn
+from fastapi import FastAPI
+
+from intel_spec.errors import UsageError
+
+
+def reserve(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a port in use is known at once. It does not listen yet."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        if sys.platform != "win32":  # where it would let two servers share the port
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or "not a host name"
+        raise UsageError(
+            f"Cannot listen on {host}:{port} ({reason}). Choose another --host or --port."
+        ) from None
+    return listener
+
+
+def announce(host: str, port: int) -> None:
+    print(
+        f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/v1",
+        file=sys.stderr,
+        flush=True,
+    )
+
+
+def serve(app: FastAPI, listener: socket.socket, drain_seconds: int) -> None:
+    """On SIGTERM or Ctrl-C it takes no more requests, and finishes those that it has."""
+    config = uvicorn.Config(
+        app, log_level="warning", timeout_graceful_shutdown=drain_seconds, ws="none"
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has drained, which would make that look like a crash.
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, server.handle_exit)
+    listener.listen(config.backlog)
+    announce(*listener.getsockname()[:2])
+    server.run([listener])

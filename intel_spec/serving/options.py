@@ -1,0 +1,19 @@
+"""How a server is set up, and the limits that docs/server.md states."""
+
+from dataclasses import dataclass, field
+
+MAX_JSON_BYTES = 4 << 20
+MAX_AUDIO_BYTES = 25 << 20
+MAX_AUDIO_HOURS = 1
+MAX_SCHEMA_BYTES = 64 << 10
+MAX_CHOICES = 16
+MAX_UPLOAD_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Options:
+    names: tuple[str, ...]  # that the model answers to; the first is listed
+    api_key: str | None = field(default=None, repr=False)
+    cors_origins: tuple[str, ...] = ()
+    max_batch: int = 16
+    max_queue: int = 64

@@ -1,0 +1,161 @@
+"""The bodies of requests. A field that is not here is refused, so that none is ignored."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from intel_spec.serving.options import MAX_CHOICES
+
+Json = dict[str, Any]
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+StopString = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Length = Annotated[int, Field(ge=1, lt=2**31)]
+TopCount = Annotated[int, Field(ge=0, le=20)]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, body: Any) -> Any:
+        """Clients send null for whatever they do not set."""
+        return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
+
+
+class TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+Content = str | list[TextPart]
+
+
+def text_of(content: Content | None) -> str:
+    return content if isinstance(content, str) else "".join(part.text for part in content or ())
+
+
+class FunctionCall(BaseModel):
+    name: str
+    arguments: str | Json
+
+
+class MessageCall(BaseModel):
+    id: str | None = None
+    function: FunctionCall
+
+
+class Message(BaseModel):
+    """Clients send replies back with fields of their own, which say nothing to a model."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Content | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[MessageCall] | None = None
+    tool_call_id: str | None = None
+
+
+class Function(Strict):
+    name: Name
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class Tool(Strict):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class JsonSchema(Strict):
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None  # the schema always binds
+    definition: Json = Field(default={"type": "object"}, alias="schema")
+
+
+class ResponseFormat(Strict):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> "ResponseFormat":
+        if (self.type == "json_schema") != bool(self.json_schema):
+            raise ValueError("json_schema goes with the type json_schema, and with no other")
+        return self
+
+
+class Prediction(Strict):
+    type: Literal["content"]
+    content: Content
+
+
+class StreamOptions(Strict):
+    include_usage: bool = False
+    include_obfuscation: Literal[False] = False
+
+
+class TextRequest(Strict):
+    model: str | None = None
+    max_tokens: Length | None = None
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    stop: StopString | Annotated[list[StopString], Field(max_length=16)] | None = None
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Fraction | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Fraction | None = None
+    repetition_penalty: Annotated[float, Field(ge=0.01, le=10)] | None = None
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    response_format: ResponseFormat | None = None
+    prediction: Prediction | None = None
+    user: str | None = None  # for the client's own books
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_true_json(cls, body: Any) -> Any:
+        try:
+            json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, TypeError, RecursionError):
+            raise ValueError("the body must be JSON, with valid text and finite numbers") from None
+        return body
+
+
+class ChatRequest(TextRequest):
+    messages: list[Message] = Field(min_length=1, max_length=4096)
+    max_completion_tokens: Length | None = None
+    logprobs: bool = False
+    top_logprobs: TopCount | None = None
+    tools: list[Tool] = Field([], max_length=128)
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[Name, str | bool | int | float] = Field({}, max_length=32)
+    store: Literal[False] = False
+    metadata: dict[str, str] | None = None  # for the client's own books
+
+
+class CompletionRequest(TextRequest):
+    prompt: str | list[TokenId] | list[str] | list[list[TokenId]]
+    suffix: str | None = None
+    echo: bool = False
+    logprobs: TopCount | None = None
+    best_of: Literal[1] = 1
+
+
+class TranscriptionForm(Strict):
+    model: str | None = None
+    language: Annotated[str, StringConstraints(max_length=32)] | None = None
+    prompt: Annotated[str, StringConstraints(max_length=8192)] | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    temperature: Fraction = 0
+    granularity: Literal["segment"] = Field("segment", alias="timestamp_granularities[]")
+    stream: Literal["false", "False"] = "false"

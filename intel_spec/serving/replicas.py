@@ -1,0 +1,80 @@
+"""The same application as a Ray Serve deployment. Ray places the replicas and routes to them."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from fastapi import FastAPI
+
+from intel_spec.backends.cpu import allowed_cpus, numa_nodes
+from intel_spec.errors import UsageError, summarize
+from intel_spec.serving.listener import announce
+from intel_spec.serving.options import Options
+
+MakeApp = Callable[[int | None], FastAPI]  # for a NUMA node, or for the whole machine
+
+
+def serve_replicas(
+    make_app: MakeApp,
+    options: Options,
+    address: tuple[str, int],
+    replicas: int | None,
+    drain_seconds: int,
+) -> None:
+    """On the cluster that RAY_ADDRESS names, or else on this machine alone."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+        from ray import serve
+    except ImportError:
+        raise UsageError("--ray needs intel-spec's ray extra. Install it.") from None
+
+    is_local = "RAY_ADDRESS" not in os.environ
+    if is_local:
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    else:
+        ray.init()
+    resources = ray.cluster_resources()
+    if cards := int(resources.get("HPU", 0)):
+        count, needs = replicas or cards, {"num_cpus": 1, "resources": {"HPU": 1}}
+    else:
+        count = replicas or len(_usable_nodes()) * sum(node["Alive"] for node in ray.nodes())
+        needs = {"num_cpus": int(resources["CPU"]) // count}
+    if count > (cards or resources["CPU"]):
+        raise UsageError(f"There are too few cards or CPUs for {count} replicas. Lower --replicas.")
+
+    def build() -> FastAPI:
+        nodes, rank = _usable_nodes(), serve.get_replica_context().rank.local_rank
+        return make_app(nodes[rank % len(nodes)] if len(nodes) > 1 and not cards else None)
+
+    most = options.max_batch + options.max_queue
+    deployment = serve.deployment(
+        serve.ingress(build)(type("Replica", (), {})),
+        num_replicas=count,
+        ray_actor_options=needs,
+        max_ongoing_requests=2 * most,  # so that the application's own 429 comes first
+        graceful_shutdown_timeout_s=drain_seconds,
+        logging_config={"enable_access_log": False},
+    )
+    stop = threading.Event()
+    try:
+        serve.start(http_options={"host": address[0], "port": address[1]})
+        serve.run(deployment.bind(), name="intel-spec")
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, lambda *_: stop.set())
+        announce(*address)
+        stop.wait()
+    except RuntimeError as error:
+        raise UsageError(
+            f"Ray cannot start the replicas ({summarize(error)}). See its log."
+        ) from error
+    finally:
+        serve.delete("intel-spec")
+        if is_local:
+            serve.shutdown()
+        ray.shutdown()
+
+
+def _usable_nodes() -> list[int]:
+    return [node for node, cpus in numa_nodes().items() if cpus & allowed_cpus()] or [0]

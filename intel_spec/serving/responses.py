@@ -1,0 +1,102 @@
+"""Responses that do their work while they watch for the client to leave."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from intel_spec.errors import UsageError
+from intel_spec.serving.choice import Choice, Delta
+from intel_spec.serving.errors import ApiError
+from intel_spec.serving.formats import CompletionFormat, usage_of
+from intel_spec.serving.protocol import TextRequest
+from intel_spec.serving.scheduler import Job, Scheduler
+
+logger = logging.getLogger(__name__)
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class WatchfulResponse(Response):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        work = asyncio.create_task(self.respond(scope, receive, send))
+        watch = asyncio.create_task(hang_up())
+        try:
+            await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            work.cancel()
+            watch.cancel()
+            self.abandon()
+        if work.done() and not work.cancelled():
+            work.result()
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """Stops whatever work is left."""
+        raise NotImplementedError
+
+
+class TextResponse(WatchfulResponse):
+    def __init__(
+        self, scheduler: Scheduler, choices: list[Choice], body: TextRequest, form: CompletionFormat
+    ) -> None:
+        super().__init__()
+        self._scheduler, self._request, self._form = scheduler, body, form
+        self._events: asyncio.Queue[Delta | Exception] = asyncio.Queue()
+        events, post = self._events, asyncio.get_running_loop().call_soon_threadsafe
+        self._job = Job(choices, lambda event: post(events.put_nowait, event))
+
+    def abandon(self) -> None:
+        self._job.is_cancelled = True
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._scheduler.submit(self._job)
+        if self._request.stream:
+            return await self._stream(send)
+        totals = [Delta(index) for index in range(len(self._job.choices))]
+        async for delta in self._deltas():
+            totals[delta.index].extend(delta)
+        usage = usage_of(self._job.choices, self._request.n)
+        return await JSONResponse(self._form.whole(totals, usage))(scope, receive, send)
+
+    async def _stream(self, send: Send) -> None:
+        async def event(data: Any) -> None:
+            body = f"data: {json.dumps(data)}\n\n".encode()
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+
+        await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+        try:
+            async for delta in self._deltas():
+                await event(self._form.chunk([delta]))
+            if (options := self._request.stream_options) and options.include_usage:
+                usage = usage_of(self._job.choices, self._request.n)
+                await event(self._form.chunk([]) | {"usage": usage})
+        except ApiError as error:
+            await event(error.body())
+        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+
+    async def _deltas(self) -> AsyncIterator[Delta]:
+        unfinished = len(self._job.choices)
+        while unfinished:
+            event = await self._events.get()
+            if isinstance(event, UsageError):
+                raise ApiError(400, str(event))
+            if isinstance(event, Exception):
+                logger.error("A request failed.", exc_info=event)
+                raise ApiError(500, "The model failed on this request. The server's log says why.")
+            unfinished -= bool(event.finish_reason)
+            yield event

@@ -1,0 +1,107 @@
+"""/v1/audio/transcriptions and /v1/audio/translations. Recordings take turns."""
+
+import asyncio
+import io
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import fields
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Form, UploadFile
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from intel_spec.audio.files import decode_audio
+from intel_spec.audio.transcript import Transcript
+from intel_spec.decoding.stats import Stats
+from intel_spec.modeling.transcriber import Transcriber
+from intel_spec.serving.errors import check_model
+from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.options import MAX_AUDIO_HOURS, Options
+from intel_spec.serving.protocol import TranscriptionForm
+from intel_spec.serving.responses import WatchfulResponse
+
+
+class Upload(TranscriptionForm):
+    file: UploadFile
+
+
+class _TranscriptResponse(WatchfulResponse):
+    def __init__(
+        self, worker: ThreadPoolExecutor, work: Callable[..., Transcript], kind: str
+    ) -> None:
+        super().__init__()
+        self._worker, self._work, self._kind = worker, work, kind
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        transcript = await asyncio.wrap_future(self._worker.submit(self._work, self._go_on))
+        response: Response
+        if self._kind == "json":
+            response = JSONResponse({"text": transcript.text})
+        elif self._kind == "verbose_json":
+            segments = [{"id": n, **vars(each)} for n, each in enumerate(transcript.segments)]
+            response = JSONResponse(transcript.to_dict() | {"segments": segments})
+        else:
+            response = PlainTextResponse(transcript.format(self._kind))
+        await response(scope, receive, send)
+
+    def _go_on(self, _: Any) -> None:
+        if self._is_abandoned:
+            raise CancelledError
+
+
+class SpeechService:
+    is_alive = True
+
+    def __init__(
+        self,
+        transcriber: Transcriber,
+        speculation: Mapping[str, Any],
+        options: Options,
+        metrics: Metrics,
+    ) -> None:
+        self._transcriber, self._speculation = transcriber, speculation
+        self._options, self._metrics = options, metrics
+        self._worker = ThreadPoolExecutor(1, "transcriber")
+        self.router = APIRouter()
+        self.router.post("/v1/audio/transcriptions")(self.transcribe)
+        self.router.post("/v1/audio/translations")(self.translate)
+
+    def stop(self) -> None:
+        self._worker.shutdown(cancel_futures=True)
+
+    async def transcribe(
+        self, form: Annotated[Upload, Form(media_type="multipart/form-data")]
+    ) -> Response:
+        return await self._respond(form, translate=False)
+
+    async def translate(
+        self, form: Annotated[Upload, Form(media_type="multipart/form-data")]
+    ) -> Response:
+        return await self._respond(form, translate=True)
+
+    async def _respond(self, form: Upload, translate: bool) -> Response:
+        check_model(None if form.model == "whisper-1" else form.model, self._options)
+        data = io.BytesIO(await form.file.read())
+
+        def work(before_each_window: Callable[[Any], None]) -> Transcript:
+            transcript = self._transcriber.transcribe(
+                decode_audio(data, "The file", self._transcriber.rate, MAX_AUDIO_HOURS),
+                form.language or None,
+                translate,
+                form.prompt,
+                temperature=round(form.temperature, 4),
+                monitor_progress=before_each_window,
+                **self._speculation,
+            )
+            counts: dict[str, Any] = {
+                each.name: transcript.stats[each.name] for each in fields(Stats)
+            }
+            self._metrics.add(Stats(**counts), "stop")
+            return transcript
+
+        return _TranscriptResponse(self._worker, work, form.response_format)

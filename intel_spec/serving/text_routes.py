@@ -1,0 +1,47 @@
+"""/v1/chat/completions and /v1/completions."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from intel_spec.serving.errors import check_model
+from intel_spec.serving.formats import ChatFormat, CompletionFormat
+from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.options import Options
+from intel_spec.serving.planner import Planner
+from intel_spec.serving.protocol import ChatRequest, CompletionRequest
+from intel_spec.serving.responses import TextResponse
+from intel_spec.serving.scheduler import Scheduler
+
+
+class TextService:
+    def __init__(self, planner: Planner, options: Options, metrics: Metrics) -> None:
+        self._planner, self._options = planner, options
+        self._scheduler = Scheduler(planner.pair.new_loop(), options.max_batch, metrics)
+        self._planning = ThreadPoolExecutor(1, "planner")
+        self.router = APIRouter()
+        self.router.post("/v1/chat/completions")(self.chat)
+        self.router.post("/v1/completions")(self.complete)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._scheduler.is_alive
+
+    def stop(self) -> None:
+        self._planning.shutdown(cancel_futures=True)
+        self._scheduler.stop()
+
+    async def chat(self, body: ChatRequest) -> Response:
+        check_model(body.model, self._options)
+        choices = await asyncio.wrap_future(self._planning.submit(self._planner.chat, body))
+        form = ChatFormat(self._options.names[0], self._planner.vocabulary, body.logprobs)
+        return TextResponse(self._scheduler, choices, body, form)
+
+    async def complete(self, body: CompletionRequest) -> Response:
+        check_model(body.model, self._options)
+        choices = await asyncio.wrap_future(self._planning.submit(self._planner.completion, body))
+        has_logprobs = body.logprobs is not None
+        form = CompletionFormat(self._options.names[0], self._planner.vocabulary, has_logprobs)
+        return TextResponse(self._scheduler, choices, body, form)

@@ -1,0 +1,34 @@
+"""Two replicas under Ray Serve. `make test-ray` runs this where there is only the loopback."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from support.checks import new_ids
+from support.server import serving
+from support.tiny import byte_tokenizer
+
+
+def test_two_replicas_share_the_work_and_give_the_librarys_text(library, bundle, model):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    flags = "--ray", "--replicas", 2, "--served-model-name", "tiny", "--threads", 1
+    with serving(bundle, *flags) as server:
+
+        def complete(token):
+            options = {"max_tokens": 40, "temperature": 0, "stream": True}
+            chunks = server.client.completions.create(model="tiny", prompt=[token], **options)
+            return "".join(chunk.choices[0].text for chunk in chunks)
+
+        with ThreadPoolExecutor(8) as pool:
+            texts = list(pool.map(complete, tokens := range(40, 64)))
+        for token, text in zip(tokens, texts, strict=True):
+            ids, _ = new_ids(model, [token], max_new_tokens=40, eos_token_id=2)
+            assert text == byte_tokenizer().decode(ids, skip_special_tokens=True)
+        # Each replica has counters of its own.
+        counts = [server.metric('intel_spec_requests_total{status="200"}') for _ in range(40)]
+        assert 0 < min(counts) == len(texts) - max(counts)
+        with pytest.raises(openai.AuthenticationError):
+            server.client.with_options(api_key="wrong").models.list()
+    assert server.process.returncode == 0
