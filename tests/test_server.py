@@ -235,12 +235,17 @@ def test_16_clients_of_whom_a_quarter_hang_up(server):
         wait_until(lambda: not server.metric("intel_spec_running"))
         for number, (text, due) in enumerate(zip(texts, solo, strict=True)):
             assert number % 4 == 3 or text == due
+
+    def memory():
         return psutil.Process(server.process.pid).memory_info().rss
 
     solo = [client(number, may_leave=False) for number in range(16)]
     cancelled = server.metric(name := 'intel_spec_answers_total{reason="cancelled"}')
-    memory = [wave() for _ in range(5)]
-    assert memory[-1] - memory[1] < 10e6
+    wave()
+    level = memory()
+    for _ in range(4):
+        wave()
+    wait_until(lambda: memory() - level < 10e6, seconds=10)
     assert server.metric(name) - cancelled == 20
     assert 'status="5' not in server.http.get("/metrics").text
 

@@ -69,6 +69,8 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
         fused = ops.layers(run, _cache_inputs(first, shape, parents), shape, stack, panels)
         run[-1].result.replace(fused.output(0))
     replace_products(model, ops, matrices, rewrite)
+    for node in _nodes(model, "MatMul"):
+        node.output(0).replace(_outer_product(node))
     for node in _nodes(model, PAGED_ATTENTION):
         rewrite.caches[_cache_names(node)] = shapes[node]
         inputs = [*_cache_inputs(node, shapes[node], parents), *node.input_values()[:3]]
@@ -83,6 +85,16 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
 def read_matrices(model: ov.Model) -> dict[ov.Node, Matrix]:
     matmuls = [node for node in _nodes(model, "MatMul") if not coverage.is_outer_product(node)]
     return {node: read_matrix(node) for node in matmuls}
+
+
+def _outer_product(matmul: ov.Node) -> ov.Output:
+    """As a plain product. For a MatMul, the plugin compiles and keeps code for each pass's size."""
+    factors = []
+    for factor, flag in zip(matmul.input_values(), ("transpose_a", "transpose_b"), strict=True):
+        *leading, rows, columns = range(len(factor.get_partial_shape()))
+        is_turned = matmul.get_attributes()[flag]
+        factors.append(opset.transpose(factor, [*leading, columns, rows]) if is_turned else factor)
+    return opset.multiply(*factors).output(0)
 
 
 def _cache_names(attention: ov.Node) -> tuple[str, str]:

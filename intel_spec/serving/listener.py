@@ -1,5 +1,6 @@
 """Runs the application in this process, with uvicorn."""
 
+import gc
 import signal
 import socket
 import sys
@@ -45,6 +46,8 @@ def serve(app: FastAPI, listener: socket.socket, drain_seconds: int) -> None:
     # uvicorn raises the signal again once it has drained, which would make that look like a crash.
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, server.handle_exit)
+    gc.freeze()  # collections then skip the libraries, and can be frequent again
+    gc.set_threshold(2000)
     listener.listen(config.backlog)
     announce(*listener.getsockname()[:2])
     server.run([listener])

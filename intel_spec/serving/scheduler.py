@@ -1,7 +1,9 @@
 """The thread that drives the loop for every request."""
 
+import ctypes
 import logging
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +15,8 @@ from intel_spec.serving.choice import Choice, Delta
 from intel_spec.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -58,7 +62,12 @@ class Scheduler:
     def _take_arrivals(self) -> bool:
         """Sleeps while there is nothing to do. False means stop."""
         while not (self._arrivals.empty() and (self._running or self._waiting)):
-            if (job := self._arrivals.get()) is None:
+            try:
+                job = self._arrivals.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                _return_free_memory()
+                job = self._arrivals.get()
+            if job is None:
                 return False
             self._waiting.extend((job, choice) for choice in job.choices)
         return True
@@ -89,6 +98,12 @@ class Scheduler:
     def _retire(self, generation: Generation) -> None:
         del self._running[generation]
         self._metrics.add(generation.stats, str(generation.finish_reason))
+
+
+def _return_free_memory() -> None:
+    """Passes of many sizes leave holes in the heap, which glibc would keep."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _fail(job: Job, error: Exception) -> None:
