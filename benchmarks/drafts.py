@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from common import add_prompt_arguments, read_prompts
 from tqdm import tqdm
+from transformers import GenerationConfig
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
@@ -19,11 +20,12 @@ from intel_spec.bundle import WEIGHTS, open_bundle
 from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.costs import probe
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.sampling import Filters, Noise
-from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
+from intel_spec.decoding.verification import Rule
 from intel_spec.export.estimate import record_guesses
 from intel_spec.export.samples import Sample, acceptance
 from intel_spec.modeling.pair import Pair
+from intel_spec.modeling.requests import make_rule
+from intel_spec.modeling.settings import resolve_settings
 
 LOOKUPS = "lookups alone"
 
@@ -65,8 +67,8 @@ def main() -> None:
     sources = {PLAIN: None, LOOKUPS: None, **drafts}
     pairs = {name: Pair(target, draft) for name, draft in sources.items()}
     prompts, warm_up = read_prompts(target.folder.path, arguments.prompts, arguments.per_kind)
-    filters = Filters(arguments.temperature, top_k=50)  # the default of transformers
-    rule = SharedNoise(filters, Noise(0)) if arguments.temperature else Greedy()
+    sampling = {"do_sample": True, "temperature": arguments.temperature, "seed": 0}
+    rule = make_rule(resolve_settings(GenerationConfig(), None, sampling))
     race(pairs, rule, warm_up, WARM_UP_TOKENS)
     races = [race(pairs, rule, prompt.tokens, arguments.max_new_tokens) for prompt in tqdm(prompts)]
     runs = {name: [each[name] for each in races] for name in pairs}

@@ -40,15 +40,22 @@ def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, kind, rate, 
         (b"", "is empty"),
         (b"not audio at all" * 99, "damaged or no audio"),
         (encoded("WAV")[:20], "damaged or no audio"),
-        (encoded("WAV")[:44], "no sound"),
+        (encoded("WAV", seconds=0), "no sound"),
+        (encoded("WAV")[:9000], "ends before"),
         (encoded("FLAC")[:5000], "damaged"),
         (encoded("WAV", seconds=4), "over the limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_refused(data, message):
     with pytest.raises(UsageError, match=message):
         decode_audio(io.BytesIO(data), "upload", 16_000, max_hours=0.001)
+
+
+def test_a_wav_from_a_pipe_has_no_length_and_is_whole():
+    data = encoded("WAV")
+    piped = data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:]
+    assert len(decode_audio(io.BytesIO(piped), "upload", 16_000)) == 32_000
 
 
 def test_subtitles_keep_their_form_whatever_is_said():

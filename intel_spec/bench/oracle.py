@@ -6,10 +6,11 @@ from dataclasses import replace
 from intel_spec.bench.runs import Run
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.lookahead import MAX_DRAFT
-from intel_spec.decoding.runner import Feed, HostLogits
+from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rule
 from intel_spec.drafting.lookup import SuffixIndex
+from intel_spec.export.estimate import last_rows
 from intel_spec.modeling.pair import Pair
 
 
@@ -71,10 +72,7 @@ def _right_by_model(pair: Pair, rule: Rule, text: list[int], start: int) -> set[
     positions = range(start, min(len(text), runner.limits.context + 1))
     if not positions:
         return set()
-    read = [token if token < runner.limits.vocabulary else 0 for token in text[: positions[-1]]]
-    slot = runner.open()
-    [logits] = runner.forward([Feed(slot, 0, read, len(positions))])
-    runner.release(slot)
+    logits = last_rows(runner, text[: positions[-1]], len(positions))
     guesses = (
         (position, rule.guess(HostLogits(logits.row(row)[None]), token_ids, position, position))
         for row, position in enumerate(positions)

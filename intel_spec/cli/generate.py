@@ -76,13 +76,13 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
 
 def _read_prompt(arguments: argparse.Namespace) -> str:
     prompt: str | None = arguments.prompt
-    if prompt in (None, "-"):
-        if arguments.prompt_file:
-            prompt = read_text(arguments.prompt_file, _MAX_PROMPT_BYTES)
-        elif prompt or not sys.stdin.isatty():
-            prompt = read_stream(sys.stdin.buffer, "standard input", _MAX_PROMPT_BYTES)
-        if prompt and not arguments.raw:
-            prompt = prompt.rstrip("\n")
+    read = ""
+    if arguments.prompt_file:
+        read = read_text(arguments.prompt_file, _MAX_PROMPT_BYTES)
+    elif prompt in (None, "-") and sys.stdin and not sys.stdin.isatty():
+        read = read_stream(sys.stdin.buffer, "standard input", _MAX_PROMPT_BYTES)
+    if read:
+        prompt = read if arguments.raw else read.rstrip("\n")
     if not (prompt and prompt.strip()):
         raise UsageError(
             "The prompt is empty. Give some text with -p, in a file or through a pipe."

@@ -23,6 +23,7 @@ _RATE_MEMORY = 0.85  # for each round
 _RESCUE = 0.6  # where a hint is wrong, the model is right this often, relative to usual
 _HORIZON = 128  # the most tokens over which catching up may be paid back
 _FIRST_LENGTH, _LENGTH_MEMORY = 48, 0.7  # of answers
+_LONGEST_SHARED_READING = 512  # the draft reads in one go, and the other streams wait for it
 _RECENT_WORTH = 0.7  # of the saving that remains when the model sees only recent text
 
 
@@ -193,6 +194,8 @@ class CostAware:
         )
         saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
         gains: dict[Choice | None, float] = {None: opening, "model": saving - reading(backlog)}
+        if situation.batch > 1 and backlog > _LONGEST_SHARED_READING:
+            del gains["model"]
         if backlog > RECENT_TOKENS:
             gains["recent"] = _RECENT_WORTH * saving - reading(RECENT_TOKENS)
         return max(gains, key=gains.__getitem__)

@@ -52,6 +52,11 @@ def save_safetensors(source: Source, output: Path, weight_format: str) -> None:
 
 
 def _explain(source: Source, error: Exception) -> str:
+    if not hasattr(torch.jit, "trace"):
+        return (
+            f"OpenVINO needs torch.jit.trace to convert {source.name}, and torch "
+            f"{torch.__version__} lacks it. Run `pip install 'torch<2.15'`, or use a ready IR."
+        )
     if limit := _VERSION_LIMIT.search(str(error)):
         bound, version, installed = limit.groups()
         return (

@@ -22,11 +22,16 @@ def measure_costs(target: Runner, draft: Runner, sample: Sample) -> list[CostCur
     return probe([target, draft], _LENGTHS, _REPEATS, sample.inputs(vocabulary))
 
 
-def answer_rows(runner: Runner, sample: Sample) -> Logits:
-    slot, tokens = runner.open(), sample.inputs(runner.limits.vocabulary)
-    [logits] = runner.forward([Feed(slot, 0, tokens, sample.answer_length)])
+def last_rows(runner: Runner, text: Sequence[int], count: int) -> Logits:
+    """The logits after each of the text's last tokens. An id that the model lacks reads as 0."""
+    slot, vocabulary = runner.open(), runner.limits.vocabulary
+    [logits] = runner.forward([Feed(slot, 0, [n if n < vocabulary else 0 for n in text], count)])
     runner.release(slot)
     return logits
+
+
+def answer_rows(runner: Runner, sample: Sample) -> Logits:
+    return last_rows(runner, sample.tokens[:-1].tolist(), sample.answer_length)
 
 
 def record_guesses(draft: LoadedModel, samples: Sequence[Sample]) -> list[Guesses]:

@@ -231,6 +231,8 @@ class SpeculativeModel:
         )
         if settings["stop_strings"] and callbacks.tokenizer is None:
             callbacks = Callbacks(**vars(callbacks) | {"tokenizer": self._tokenizer})
+        if callbacks.negative_prompt_ids is not None and settings["guidance_scale"] in (None, 1):
+            logger.warning("negative_prompt_ids has no effect without guidance_scale.")
         if settings["num_beams"] > 1 and not self._has_mentioned_beams:
             logger.warning("Beam search runs without speculation.")
             self._has_mentioned_beams = True

@@ -1,5 +1,6 @@
 """Beam search is transformers' own. The loop supplies its logits, and forks each beam's cache."""
 
+import logging
 import time
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,8 @@ from intel_spec.modeling.outputs import SpeculativeOutput
 from intel_spec.modeling.requests import max_new_tokens
 from intel_spec.modeling.scoring import Callbacks, Host
 from intel_spec.modeling.settings import Settings, eos_ids
+
+logger = logging.getLogger(__name__)
 
 
 class _Beams:
@@ -52,6 +55,8 @@ def search_beams(
     """`batch` has a row for each beam."""
     longest = int(batch.mask.sum(1).max())
     new_tokens = max(1, min(max_new_tokens(batch.width, settings), context - longest))
+    if new_tokens < max_new_tokens(batch.width, settings):
+        logger.warning("The beams stop at the context's end, %d tokens, at the latest.", context)
     config = host.prepare(settings, batch.width, new_tokens, 0)
     config.return_dict_in_generate = True
     source = batch.ids if batch.encoder_ids is None else batch.encoder_ids

@@ -80,10 +80,13 @@ class Scheduler:
             self._running[generation], choice.stats = (job, choice), generation.stats
         for generation in self._loop.step() if self._running else ():
             job, choice = self._running[generation]
-            if generation.error:
-                _fail(job, generation.error)
+            try:
+                if generation.error:
+                    raise generation.error
+                delta = choice.take_delta(generation.finish_reason)
+            except Exception as error:  # its own, which the others need not share
+                _fail(job, error)
                 continue
-            delta = choice.take_delta(generation.finish_reason)
             if generation.finish_reason:
                 self._retire(generation)
             if delta:
