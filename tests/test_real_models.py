@@ -18,6 +18,8 @@ from support.checks import (
     open_runner,
 )
 
+pytestmark = pytest.mark.slow
+
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 load = SpeculativeModelForCausalLM.from_pretrained
 

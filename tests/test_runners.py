@@ -79,7 +79,12 @@ def pytest_generate_tests(metafunc):
             name: Case(name, placement, export=export, tolerance=0.25)
             for name in ("llama", SMOLLM2)
         }
-    metafunc.parametrize("case", cases.values(), ids=list(cases), indirect=True, scope="module")
+    slow = {name for name in cases if name.endswith("smollm2")} - {"native-smollm2"}
+    marked = [
+        pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in slow))
+        for name, case in cases.items()
+    ]
+    metafunc.parametrize("case", marked, indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")
