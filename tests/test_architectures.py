@@ -18,7 +18,7 @@ NATIVE = {
     "starcoder2": WINDOW,
 }
 if transformers.__version__.startswith("5.0."):  # the newest with which optimum-intel exports it
-    NATIVE["gemma3_text"] = WINDOW | {"sliding_window_pattern": 2}
+    NATIVE["gemma3_text"] = WINDOW | {"sliding_window_pattern": 2, "tie_word_embeddings": False}
 STOCK = {"mixtral": {}}
 
 
