@@ -4,8 +4,8 @@ import contextlib
 import functools
 import logging
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,15 +21,16 @@ from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
 from intel_spec.export.pairing import unfit_reason
 from intel_spec.export.sources import Source
-from intel_spec.modeling.assistants import assistant_settings, pair_with
+from intel_spec.modeling.assistants import assistant_settings
 from intel_spec.modeling.call import Call
 from intel_spec.modeling.compatibility import check_config, translate_arguments
 from intel_spec.modeling.inputs import Batch, as_id_matrix, as_token_list
 from intel_spec.modeling.loading import Choice, Name, choose, read_generation_config
 from intel_spec.modeling.pair import Pair
+from intel_spec.modeling.pairs import Pairs, check_drafting
 from intel_spec.modeling.saving import save_bundle
 from intel_spec.modeling.scoring import Callbacks, Host
-from intel_spec.modeling.settings import LOOKAHEAD_KEYWORDS, fill_config, resolve_settings
+from intel_spec.modeling.settings import fill_config, resolve_settings
 from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -51,9 +52,7 @@ class SpeculativeModel:
         _check_class(type(self), choice.source)
         self._choice = choice
         self._prepared = choice.prepare()
-        self._loaded: Pair | None = None
-        self._assisted: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
-        self._exits: dict[int, Pair] = {}
+        self._loaded: Pairs | None = None
         self._lock = threading.RLock()  # a callback may call the model again
         self._has_mentioned_beams = False
         self.generation_config = read_generation_config(self._prepared.target)
@@ -138,7 +137,7 @@ class SpeculativeModel:
         """Puts the model on its device, which its first use would do too."""
         with self._lock:
             if not self._loaded:
-                self._loaded = self._prepared.load()
+                self._loaded = Pairs(self._choice, self._prepared)
 
     def warm_up(self) -> None:
         """Compiles every static shape now, so that no later call has to."""
@@ -157,10 +156,8 @@ class SpeculativeModel:
             choice = self._choice.moved(str(device))
             prepared, was_loaded = choice.prepare(), bool(self._loaded)
             if prepared != self._prepared:
-                loaded = prepared.load() if was_loaded else None
+                loaded = Pairs(choice, prepared) if was_loaded else None
                 self._choice, self._prepared, self._loaded = choice, prepared, loaded
-                self._assisted.clear()
-                self._exits.clear()
         return self
 
     def eval(self) -> Self:
@@ -187,10 +184,14 @@ class SpeculativeModel:
         raise NotImplementedError
 
     @property
-    def _pair(self) -> Pair:
+    def _pairs(self) -> Pairs:
         self.compile()
         assert self._loaded
         return self._loaded
+
+    @property
+    def _pair(self) -> Pair:
+        return self._pairs.own
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
@@ -226,44 +227,22 @@ class SpeculativeModel:
         assistant_tokenizer = keywords.pop("assistant_tokenizer", None)
         prediction = keywords.pop("prediction", None)
         callbacks = Callbacks.take_from(keywords)
-        settings = resolve_settings(
-            self.generation_config, given, assistant_settings(assistant) | keywords
-        )
+        keywords = assistant_settings(assistant) | keywords
+        settings = resolve_settings(self.generation_config, given, keywords)
         if settings["stop_strings"] and callbacks.tokenizer is None:
-            callbacks = Callbacks(**vars(callbacks) | {"tokenizer": self._tokenizer})
+            callbacks = replace(callbacks, tokenizer=self._tokenizer)
         if callbacks.negative_prompt_ids is not None and settings["guidance_scale"] in (None, 1):
             logger.warning("negative_prompt_ids has no effect without guidance_scale.")
         if settings["num_beams"] > 1 and not self._has_mentioned_beams:
             logger.warning("Beam search runs without speculation.")
             self._has_mentioned_beams = True
-        pair = self._pair_with(assistant, (callbacks.tokenizer, assistant_tokenizer))
-        if layers := settings["assistant_early_exit"]:
-            if assistant is not None:
-                raise UsageError(
-                    "assistant_early_exit drafts by itself. Drop it, or assistant_model."
-                )
-            if layers not in self._exits:
-                self._exits[layers] = Pair(pair.target, pair.target.early_exit(layers))
-            pair = self._exits[layers]
-        _check_drafting(pair, keywords, prediction is not None)
+        tokenizers = callbacks.tokenizer, assistant_tokenizer
+        pair = self._pairs.pick(assistant, tokenizers, settings["assistant_early_exit"])
+        check_drafting(pair, keywords, prediction is not None)
         if isinstance(prediction, str):
             prediction = self._tokenizer.encode(prediction, add_special_tokens=False, verbose=False)
         expected = as_token_list("prediction", prediction, pair.target.runner.limits.vocabulary)
         return Call(pair, Host(self.config, self.forward), settings, callbacks, expected)
-
-    def _pair_with(self, assistant: Any, tokenizers: tuple[Any, Any]) -> Pair:
-        if assistant is None:
-            if tokenizers[1] is not None:
-                raise UsageError("assistant_tokenizer needs an assistant_model. Drop it.")
-            return self._pair
-        if not hasattr(assistant, "save_pretrained"):
-            raise UsageError(
-                "assistant_model must be a loaded model. For a name, load with draft_model."
-            )
-        if assistant not in self._assisted:
-            place = self._choice, self._prepared, self._pair.target
-            self._assisted[assistant] = pair_with(assistant, tokenizers, *place)
-        return self._assisted[assistant]
 
 
 def pair_of(model: SpeculativeModel) -> Pair:
@@ -296,20 +275,3 @@ def _check_class(kind: type[SpeculativeModel], source: Source) -> None:
     raise UsageError(
         unfit_reason(source) or f"{source.name} is a {folder.model_type} model. Use {cure}."
     )
-
-
-def _check_drafting(pair: Pair, keywords: Mapping[str, Any], has_prediction: bool) -> None:
-    named = [name for name in LOOKAHEAD_KEYWORDS if keywords.get(name) is not None]
-    fixed = [*named, *["prompt_lookup_num_tokens"] * bool(keywords.get("prompt_lookup_num_tokens"))]
-    fixed += ["verification"] * (keywords.get("verification") == "rejection")
-    if keywords.get("draft_tree") and fixed:
-        raise UsageError(f"{fixed[0]} drafts chains. Drop it, or drop draft_tree.")
-    if keywords.get("draft_tree") and not pair.target.runner.limits.trees:
-        logger.warning("This runner has no tree masks, so it checks the best chain.")
-    if not named or keywords.get("speculate") is False:
-        return
-    if not pair.experience.draft:
-        raise UsageError(f"{named[0]} needs a draft. Load the model with a draft model.")
-    if has_prediction or keywords.get("prompt_lookup_num_tokens"):
-        other = "prediction" if has_prediction else "prompt_lookup_num_tokens"
-        raise UsageError(f"{named[0]} drafts from the model alone. Drop it, or drop {other}.")
