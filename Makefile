@@ -9,7 +9,7 @@ KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
 
-.PHONY: demo test test-models lint format test-gemma test-ray test-habana test-ipex check-images check-mingw
+.PHONY: demo test test-slow lint format test-gemma test-ray test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -21,7 +21,7 @@ test: $(VENV)/installed
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile \
 	  -m "not slow" $(PYTEST_ARGS)
 
-test-models: $(VENV)/installed
+test-slow: $(VENV)/installed
 	$(BIN)/pytest -q -m slow $(PYTEST_ARGS)
 
 lint: $(VENV)/installed

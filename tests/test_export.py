@@ -63,6 +63,7 @@ def test_other_libraries_open_the_target(bundle, model):
     assert pipeline.generate(encoded, max_new_tokens=3).tokens[0] == ours[-3:]
 
 
+@pytest.mark.slow
 def test_a_plain_optimum_cli_export_with_mixed_precisions_loads(library, checkpoint, tmp_path):
     command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino"]
     flags = ["--task", "text-generation-with-past", "--weight-format", "int4", "--ratio", "0.5"]
@@ -240,6 +241,7 @@ def test_ready_irs_are_paired_without_converting(bundle, model, tmp_path, no_slo
         ({"quant_mode": "int8", "smooth_quant_alpha": 0.5}, "stock"),
     ],
 )
+@pytest.mark.slow
 def test_data_aware_methods(library, checkpoint, exported, method, kernels):
     folder = exported(checkpoint(), num_samples=3, report=True, **method)
     report = manifest_of(folder)["report"]

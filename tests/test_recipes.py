@@ -16,6 +16,7 @@ STAND_INS = {
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.slow
 def test_each_recipe_makes_a_working_bundle(name, checkpoint, exported, tmp_path):
     model_type, overrides = STAND_INS[name]
     source = checkpoint(model_type, **({"head_dim": 32} if model_type == "qwen3" else {}))

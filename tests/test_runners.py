@@ -79,7 +79,7 @@ def pytest_generate_tests(metafunc):
             name: Case(name, placement, export=export, tolerance=0.25)
             for name in ("llama", SMOLLM2)
         }
-    slow = {name for name in cases if name.endswith("smollm2")} - {"native-smollm2"}
+    slow = {name for name in cases if name.endswith("smollm2")}
     marked = [
         pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in slow))
         for name, case in cases.items()

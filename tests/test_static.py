@@ -66,6 +66,7 @@ def test_the_ids_are_those_of_transformers(checkpoint, model_type):
     assert stats.padded_tokens > 0
 
 
+@pytest.mark.slow
 def test_no_graph_is_compiled_after_warm_up(checkpoint):
     graphs = []
 
