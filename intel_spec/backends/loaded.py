@@ -32,6 +32,7 @@ class LoadedModel:
     engine: Engine
     column_ids: Ids  # the token that each column of its logits stands for
     prefixes: PrefixCache
+    is_early_exit: bool = False  # of another model, whose cache and slots it shares
 
     @classmethod
     def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
@@ -51,7 +52,7 @@ class LoadedModel:
             raise UsageError(
                 f"This model cannot exit early on {self.engine.device}. Use a draft model instead."
             )
-        return replace(self, runner=self.runner.early_exit(layers))
+        return replace(self, runner=self.runner.early_exit(layers), is_early_exit=True)
 
     def token_ids(self, target: "LoadedModel") -> Ids:
         """The leading columns, whose tokens the target has too."""

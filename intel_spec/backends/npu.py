@@ -65,12 +65,6 @@ class NpuRunner:
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return next(self._slots)
 
-    def fork(self, slot: Slot, length: int) -> Slot:
-        raise NotImplementedError("NPUW holds one sequence")
-
-    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        raise NotImplementedError("NPUW takes no tree masks")
-
     def release(self, slot: Slot) -> None:
         self._tokens = []
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run, Runs
@@ -91,4 +91,4 @@ def _row(runs: list[Run], baseline: list[Run]) -> Row:
 
 
 def total_of(runs: list[Run]) -> Stats:
-    return Stats(*(sum(getattr(run.stats, field.name) for run in runs) for field in fields(Stats)))
+    return Stats.of_series([run.stats for run in runs])

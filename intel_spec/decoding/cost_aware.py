@@ -6,7 +6,7 @@ before it are accepted, less the price of drafting and checking it.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Hints, Situation
@@ -119,8 +119,7 @@ class CostAware:
 
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         if hint and hint.token == guess.token:
-            doubt = (1 - guess.confidence) * (1 - hint.confidence)
-            return replace(guess, confidence=1 - doubt, source="both")
+            return guess.seconded(hint)
         return max(guess, hint, key=self._known.chance) if hint and not self._probing else guess
 
     def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
@@ -207,9 +206,8 @@ class CostAware:
         known = self._known
         reading = known.draft(min(backlog, RECENT_TOKENS)) if known.draft else 0.0
         budget = min(known.probe_seconds, _PROBE_ANSWER_SHARE * self._answer_seconds)
-        self._probing = budget >= self._opening(situation) + reading + self._check(1) - self._check(
-            0
-        )
+        checking = self._check(1) - self._check(0)
+        self._probing = budget >= self._opening(situation) + reading + checking
         if self._probing:
             known.probe_seconds = 0.0
         return self._probing

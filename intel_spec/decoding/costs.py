@@ -74,12 +74,6 @@ class TimedRunner:
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self._runner.open(encoder_input)
 
-    def fork(self, slot: Slot, length: int) -> Slot:
-        return self._runner.fork(slot, length)
-
-    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        self._runner.keep_path(slot, start, places)
-
     def release(self, slot: Slot) -> None:
         self._runner.release(slot)
 

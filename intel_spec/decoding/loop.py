@@ -118,9 +118,8 @@ class Loop:
         except Exception as error:  # its own callbacks must not harm its neighbours
             generation.error = error
             generation.finish("error")
-        if (lease := generation.lease) and generation.strays:
-            self._target.keep_path(lease.slot, lease.cached, generation.strays)
-            lease.cached += len(generation.strays)
+        if generation.lease and generation.strays:
+            self._prefixes.keep_path(generation.lease, generation.strays)
         if generation.finish_reason:
             self.cancel(generation)
         return generation.tokens[start:]

@@ -3,7 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from intel_spec.decoding.runner import SLOT_SLACK, EncoderInput, Runner, Slot
+from intel_spec.decoding.runner import (
+    SLOT_SLACK,
+    EncoderInput,
+    ForkingRunner,
+    Runner,
+    Slot,
+    TreeRunner,
+)
 from intel_spec.errors import UsageError
 
 _MOST_KEPT = 32
@@ -70,11 +77,18 @@ class PrefixCache:
             if is_full:
                 self._drop(self._idle[0])
             if match and limits.forks:
+                assert isinstance(self._runner, ForkingRunner)
                 slot = self._runner.fork(match.slot, length)
             else:
                 slot, length = self._runner.open(scope.encoder_input if scope else None), 0
         self._held.append(lease := Lease(slot, scope, tokens, length))
         return lease
+
+    def keep_path(self, lease: Lease, places: Sequence[int]) -> None:
+        """After a tree: the tokens at these places come next in the lease's text."""
+        assert isinstance(self._runner, TreeRunner)
+        self._runner.keep_path(lease.slot, lease.cached, places)
+        lease.cached += len(places)
 
     def give_back(self, lease: Lease) -> None:
         self._held.remove(lease)

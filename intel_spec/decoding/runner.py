@@ -1,8 +1,8 @@
 """What the loop needs of a model on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +55,8 @@ class Limits:
     widths: tuple[int, ...] = ()  # under static shapes, what a short feed is padded up to
     slots: int | None = None  # the most that may be open at once
     chunk: int | None = None  # the longest prompt worth one pass; None if it must come whole
-    forks: bool = False
-    trees: bool = False
+    forks: bool = False  # whether it is a ForkingRunner
+    trees: bool = False  # whether it is a TreeRunner
     token_bytes: int = 0  # of a cache that grows
     cache_tokens: int | None = None  # the most that it may grow to
 
@@ -90,12 +90,6 @@ class Runner(Protocol):
 
     def open(self, encoder_input: EncoderInput | None = None) -> Slot: ...
 
-    def fork(self, slot: Slot, length: int) -> Slot:
-        """A new slot that starts with the first `length` tokens of another, if limits.forks."""
-
-    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        """After a tree: moves what the cache holds at these places to `start` and on."""
-
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         """Runs feeds of any lengths, at most one for each slot."""
 
@@ -103,6 +97,18 @@ class Runner(Protocol):
 
     def warm_up(self) -> None:
         """Compiles every shape that a later pass could need."""
+
+
+@runtime_checkable
+class ForkingRunner(Protocol):
+    def fork(self, slot: Slot, length: int) -> Slot:
+        """A new slot that starts with the first `length` tokens of another."""
+
+
+@runtime_checkable
+class TreeRunner(Protocol):
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        """After a tree: moves what the cache holds at these places to `start` and on."""
 
 
 @dataclass(frozen=True)
@@ -118,3 +124,8 @@ class HostLogits:
 
     def row(self, row: int) -> Floats:
         return self.values[row, :]
+
+
+def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:
+    """A padded target may pick an id that its draft lacks. Any stand-in only costs guesses."""
+    return [token if token < vocabulary else 0 for token in tokens]

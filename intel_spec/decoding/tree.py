@@ -29,7 +29,7 @@ class Branching(CostAware):
         for each in others:
             if each.token != chosen.token:
                 known = rivals.get(each.token)
-                rivals[each.token] = _agreed(known, each) if known else replace(each, rivals=())
+                rivals[each.token] = known.seconded(each) if known else replace(each, rivals=())
         return replace(chosen, rivals=tuple(rivals.values()))
 
     def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
@@ -85,11 +85,6 @@ class Branching(CostAware):
             chances.append(-negated)
             offer_children(len(nodes) - 1, [*path, node], -negated)
         return nodes, chances
-
-
-def _agreed(first: Guess, second: Guess) -> Guess:
-    doubt = (1 - first.confidence) * (1 - second.confidence)
-    return replace(first, confidence=1 - doubt, source="both")
 
 
 def _depth_first(nodes: list[Guess]) -> list[Guess]:

@@ -6,7 +6,7 @@ tokens, without padding.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -28,6 +28,11 @@ class Guess:
     rivals: tuple["Guess", ...] = ()  # other choices for the same position
     parent: int | None = None  # its place in a draft that is a tree; None for the guess before
     share: float | None = None  # of a rival in a tree: its part of what the favourite leaves
+
+    def seconded(self, other: "Guess") -> "Guess":
+        """When the other source has made the same guess."""
+        doubt = (1 - self.confidence) * (1 - other.confidence)
+        return replace(self, confidence=1 - doubt, source="both")
 
 
 def parent_of(draft: Sequence[Guess], index: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner
+from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner, readable
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.reader import Reader
 
@@ -106,8 +106,7 @@ class ModelGuesser:
         start = max(progress.first, min(progress.committed, len(request.tokens)))
         guesses = draft[max(0, start - len(request.tokens)) :]
         tail = [*request.tokens[start:], *(guess.token for guess in guesses)]
-        # A padded target may pick an id that the draft lacks. Any stand-in only costs guesses.
-        return start - progress.first, [token if token < vocabulary else 0 for token in tail]
+        return start - progress.first, readable(tail, vocabulary)
 
     def _feed(self, request: DraftRequest, draft: Draft) -> tuple[Reader, Feed]:
         progress, (start, tail) = self._progress_of(request), self._unread(request, draft)

@@ -9,7 +9,7 @@ import numpy as np
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner
+from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner, readable
 from intel_spec.decoding.verification import Guess, SharedNoise
 from intel_spec.drafting.reader import Reader
 from intel_spec.drafting.spelling import Spelling
@@ -121,9 +121,8 @@ class TranslatingGuesser:
             assert progress.reader
             progress.reader.fed()
             progress.spelling.unchanged = len(progress.spelling.tokens)
-            token, confidence = self._pick(
-                logits, request, len(request.tokens) + len(draft), progress
-            )
+            position = len(request.tokens) + len(draft)
+            token, confidence = self._pick(logits, request, position, progress)
             if piece := self._spell(token):
                 progress.spelling.append(token, piece, confidence)
                 grown.append(row)
@@ -134,7 +133,7 @@ class TranslatingGuesser:
         if len(spelling.tokens) > limits.context:
             spelling.keep_last(limits.context // 4)
         start = max(0, min(spelling.unchanged, len(spelling.tokens) - 1))
-        tail = [token if token < limits.vocabulary else 0 for token in spelling.tokens[start:]]
+        tail = readable(spelling.tokens[start:], limits.vocabulary)
         if progress.reader is None and tail and self._prefixes.fitting([len(tail)]):
             progress.reader = Reader(self._prefixes, tail, request.scope)
         return progress.reader.feed(start, tail) if progress.reader and tail else None
@@ -159,7 +158,7 @@ class TranslatingGuesser:
         if not (ahead := progress.ahead):
             return None
         token, length = self._target.split(ahead)[0]
+        if token >= self._target_size:
+            return None
         confidence = progress.spelling.confidence(progress.end, progress.end + length)
-        return (
-            Guess(token, min(confidence, _MOST_CONFIDENCE)) if token < self._target_size else None
-        )
+        return Guess(token, min(confidence, _MOST_CONFIDENCE))

@@ -72,9 +72,8 @@ class Corpus:
         file = cache_root() / "text" / self.key / f"{index}.npz"
         if shard := Shard.load(file):
             return shard
-        with stage(
-            "The target writes " + ("held-out text" if index < 0 else f"text, part {index + 1}")
-        ):
+        part = "held-out text" if index < 0 else f"text, part {index + 1}"
+        with stage(f"The target writes {part}"):
             started, noise = time.perf_counter(), Noise(index + 1)
             prompts = self._prompts(index, noise.at(0))
             rules: list[Rule] = [
@@ -102,18 +101,15 @@ class Corpus:
         before = ""
         if self._tokenizer.chat_template:
             turn = [{"role": "user", "content": _PLACEHOLDER}]
-            before = self._tokenizer.apply_chat_template(turn, tokenize=False).split(_PLACEHOLDER)[
-                0
-            ]
+            chat = self._tokenizer.apply_chat_template(turn, tokenize=False)
+            before = chat.partition(_PLACEHOLDER)[0]
         prompts = [
             self._clip(self._tokenizer.encode(before + text, add_special_tokens=not before))
             for text in openers
         ]
         rules = [SharedNoise(_QUESTIONS, noise.at(n)) for n in range(len(prompts))]
-        entries = []
-        for text, sample in zip(
-            openers, self._write(prompts, rules, _QUESTION_TOKENS), strict=True
-        ):
+        entries, samples = [], self._write(prompts, rules, _QUESTION_TOKENS)
+        for text, sample in zip(openers, samples, strict=True):
             rest = sample.tokens[-sample.answer_length :].tolist()
             question = text + self._tokenizer.decode(rest, skip_special_tokens=True)
             entries.append(Entry((("user", question),)))
@@ -142,7 +138,9 @@ class Corpus:
             for prompt, rule, to in zip(prompts, rules, recorders, strict=True)
         ]
         while loop.active:
-            loop.step()
+            for generation in loop.step():
+                if generation.error:
+                    raise generation.error
         return [
             Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
             for generation, recorder in zip(generations, recorders, strict=True)

@@ -8,7 +8,7 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.cost_aware import CostAware, Experience
 from intel_spec.decoding.costs import CostCurve, probe
 from intel_spec.decoding.drafter import Draft, DraftRequest
-from intel_spec.decoding.runner import Feed, Logits, Runner
+from intel_spec.decoding.runner import Feed, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.export.samples import Guesses, Sample
@@ -23,9 +23,9 @@ def measure_costs(target: Runner, draft: Runner, sample: Sample) -> list[CostCur
 
 
 def last_rows(runner: Runner, text: Sequence[int], count: int) -> Logits:
-    """The logits after each of the text's last tokens. An id that the model lacks reads as 0."""
+    """The logits after each of the text's last tokens."""
     slot, vocabulary = runner.open(), runner.limits.vocabulary
-    [logits] = runner.forward([Feed(slot, 0, [n if n < vocabulary else 0 for n in text], count)])
+    [logits] = runner.forward([Feed(slot, 0, readable(text, vocabulary), count)])
     runner.release(slot)
     return logits
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from intel_spec.decoding.runner import Floats, Ids
+from intel_spec.decoding.runner import Floats, Ids, readable
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Sample:
 
     def inputs(self, vocabulary: int) -> list[int]:
         """What a model reads. Its last `answer_length` logits predict the answer."""
-        return [token if token < vocabulary else 0 for token in self.tokens[:-1].tolist()]
+        return readable(self.tokens[:-1].tolist(), vocabulary)
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,5 @@ class Guesses:
 
 def acceptance(guesses: list[Guesses]) -> float:
     """The share of positions at which the draft's best token is the target's."""
-    return float(
-        np.concatenate([each.best == each.sample.top_ids[:, 0] for each in guesses]).mean()
-    )
+    hits = [each.best == each.sample.top_ids[:, 0] for each in guesses]
+    return float(np.concatenate(hits).mean())

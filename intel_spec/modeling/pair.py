@@ -34,7 +34,7 @@ class Pair:
         self._models = [target, *filter(None, [draft])]
         self.forget_prefixes()
         runners = [model.runner for model in self._models]
-        if draft and draft.prefixes is target.prefixes:  # an early exit, which may share one slot
+        if draft and draft.is_early_exit:  # there may be only one slot for the two
             costs = [probe([each], _PROBE_LENGTHS, _PROBE_REPEATS)[0] for each in runners]
         else:
             costs = probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
@@ -75,7 +75,7 @@ def _make_guesser(
             draft.runner, draft.column_ids, draft.prefixes, (ours, theirs), size, cost
         )
     runner, token_ids = TimedRunner(draft.runner, cost), draft.token_ids(target)
-    if draft.prefixes is target.prefixes:
+    if draft.is_early_exit:
         return EarlyExitGuesser(runner, token_ids)
     return ModelGuesser(runner, token_ids, draft.prefixes, cost)
 

@@ -72,9 +72,6 @@ class StockSeq2SeqRunner:
         self._states[child := next(self._slots)] = self._states[slot]
         return child
 
-    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        raise NotImplementedError("its masks are causal")
-
     def release(self, slot: Slot) -> None:
         del self._states[slot]
 

@@ -52,12 +52,6 @@ class StaticRunner:
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self._free.pop()
 
-    def fork(self, slot: Slot, length: int) -> Slot:
-        raise NotImplementedError("each slot has its own rows of the cache")
-
-    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        raise NotImplementedError("its masks are causal")
-
     def early_exit(self, layers: int) -> "StaticRunner":
         """On the same weights, cache and slots."""
         assert self.shorten
