@@ -1,5 +1,11 @@
 """Errors that the user can put right. Each message names the cause and the cure."""
 
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
 
 class IntelSpecError(Exception):
     """The base of every error that this package raises on purpose."""
@@ -20,3 +26,17 @@ def summarize(error: BaseException) -> str:
         line for line in lines if line and not line.startswith(("Exception from", "Check '"))
     ]
     return telling[0].rstrip(".")[:300] if telling else type(error).__name__
+
+
+def spelling_cure(name: str, known: Iterable[str], otherwise: str = "Remove it.") -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {close[0]}?" if close else otherwise
+
+
+@contextlib.contextmanager
+def open_input(file: Path) -> Iterator[BinaryIO]:
+    try:
+        with file.open("rb") as handle:
+            yield handle
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}. Check the path.") from None

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.errors import UsageError, summarize
+from intel_spec.errors import UsageError, open_input, summarize
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +21,8 @@ Samples = NDArray[np.float32]
 
 
 def read_audio(file: Path, rate: int) -> Samples:
-    try:
-        with file.open("rb") as handle:
-            return decode_audio(handle, str(file), rate)
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    with open_input(file) as handle:
+        return decode_audio(handle, str(file), rate)
 
 
 def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_HOURS) -> Samples:
@@ -49,7 +46,7 @@ def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_
             while len(block := sound.read(_BLOCK_FRAMES, "float32", always_2d=True)):
                 # A stream that was written to a pipe does not know its length.
                 if (frames := frames + len(block)) > most or most < sound.frames < 2**31:
-                    raise UsageError(f"{name} is over the limit of {max_hours:g} hours. Split it.")
+                    raise UsageError(f"{name} is over the limit of {max_hours:g} h. Split it.")
                 blocks.append(resampler.resample_chunk(block.mean(axis=1)))
             blocks.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
             if frames < 0.9 * sound.frames < 2**31:  # an MP3's length may be only a guess

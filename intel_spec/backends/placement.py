@@ -7,9 +7,17 @@ from typing import Any
 
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
+from intel_spec.values import CONTEXT, COUNT, POSITIVE_WHOLE, real
 
 KERNELS = ("auto", "native", "stock")
 _TORCH_KEYS = ("compile", "ipex")
+_NUMBERS = {
+    "threads": POSITIVE_WHOLE,
+    "numa_node": COUNT,
+    "max_context": CONTEXT,
+    "max_batch": POSITIVE_WHOLE,
+    "cache_size": real("a number of gigabytes above 0", lambda value: value > 0),
+}
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,8 @@ class Placement:
             raise UsageError(f"Unknown kernels {self.kernels!r}. Use {', '.join(KERNELS)}.")
         if unknown := [key for key in self.torch_config if key not in _TORCH_KEYS]:
             raise UsageError(f"torch_config has no {unknown[0]!r}. Use {' or '.join(_TORCH_KEYS)}.")
-        for name, least in ("threads", 1), ("numa_node", 0), ("max_context", 2), ("max_batch", 1):
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or value < least):
-                raise UsageError(f"{name} is {value!r}. It must be a whole number from {least} up.")
-        size = self.cache_size
-        if size is not None and not (type(size) in (int, float) and 0 < size < float("inf")):
-            raise UsageError(f"cache_size is {size!r}. It must be a number of gigabytes above 0.")
+        for name, kind in _NUMBERS.items():
+            kind.check(name, getattr(self, name))
 
     @property
     def kind(self) -> str:

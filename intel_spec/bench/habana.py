@@ -64,9 +64,7 @@ def time_here(
 
     runs = []
     for prompt in prompts:
-        first, (tokens, total) = (
-            generate(prompt.tokens, 1)[1],
-            generate(prompt.tokens, max_new_tokens),
-        )
+        _, first = generate(prompt.tokens, 1)
+        tokens, total = generate(prompt.tokens, max_new_tokens)
         runs.append(Run.timed(tokens, first, max(total - first, 0.0)))
     return runs

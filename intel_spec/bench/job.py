@@ -18,13 +18,13 @@ from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave,
 from intel_spec.bench.summary import Summary, summarize_runs
 from intel_spec.bench.tune import pick_winner, time_candidates
 from intel_spec.bundle import ModelFolder
-from intel_spec.export.dataset import Entry
-from intel_spec.export.progress import say
 from intel_spec.export.sources import find_source
 from intel_spec.modeling.base import pair_of
 from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 from intel_spec.modeling.requests import make_rule
 from intel_spec.modeling.settings import resolve_settings
+from intel_spec.progress import say
+from intel_spec.text.dataset import Entry
 from intel_spec.text.tokenizer import load_tokenizer
 
 

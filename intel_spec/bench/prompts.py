@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from transformers import PreTrainedTokenizerBase
 
 from intel_spec.errors import UsageError
-from intel_spec.export.dataset import Entry, read_entries
+from intel_spec.text.dataset import Entry, read_entries
 
 _FUNCTION = """def total(items):
     result = 0

@@ -7,7 +7,7 @@ from intel_spec.backends import cpu
 from intel_spec.backends.tuning import Tuning
 from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError
-from intel_spec.export.progress import say
+from intel_spec.progress import say
 
 # A later candidate must win by this much, so that noise does not cost bit-exactness.
 _MARGIN = 1.03

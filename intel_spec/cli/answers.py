@@ -1,7 +1,6 @@
 """Runs requests, and prints their answers."""
 
 import json
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
+from intel_spec.progress import say
 from intel_spec.text.detokenizer import Detokenizer
 
 _COLOURS = {"model": "\x1b[32m", "lookup": "\x1b[34m", "both": "\x1b[36m"}
@@ -44,7 +44,7 @@ class Answer:
             raise generation.error
         if generation.is_cut_by_context:
             length = len(generation.tokens)
-            print(f"The answer stops at the context's end, {length} tokens.", file=sys.stderr)
+            say(f"The answer stops at the context's end, {length} tokens.")
 
     def to_json(self) -> str:
         generation = self.generation

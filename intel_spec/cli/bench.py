@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from intel_spec.cli.flag_types import within
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
 
@@ -19,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add = parser.add_argument_group("what to time").add_argument
     add("--prompts", metavar="FILE", help="as export's --dataset (default: four built in)")
-    add("--per-kind", type=_positive, default=3, metavar="N", help="of each category (default: 3)")
-    add("--max-new-tokens", type=_positive, default=128, metavar="N", help="default: 128")
+    add("--per-kind", type=within(1), default=3, metavar="N", help="of each category (default: 3)")
+    add("--max-new-tokens", type=within(1), default=128, metavar="N", help="default: 128")
     add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
-    add("--lengths", type=_positive, nargs="+", metavar="N", help="constant ones (default: 3 5)")
+    add("--lengths", type=within(1), nargs="+", metavar="N", help="constant ones (default: 3 5)")
     add("--no-baseline", action="store_true", help="on a Gaudi, leave optimum-habana out")
     add("--tune", action="store_true", help="time kernels and thread counts, and keep the winner")
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     from intel_spec.bench.job import BenchJob
     from intel_spec.bench.plot import check_plot
     from intel_spec.bench.prompts import choose_entries
-    from intel_spec.modeling.settings import check_setting
+    from intel_spec.modeling.keywords import check_setting
 
     check_setting("temperature", arguments.temperature)
     if arguments.plot:
@@ -104,12 +105,6 @@ def _check_tuning_flags(arguments: argparse.Namespace) -> None:
     ):
         if is_given:
             raise UsageError(f"--tune chooses OpenVINO's CPU kernels and threads. Drop {flag}.")
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def _print_json(value: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from intel_spec.cli.decoding_arguments import add_decoding_arguments, generate_keywords
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
+from intel_spec.progress import say
 
 _HELP = "/reset forgets the conversation. Ctrl-C stops an answer. /exit or Ctrl-D leaves."
 
@@ -35,25 +36,25 @@ def run(arguments: argparse.Namespace) -> None:
     start = [{"role": "system", "content": arguments.system}] if arguments.system else []
     messages = list(start)
     model.compile()
-    _say(_HELP + (f"\nGuessed by: {LEGEND}" if arguments.color else ""))
+    say(_HELP + (f"\nGuessed by: {LEGEND}" if arguments.color else ""))
     for line in _lines():
         if line.strip() == "/reset":
             messages = list(start)
-            _say("The conversation starts again.")
+            say("The conversation starts again.")
             continue
         turn = {"role": "user", "content": line}
         try:
             prompt = encode_chat(tokenizer, [*messages, turn], variables)
             pair, [request] = requests_for(model, prompt, **keywords)
         except UsageError as error:
-            _say(f"{error} /reset forgets the earlier turns.")
+            say(f"{error} /reset forgets the earlier turns.")
             continue
         answer = Answer(pair.new_loop(), request, tokenizer)
         with contextlib.suppress(KeyboardInterrupt):
             answer.complete(echo=True, colours=arguments.color)
         messages += [turn, {"role": "assistant", "content": answer.text}]
         is_stopped = answer.generation.finish_reason == "cancelled"
-        _say("Stopped." if is_stopped else summary(answer.generation.stats))
+        say("Stopped." if is_stopped else summary(answer.generation.stats))
 
 
 def _template_variables(tokenizer: Any, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -76,15 +77,11 @@ def _lines() -> Iterator[str]:
         except EOFError:
             return
         except KeyboardInterrupt:
-            _say(f"\n{_HELP}")
+            say(f"\n{_HELP}")
         except UnicodeError:
-            _say("That is not valid text. Set the terminal to UTF-8.")
+            say("That is not valid text. Set the terminal to UTF-8.")
         else:
             if line.strip() in ("/exit", "/quit"):
                 return
             if line.strip():
                 yield line.removeprefix("\ufeff").removesuffix("\r")
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -9,7 +9,8 @@ from typing import Any
 from intel_spec.cli.decoding_arguments import add_decoding_arguments, generate_keywords
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
-from intel_spec.export.text_files import read_stream, read_text
+from intel_spec.progress import say
+from intel_spec.text.files import read_stream, read_text
 
 _MAX_PROMPT_BYTES = 16 << 20
 
@@ -50,13 +51,13 @@ def _answer_one(arguments: argparse.Namespace, text: str, keywords: dict[str, An
     finally:
         if arguments.json and not answer.generation.error:
             print(answer.to_json())
-    print(f"Ran on {model.engine}.\n{summary(answer.generation.stats)}", file=sys.stderr)
+    say(f"Ran on {model.engine}.\n{summary(answer.generation.stats)}")
 
 
 def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
     from intel_spec.cli.answers import answer_all
-    from intel_spec.export.dataset import read_prompt_file
     from intel_spec.modeling.base import requests_for
+    from intel_spec.text.dataset import read_prompt_file
     from intel_spec.text.tokenizer import load_tokenizer
 
     entries = read_prompt_file(arguments.prompts)
@@ -71,7 +72,7 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
         requests.append(request)
     for answer in answer_all(pair.new_loop(), requests, tokenizer):
         print(answer.to_json(), flush=True)
-    print(f"Answered {len(entries)} prompts on {model.engine}.", file=sys.stderr)
+    say(f"Answered {len(entries)} prompts on {model.engine}.")
 
 
 def _read_prompt(arguments: argparse.Namespace) -> str:

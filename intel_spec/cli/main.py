@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from intel_spec.cli import bench, chat, check, devices, export, generate, serve, transcribe, warmup
 from intel_spec.errors import IntelSpecError
+from intel_spec.progress import say
 
 _COMMANDS = {
     "export": export,
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except IntelSpecError as error:
         if not _was_interrupted(error):
-            print(f"intel-spec: error: {error}", file=sys.stderr)
+            say(f"intel-spec: error: {error}")
             return 1
     except BrokenPipeError:  # the reader left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
     else:
         return status or 0
-    print("intel-spec: interrupted. Nothing on disk was replaced.", file=sys.stderr)
+    say("intel-spec: interrupted.")
     return 128 + signal.SIGINT
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from intel_spec.backends.placement import KERNELS
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
-from intel_spec.export.options import WEIGHT_FORMATS
+from intel_spec.cli.flag_types import name_and_value
+from intel_spec.export.quantization import WEIGHT_FORMATS
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
@@ -34,7 +35,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--cache-size", type=float, metavar="GB", help="bound both models' key-value caches")
     add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
     add(
-        "--ov-config", action="append", type=_property, metavar="NAME=VALUE", help="may be repeated"
+        "--ov-config", action="append", type=name_and_value, metavar="NAME=VALUE", help="repeatable"
     )
 
 
@@ -46,10 +47,3 @@ def load_model(arguments: argparse.Namespace, kind: Any = None, **changes: Any) 
     return (kind or SpeculativeModelForCausalLM).from_pretrained(
         arguments.model, ov_config=dict(arguments.ov_config or ()), **options
     )
-
-
-def _property(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value

@@ -4,14 +4,14 @@ import argparse
 import functools
 import importlib.util
 import os
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from intel_spec.cli.decoding_arguments import add_speculation_arguments, generate_keywords
+from intel_spec.cli.flag_types import within
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
+from intel_spec.progress import say
 from intel_spec.serving.options import Options
 
 _KEY_VARIABLE = "INTEL_SPEC_API_KEY"
@@ -22,37 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add = parser.add_argument_group("server").add_argument
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
-    add("--port", type=_within(0, 65535), default=8000, help="default: 8000; 0 takes a free one")
+    add("--port", type=within(0, 65535), default=8000, help="default: 8000; 0 takes a free one")
     add("--api-key", help=f"default: ${_KEY_VARIABLE}, which other users cannot see; else none")
-    add(
-        "--cors-origin",
-        action="append",
-        metavar="ORIGIN",
-        help="let its pages call; may be repeated",
-    )
+    add("--cors-origin", action="append", metavar="ORIGIN", help="let its pages call; repeatable")
     add("--served-model-name", metavar="NAME", help="default: the hub id or the folder's name")
-    add(
-        "--max-batch",
-        type=_within(1),
-        metavar="N",
-        help=f"answers at once (default: {Options.max_batch})",
-    )
-    add(
-        "--max-queue",
-        type=_within(0),
-        default=Options.max_queue,
-        metavar="N",
-        help="waiting requests",
-    )
-    add(
-        "--drain-seconds",
-        type=_within(1),
-        default=120,
-        metavar="N",
-        help="after SIGTERM (default: 120)",
-    )
+
+    def add_number(flag: str, least: int, default: int | None, text: str) -> None:
+        add(flag, type=within(least, 1_000_000), default=default, metavar="N", help=text)
+
+    add_number("--max-batch", 1, None, f"answers at once (default: {Options.max_batch})")
+    add_number("--max-queue", 0, Options.max_queue, "waiting requests (default: %(default)s)")
+    add_number("--drain-seconds", 1, 120, "after SIGTERM (default: %(default)s)")
     add("--ray", action="store_true", help="run as a Ray Serve deployment")
-    add("--replicas", type=_within(1), metavar="N", help="default: one for each NUMA node or Gaudi")
+    add_number("--replicas", 1, None, "default: one for each NUMA node or Gaudi")
     add_speculation_arguments(parser)
 
 
@@ -67,9 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     with reserve(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]
         if not (options.api_key or host == "::1" or host.startswith("127.")):
-            print(
-                f"Whoever reaches {host} can use the model. Set ${_KEY_VARIABLE}.", file=sys.stderr
-            )
+            say(f"Whoever reaches {host} can use the model. Set ${_KEY_VARIABLE}.")
         make_app = functools.partial(_make_app, arguments, options, generate_keywords(arguments))
         if not arguments.ray:
             return serve(make_app(None), listener, arguments.drain_seconds)
@@ -104,7 +84,7 @@ def _make_app(
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
     model = load_model(arguments, _model_class(arguments), max_batch=arguments.max_batch, **changes)
     model.warm_up()
-    print(f"Running on {model.engine}.", file=sys.stderr)
+    say(f"Running on {model.engine}.")
     return create_app(model, options, speculation, arguments.trust_remote_code)
 
 
@@ -114,12 +94,3 @@ def _model_class(arguments: argparse.Namespace) -> Any:
 
     is_speech = find_source(arguments.model).folder.model_type == "whisper"
     return SpeculativeModelForSpeechSeq2Seq if is_speech else None
-
-
-def _within(least: int, most: int = 1_000_000) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"it must be from {least} to {most}")
-        return int(text)
-
-    return number

@@ -1,13 +1,13 @@
 """Turn speech into text, with a Whisper model."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
 from intel_spec.audio.transcript import FORMATS
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
+from intel_spec.progress import say
 
 _WHISPER_RATE = 16_000
 
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             samples = read_audio(file, _WHISPER_RATE)
         except UsageError as error:  # the other files still deserve their transcripts
-            print(f"intel-spec: error: {error}", file=sys.stderr)
+            say(f"intel-spec: error: {error}")
             failures += 1
             continue
         transcriber = transcriber or _load(arguments)
@@ -49,10 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         _write(transcript.format(arguments.format), place)
         counts = "{new_tokens} tokens, {accepted_tokens} from the draft".format(**transcript.stats)
-        print(
-            f"{file}: {transcript.duration:.0f} s in {transcript.language}, {counts}",
-            file=sys.stderr,
-        )
+        say(f"{file}: {transcript.duration:.0f} s in {transcript.language}, {counts}")
     return int(failures > 0)
 
 

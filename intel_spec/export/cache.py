@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from intel_spec.bundle import open_bundle
 from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError
-from intel_spec.export.progress import say
 from intel_spec.export.staging import staged
+from intel_spec.progress import say
 
 
 def make_key(*facts: Any) -> str:

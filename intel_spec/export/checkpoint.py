@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
-from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.backends.checkpoints import read_checkpoint
+from intel_spec.errors import UsageError
 from intel_spec.export.samples import Guesses, Sample
 from intel_spec.export.sources import Source
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
@@ -18,15 +19,7 @@ from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 def load_checkpoint(source: Source) -> PreTrainedModel:
     """In the precision in which it was saved."""
     source.download_weights()
-    try:
-        return AutoModelForCausalLM.from_pretrained(
-            source.folder.path, torch_dtype="auto", trust_remote_code=source.trusted
-        ).eval()
-    except Exception as error:  # whatever torch or safetensors raises
-        raise ModelError(
-            f"transformers cannot load {source.name}: {summarize(error)}. "
-            "Check that the checkpoint is whole."
-        ) from error
+    return read_checkpoint(source.folder.path, source.name, "auto", source.trusted)
 
 
 def save_checkpoint(model: PreTrainedModel, source: Source, folder: Path) -> None:

@@ -1,60 +1,15 @@
 """Weight compression through NNCF."""
 
 import gc
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from intel_spec.bundle import ENCODER_GRAPH, Json, ModelFolder
-from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.options import PER_CHANNEL, Quantization
-
-NATIVE_GROUP_SIZES = (128, 64, 32)
-_WIDTH_NAMES = (
-    *("hidden_size", "n_embd", "d_model", "word_embed_proj_dim"),
-    *(
-        "intermediate_size",
-        "moe_intermediate_size",
-        "ffn_dim",
-        "n_inner",
-        "d_ff",
-        "decoder_ffn_dim",
-    ),
-)
-
-
-def fit_group_size(
-    name: str, config: Json, quantization: Quantization, sizes: Sequence[int] = NATIVE_GROUP_SIZES
-) -> Quantization:
-    """Settles an INT4 group size from the config, so that a bad one fails before the slow work."""
-    if quantization.weight_format != "int4":
-        return quantization
-    widths = {config[key] for key in _WIDTH_NAMES if isinstance(config.get(key), int)}
-    if config.get("head_dim") and config.get("num_attention_heads"):
-        widths.add(config["head_dim"] * config["num_attention_heads"])
-    if config.get("d_kv") and config.get("num_heads"):
-        widths.add(config["d_kv"] * config["num_heads"])
-    common = math.gcd(*widths)
-    fitting = next((size for size in sizes if common % size == 0), PER_CHANNEL)
-    asked = quantization.group_size
-    if asked is not None and common % asked:
-        width = min(width for width in widths if width % asked)
-        raise UsageError(
-            f"A group size of {asked} does not divide {name}'s width of {width}. "
-            f"Use {fitting}, or leave the size out."
-        )
-    return replace(quantization, group_size=asked or fitting)
-
-
-def describe(quantization: Quantization) -> str:
-    size = quantization.group_size
-    if size is None or quantization.weight_format != "int4":
-        return quantization.weight_format
-    return "int4 per channel" if size == PER_CHANNEL else f"int4 in groups of {size}"
+from intel_spec.bundle import ENCODER_GRAPH, ModelFolder
+from intel_spec.errors import ModelError, summarize
+from intel_spec.export.quantization import Quantization, describe
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:

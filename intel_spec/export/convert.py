@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from intel_spec.backends.static.loading import DTYPES
+from intel_spec.backends.checkpoints import dtype_of
 from intel_spec.bundle import ENCODER_DECODERS
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
@@ -40,15 +40,12 @@ def convert(source: Source, output: Path, weight_format: str) -> None:
 
 
 def save_safetensors(source: Source, output: Path, weight_format: str) -> None:
-    """INT4 is saved as bf16, since torchao packs it on the device at load."""
     if source.folder.is_prequantized:  # only the device's own libraries can load it
         for file in source.folder.path.iterdir():
             if file.is_file() and file.suffix != ".bin":
                 shutil.copyfile(file, output / file.name)
         return
-    save_checkpoint(
-        load_checkpoint(source).to(DTYPES.get(weight_format, torch.bfloat16)), source, output
-    )
+    save_checkpoint(load_checkpoint(source).to(dtype_of(weight_format)), source, output)
 
 
 def _explain(source: Source, error: Exception) -> str:

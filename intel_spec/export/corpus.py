@@ -16,11 +16,11 @@ from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
 from intel_spec.environment import cache_root
 from intel_spec.export.cache import make_key
-from intel_spec.export.dataset import Entry
 from intel_spec.export.openers import opener
-from intel_spec.export.progress import stage
 from intel_spec.export.samples import Sample, Shard
 from intel_spec.export.trial import load_for_writing
+from intel_spec.progress import stage
+from intel_spec.text.dataset import Entry
 from intel_spec.text.tokenizer import load_tokenizer
 
 SHARD_PROMPTS = 24

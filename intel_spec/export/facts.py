@@ -15,9 +15,10 @@ from transformers import (
 )
 from transformers import __version__ as transformers_version
 
+from intel_spec.backends.checkpoints import cached_values_per_token
 from intel_spec.bundle import Json
 from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.options import Quantization
+from intel_spec.export.quantization import Quantization
 from intel_spec.export.sources import Source
 
 # With the scales and zero points.
@@ -103,13 +104,10 @@ def _from_config(source: Source) -> Facts:
     embeddings = model.get_input_embeddings().weight
     edges = {embeddings, model.get_output_embeddings().weight}
     other = sum(weight.numel() for weight in edges)
-    heads = getattr(config, "num_attention_heads", 1)
-    kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
     return Facts(
         layers=config.num_hidden_layers,
         vocabulary=len(embeddings),
-        cache_bytes_per_token=2 * config.num_hidden_layers * kv_heads * head_size * _CACHE_BYTES,
+        cache_bytes_per_token=cached_values_per_token(config) * _CACHE_BYTES,
         stored_bytes=model.num_parameters() * embeddings.element_size(),
         layer_weights=model.num_parameters() - other,
         other_weights=other,

@@ -10,8 +10,8 @@ from transformers import PreTrainedModel
 from intel_spec.bundle import Json
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.distil import Student
-from intel_spec.export.progress import say
 from intel_spec.export.samples import Sample
+from intel_spec.progress import say
 
 DEFAULT_LOSS = "kl"
 _WRITING_SHARE = 0.5  # of a budget in minutes

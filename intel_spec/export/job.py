@@ -12,15 +12,20 @@ from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
-from intel_spec.export.compress import NATIVE_GROUP_SIZES, compress, describe, fit_group_size
+from intel_spec.export.compress import compress
 from intel_spec.export.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.facts import Facts, read_facts
-from intel_spec.export.options import Quantization
 from intel_spec.export.pairing import unfit_reason
-from intel_spec.export.progress import say, stage
+from intel_spec.export.quantization import (
+    NATIVE_GROUP_SIZES,
+    Quantization,
+    describe,
+    fit_group_size,
+)
 from intel_spec.export.resources import check_resources
 from intel_spec.export.sources import Source
+from intel_spec.progress import say, stage
 
 _LIBRARIES = ("intel-spec", "openvino", "optimum-intel", "nncf", "transformers", "torch")
 # Converting holds the checkpoint and most of a second copy.

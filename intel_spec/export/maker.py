@@ -12,8 +12,8 @@ from intel_spec.export.estimate import measure_costs
 from intel_spec.export.head import likeliest_tokens
 from intel_spec.export.heal import DEFAULT_LOSS, Healing
 from intel_spec.export.job import Job
-from intel_spec.export.options import Quantization
 from intel_spec.export.plan import Part, Plan
+from intel_spec.export.quantization import Quantization
 from intel_spec.export.sources import Source
 from intel_spec.export.trial import load_for_measuring
 

@@ -1,18 +1,31 @@
 """Every export option, defined once for the flags, the recipes and the Python call."""
 
-import difflib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from intel_spec.backends.profiles import KINDS, TORCH, backends_of, profile_of
-from intel_spec.errors import UsageError
+from intel_spec.errors import UsageError, spelling_cure
+from intel_spec.export.quantization import (
+    PER_CHANNEL,
+    QUANTIZATION_NAMES,
+    WEIGHT_FORMATS,
+    Quantization,
+    default_quantization,
+)
+from intel_spec.values import (
+    CONTEXT,
+    FRACTION,
+    POSITIVE,
+    POSITIVE_WHOLE,
+    Kind,
+    matching,
+    one_of,
+    whole,
+)
 
-WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
 SELF = "self"
 AUTO = "auto"
-PER_CHANNEL = -1
 
 # Of each pair, one at most may be given.
 EXCLUSIVE = (
@@ -21,75 +34,18 @@ EXCLUSIVE = (
     ("weight_format", "quant_mode"),
 )
 
-
-@dataclass(frozen=True)
-class Quantization:
-    weight_format: str  # one of WEIGHT_FORMATS, or "w8a8"
-    group_size: int | None = None  # None picks one that fits
-    sym: bool = False
-    ratio: float | None = None
-    all_layers: bool = False
-    awq: bool = False
-    scale_estimation: bool = False
-    gptq: bool = False
-    smooth_quant_alpha: float | None = None
-
-    @property
-    def needs_text(self) -> bool:
-        return self.awq or self.scale_estimation or self.gptq or self.weight_format == "w8a8"
-
-
-def default_quantization(
-    kind: str, backend: str | None, drafts: bool, weight_format: str | None
-) -> Quantization:
-    profile = profile_of(kind, backend)
-    weight_format = weight_format or (profile.draft_format if drafts else profile.target_format)
-    return Quantization(weight_format, sym=profile.symmetric and weight_format in ("int4", "int8"))
-
-
-QUANTIZATION_NAMES = tuple(each.name for each in fields(Quantization))
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
 
 
-@dataclass(frozen=True)
-class Kind:
-    """The values that an option takes."""
-
-    parse: type
-    wanted: str
-    allows: Callable[[Any], bool]
-    choices: tuple[str, ...] | None = None
-
-
-def _one_of(*choices: str) -> Kind:
-    return Kind(str, "one of " + ", ".join(choices), lambda value: value in choices, choices)
-
-
-def _whole(wanted: str, allows: Callable[[int], bool]) -> Kind:
-    return Kind(int, wanted, lambda value: type(value) is int and allows(value))
-
-
-def _real(wanted: str, allows: Callable[[float], bool]) -> Kind:
-    return Kind(float, wanted, lambda value: type(value) in (int, float) and allows(value))
-
-
-def _matching(wanted: str, pattern: str) -> Kind:
-    return Kind(str, wanted, lambda value: bool(re.fullmatch(pattern, str(value), re.ASCII)))
-
-
-SWITCH = Kind(bool, "true or false", lambda value: type(value) is bool)
+SWITCH = Kind("true or false", lambda value: type(value) is bool, bool)
 _OPEN_SWITCH = replace(SWITCH)  # one whose default depends on the device
-_NAME = Kind(str, "a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
-_POSITIVE = _whole("a whole number above 0", lambda value: value > 0)
-_GROUP = _whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
-_FRACTION = _real("a number from 0 to 1", lambda value: 0 <= value <= 1)
-_MINUTES = _real("a number above 0", lambda value: 0 < value < float("inf"))
-_FORMAT = _one_of(*WEIGHT_FORMATS)
-_LENGTH = _whole("a whole number above 1", lambda value: value > 1)
-_DEVICE = _matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
-_DEPTH = _matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
+_NAME = Kind("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
+_GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
+_FORMAT = one_of(*WEIGHT_FORMATS)
+_DEVICE = matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
+_DEPTH = matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
-_LAYERS = _matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
+_LAYERS = matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
 
 
 def _option(group: str, kind: Kind, text: str, default: Any = None) -> Any:
@@ -113,8 +69,8 @@ class ExportOptions:
 
     device: str | None = _option(_DEVICES, _DEVICE, "whose defaults apply (default: the best here)")
     draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
-    max_context: int | None = _option(_DEVICES, _LENGTH, "the longest sequence, for static shapes")
-    max_batch: int | None = _option(_DEVICES, _POSITIVE, "the largest batch, on hpu and xpu")
+    max_context: int | None = _option(_DEVICES, CONTEXT, "the longest sequence, for static shapes")
+    max_batch: int | None = _option(_DEVICES, POSITIVE_WHOLE, "the largest batch, on hpu and xpu")
 
     weight_format: str | None = _option(_TARGET, _FORMAT, "default: by device; int8 on a CPU")
     group_size: int | None = _option(
@@ -123,18 +79,18 @@ class ExportOptions:
         "inputs that share an INT4 scale; -1 is per channel (default: one that fits)",
     )
     sym: bool | None = _option(_TARGET, _OPEN_SWITCH, "quantize symmetrically (default: on npu)")
-    ratio: float | None = _option(_TARGET, _FRACTION, "the share in INT4; the rest is INT8")
+    ratio: float | None = _option(_TARGET, FRACTION, "the share in INT4; the rest is INT8")
     all_layers: bool = _option(_TARGET, SWITCH, "INT4 for the embeddings and the head too")
     awq: bool = _option(_TARGET, SWITCH, "activation-aware scaling for INT4")
     scale_estimation: bool = _option(_TARGET, SWITCH, "fit INT4 scales to calibration text")
     gptq: bool = _option(_TARGET, SWITCH, "fit INT4 weights to calibration text")
-    quant_mode: str | None = _option(_TARGET, _one_of("int8"), "SmoothQuant W8A8, for AMX Xeons")
-    smooth_quant_alpha: float | None = _option(_TARGET, _FRACTION, "default: NNCF's")
+    quant_mode: str | None = _option(_TARGET, one_of("int8"), "SmoothQuant W8A8, for AMX Xeons")
+    smooth_quant_alpha: float | None = _option(_TARGET, FRACTION, "default: NNCF's")
 
     draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4, and bf16 on a Gaudi")
     draft_group_size: int | None = _option(_DRAFT, _GROUP, "as --group-size")
     draft_sym: bool | None = _option(_DRAFT, _OPEN_SWITCH, "as --sym")
-    draft_ratio: float | None = _option(_DRAFT, _FRACTION, "as --ratio")
+    draft_ratio: float | None = _option(_DRAFT, FRACTION, "as --ratio")
     draft_all_layers: bool = _option(_DRAFT, SWITCH, "as --all-layers")
     draft_awq: bool = _option(_DRAFT, SWITCH, "as --awq")
     draft_scale_estimation: bool = _option(_DRAFT, SWITCH, "as --scale-estimation")
@@ -144,19 +100,19 @@ class ExportOptions:
         _MAKING, _DEPTH, "cut the block of this many layers that matters least; auto picks by speed"
     )
     drop_layers: str | None = _option(_MAKING, _LAYERS, "cut these layers, counted from 0: 13-18")
-    heal_minutes: float | None = _option(_MAKING, _MINUTES, "distil the draft for this long")
+    heal_minutes: float | None = _option(_MAKING, POSITIVE, "distil the draft for this long")
     heal_tokens: int | None = _option(
-        _MAKING, _POSITIVE, "distil on this many of the target's tokens"
+        _MAKING, POSITIVE_WHOLE, "distil on this many of the target's tokens"
     )
-    heal_loss: str | None = _option(_MAKING, _one_of("kl", "tv"), "tv is total variation")
+    heal_loss: str | None = _option(_MAKING, one_of("kl", "tv"), "tv is total variation")
     draft_vocab_size: int | None = _option(
-        _MAKING, _POSITIVE, "keep this many of the likeliest tokens in the draft's head"
+        _MAKING, POSITIVE_WHOLE, "keep this many of the likeliest tokens in the draft's head"
     )
 
     dataset: str | None = _option(
         _OTHER, _NAME, "a text or JSON Lines file, or a datasets name (default: the target writes)"
     )
-    num_samples: int | None = _option(_OTHER, _POSITIVE, "texts for calibration (default: 24)")
+    num_samples: int | None = _option(_OTHER, POSITIVE_WHOLE, "texts for calibration (default: 24)")
     report: bool = _option(_OTHER, SWITCH, "measure agreement and speed afterwards", default=True)
     resource_check: bool = _option(_OTHER, SWITCH, "refuse what will not fit", default=True)
     trust_remote_code: bool = _option(_OTHER, SWITCH, "run code that comes with a model")
@@ -277,8 +233,6 @@ def check_options(values: Mapping[str, Any], spell: Callable[[str], str] = flag)
     kinds: dict[str, Kind] = {each.name: each.metadata["kind"] for each in fields(ExportOptions)}
     for name, value in values.items():
         if name not in kinds:
-            close = difflib.get_close_matches(name, kinds, n=1)
-            cure = f"Did you mean {close[0]}?" if close else "See `intel-spec export --help`."
+            cure = spelling_cure(name, kinds, "See `intel-spec export --help`.")
             raise UsageError(f"Unknown export option {name}. {cure}")
-        if value is not None and not kinds[name].allows(value):
-            raise UsageError(f"{spell(name)} is {value!r}. It must be {kinds[name].wanted}.")
+        kinds[name].check(spell(name), value)

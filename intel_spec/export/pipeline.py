@@ -20,11 +20,11 @@ from intel_spec.export.job import library_versions
 from intel_spec.export.maker import Made, Maker
 from intel_spec.export.options import ExportOptions
 from intel_spec.export.plan import make_plan
-from intel_spec.export.progress import say, stage
 from intel_spec.export.recipes import resolve_options
 from intel_spec.export.report import format_report, make_report
 from intel_spec.export.staging import staged
 from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
+from intel_spec.progress import say, stage
 
 
 def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:

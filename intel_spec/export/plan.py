@@ -11,14 +11,15 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, backends_of
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
-from intel_spec.export.dataset import Entry, read_dataset
 from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.job import Job
-from intel_spec.export.options import AUTO, SELF, ExportOptions, Quantization, flag
+from intel_spec.export.options import AUTO, SELF, ExportOptions, flag
 from intel_spec.export.pairing import check_pair, unfit_reason
-from intel_spec.export.progress import say
+from intel_spec.export.quantization import Quantization
 from intel_spec.export.resources import PROCESS_BYTES, check_resources
 from intel_spec.export.sources import Source, find_source
+from intel_spec.progress import say
+from intel_spec.text.dataset import Entry, read_dataset
 from intel_spec.text.tokenizer import has_tokenizer
 
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")

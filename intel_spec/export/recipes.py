@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import UsageError
-from intel_spec.export.options import EXCLUSIVE, QUANTIZATION_NAMES, ExportOptions, check_options
-from intel_spec.export.text_files import read_text
+from intel_spec.export.options import EXCLUSIVE, ExportOptions, check_options
+from intel_spec.export.quantization import QUANTIZATION_NAMES
+from intel_spec.text.files import read_text
+from intel_spec.values import as_builtin
 
 _PACKAGE = Path(__file__).parents[1]
 _MAX_BYTES = 1 << 20
@@ -26,7 +28,7 @@ def shipped_recipes() -> dict[str, Path]:
 def resolve_options(given: Mapping[str, Any]) -> ExportOptions:
     """What the caller gives wins over the `recipe`."""
     values = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        name: os.fspath(value) if isinstance(value, os.PathLike) else as_builtin(value)
         for name, value in given.items()
         if value is not None
     }

@@ -10,12 +10,11 @@ from typing import Any
 from intel_spec.bundle import MANIFEST, ModelFolder, file_sizes, open_bundle, write_manifest
 from intel_spec.errors import UsageError, summarize
 from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
-from intel_spec.export.compress import fit_group_size
 from intel_spec.export.job import library_versions
-from intel_spec.export.options import Quantization
 from intel_spec.export.pairing import unfit_reason
-from intel_spec.export.progress import stage
+from intel_spec.export.quantization import Quantization, fit_group_size
 from intel_spec.export.sources import Source
+from intel_spec.progress import stage
 
 
 @dataclass(frozen=True)

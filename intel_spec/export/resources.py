@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from intel_spec.errors import UsageError
-from intel_spec.export.progress import say
+from intel_spec.progress import say
 
 PROCESS_BYTES = 1 << 30  # Python with torch, transformers and OpenVINO
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -61,9 +61,8 @@ class Source:
 
     def open_folders(self) -> tuple[ModelFolder, ModelFolder | None]:
         """The model, and the draft that a bundle holds beside it."""
-        return self.folder, describe_bundle(
-            self.folder.path
-        ).draft if self.folder.is_exported else None
+        draft = describe_bundle(self.folder.path).draft if self.folder.is_exported else None
+        return self.folder, draft
 
     def as_own_draft(self) -> "Source":
         if self.folder.is_exported:

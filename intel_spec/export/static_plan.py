@@ -6,8 +6,8 @@ from intel_spec.backends.static.loading import plan_shapes
 from intel_spec.backends.static.proof import count_static_graphs
 from intel_spec.bundle import Bundle, Json, ModelFolder
 from intel_spec.export.options import ExportOptions
-from intel_spec.export.progress import stage
 from intel_spec.export.trial import load_for_measuring
+from intel_spec.progress import stage
 
 
 def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import openvino as ov
+import openvino.opset15 as opset
 from numpy.typing import NDArray
 
 from intel_spec.kernels.layers import Layer, Vector
@@ -79,6 +80,12 @@ class Ops:
     ) -> ov.Node:
         attributes = attributes | {"instruction_set": self.instruction_set}
         return self.library.nodes.create(name, list(inputs), attributes)
+
+
+def named_input(name: str, shape: list[int], kind: ov.Type) -> ov.Node:
+    parameter = opset.parameter(shape, kind, name=name)
+    parameter.output(0).set_names({name})
+    return parameter
 
 
 def _shared(array: NDArray[np.generic]) -> ov.Output:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from intel_spec.kernels import coverage
 from intel_spec.kernels.layers import PAGED_ATTENTION, Layer, find_layers
 from intel_spec.kernels.library import load_library
-from intel_spec.kernels.ops import AttentionShape, Ops
+from intel_spec.kernels.ops import AttentionShape, Ops, named_input
 from intel_spec.kernels.weights import Matrix, pack, read_matrix
 
 # A run shares one cache, since every input costs time in each pass. A cache that grows is held
@@ -53,8 +53,7 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
 
     ops = Ops(library, library.instruction_sets[0])
     rewrite = whole or Rewrite(ops.instruction_set)
-    parents = opset.parameter([-1], ov.Type.i32, name="parents")
-    parents.output(0).set_names({"parents"})
+    parents = named_input("parents", [-1], ov.Type.i32)
     model.add_parameters([parents])
 
     # Backwards, since a run's input must be replaced after it has been read.

@@ -1,5 +1,6 @@
 """What the model classes share: loading, moving, saving, and running a call."""
 
+import abc
 import contextlib
 import functools
 import logging
@@ -36,7 +37,7 @@ from intel_spec.text.tokenizer import load_tokenizer
 logger = logging.getLogger(__name__)
 
 
-class SpeculativeModel:
+class SpeculativeModel(abc.ABC):
     main_input_name = "input_ids"
     _pipeline_task: ClassVar[str]
     _model_types: ClassVar[tuple[str, ...]] = ()  # of encoder-decoders; none for a causal model
@@ -180,8 +181,9 @@ class SpeculativeModel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.forward(*arguments, **keywords)
 
+    @abc.abstractmethod
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        raise NotImplementedError
+        """The target's logits, and with `labels` their loss."""
 
     @property
     def _pairs(self) -> Pairs:

@@ -1,11 +1,10 @@
 """The arguments of `from_pretrained` that come from optimum-intel and transformers."""
 
-import difflib
 from dataclasses import fields, replace
 from typing import Any
 
 from intel_spec.backends.placement import Placement
-from intel_spec.errors import UsageError
+from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.export.requantize import Compression
 from intel_spec.export.sources import Hub
 
@@ -64,8 +63,6 @@ def check_config(given: Any, own: Any) -> None:
 def _check_other(name: str, value: Any) -> None:
     if name not in _ALWAYS:
         known = [*_OURS, *_ALWAYS, *(each.name for each in fields(Hub))]
-        close = difflib.get_close_matches(name, known, n=1)
-        cure = f"Did you mean {close[0]}?" if close else "Remove it."
-        raise UsageError(f"from_pretrained does not take {name}. {cure}")
+        raise UsageError(f"from_pretrained does not take {name}. {spelling_cure(name, known)}")
     if value not in _ALWAYS[name]:
         raise UsageError(f"{name}={value!r} is not supported. Remove it.")

@@ -8,6 +8,7 @@ import torch
 
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
+from intel_spec.values import as_builtin
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def as_mask(attention_mask: Any, ids: torch.Tensor) -> torch.Tensor:
 
 def as_token_list(name: str, value: Any, vocabulary: int) -> list[int]:
     """One sequence of ids, with or without a batch axis."""
-    tokens = value.tolist() if hasattr(value, "tolist") else [] if value is None else value
+    tokens = [] if value is None else as_builtin(value)
     if isinstance(tokens, list | tuple) and len(tokens) == 1 and isinstance(tokens[0], list):
         tokens = tokens[0]
     if not isinstance(tokens, list | tuple) or not all(

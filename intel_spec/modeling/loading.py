@@ -14,8 +14,9 @@ from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.bundle import ModelFolder, open_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.job import Job
-from intel_spec.export.options import SELF, check_options, default_quantization
+from intel_spec.export.options import SELF, check_options
 from intel_spec.export.pairing import check_pair
+from intel_spec.export.quantization import default_quantization
 from intel_spec.export.requantize import Compression, requantize
 from intel_spec.export.sources import Hub, Source, find_source
 from intel_spec.modeling.pair import Pair, share_cache

@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from intel_spec.errors import UsageError
+from intel_spec.progress import say
 
 
 def reserve(host: str, port: int) -> socket.socket:
@@ -30,11 +31,8 @@ def reserve(host: str, port: int) -> socket.socket:
 
 
 def announce(host: str, port: int) -> None:
-    print(
-        f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/v1",
-        file=sys.stderr,
-        flush=True,
-    )
+    name = f"[{host}]" if ":" in host else host
+    say(f"Serving on http://{name}:{port}/v1")
 
 
 def serve(app: FastAPI, listener: socket.socket, drain_seconds: int) -> None:

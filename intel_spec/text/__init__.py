@@ -1,1 +1,1 @@
-"""Text to tokens and back."""
+"""Users' text: from files, to tokens, and back."""

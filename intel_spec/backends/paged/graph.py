@@ -11,6 +11,7 @@ from intel_spec.backends.ov_models import read_decoder
 from intel_spec.backends.paged.early_exit import exit_after
 from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
+from intel_spec.kernels.ops import named_input
 
 
 def read_paged_model(
@@ -21,8 +22,7 @@ def read_paged_model(
     _page(model, folder)
     if layers:
         exit_after(model, layers)
-    rows = opset.parameter([-1], ov.Type.i32, name="logit_rows")
-    rows.output(0).set_names({"logit_rows"})
+    rows = named_input("logit_rows", [-1], ov.Type.i32)
     head = find_head(model, folder)
     head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 0).output(0))
     model.add_parameters([rows])

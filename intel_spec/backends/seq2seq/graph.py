@@ -12,6 +12,7 @@ from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.coverage import constant_value
+from intel_spec.kernels.ops import named_input
 
 # From a layer's number, a scale and its queries, with new keys and values in self-attention, to the
 # result. All are [1, token, heads * size].
@@ -37,8 +38,7 @@ class Decoder:
         self._lookups = {n.get_friendly_name(): n for n in nodes if n.get_type_name() == "Gather"}
 
     def add_input(self, name: str, shape: list[int], kind: ov.Type) -> ov.Output:
-        self.inputs.append(opset.parameter(shape, kind, name=name))
-        self.inputs[-1].output(0).set_names({name})
+        self.inputs.append(named_input(name, shape, kind))
         return self.inputs[-1].output(0)
 
     def projector(self) -> ov.Model:
@@ -55,15 +55,12 @@ class Decoder:
         if self._folder.model_type != "t5":
             return None
         table = constant_value(self._lookup("relative_attention_bias").input_value(0))
-        exact, farthest = (
-            len(table) // 2,
-            self._folder.config.get("relative_attention_max_distance", 128),
-        )
+        exact = len(table) // 2
+        farthest = self._folder.config.get("relative_attention_max_distance", 128)
         distances = np.arange(farthest + 1)
         ratios = np.log(np.maximum(distances, exact).astype(np.float32) / exact)
-        far = exact + (ratios / np.float32(np.log(farthest / exact)) * (len(table) - exact)).astype(
-            int
-        )
+        steps = ratios / np.float32(np.log(farthest / exact)) * (len(table) - exact)
+        far = exact + steps.astype(int)
         buckets = np.where(distances < exact, distances, np.minimum(far, len(table) - 1))
         return np.ascontiguousarray(table[buckets].T, np.float32)
 
@@ -85,10 +82,8 @@ class Decoder:
                 constant_value(node.input_value(4)).item() if has_scale else self.head_size**-0.5
             )
             _merged(node).replace(attend(index // 2, scale, list(map(_unsplit, tensors))))
-        head, rows = (
-            find_head(self.model, self._folder),
-            self.add_input("logit_rows", [-1], ov.Type.i32),
-        )
+        head = find_head(self.model, self._folder)
+        rows = self.add_input("logit_rows", [-1], ov.Type.i32)
         head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 1).output(0))
         logits = self.model.output("logits").get_node().input_value(0)
         model = self._model([logits, *extra_outputs], self.inputs)

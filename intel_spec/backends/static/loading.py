@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
+from intel_spec.backends.checkpoints import cached_values_per_token, dtype_of, read_checkpoint
 from intel_spec.backends.cpu import claim_cores
 from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
@@ -22,7 +22,6 @@ from intel_spec.decoding.runner import Feed
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import ModelError, UsageError, summarize
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 _CHECK_TOKENS = 6
 _CHECK_ERROR = 0.2  # of the logits' spread; bf16 rounding stays far below, a wrong position above
 
@@ -41,7 +40,8 @@ def load_static(
 ) -> tuple[StaticRunner, Engine]:
     plan = plan_shapes(folder, device.kind, placement.max_context, placement.max_batch)
     weight_format = _weight_format(folder, device.kind, placement)
-    model = _read_model(folder, weight_format, placement.trust_remote_code)
+    dtype, trusted = dtype_of(weight_format), placement.trust_remote_code
+    model = read_checkpoint(folder.path, str(folder.path), dtype, trusted).requires_grad_(False)
     gaudi.refuse_patched(model)
     vocabulary = model.get_input_embeddings().num_embeddings
     if head_ids:
@@ -78,21 +78,6 @@ def _weight_format(folder: ModelFolder, kind: str, placement: Placement) -> str:
     )
 
 
-def _read_model(folder: ModelFolder, weight_format: str, trusted: bool) -> Any:
-    # transformers 4.55 knows only the older name.
-    dtype = {"torch_dtype": DTYPES.get(weight_format, torch.bfloat16)}
-    try:
-        model = AutoModelForCausalLM.from_pretrained(
-            folder.path, trust_remote_code=trusted, **dtype
-        )
-    except Exception as error:  # whatever torch, safetensors or a quantizer raises
-        raise ModelError(
-            f"transformers cannot load {folder.path}: {summarize(error)}. "
-            "Check that the checkpoint is whole."
-        ) from error
-    return model.eval().requires_grad_(False)
-
-
 def _trim_head(model: Any, ids: Sequence[int]) -> None:
     head = model.get_output_embeddings()
     for name, weight in list(head.named_parameters()):  # new ones, as the embeddings may be tied
@@ -101,12 +86,7 @@ def _trim_head(model: Any, ids: Sequence[int]) -> None:
 
 
 def _check_fits(model: Any, plan: ShapePlan, device: Device) -> None:
-    config = model.config
-    heads = config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    per_token = (
-        2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * head_size
-    )
+    per_token = cached_values_per_token(model.config)
     cache = per_token * plan.buckets[-1] * plan.batches[-1] * model.dtype.itemsize
     free, _ = torch.get_device_module(device.kind).mem_get_info(device.index)
     if (needed := model.get_memory_footprint() + cache) > free:
@@ -151,8 +131,6 @@ def _compile(step: Step, device: Device, asked: Any) -> tuple[Any, str, Path | N
         backend, cache = gaudi.COMPILE_BACKEND, gaudi.recipe_cache()
     elif asked in (None, True):
         ours = compiled_cache(device.name, torch.__version__)
-        backend, cache = (
-            "inductor",
-            Path(os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(ours))),
-        )
+        backend = "inductor"
+        cache = Path(os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(ours)))
     return torch.compile(step, backend=backend, fullgraph=True, dynamic=False), "compiled", cache

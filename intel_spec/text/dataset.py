@@ -12,7 +12,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from intel_spec.errors import UsageError, summarize
-from intel_spec.export.text_files import read_text
+from intel_spec.text.files import read_text
 from intel_spec.text.tokenizer import encode_chat
 
 MAX_BYTES = 256 << 20

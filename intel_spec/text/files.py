@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import BinaryIO
 
-from intel_spec.errors import UsageError
-from intel_spec.export.progress import say
+from intel_spec.errors import UsageError, open_input
+from intel_spec.progress import say
 
 # UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -22,11 +22,8 @@ _MULTIBYTE_UTF8 = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}
 
 def read_text(file: Path, max_bytes: int) -> str:
     """With every line ending as a line feed, and no byte order marks."""
-    try:
-        with file.open("rb") as handle:
-            return read_stream(handle, str(file), max_bytes)
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    with open_input(file) as handle:
+        return read_stream(handle, str(file), max_bytes)
 
 
 def read_stream(stream: BinaryIO, file: str, max_bytes: int) -> str:
