@@ -1,20 +1,17 @@
 """What a reused prefix saves, and what a batch of 8 costs."""
 
-import argparse
 import functools
 import statistics
-import time
 from collections.abc import Callable
-from pathlib import Path
 
-from common import add_prompt_arguments, read_prompts
+from common import BATCH, in_turns, parse_batch_arguments, seconds_of, shortest_first
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
 from intel_spec.modeling.base import pair_of
 from intel_spec.text.tokenizer import encode_chat, load_tokenizer
 
-SYSTEM_TOKENS, BATCH = 1000, 8
+SYSTEM_TOKENS = 1000
 
 
 def print_turns(model: SpeculativeModelForCausalLM, text: list[int], repeats: int) -> None:
@@ -52,22 +49,15 @@ def print_batches(
     }
     seconds = dict.fromkeys(modes, 0.0)
     for repeat in range(repeats):
-        for name in list(modes)[:: -1 if repeat % 2 else 1]:
-            started = time.perf_counter()
-            modes[name]()
-            seconds[name] += (time.perf_counter() - started) / repeats
+        for name, mode in in_turns(modes, repeat):
+            seconds[name] += seconds_of(mode) / repeats
     for name, taken in seconds.items():
         print(f"{name}: {taken:.1f} s ({taken / seconds['A batch']:.2f}x)")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle", type=Path)
-    parser.add_argument("--repeats", type=int, default=2)
-    add_prompt_arguments(parser)
-    arguments = parser.parse_args()
-    prompts, warm_up = read_prompts(arguments.bundle, arguments.prompts, arguments.per_kind)
-    texts = sorted((prompt.tokens for prompt in prompts), key=len)
+    arguments = parse_batch_arguments(__doc__)
+    texts, warm_up = shortest_first(arguments)
     model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
     decode(model, warm_up, WARM_UP_TOKENS)
     print_turns(model, [token for text in texts[::-1] for token in text], arguments.repeats)

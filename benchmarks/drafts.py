@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import add_prompt_arguments, read_prompts
+from common import add_prompt_arguments, read_prompts, require_equal_texts
 from tqdm import tqdm
 from transformers import GenerationConfig
 
@@ -74,8 +74,7 @@ def main() -> None:
     runs = {name: [each[name] for each in races] for name in pairs}
     summary = summarize_runs(prompts, runs, PLAIN)
     rows = summary[ALL]
-    if unequal := [name for name, row in rows.items() if row.equal_texts < row.prompts]:
-        raise SystemExit(f"These changed the text: {unequal}")
+    require_equal_texts(summary)
 
     samples = [as_sample(a.tokens, b.tokens) for a, b in zip(prompts, runs[PLAIN], strict=True)]
 

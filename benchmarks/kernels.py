@@ -4,13 +4,13 @@ python benchmarks/kernels.py [--instruction-set avx2]
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
+from common import seconds_of
 
 from intel_spec.backends.cpu import cpu_name, default_threads
 from intel_spec.kernels.library import load_library
@@ -33,12 +33,6 @@ def memory_reader(threads: int, size: int = WORKING_SET) -> Callable[[], float]:
     """Each call reads `size` bytes on all threads, and returns bytes a second."""
     parts, pool = np.array_split(np.ones(size // 4, np.int32), threads), ThreadPoolExecutor(threads)
     return lambda: size / seconds_of(lambda: list(pool.map(np.max, parts)))
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def compile_products(ops: Ops, bits: int, rows: int, inputs: int) -> tuple[ov.InferRequest, int]:

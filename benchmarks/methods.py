@@ -6,13 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import psutil
-from common import read_prompts
+from common import private_bytes, read_prompts, require_equal_texts
 
 from intel_spec import SpeculativeModelForCausalLM, SpeculativeModelForSeq2SeqLM
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import PLAIN, Run, decode, interleave
-from intel_spec.bench.summary import ALL, summarize_runs
+from intel_spec.bench.summary import summarize_runs
 from intel_spec.bundle import ModelFolder
 from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
@@ -29,11 +28,6 @@ def decode_seq2seq(model: Any, prompt: list[int], max_new_tokens: int, **keyword
         [prompt], max_new_tokens=max_new_tokens, return_dict_in_generate=True, **keywords
     )
     return Run(output.sequences[0, 1:].tolist(), output.stats)
-
-
-def private_bytes() -> int:
-    memory = psutil.Process().memory_info()
-    return memory.rss - memory.shared
 
 
 def main() -> None:
@@ -71,8 +65,7 @@ def main() -> None:
                 f"{kind}, {name}: {row.tokens_per_second:.1f} tokens/s, {row.speedup or 0:.2f}x, "
                 f"{row.tokens_per_pass:.2f} a pass, {row.acceptance or 0:.0%} accepted"
             )
-    if unequal := [name for name, row in summary[ALL].items() if row.equal_texts < row.prompts]:
-        raise SystemExit(f"These changed the text: {unequal}")
+    require_equal_texts(summary)
 
 
 if __name__ == "__main__":

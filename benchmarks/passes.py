@@ -6,11 +6,9 @@ python benchmarks/passes.py BUNDLE
 import argparse
 import functools
 import inspect
-import time
 from pathlib import Path
 
-import psutil
-from workers import private_bytes
+from common import private_bytes, seconds_of
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.bench.prompts import Prompt
@@ -29,16 +27,14 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     print("|---" * (3 + len(TOKENS)) + "|")
     slot, read, prefill = runner.open(), 0, 0.0
 
-    def seconds_of(start: int, end: int, logits: int) -> float:
-        started = time.perf_counter()
-        runner.forward([Feed(slot, start, text[start:end], logits)])
-        return time.perf_counter() - started
+    def timed(start: int, end: int, logits: int) -> float:
+        return seconds_of(lambda: runner.forward([Feed(slot, start, text[start:end], logits)]))
 
     for context in contexts:
-        prefill, read = prefill + seconds_of(read, context, 1), context
-        rounds = [[seconds_of(read, read + n, n) for n in TOKENS] for _ in range(REPEATS)]
+        prefill, read = prefill + timed(read, context, 1), context
+        rounds = [[timed(read, read + n, n) for n in TOKENS] for _ in range(REPEATS)]
         one, *more = (sorted(each)[REPEATS // 2] for each in zip(*rounds, strict=True))
-        memory = private_bytes(psutil.Process()) / 1e9
+        memory = private_bytes() / 1e9
         cells = [f"{prefill:.1f}", f"{memory:.2f}", f"{1000 * one:.1f}"]
         print(f"| {context} |", *(f"{c} |" for c in cells + [f"{m / one:.2f}x" for m in more]))
     runner.release(slot)

@@ -1,7 +1,7 @@
 """The server against the library with one client, and against itself with eight."""
 
-import argparse
 import contextlib
+import functools
 import re
 import subprocess
 import sys
@@ -11,12 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
-from common import add_prompt_arguments, read_prompts
+from common import BATCH, in_turns, parse_batch_arguments, shortest_first
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
-
-CLIENTS = 8
 
 
 @contextlib.contextmanager
@@ -40,16 +38,9 @@ def stream(client: openai.OpenAI, prompt: list[int], limit: int) -> tuple[int, f
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle", type=Path)
-    parser.add_argument("--repeats", type=int, default=2)
-    add_prompt_arguments(parser)
-    arguments = parser.parse_args()
-    prompts, warm_up = read_prompts(arguments.bundle, arguments.prompts, arguments.per_kind)
-    texts, limit = (
-        sorted((each.tokens for each in prompts), key=len)[:CLIENTS],
-        arguments.max_new_tokens,
-    )
+    arguments = parse_batch_arguments(__doc__)
+    texts, warm_up = shortest_first(arguments)
+    texts, limit = texts[:BATCH], arguments.max_new_tokens
     model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
 
     def library(prompt: list[int], limit: int) -> tuple[int, float]:
@@ -58,7 +49,7 @@ def main() -> None:
 
     def crowd(client: openai.OpenAI) -> tuple[int, float]:
         started = time.perf_counter()
-        with ThreadPoolExecutor(CLIENTS) as pool:
+        with ThreadPoolExecutor(BATCH) as pool:
             answers = list(pool.map(lambda text: stream(client, text, limit), texts))
         return sum(tokens + 1 for tokens, _ in answers), time.perf_counter() - started
 
@@ -67,14 +58,12 @@ def main() -> None:
         for client in fast, plain:
             stream(client, warm_up, WARM_UP_TOKENS)
         results: dict[str, list[tuple[int, float]]] = {}
+        alone = {"Library": library, "One client": functools.partial(stream, fast)}
         for turn, text in enumerate(texts * arguments.repeats):
-            for name in ("Library", "One client")[:: 1 if turn % 2 else -1]:
-                run = library(text, limit) if name == "Library" else stream(fast, text, limit)
-                results.setdefault(name, []).append(run)
+            for name, mode in in_turns(alone, turn):
+                results.setdefault(name, []).append(mode(text, limit))
         for turn in range(2 * arguments.repeats):
-            for name, client in (("Eight clients", fast), ("Eight, plain", plain))[
-                :: 1 if turn % 2 else -1
-            ]:
+            for name, client in in_turns({"Eight clients": fast, "Eight, plain": plain}, turn):
                 results.setdefault(name, []).append(crowd(client))
     for name, runs in results.items():
         tokens, seconds = map(sum, zip(*runs, strict=True))

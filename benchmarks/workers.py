@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import psutil
+from common import private_bytes
 from engines import Decode, Engine
 
 from intel_spec.bench.runs import Run
@@ -42,8 +43,3 @@ class Worker:
         while wait([future], timeout=0.5).not_done:
             self.peak_bytes = max(self.peak_bytes, private_bytes(self._process))
         return future.result()
-
-
-def private_bytes(process: psutil.Process) -> int:
-    memory = process.memory_info()
-    return memory.rss - getattr(memory, "shared", 0)

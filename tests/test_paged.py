@@ -11,7 +11,7 @@ from intel_spec.backends.devices import Device
 from intel_spec.backends.paged import loading
 from intel_spec.backends.paged.runner import split_into_passes
 from intel_spec.decoding.runner import Feed
-from support.checks import logits_of, mean_kl, open_runner
+from support.checks import feed, logits_of, mean_kl, open_runner
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 
@@ -76,6 +76,18 @@ def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu_st
     assert "B580" in gpu_stand_in["CACHE_DIR"]
     assert ov.get_version()[:8] in gpu_stand_in["CACHE_DIR"]
     expected = logits_of(open_runner(bundle, device="cpu", kernels="stock"), TOKENS, step=60)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_on_a_gpu_a_fork_copies_its_page_and_an_early_exit_shares_the_cache(bundle, gpu_stand_in):
+    def logits_after_a_fork(runner):
+        runner.forward([Feed(parent := runner.open(), 0, TOKENS[:50])])
+        child = runner.fork(parent, 45)
+        early = feed(runner.early_exit(1), child, 45, TOKENS[100:104])
+        return [early, feed(runner, child, 45, TOKENS[60:64]), feed(runner, parent, 50, TOKENS[:4])]
+
+    actual = logits_after_a_fork(open_runner(bundle, device="GPU.1"))
+    expected = logits_after_a_fork(open_runner(bundle, device="cpu", kernels="stock"))
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from intel_spec.text.reply import (
     END_CALL,
     END_THINK,
     THINK,
+    Phase,
     Reasoning,
     Stops,
     ToolCall,
@@ -61,28 +62,34 @@ class Delta:
 class Reading:
     """How the choices of a request are read."""
 
-    phase: Literal["unknown", "thinking", "answer"] = "answer"
+    phase: Phase = "answer"
     most_calls: float = 0  # 0 leaves any tag as content
     top_logprobs: int | None = None
     constraint: Constraint | None = None
     continues_prompt: bool = False  # whether its first space depends on the prompt
 
 
+class Alphabet:
+    """What every answer needs of the tokenizer."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, added = tokenizer, tokenizer.get_added_vocab()
+        # Some models count these among the control tokens, which are never shown.
+        self.tags = {added[tag]: tag for tag in (THINK, END_THINK, CALL, END_CALL) if tag in added}
+        self.think: int | None = added.get(THINK)
+
+
 class Choice:
     def __init__(
-        self, index: int, request: Request, body: TextRequest, reading: Reading, tokenizer: Any
+        self, index: int, request: Request, body: TextRequest, reading: Reading, alphabet: Alphabet
     ) -> None:
         self.reasoning_tokens = 0
         self.stats = Stats()
         self._body, self._reading, self._inner = body, reading, request
         self._delta, self._calls = Delta(index), 0
-        self._detokenizer = Detokenizer(
-            tokenizer, request.prompt if reading.continues_prompt else ()
-        )
-        added = tokenizer.get_added_vocab()
-        # Some models count these among the control tokens, which are never shown.
-        self._tags = {added[tag]: tag for tag in (THINK, END_THINK, CALL, END_CALL) if tag in added}
-        self._think = added.get(THINK)
+        before = request.prompt if reading.continues_prompt else ()
+        self._detokenizer = Detokenizer(alphabet.tokenizer, before)
+        self._tags, self._think = alphabet.tags, alphabet.think
         self._reasoning, self._tools = Reasoning(reading.phase), ToolCalls()
         self._stops = Stops([body.stop] if isinstance(body.stop, str) else body.stop or [])
         self._constraint = reading.constraint and reading.constraint.copy()

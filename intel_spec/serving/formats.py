@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 
+from intel_spec.decoding.stats import Stats
 from intel_spec.serving.choice import Choice, Delta, Logprob
 from intel_spec.serving.protocol import Json
 from intel_spec.text.byte_tokens import ByteVocabulary
@@ -92,21 +93,15 @@ class ChatFormat(CompletionFormat):
 
 def usage_of(choices: Sequence[Choice], per_prompt: int) -> Json:
     stats = [choice.stats for choice in choices]
-    prompt, new = (
-        sum(s.prompt_tokens for s in stats[::per_prompt]),
-        sum(s.new_tokens for s in stats),
-    )
-    accepted = sum(s.accepted_tokens for s in stats)
+    prompts, answers = Stats.of_batch(stats[::per_prompt]), Stats.of_batch(stats)
     return {
-        "prompt_tokens": prompt,
-        "completion_tokens": new,
-        "total_tokens": prompt + new,
-        "prompt_tokens_details": {
-            "cached_tokens": sum(s.cached_tokens for s in stats[::per_prompt])
-        },
+        "prompt_tokens": prompts.prompt_tokens,
+        "completion_tokens": answers.new_tokens,
+        "total_tokens": prompts.prompt_tokens + answers.new_tokens,
+        "prompt_tokens_details": {"cached_tokens": prompts.cached_tokens},
         "completion_tokens_details": {
-            "accepted_prediction_tokens": accepted,
-            "rejected_prediction_tokens": sum(s.drafted_tokens for s in stats) - accepted,
+            "accepted_prediction_tokens": answers.accepted_tokens,
+            "rejected_prediction_tokens": answers.drafted_tokens - answers.accepted_tokens,
             "reasoning_tokens": sum(choice.reasoning_tokens for choice in choices),
         },
     }

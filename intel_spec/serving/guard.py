@@ -28,12 +28,8 @@ class Guard:
     def __init__(
         self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics
     ) -> None:
-        self._app, self._key, self._admission, self._metrics = (
-            app,
-            options.api_key,
-            admission,
-            metrics,
-        )
+        self._app, self._key = app, options.api_key
+        self._admission, self._metrics = admission, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN_PATHS:
@@ -47,9 +43,8 @@ class Guard:
 
         try:
             self._check_key(Headers(scope=scope))
-            await (self._admit if scope["method"] == "POST" else self._app)(
-                scope, receive, send_and_note
-            )
+            handle = self._admit if scope["method"] == "POST" else self._app
+            await handle(scope, receive, send_and_note)
         except ApiError as error:
             headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
             await error.response(headers.get(error.status))(scope, receive, send_and_note)

@@ -1,5 +1,6 @@
 """Responses that do their work while they watch for the client to leave."""
 
+import abc
 import asyncio
 import json
 import logging
@@ -25,7 +26,7 @@ _STREAM_HEADERS = [
 ]
 
 
-class WatchfulResponse(Response):
+class WatchfulResponse(Response, abc.ABC):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def hang_up() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -42,12 +43,13 @@ class WatchfulResponse(Response):
         if work.done() and not work.cancelled():
             work.result()
 
+    @abc.abstractmethod
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        raise NotImplementedError
+        """Does the work, and sends its result."""
 
+    @abc.abstractmethod
     def abandon(self) -> None:
         """Stops whatever work is left."""
-        raise NotImplementedError
 
 
 class TextResponse(WatchfulResponse):

@@ -11,6 +11,8 @@ CALL, END_CALL = "<tool_call>", "</tool_call>"
 # Up to the first end tag that is not inside a JSON string.
 _CALL_BODY = re.compile(r'((?:[^"<]++|<(?!/tool_call>)|"(?:[^"\\]++|\\.)*+")*+)</tool_call>', re.S)
 
+Phase = Literal["unknown", "thinking", "answer"]
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -27,7 +29,7 @@ def _before_partial(text: str, markers: Sequence[str]) -> int:
 class Reasoning:
     """Parts the thinking at the start of a reply from the answer."""
 
-    def __init__(self, phase: Literal["unknown", "thinking", "answer"]) -> None:
+    def __init__(self, phase: Phase) -> None:
         self.phase = phase
         self._held = ""
         self._skips_space = phase == "thinking"
@@ -98,10 +100,8 @@ class ToolCalls:
             closed = _CALL_BODY.match(body) if END_CALL in body else None
             if not (closed or (tag and is_last)):
                 break
-            found, end = (
-                _read_calls(closed[1] if closed else body),
-                closed.end() if closed else None,
-            )
+            found = _read_calls(closed[1] if closed else body)
+            end = closed.end() if closed else None
             content += before.rstrip() if found else before + tag + body[:end]
             rest, self._follows_call = body[end:] if closed else "", bool(found)
             calls += found
