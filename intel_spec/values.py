@@ -24,7 +24,7 @@ class Kind:
 
 
 def one_of(*choices: Any) -> Kind:
-    wanted = "one of " + ", ".join(map(str, choices))
+    wanted = "one of " + ", ".join(map(repr, choices))
     return Kind(wanted, lambda value: value in choices, choices=choices)
 
 

@@ -62,10 +62,11 @@ def test_an_early_exit_gives_the_plain_ids(library, trained, engine):
         new_ids(model, PROMPT, assistant_early_exit=3)
 
 
+@pytest.mark.slow
 def test_an_early_exit_compiles_as_a_graph_of_its_own(trained):
-    options = {"backend": "torch", "max_context": 64, "torch_config": {"compile": "eager"}}
+    options = {"backend": "torch", "max_context": 128, "torch_config": {"compile": "eager"}}
     model = load(trained[0], **options)
-    sampling = {"max_new_tokens": 40, "do_sample": True, "seed": 0}
+    sampling = {"max_new_tokens": 120, "do_sample": True, "seed": 0}
     ids, stats = new_ids(model, PROMPT, assistant_early_exit=1, num_assistant_tokens=3, **sampling)
     assert ids == new_ids(model, PROMPT, speculate=False, **sampling)[0]
     assert_accepted_and_rejected(stats)

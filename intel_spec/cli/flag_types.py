@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 def within(least: int, most: float = math.inf) -> Callable[[str], int]:
-    wanted = f"from {least} to {most}" if most < math.inf else f"from {least} up"
+    wanted = f"from {least} to {most}" if most < math.inf else f"above {least - 1}"
 
     def parse(text: str) -> int:
         with contextlib.suppress(ValueError):
