@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from tqdm import tqdm
 
 from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.generation import Request
@@ -137,10 +138,13 @@ class Corpus:
             )
             for prompt, rule, to in zip(prompts, rules, recorders, strict=True)
         ]
-        while loop.active:
-            for generation in loop.step():
-                if generation.error:
-                    raise generation.error
+        with tqdm(total=limit, unit="token", leave=False, disable=None) as progress:
+            while loop.active:
+                for generation in loop.step():
+                    if generation.error:
+                        raise generation.error
+                done = min((each.stats.new_tokens for each in loop.active), default=limit)
+                progress.update(done - progress.n)
         return [
             Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
             for generation, recorder in zip(generations, recorders, strict=True)
