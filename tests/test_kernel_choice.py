@@ -3,13 +3,14 @@
 import json
 import platform
 import shutil
+from pathlib import Path
 
 import pytest
 
 import intel_spec.kernels
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import UsageError
-from intel_spec.kernels.library import load_library
+from intel_spec.kernels.library import NotCoveredError, load_library
 from support.checks import assert_accepted_and_rejected, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
@@ -77,3 +78,25 @@ def test_without_a_usable_library_a_model_still_decodes(
     model = load(bundle)
     assert reason in model.engine.reason
     assert_accepted_and_rejected(new_ids(model, [5, 6, 7], num_assistant_tokens=4)[1])
+
+
+def test_a_clone_uses_the_installed_build_while_that_fits_it(
+    library, tmp_path, monkeypatch, request
+):
+    """As after `pip install .`, in a Python that starts in the clone."""
+    installed = tmp_path / "intel_spec" / "kernels"
+    installed.mkdir(parents=True)
+    for folder in map(Path, intel_spec.kernels.__path__):
+        for file in folder.glob("*.*"):
+            (installed / file.name).symlink_to(file)
+    (tmp_path / "intel_spec-0.1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(intel_spec.kernels, "__path__", [str(tmp_path / "clone")])
+    request.addfinalizer(load_library.cache_clear)
+    load_library.cache_clear()
+    assert load_library().instruction_sets == library.instruction_sets
+
+    (installed / "ops.py").unlink()
+    load_library.cache_clear()
+    with pytest.raises(NotCoveredError, match="differs from the installed"):
+        load_library()

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import importlib.metadata
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -48,15 +50,40 @@ class Library:
 
 @functools.cache
 def load_library() -> Library:
-    library = _open(_find([Path(folder) for folder in intel_spec.kernels.__path__]))
+    library = _open(_find())
     if not library.instruction_sets:
         raise NotCoveredError("this CPU lacks AVX2")
     return library
 
 
-def _find(folders: list[Path]) -> Path:
-    """An editable install keeps what it built in a second folder."""
-    for folder in folders:
+def _folders() -> Iterator[Path]:
+    """Where a build that fits this code may lie."""
+    yield from map(Path, intel_spec.kernels.__path__)  # an editable install adds a second
+    # Python that starts in a clone imports the clone, which holds no build.
+    own, installed = Path(__file__).parent, _installed_folder()
+    if not installed or installed.samefile(own):
+        return
+    if _sources(installed) != _sources(own):
+        raise NotCoveredError(
+            f"Python imports {own.parent}, which differs from the installed intel-spec; "
+            "install it again, or run from another folder"
+        )
+    yield installed
+
+
+def _installed_folder() -> Path | None:
+    for package in importlib.metadata.distributions(name="intel-spec"):
+        if _sources(folder := Path(str(package.locate_file("intel_spec/kernels")))):
+            return folder
+    return None
+
+
+def _sources(folder: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in folder.glob("*.py")}
+
+
+def _find() -> Path:
+    for folder in _folders():
         if (stamp := folder / "build_info.json").is_file():
             built = json.loads(stamp.read_text(encoding="utf-8"))
             installed = ov.get_version().split("-")[0]
