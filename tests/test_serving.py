@@ -16,6 +16,7 @@ from intel_spec.decoding.runner import HostLogits
 from intel_spec.modeling.base import pair_of
 from intel_spec.serving.app import create_app
 from intel_spec.serving.options import Options
+from intel_spec.serving.prompts import Prompts
 from support.tiny import CHAT_TEMPLATE, VOCABULARY
 
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -190,6 +191,14 @@ def test_a_failed_pass_is_a_500_and_the_server_goes_on(smol, monkeypatch):
         with pytest.raises(openai.InternalServerError):
             smol.chat("Again")
     assert smol.chat(smol.scripts.pop()).choices[0].message.content == "Again"
+
+
+def test_an_unforeseen_error_has_openais_shape_and_counts_as_a_500(qwen, monkeypatch, caplog):
+    monkeypatch.setattr(Prompts, "completion", lambda *_: 1 / 0)
+    reply = qwen.http.post("/v1/completions", json={"prompt": "a"})
+    assert (reply.status_code, reply.json()["error"]["type"]) == (500, "server_error")
+    assert "ZeroDivisionError" in caplog.text
+    assert 'intel_spec_requests_total{status="500"} 1' in qwen.http.get("/metrics").text
 
 
 @pytest.mark.parametrize(

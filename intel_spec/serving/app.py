@@ -15,7 +15,7 @@ from starlette.responses import Response
 from intel_spec.errors import UsageError
 from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.errors import ApiError, check_model
+from intel_spec.serving.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.guard import Admission, Guard
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.options import Options
@@ -100,4 +100,4 @@ async def _explain(request: Request, error: Exception) -> Response:
         is_extra = worst["type"] == "extra_forbidden"
         reason = "This field is not supported. Remove it" if is_extra else worst["msg"]
         error = ApiError(400, f"{name or 'The body'}: {reason}.", name or None)
-    return (error if isinstance(error, ApiError) else ApiError(400, str(error))).response()
+    return as_api_error(error).response()

@@ -1,10 +1,14 @@
 """Errors in the shape that OpenAI's clients expect."""
 
+import logging
 from typing import Any
 
 from starlette.responses import JSONResponse
 
+from intel_spec.errors import UsageError
 from intel_spec.serving.options import Options
+
+logger = logging.getLogger(__name__)
 
 _KINDS = {
     401: "authentication_error",
@@ -30,6 +34,16 @@ class ApiError(Exception):
 
     def response(self, headers: dict[str, str] | None = None) -> JSONResponse:
         return JSONResponse(self.body(), self.status, headers)
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """What is not the client's mistake goes to the log, and not to the client."""
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, UsageError):
+        return ApiError(400, str(error))
+    logger.error("A request failed.", exc_info=error)
+    return ApiError(500, "The server failed on this request. Its log says why.")
 
 
 def check_model(name: str | None, options: Options) -> None:

@@ -6,12 +6,13 @@ import hmac
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intel_spec.serving.errors import ApiError
+from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.options import MAX_AUDIO_BYTES, MAX_JSON_BYTES, MAX_UPLOAD_SECONDS, Options
 
 _OPEN_PATHS = ("/health", "/ready")
 _CLIENT_LEFT = 499
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class Admission:
@@ -45,9 +46,11 @@ class Guard:
             self._check_key(Headers(scope=scope))
             handle = self._admit if scope["method"] == "POST" else self._app
             await handle(scope, receive, send_and_note)
-        except ApiError as error:
-            headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-            await error.response(headers.get(error.status))(scope, receive, send_and_note)
+        except Exception as error:
+            if status != _CLIENT_LEFT:  # the response has begun
+                raise
+            refusal = as_api_error(error)
+            await refusal.response(_HEADERS.get(refusal.status))(scope, receive, send_and_note)
         finally:
             if scope["method"] == "POST":
                 self._metrics.requests.labels(status).inc()

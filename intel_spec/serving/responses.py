@@ -3,21 +3,17 @@
 import abc
 import asyncio
 import json
-import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from intel_spec.errors import UsageError
 from intel_spec.serving.choice import Choice, Delta
-from intel_spec.serving.errors import ApiError
+from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.formats import CompletionFormat, usage_of
 from intel_spec.serving.protocol import TextRequest
 from intel_spec.serving.scheduler import Job, Scheduler
-
-logger = logging.getLogger(__name__)
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -95,10 +91,7 @@ class TextResponse(WatchfulResponse):
         unfinished = len(self._job.choices)
         while unfinished:
             event = await self._events.get()
-            if isinstance(event, UsageError):
-                raise ApiError(400, str(event))
             if isinstance(event, Exception):
-                logger.error("A request failed.", exc_info=event)
-                raise ApiError(500, "The model failed on this request. The server's log says why.")
+                raise as_api_error(event)
             unfinished -= bool(event.finish_reason)
             yield event
