@@ -5,6 +5,7 @@ import functools
 import json
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from collections.abc import Callable
@@ -112,7 +113,8 @@ class LlamaCpp:
             port = free.getsockname()[1]
         fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c 4096 -np 1 --cache-ram 0"
         command = [self.server, "-m", self.model, *fixed.split(), *self.flags]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        log = tempfile.TemporaryFile()  # noqa: SIM115  it lives as long as the server
+        process = subprocess.Popen(command, stdout=log, stderr=log)
         atexit.register(process.kill)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -133,7 +135,9 @@ class LlamaCpp:
                 return decode
             except OSError:
                 time.sleep(0.2)
-        raise RuntimeError(f"This ended with status {process.returncode}: {command}")
+        log.seek(0)
+        last_words = log.read()[-2000:].decode(errors="replace")
+        raise RuntimeError(f"{command} ended with status {process.returncode}:\n{last_words}")
 
 
 @dataclass(frozen=True)
