@@ -23,13 +23,17 @@ class Kind:
             raise UsageError(f"{name} is {value!r}. It must be {self.wanted}.")
 
 
-def one_of(*choices: Any) -> Kind:
-    wanted = "one of " + ", ".join(map(repr, choices))
+def one_of(*choices: Any, spell: Callable[[Any], str] = repr) -> Kind:
+    wanted = "one of " + ", ".join(map(spell, choices))
     return Kind(wanted, lambda value: value in choices, choices=choices)
 
 
 def whole(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> Kind:
     return Kind(wanted, lambda value: _is(numbers.Integral, value) and allows(value), int)
+
+
+def at_least(least: int) -> Kind:
+    return whole(f"a whole number from {least} up", lambda value: value >= least)
 
 
 def real(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> Kind:
@@ -61,6 +65,5 @@ def _is(kind: type, value: Any) -> bool:
 
 COUNT = whole("a whole number, 0 or more", lambda value: value >= 0)
 POSITIVE_WHOLE = whole("a whole number above 0", lambda value: value > 0)
-CONTEXT = whole("a whole number above 1", lambda value: value > 1)
 POSITIVE = real("a number above 0", lambda value: value > 0)
 FRACTION = real("a number from 0 to 1", lambda value: 0 <= value <= 1)

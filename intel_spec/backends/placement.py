@@ -7,15 +7,15 @@ from typing import Any
 
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
-from intel_spec.values import CONTEXT, COUNT, POSITIVE_WHOLE, real
+from intel_spec.values import at_least, real
 
 KERNELS = ("auto", "native", "stock")
 _TORCH_KEYS = ("compile", "ipex")
 _NUMBERS = {
-    "threads": POSITIVE_WHOLE,
-    "numa_node": COUNT,
-    "max_context": CONTEXT,
-    "max_batch": POSITIVE_WHOLE,
+    "threads": at_least(1),
+    "numa_node": at_least(0),
+    "max_context": at_least(2),
+    "max_batch": at_least(1),
     "cache_size": real("a number of gigabytes above 0", lambda value: value > 0),
 }
 

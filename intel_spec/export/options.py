@@ -14,11 +14,11 @@ from intel_spec.export.quantization import (
     default_quantization,
 )
 from intel_spec.values import (
-    CONTEXT,
     FRACTION,
     POSITIVE,
     POSITIVE_WHOLE,
     Kind,
+    at_least,
     matching,
     one_of,
     whole,
@@ -41,7 +41,7 @@ SWITCH = Kind("true or false", lambda value: type(value) is bool, bool)
 _OPEN_SWITCH = replace(SWITCH)  # one whose default depends on the device
 _NAME = Kind("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
-_FORMAT = one_of(*WEIGHT_FORMATS)
+_FORMAT = one_of(*WEIGHT_FORMATS, spell=str)
 _DEVICE = matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
 _DEPTH = matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
 _RANGE = r" *\d{1,4}(-\d{1,4})? *"
@@ -69,7 +69,9 @@ class ExportOptions:
 
     device: str | None = _option(_DEVICES, _DEVICE, "whose defaults apply (default: the best here)")
     draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
-    max_context: int | None = _option(_DEVICES, CONTEXT, "the longest sequence, for static shapes")
+    max_context: int | None = _option(
+        _DEVICES, at_least(2), "the longest sequence, for static shapes"
+    )
     max_batch: int | None = _option(_DEVICES, POSITIVE_WHOLE, "the largest batch, on hpu and xpu")
 
     weight_format: str | None = _option(_TARGET, _FORMAT, "default: by device; int8 on a CPU")
@@ -84,7 +86,9 @@ class ExportOptions:
     awq: bool = _option(_TARGET, SWITCH, "activation-aware scaling for INT4")
     scale_estimation: bool = _option(_TARGET, SWITCH, "fit INT4 scales to calibration text")
     gptq: bool = _option(_TARGET, SWITCH, "fit INT4 weights to calibration text")
-    quant_mode: str | None = _option(_TARGET, one_of("int8"), "SmoothQuant W8A8, for AMX Xeons")
+    quant_mode: str | None = _option(
+        _TARGET, one_of("int8", spell=str), "SmoothQuant W8A8, for AMX Xeons"
+    )
     smooth_quant_alpha: float | None = _option(_TARGET, FRACTION, "default: NNCF's")
 
     draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4, and bf16 on a Gaudi")
@@ -104,7 +108,7 @@ class ExportOptions:
     heal_tokens: int | None = _option(
         _MAKING, POSITIVE_WHOLE, "distil on this many of the target's tokens"
     )
-    heal_loss: str | None = _option(_MAKING, one_of("kl", "tv"), "tv is total variation")
+    heal_loss: str | None = _option(_MAKING, one_of("kl", "tv", spell=str), "tv is total variation")
     draft_vocab_size: int | None = _option(
         _MAKING, POSITIVE_WHOLE, "keep this many of the likeliest tokens in the draft's head"
     )
