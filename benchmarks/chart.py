@@ -1,6 +1,6 @@
 """Draws the README's chart from compare.py's --speeds files. Their names become the titles.
 
-python benchmarks/chart.py docs/speed.svg "INT8 target.json" "INT4 target.json"
+python benchmarks/chart.py docs/speed.svg "INT8 target.json"
 """
 
 import argparse
