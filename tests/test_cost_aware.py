@@ -10,6 +10,7 @@ from intel_spec.decoding.cost_aware import CostAware, Experience
 from intel_spec.decoding.costs import CostCurve, TimedRunner
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.lookahead import RECENT_TOKENS, Constant, Situation
+from intel_spec.decoding.loop import Loop
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex
 from intel_spec.drafting.model import ModelGuesser
@@ -164,6 +165,18 @@ def test_it_drafts_less_as_the_batch_grows():
         return np.mean([len(feed.tokens) for feed in machine.target.feeds[batch:]])
 
     assert mean_width(16) < 0.7 * mean_width(1)
+
+
+@pytest.mark.parametrize(("waiting", "drafts"), [(0, True), (15, False)])
+def test_the_draft_reads_no_prompt_while_a_batch_that_cannot_pay_for_it_fills(waiting, drafts):
+    machine = Machine(lambda _: 0.72, slope=0.15)
+    drafter = CombinedDrafter(ModelGuesser(machine.draft, np.arange(SIZE)))
+    loop = Loop(machine.target, drafter)
+    for arrivals in 1, waiting:
+        for _ in range(arrivals):
+            loop.add(Request([0] * 64, 48, lookahead=CostAware(machine.experience)))
+        loop.step()
+    assert bool(machine.draft.feeds) == drafts
 
 
 def recorded(skill, length=600):

@@ -24,7 +24,7 @@ class DraftRequest:
     rule: Rule
     lookahead: Lookahead
     prediction: Sequence[int] = ()  # what the caller expects the answer to resemble
-    batch: int = 1  # sequences in the target's pass
+    batch: int = 1  # sequences in the target's pass, or about to join it
     scope: Scope | None = None
     lease: Lease | None = None  # the target's slot
     guide: Guide | None = None

@@ -23,7 +23,7 @@ class Situation:
     limit: int  # the most guesses that this round has room for
     hint: Guess | None  # what the text itself suggests
     backlog: int | None  # tokens that the draft model must read to guess; None if it cannot
-    batch: int = 1  # sequences in the target's pass
+    batch: int = 1  # sequences in the target's pass, or about to join it
     is_cold: bool = False  # whether the draft model has yet to run its encoder
     expected: int | None = None  # tokens in the whole answer, if its input tells
 

@@ -47,9 +47,10 @@ class Loop:
 
     def step(self) -> dict[Generation, list[int]]:
         """One round: draft, check in one pass, commit. Returns each sequence's new tokens."""
-        shares = self._share_out(self._seat())
+        seated = self._seat()
+        shares = self._share_out(seated)
         started = time.perf_counter()
-        drafts = self._draft(list(shares))
+        drafts = self._draft(list(shares), len(seated))
         drafted = time.perf_counter()
         feeds = [each.feed(drafts[each], most) for each, most in shares.items()]
         logits = self._target.forward(feeds)
@@ -104,9 +105,10 @@ class Loop:
             for each in readers
         )
 
-    def _draft(self, generations: list[Generation]) -> dict[Generation, Draft]:
+    def _draft(self, generations: list[Generation], batch: int) -> dict[Generation, Draft]:
+        """`batch` counts prompts that wait too, as they join before a draft's reading can pay."""
         drafts: dict[Generation, Draft] = {each: [] for each in generations}
-        requests = {each: ask for each in drafts if (ask := each.draft_request(len(drafts)))}
+        requests = {each: ask for each in drafts if (ask := each.draft_request(batch))}
         if self._drafter and requests:
             drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
         return drafts
