@@ -179,6 +179,15 @@ def test_the_draft_reads_no_prompt_while_a_batch_that_cannot_pay_for_it_fills(wa
     assert bool(machine.draft.feeds) == drafts
 
 
+@pytest.mark.parametrize(("sixteen_tokens", "drafts"), [(240, False), (190, True)])
+def test_a_batch_drafts_only_for_a_gain_that_is_clear_of_timing_noise(sixteen_tokens, drafts):
+    check = CostCurve({1: 69, 4: 76, 8: 160, 16: sixteen_tokens})
+    experience = Experience(check, CostCurve({1: 5, 48: 45}))
+    experience.model_hits.hits, experience.model_hits.tries = 75, 100
+    situation = Situation([], 46, None, 41, batch=8)
+    assert (CostAware(experience).next_source(situation) == "model") == drafts
+
+
 def recorded(skill, length=600):
     tokens = np.array([truth(position) for position in range(length + 8)])
     sample = Sample(tokens, tokens[8:, None], np.ones((length, 1), np.float32))

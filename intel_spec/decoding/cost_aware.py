@@ -25,6 +25,8 @@ _HORIZON = 128  # the most tokens over which catching up may be paid back
 _FIRST_LENGTH, _LENGTH_MEMORY = 48, 0.7  # of answers
 _LONGEST_SHARED_READING = 512  # the draft reads in one go, and the other streams wait for it
 _RECENT_WORTH = 0.7  # of the saving that remains when the model sees only recent text
+# Guesses in a full batch barely pay, so a curve that is off by a tenth would turn them into a loss.
+_BATCH_MARGIN = 0.3
 
 
 @dataclass
@@ -230,7 +232,9 @@ class CostAware:
 
     def _check(self, guesses: int) -> float:
         """This sequence's share of a pass, if the others draft as far."""
-        return self._known.check(guesses + 1, self._batch) / self._batch
+        plain, wide = (self._known.check(n, self._batch) for n in (1, guesses + 1))
+        margin = _BATCH_MARGIN * (1 - 1 / self._batch)
+        return (wide + margin * (wide - plain)) / self._batch
 
     def _step(self) -> float:
         return self._known.draft(1, self._batch) / self._batch if self._known.draft else 0.0
