@@ -43,13 +43,16 @@ def test_passes_are_bounded_and_share_out_the_logits():
 
 @pytest.fixture
 def gpu_stand_in(monkeypatch):
-    """The CPU plugin behind a GPU's name, with host tensors where remote ones would be."""
+    """The CPU plugin behind a GPU's name, with host tensors where remote ones would be.
+
+    The GPU plugin does not clear a new tensor, so these start as NaN.
+    """
     seen, compile_model = {"tensors": 0}, loading.compile_model
 
     def create_tensor(kind, shape, _):
         seen["tensors"] += 1
         tensor = ov.Tensor(kind, shape)
-        tensor.data[:] = 0
+        tensor.data[:] = np.nan
         return tensor
 
     def compile_for_cpu(core, model, device, ours, users):
@@ -77,6 +80,15 @@ def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu_st
     assert ov.get_version()[:8] in gpu_stand_in["CACHE_DIR"]
     expected = logits_of(open_runner(bundle, device="cpu", kernels="stock"), TOKENS, step=60)
     np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_a_gpus_cache_keeps_nothing_of_what_its_memory_held(bundle, gpu_stand_in):
+    """A kernel may weigh a page's unwritten end with zero, and zero times NaN is NaN."""
+    runner = open_runner(bundle, device="GPU.1")
+    for length in 5, 300:  # the first allocation, and a growth
+        assert np.isfinite(logits_of(runner, TOKENS[:length])).all()
+        assert runner.cache.tensors
+        assert all(np.isfinite(cache.data).all() for cache in runner.cache.tensors.values())
 
 
 def test_on_a_gpu_a_fork_copies_its_page_and_an_early_exit_shares_the_cache(bundle, gpu_stand_in):

@@ -33,8 +33,13 @@ class DeviceMemory(HostMemory):
 
     def grow(self, kind: ov.Type, shape: list[int], old: Any) -> Any:
         grown = self._context.create_tensor(kind, ov.Shape(shape), {})
+        held = old.get_shape()[0] if old else 0
+        # The plugin neither clears a new tensor nor offers a fill. A stray NaN would survive a
+        # kernel that masks a page's unwritten end by multiplying.
+        zeros = super().grow(kind, [shape[0] - held, *shape[1:]], None)
+        _pages(grown, held, shape[0]).copy_from(zeros)
         if old:
-            _pages(grown, 0, old.get_shape()[0]).copy_from(old)
+            _pages(grown, 0, held).copy_from(old)
         return grown
 
     def copy_page(self, cache: Any, source: int, place: int) -> None:
