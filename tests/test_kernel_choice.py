@@ -2,15 +2,21 @@
 
 import json
 import platform
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import openvino as ov
+import openvino.opset15 as opset
 import pytest
 
 import intel_spec.kernels
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import UsageError
+from intel_spec.kernels.coverage import check_operations
 from intel_spec.kernels.library import NotCoveredError, load_library
+from intel_spec.kernels.weights import read_matrix
 from support.checks import assert_accepted_and_rejected, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
@@ -57,6 +63,34 @@ def test_what_is_not_covered_runs_on_stock_kernels_and_says_why(
     assert len(new_ids(model, [5, 6, 7], max_new_tokens=4)[0]) == 4
     with pytest.raises(UsageError, match=reason):
         load(folder, ov_config=ov_config, kernels="native")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "export", "cause", "cure"),
+    [
+        ("mixtral", {}, "routes its tokens to experts", "dense model"),
+        ("mixtral", {"weight_format": "fp32"}, "routes its tokens to experts", "dense model"),
+        ("bloom", {}, "ALiBi", "such as Llama"),
+        ("llama", {"weight_format": "int4", "group_size": 16}, "groups of 16", "export it with"),
+    ],
+)
+def test_a_reason_names_the_cause_and_a_cure_that_helps(
+    library, checkpoint, exported, model_type, export, cause, cure
+):
+    reason = load(exported(checkpoint(model_type), **export)).engine.reason
+    assert re.search(f"{cause}.*; .*{cure}", reason)
+
+
+def test_the_reason_for_other_graphs_is_in_plain_words():
+    source = opset.parameter([-1, 32], ov.Type.f32)
+    quantized = opset.fake_quantize(source, *np.float32([-1, 1, -1, 1]), levels=256)
+    with pytest.raises(NotCoveredError, match=r"quantized activations \(w8a8\); export it as"):
+        check_operations(ov.Model([quantized], [source]))
+    with pytest.raises(NotCoveredError, match=r"arithmetic that they lack \(Softmax\); use a"):
+        check_operations(ov.Model([opset.softmax(source, 1)], [source]))
+    nf4 = opset.convert(ov.op.Constant(ov.Tensor(ov.Type.nf4, [16, 32])), ov.Type.f32)
+    with pytest.raises(NotCoveredError, match=r"not stored as plain INT8 or INT4; export it"):
+        read_matrix(opset.matmul(source, opset.multiply(nf4, np.float32(2)), False, True))
 
 
 @pytest.mark.parametrize(

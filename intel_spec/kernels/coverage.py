@@ -17,6 +17,14 @@ _ROW_WISE = frozenset(
     Reshape Result Select Sigmoid Sin Slice Split Sqrt Squeeze StridedSlice Subtract Swish Tanh Tile
     Transpose Unsqueeze VariadicSplit""".split()  # noqa: SIM905
 )
+_REPLACED = ("MatMul", PAGED_ATTENTION, "IntelSpecAttention")
+
+_USE_ANOTHER_MODEL = "use a dense model such as Llama, Mistral or Qwen"
+# What an operation gives away about its model, the most telling first.
+_TELLTALES = {
+    "TopK": f"the model routes its tokens to experts; {_USE_ANOTHER_MODEL}",
+    "FakeQuantize": "the model has quantized activations (w8a8); export it as int8 or int4",
+}
 
 # Inputs of OpenVINO's paged attention.
 _SCALE, _WINDOW = 9, 10
@@ -24,13 +32,18 @@ _UNSUPPORTED_FEATURES = {11: "ALiBi", 20: "attention sinks", 25: "bidirectional 
 
 
 def check_operations(model: ov.Model) -> None:
-    for node in model.get_ops():
-        name = node.get_type_name()
-        exact = not any(output.get_element_type().is_real() for output in node.outputs())
-        if not (
-            exact or name in _ROW_WISE or name in ("MatMul", PAGED_ATTENTION, "IntelSpecAttention")
-        ):
-            raise NotCoveredError(f"the model uses the operation {name}")
+    inexact = {
+        node.get_type_name()
+        for node in model.get_ops()
+        if any(output.get_element_type().is_real() for output in node.outputs())
+    }
+    uncovered = inexact.difference(_ROW_WISE, _REPLACED)
+    for name, reason in _TELLTALES.items():
+        if name in uncovered:
+            raise NotCoveredError(reason)
+    if uncovered:
+        names = ", ".join(sorted(uncovered))
+        raise _other_architecture(f"layers use arithmetic that they lack ({names})")
 
 
 def is_outer_product(matmul: ov.Node) -> bool:
@@ -43,18 +56,18 @@ def read_attention(node: ov.Node) -> AttentionShape:
     for index, feature in _UNSUPPORTED_FEATURES.items():
         shape = node.get_input_partial_shape(index)
         if shape.is_dynamic or np.prod(list(shape.to_shape())):
-            raise NotCoveredError(f"the model's attention uses {feature}")
+            raise _other_architecture(f"attention uses {feature}")
     sizes = {
         name: int(node.get_rt_info()[name].astype(str))
         for name in ("num_k_heads", "k_head_size", "num_v_heads", "v_head_size")
     }
     kv_heads, head_size = sizes["num_k_heads"], sizes["k_head_size"]
     if (sizes["num_v_heads"], sizes["v_head_size"]) != (kv_heads, head_size):
-        raise NotCoveredError("the model's keys and values differ in size")
+        raise _other_architecture("keys and values differ in size")
     scale = constant_value(node.input_value(_SCALE))
     width = node.get_input_partial_shape(0)[-1]
     if width.is_dynamic:
-        raise NotCoveredError("the model's number of heads is not in its graph")
+        raise _other_architecture("number of heads is not in its graph")
     return AttentionShape(
         width.get_length() // head_size,
         kv_heads,
@@ -69,5 +82,9 @@ def constant_value(output: ov.Output) -> NDArray[Any]:
         result = ov.Tensor(output.get_element_type(), output.get_shape())
         ov.Model([output], []).evaluate([result], [])
     except RuntimeError as error:
-        raise NotCoveredError("the model's attention scale or window varies") from error
+        raise _other_architecture("attention scale or window varies") from error
     return np.array(result.data)
+
+
+def _other_architecture(difference: str) -> NotCoveredError:
+    return NotCoveredError(f"the model's {difference}; {_USE_ANOTHER_MODEL}")

@@ -17,7 +17,7 @@ from intel_spec.errors import summarize
 
 PAGE_TOKENS = 32
 LANES = 16
-_FASTEST_FIRST = ("avx512_vnni", "avx_vnni", "avx512", "avx2")
+INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first
 
 
 class NotCoveredError(Exception):
@@ -42,7 +42,7 @@ class Library:
 
         supports = functions.intel_spec_supports
         supports.argtypes, supports.restype = [ctypes.c_char_p], ctypes.c_bool
-        self.instruction_sets = [name for name in _FASTEST_FIRST if supports(name.encode())]
+        self.instruction_sets = [name for name in INSTRUCTION_SETS if supports(name.encode())]
 
         self.nodes = NodeFactory()
         self.nodes.add_extension(path)
@@ -52,7 +52,7 @@ class Library:
 def load_library() -> Library:
     library = _open(_find())
     if not library.instruction_sets:
-        raise NotCoveredError("this CPU lacks AVX2")
+        raise NotCoveredError("this CPU lacks AVX2; use one that has it")
     return library
 
 

@@ -47,9 +47,10 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
     It is all or nothing, since one stock sum would be enough to lose bit-exactness.
     """
     library = load_library()
-    matrices = read_matrices(model)
-    coverage.check_operations(model)
+    # The architecture first, since no other weight format would cure it.
     shapes = {node: coverage.read_attention(node) for node in _nodes(model, PAGED_ATTENTION)}
+    coverage.check_operations(model)
+    matrices = read_matrices(model)
 
     ops = Ops(library, library.instruction_sets[0])
     rewrite = whole or Rewrite(ops.instruction_set)

@@ -42,7 +42,10 @@ def read_matrix(matmul: ov.Node) -> Matrix:
     product = _producer(matmul, 1, skip=("Convert", "Reshape"))
     if product.get_type_name() == "Constant":
         raise NotCoveredError("the model has float weights; export it as int8 or int4")
-    unknown = NotCoveredError(f"{matmul.get_friendly_name()} is not an INT8 or INT4 weight product")
+    unknown = NotCoveredError(
+        "the model's weights are not stored as plain INT8 or INT4; "
+        "export it from its checkpoint as int8 or int4"
+    )
     shape = matmul.get_input_partial_shape(1)
     if attributes["transpose_a"] or not attributes["transpose_b"] or len(shape) != 2:
         raise unknown
@@ -64,7 +67,10 @@ def read_matrix(matmul: ov.Node) -> Matrix:
     if zero_points and zero_points.get_element_type() != kind:
         raise unknown
     if group != inputs and group % _GROUP_STEP:
-        raise NotCoveredError(f"its weights are in groups of {group}, not a multiple of 32")
+        raise NotCoveredError(
+            f"the model's weights are in groups of {group}; "
+            f"export it with a group size that is a multiple of {_GROUP_STEP}"
+        )
 
     def for_each_group(values: NDArray[np.generic]) -> NDArray[np.generic]:
         try:
