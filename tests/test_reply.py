@@ -66,3 +66,27 @@ parts = [
 def test_any_grouping_gives_what_the_whole_gives(text, cuts):
     pieces = [text[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), None])]
     assert read(pieces, stops=["b a"]) == read(text, stops=["b a"]) == read([text], stops=["b a"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SMOL.removesuffix("]</tool_call>") + ', {"name": "f", "argu',
+        SMOL.removesuffix("]</tool_call>") + ", ",
+        SMOL.removesuffix("call>"),
+        SMOL + '\n<tool_call>{"name": "f"',
+        SMOL + "\n<tool_ca",
+    ],
+)
+def test_calls_that_are_cut_off_give_the_finished_ones_and_no_markup(text):
+    assert read(text) == read([text]) == ("", "", OTHERS)
+
+
+def test_a_control_token_stops_only_where_a_stop_string_names_it():
+    stops = Stops(["\n<|im_start|>user", "im"])
+    shown = [stops.add("a\n"), stops.add_control("<|im_end|>"), stops.add("b")]
+    assert ("".join(shown), stops.is_reached) == ("a\nb", False)
+    stops = Stops(["\n<s>user"])
+    shown = [stops.add("a\n"), stops.add_control("<s>"), stops.add("b\n")]
+    shown += [stops.add_control("<s>"), stops.add("user")]
+    assert ("".join(shown), stops.is_reached) == ("a\nb", True)

@@ -1,10 +1,13 @@
+import json
 import shutil
 
 import pytest
 
 from intel_spec.errors import ModelError
 from intel_spec.text.detokenizer import Detokenizer
-from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
+from intel_spec.text.pieces import Pieces
+from intel_spec.text.tokenizer import encode_prompt, load_tokenizer, turn_ends
+from support.sentencepiece import sentencepiece_tokenizer
 from support.tiny import byte_tokenizer
 
 START, END = 1, 2
@@ -13,7 +16,10 @@ START, END = 1, 2
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_streamed_pieces_join_to_the_text_and_hold_whole_characters(size):
     tokenizer, text = byte_tokenizer(), "naïve 東京🙂" * 3 + " a . b \ufffd c"
-    ids, stream = [*tokenizer.encode(text), END], Detokenizer(tokenizer, tokenizer.encode("é東"))
+    ids, stream = (
+        [*tokenizer.encode(text), END],
+        Detokenizer(Pieces(tokenizer), tokenizer.encode("é東")),
+    )
     pieces = [stream.add(ids[at : at + size]) for at in range(0, len(ids), size)]
     assert "".join(pieces) == text
     assert stream.finish() == ""
@@ -21,7 +27,7 @@ def test_streamed_pieces_join_to_the_text_and_hold_whole_characters(size):
 
 def test_an_answer_that_ends_inside_a_character_loses_nothing_before_it():
     tokenizer = byte_tokenizer()
-    stream = Detokenizer(tokenizer)
+    stream = Detokenizer(Pieces(tokenizer))
     assert stream.add(tokenizer.encode("ok🙂")[:-1]) == "ok"
     assert stream.finish() == "\ufffd"
 
@@ -48,3 +54,47 @@ def test_a_missing_or_damaged_tokenizer_is_an_error(checkpoint, tmp_path, conten
         (folder / "tokenizer.json").write_text(content)
     with pytest.raises(ModelError, match="tokenizer"):
         load_tokenizer(folder)
+
+
+def test_a_lead_byte_that_never_ends_costs_the_same_for_each_token(monkeypatch):
+    pieces, asked = Pieces(tokenizer := byte_tokenizer()), []
+    real, lead = Pieces.__call__, tokenizer.encode("東")[0]
+    monkeypatch.setattr(Pieces, "__call__", lambda *all: asked.append(1) or real(*all))
+    stream = Detokenizer(pieces)
+    assert [stream.add([lead]) for _ in range(500)] == ["", *"\ufffd" * 499]
+    assert len(asked) == 500
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"), [("a😀\n", "鱼虾"), ("a", " b 😀 a"), ("", "a b"), ("😀😀", "\n b")]
+)
+def test_byte_fallback_completes_a_prompt_with_the_characters(prompt, answer):
+    tokenizer = sentencepiece_tokenizer()
+    start, whole = tokenizer.encode(prompt), tokenizer.encode(prompt + answer)
+    stream = Detokenizer(Pieces(tokenizer), start)
+    assert "".join(stream.add([token]) for token in whole[len(start) :]) == answer
+
+
+@pytest.mark.parametrize("scheme", ["first", "always", "legacy"])
+def test_a_typed_control_token_changes_only_the_typed_text(scheme):
+    tokenizer = sentencepiece_tokenizer(scheme)
+    typed, plain = (
+        "".join(tokenizer.convert_ids_to_tokens(encode_prompt(tokenizer, text)))
+        for text in ("a </s> b", "a X b")
+    )
+    assert typed == plain.replace("<0x58>", "<0x3C><0x2F><0x73><0x3E>")
+
+
+def test_tokenizer_json_wins_over_the_class_that_its_config_names(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint(), tmp_path / "model")
+    config = json.loads((file := folder / "tokenizer_config.json").read_text())
+    file.write_text(json.dumps(config | {"tokenizer_class": "LlamaTokenizerFast"}))
+    tokenizer = load_tokenizer(folder)
+    assert tokenizer.encode("a b\n") == byte_tokenizer().encode("a b\n")
+    assert tokenizer.decode(tokenizer.encode("a b\n")) == "a b\n"
+
+
+def test_a_turn_ends_at_the_tokenizers_end_token_and_at_its_templates():
+    tokenizer = byte_tokenizer()
+    tokenizer.eos_token = "<|endoftext|>"
+    assert turn_ends(tokenizer) == {0, END}

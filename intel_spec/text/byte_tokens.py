@@ -2,15 +2,10 @@
 
 import bisect
 import codecs
-import json
-import re
 from typing import Any
 
-# Byte-level BPE spells the printable bytes as themselves, and numbers the others from 256.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-_BYTE_OF = {chr(b): b for b in _PRINTABLE} | {chr(256 + n): b for n, b in enumerate(_OTHERS)}
-_FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+from intel_spec.text.pieces import Pieces
+
 # SentencePiece puts a space before a text. After a line break, it spells the text as it is.
 _ANCHOR = "\n"
 
@@ -18,7 +13,7 @@ _ANCHOR = "\n"
 class ByteVocabulary:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self.pieces = _read_pieces(tokenizer)
+        self.pieces = list(map(Pieces(tokenizer), range(max(tokenizer.get_vocab().values()) + 1)))
         # Of two spellings, such as "a" and <0x61>, the tokenizer uses the later.
         self.ids = {piece: token for token, piece in enumerate(self.pieces) if piece}
         self.bos: int | None = tokenizer.bos_token_id
@@ -72,23 +67,6 @@ class ByteVocabulary:
             tokens.append((self.ids.get(data[at : at + length], unknown), length))
             at += length
         return tokens
-
-
-def _read_pieces(tokenizer: Any) -> list[bytes]:
-    """A control token is its own spelling."""
-    vocabulary, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    decoder = json.loads(backend.decoder.__getstate__()) if backend and backend.decoder else {}
-    is_byte_level = "ByteLevel" in str(decoder) or "Ġthe" in vocabulary
-    pieces = [b""] * (max(vocabulary.values()) + 1)
-    for text, token in vocabulary.items():
-        if found := _FALLBACK_BYTE.fullmatch(text):
-            pieces[token] = bytes.fromhex(found[1])
-        elif is_byte_level and text not in added and _BYTE_OF.keys() >= set(text):
-            pieces[token] = bytes(map(_BYTE_OF.__getitem__, text))
-        else:
-            pieces[token] = (text if is_byte_level else text.replace("▁", " ")).encode()
-    return pieces
 
 
 def differing_ids(first: Any, second: Any) -> dict[int, tuple[str, str]]:

@@ -1,40 +1,29 @@
 """Text from tokens as they arrive, at a constant cost for each."""
 
+import codecs
 from collections.abc import Sequence
 
-from transformers import PreTrainedTokenizerBase
+from intel_spec.text.pieces import Pieces
 
-_INCOMPLETE = "\ufffd"
-_PROMPT_CONTEXT = 4
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
 
 class Detokenizer:
-    """Decodes each token after its predecessors, on which a leading space can depend."""
+    """Control tokens give no text. A character that is split across tokens waits for its end."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, prompt: Sequence[int] = ()) -> None:
-        self._tokenizer = tokenizer
-        self._context = list(prompt[-_PROMPT_CONTEXT:])
-        self._pending: list[int] = []
+    def __init__(self, pieces: Pieces, prompt: Sequence[int] = ()) -> None:
+        """With a `prompt` the text continues it, and so keeps its first space."""
+        self._pieces, self._starts_text = pieces, True
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.add(prompt[-_LONGEST_CHARACTER:])
 
     def add(self, tokens: Sequence[int]) -> str:
-        """The new text. A character that is split across tokens waits for its last byte."""
-        text = ""
+        data = b""
         for token in tokens:
-            self._pending.append(token)
-            piece = self._pending_text()
-            if piece and not piece.endswith(_INCOMPLETE):
-                self._context, self._pending = self._pending, []
-                text += piece
-        return text
+            if token not in self._pieces.controls:
+                data += self._pieces(token, self._starts_text)
+                self._starts_text = False
+        return self._decoder.decode(data)
 
     def finish(self) -> str:
-        text, self._pending = self._pending_text(), []
-        return text
-
-    def _pending_text(self) -> str:
-        known = len(self._decode(self._context))
-        return self._decode(self._context + self._pending)[known:]
-
-    def _decode(self, tokens: list[int]) -> str:
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self._tokenizer.decode(tokens, **options))
+        return self._decoder.decode(b"", final=True)

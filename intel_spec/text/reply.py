@@ -1,5 +1,6 @@
 """Takes a streamed answer apart. How its text is cut into pieces never changes the result."""
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
 # Up to the first end tag that is not inside a JSON string.
 _CALL_BODY = re.compile(r'((?:[^"<]++|<(?!/tool_call>)|"(?:[^"\\]++|\\.)*+")*+)</tool_call>', re.S)
+_BEFORE_CALL = re.compile(r"[\s\[,]*(?=\{)")
 
 Phase = Literal["unknown", "thinking", "answer"]
 
@@ -69,25 +71,36 @@ class Stops:
     def __init__(self, strings: Sequence[str]) -> None:
         self.is_reached = False
         self._strings, self._held = strings, ""
+        self._shown: list[bool] = []  # for each held character
 
     def add(self, text: str, is_last: bool = False) -> str:
+        return self._add(text, True, is_last)
+
+    def add_control(self, name: str) -> str:
+        """A control token is never shown, and counts only if a stop string names it."""
+        is_named = any(name in string for string in self._strings)
+        return self._add(name, False, False) if is_named else ""
+
+    def _add(self, text: str, is_shown: bool, is_last: bool) -> str:
         if self.is_reached:
             return ""
-        text = self._held + text
+        text, shown = self._held + text, self._shown + [is_shown] * len(text)
         if found := [(at + len(s), at) for s in self._strings if (at := text.find(s)) >= 0]:
-            self.is_reached = True
-            return text[: min(found)[1]]
-        end = len(text) if is_last else _before_partial(text, self._strings)
-        self._held = text[end:]
-        return text[:end]
+            self.is_reached, end = True, min(found)[1]
+        else:
+            end = len(text) if is_last else _before_partial(text, self._strings)
+        self._held, self._shown = text[end:], shown[end:]
+        return "".join(itertools.compress(text[:end], shown))
 
 
 class ToolCalls:
     """Finds the calls of Qwen (an object in each tag) and of SmolLM2 (a list of them)."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_forced: bool = False) -> None:
+        """If a call `is_forced`, the answer is all markup, and none of it is content."""
         self._held = ""
-        self._follows_call = False
+        self._follows_call = self._has_called = False
+        self._is_forced = is_forced
 
     def add(self, text: str, is_last: bool = False) -> tuple[str, list[ToolCall]]:
         """The new content and calls. A tag that holds no call stays content."""
@@ -100,15 +113,30 @@ class ToolCalls:
             closed = _CALL_BODY.match(body) if END_CALL in body else None
             if not (closed or (tag and is_last)):
                 break
-            found = _read_calls(closed[1] if closed else body)
+            found = _read_calls(closed[1]) if closed else _finished_calls(body)
             end = closed.end() if closed else None
-            content += before.rstrip() if found else before + tag + body[:end]
+            is_markup = found or (self._has_called and not closed)
+            content += before.rstrip() if is_markup else before + tag + body[:end]
+            self._has_called |= bool(found)
             rest, self._follows_call = body[end:] if closed else "", bool(found)
             calls += found
         open_from = len(before) if tag else _before_partial(rest, [CALL])
-        end = len(rest) if is_last else len(rest[:open_from].rstrip())
+        is_plain = is_last and not (self._has_called and open_from < len(rest) - 1)
+        end = len(rest) if is_plain else len(rest[:open_from].rstrip())
         self._held = rest[end:]
-        return content + rest[:end], calls
+        return "" if self._is_forced else content + rest[:end], calls
+
+
+def _finished_calls(body: str) -> list[ToolCall]:
+    """Of a tag that the answer's end has cut off."""
+    decoder, calls, end = json.JSONDecoder(strict=False), list[ToolCall](), 0
+    while gap := _BEFORE_CALL.match(body, end):
+        try:
+            end = decoder.raw_decode(body, gap.end())[1]
+        except (ValueError, RecursionError):
+            break
+        calls += _read_calls(body[gap.end() : end])
+    return calls
 
 
 def _read_calls(body: str) -> list[ToolCall]:
