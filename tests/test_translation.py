@@ -155,5 +155,5 @@ def test_the_tokenizers_are_taken_as_in_transformers(library, model):
         model, [50, 60], assistant_model=assistant, num_assistant_tokens=3, **tokenizers
     )
     assert ids == new_ids(model, [50, 60], speculate=False)[0]
-    assert isinstance(model._pairs._assisted[assistant]._guesser, TranslatingGuesser)
+    assert isinstance(model._pairs._assisted[assistant]._guesser._guesser, TranslatingGuesser)
     assert_accepted_and_rejected(stats)

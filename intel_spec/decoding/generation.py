@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
 from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
-from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits
+from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, NotFiniteError, is_finite
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Greedy, Rule, Source, parent_of
 
@@ -47,7 +49,7 @@ class _Round:
 
 
 class Generation:
-    def __init__(self, request: Request, context: int) -> None:
+    def __init__(self, request: Request, context: int, model_name: str) -> None:
         self.request = request
         self.tokens = list(request.prompt)
         self.sources: list[Source | None] = []  # who guessed each new token, if anyone
@@ -58,6 +60,7 @@ class Generation:
         self.is_reading = True  # until a pass in its present slot has reached the newest token
         self.strays: list[int] = []  # where the cache holds the accepted guesses of a side branch
         self._max_length = min(len(self.tokens) + request.max_new_tokens, context)
+        self._model_name = model_name
         self._round: _Round | None = None
         self._started = time.perf_counter()
 
@@ -135,9 +138,16 @@ class Generation:
         assert self._round
         return self._round.logits.row(self._round.row)
 
+    def check_logits(self) -> None:
+        assert self._round
+        if not is_finite(self._round.logits, self._round.row):
+            raise NotFiniteError(self._model_name)
+
     def decide(self, scores: Floats | None) -> int:
         """The next token, by the given scores or else by the logits."""
         assert self._round
+        if scores is None or not np.isfinite(scores.max()):  # a processor may have mended them
+            self.check_logits()
         draft, row = self._round.draft, self._round.row
         guess = draft[row] if row < len(draft) else None
         rows = (self._round.logits, row) if scores is None else (HostLogits(scores[None]), 0)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from intel_spec.decoding.drafter import Draft, Drafter
 from intel_spec.decoding.generation import Generation, Request
@@ -19,16 +20,20 @@ class Loop:
     """Sequences join and leave between rounds."""
 
     def __init__(
-        self, target: Runner, drafter: Drafter | None = None, prefixes: PrefixCache | None = None
+        self,
+        target: Runner,
+        drafter: Drafter | None = None,
+        prefixes: PrefixCache | None = None,
+        model_name: str = "The model",
     ) -> None:
-        self._target = target
+        self._target, self._model_name = target, model_name
         self._drafter = drafter
         self._prefixes = prefixes or PrefixCache(target)
         self.active: list[Generation] = []
 
     def add(self, request: Request) -> Generation:
         check_request(request, self._target.limits)
-        generation = Generation(request, self._target.limits.context)
+        generation = Generation(request, self._target.limits.context, self._model_name)
         self.active.append(generation)
         return generation
 
@@ -56,12 +61,10 @@ class Loop:
         logits = self._target.forward(feeds)
         seconds = drafted - started, time.perf_counter() - drafted
 
-        committed = {}
         for generation, feed, rows in zip(shares, feeds, logits, strict=True):
             generation.receive(feed, drafts[generation], rows, seconds)
-            if generation.has_logits and not generation.request.steered:
-                committed[generation] = self._verify(generation)
-        return committed
+        ready = [each for each in shares if each.has_logits and not each.request.steered]
+        return {generation: self._verify(generation) for generation in ready}
 
     def _seat(self) -> list[Generation]:
         """The oldest that fit the cache. The others wait, and read their text again later."""
@@ -70,6 +73,7 @@ class Loop:
         count = self._prefixes.fitting([len(each.tokens) for each in queue], leases)
         if queue and not count:
             self._prefixes.require_room(len(queue[0].tokens), leases)
+            count = 1
         for generation in queue[count:]:
             self._unseat(generation)
         return [each for each in queue[:count] if not each.has_logits]
@@ -88,6 +92,7 @@ class Loop:
                 continue
             if not (lease := generation.lease):
                 lease = self._prefixes.acquire(generation.tokens, generation.request.scope)
+                lease.evict = partial(self._unseat, generation)
                 generation.seat(lease)
             shares[generation] = room
             room -= len(generation.tokens) - lease.cached

@@ -1,6 +1,6 @@
 """Hands out a runner's slots, and keeps finished ones for prompts that begin alike."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from intel_spec.decoding.runner import (
@@ -32,6 +32,7 @@ class Lease:
     scope: Scope | None
     tokens: Sequence[int]  # the holder's own list, which may grow
     cached: int  # how many of them the slot holds; the holder keeps it true
+    evict: Callable[[], None] | None = None  # makes the holder give it back
 
 
 def common_length(first: Sequence[int], second: Sequence[int], limit: int) -> int:
@@ -54,10 +55,12 @@ class PrefixCache:
         return next((n for n, fit in enumerate(fits) if not fit), len(lengths))
 
     def require_room(self, length: int, own: Collection[Lease] = ()) -> None:
+        """For a call from within another. Those who lose their slots read their text again."""
+        for lease in reversed(self._held.copy()):
+            if lease.evict and lease not in own and not self.fitting([length], own):
+                lease.evict()
         if not self.fitting([length], own):
-            raise UsageError(
-                "The cache is taken by a call that is still running. Raise max_batch or cache_size."
-            )
+            raise UsageError(f"The cache has no room for {length} tokens. Raise cache_size.")
 
     def reusable(self, tokens: Sequence[int], scope: Scope | None) -> int:
         return self._best_match(tokens, scope, len(tokens) - 1)[1]
@@ -92,7 +95,7 @@ class PrefixCache:
 
     def give_back(self, lease: Lease) -> None:
         self._held.remove(lease)
-        lease.tokens = lease.tokens[: lease.cached]
+        lease.tokens, lease.evict = lease.tokens[: lease.cached], None
         self._idle.append(lease)
         if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
             self._drop(lease)

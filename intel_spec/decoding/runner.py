@@ -1,11 +1,14 @@
 """What the loop needs of a model on a device."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
+
+from intel_spec.errors import ModelError
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -124,6 +127,20 @@ class HostLogits:
 
     def row(self, row: int) -> Floats:
         return self.values[row, :]
+
+
+class NotFiniteError(ModelError):
+    def __init__(self, name: str = "The model") -> None:
+        super().__init__(
+            f"{name} gives logits that are not numbers, so its weights are damaged or overflow. "
+            "`intel-spec check` verifies a bundle's files. Export or download the model again."
+        )
+
+
+def is_finite(logits: Logits, row: int) -> bool:
+    """Whether the row has a best token. One NaN spoils its maximum, and its softmax."""
+    is_here = isinstance(logits, HostLogits)  # a device has computed the softmax already
+    return math.isfinite(logits.row(row).max() if is_here else logits.confidence(row))
 
 
 def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Guesses from a smaller model that shares the target's tokenizer."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,9 +9,20 @@ import numpy as np
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner, readable
+from intel_spec.decoding.runner import (
+    Feed,
+    HostLogits,
+    Ids,
+    Logits,
+    NotFiniteError,
+    Runner,
+    is_finite,
+    readable,
+)
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.reader import Reader
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -22,6 +34,8 @@ class _Progress:
 
 
 def guess_from(logits: Logits, token_ids: Ids, request: DraftRequest, draft: Draft) -> Guess | None:
+    if not is_finite(logits, 0):
+        raise NotFiniteError
     rule, position = request.rule, len(request.tokens) + len(draft)
     if request.guide and (allowed := request.guide([each.token for each in draft])) is not None:
         if not (allowed := allowed[token_ids]).any():
@@ -49,12 +63,16 @@ class ModelGuesser:
         self._token_ids = token_ids
         self._prefixes = prefixes or PrefixCache(runner)
         self._progress: dict[Hashable, _Progress] = {}
+        self._has_mentioned_context = False
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
         """The tokens that it must read before its next guess. None if it has no room."""
         progress = self._progress_of(request)
         length = len(request.tokens) + len(draft) - progress.first
-        if length > self._runner.limits.context:
+        if length > (context := self._runner.limits.context):
+            if length - len(draft) > context and not self._has_mentioned_context:
+                logger.warning("The draft model stops guessing past its %d tokens.", context)
+                self._has_mentioned_context = True
             return None
         if progress.reader:
             return length - progress.reader.known(*self._unread(request, draft))

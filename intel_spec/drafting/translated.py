@@ -9,7 +9,16 @@ import numpy as np
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, HostLogits, Ids, Logits, Runner, readable
+from intel_spec.decoding.runner import (
+    Feed,
+    HostLogits,
+    Ids,
+    Logits,
+    NotFiniteError,
+    Runner,
+    is_finite,
+    readable,
+)
 from intel_spec.decoding.verification import Guess, SharedNoise
 from intel_spec.drafting.reader import Reader
 from intel_spec.drafting.spelling import Spelling
@@ -142,6 +151,8 @@ class TranslatingGuesser:
         self, logits: Logits, request: DraftRequest, position: int, progress: _Progress
     ) -> tuple[int, float]:
         """A sample is drawn from the tokens that both have, with the noise of the target's ids."""
+        if not is_finite(logits, 0):
+            raise NotFiniteError
         if isinstance(request.rule, SharedNoise) and not progress.ahead and len(self._shared_ids):
             shared = HostLogits(logits.row(0)[None, self._shared_columns])
             if guess := request.rule.guess(shared, self._shared_ids, position, position):

@@ -45,6 +45,8 @@ class _Beams:
         while not all(beam.has_logits for beam in self._live.values()):
             self._loop.step()
         self.times.append(time.perf_counter())
+        for beam in self._live.values():
+            beam.check_logits()
         logits = np.stack([self._live[key].logits() for key in keys])
         return CausalLMOutput(logits=torch.from_numpy(logits)[:, None])
 

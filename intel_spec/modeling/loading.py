@@ -11,7 +11,7 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.tuning import Tuning, is_tunable
-from intel_spec.bundle import ModelFolder, open_bundle
+from intel_spec.bundle import Json, ModelFolder, open_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.job import Job
 from intel_spec.export.options import SELF, check_options
@@ -19,7 +19,9 @@ from intel_spec.export.pairing import check_pair
 from intel_spec.export.quantization import default_quantization
 from intel_spec.export.requantize import Compression, requantize
 from intel_spec.export.sources import Hub, Source, find_source
+from intel_spec.modeling.keywords import check_setting
 from intel_spec.modeling.pair import Pair, share_cache
+from intel_spec.modeling.settings import config_names
 from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -152,11 +154,28 @@ def choose(
 
 def read_generation_config(folder: ModelFolder) -> GenerationConfig:
     try:
-        return GenerationConfig.from_dict(folder.generation_config)
+        return GenerationConfig.from_dict(_usable_defaults(folder))
     except (TypeError, ValueError) as error:
         raise ModelError(
             f"{folder.path}'s generation config is not valid ({summarize(error)}). Correct it."
         ) from error
+
+
+def _usable_defaults(folder: ModelFolder) -> Json:
+    """A value that `generate` would refuse must not make the model useless."""
+    entries = dict(folder.generation_config)
+    if entries.get("top_k") == -1:  # how vLLM says "no limit"
+        entries["top_k"] = 0
+    for name in entries.keys() & config_names():
+        try:
+            check_setting(name, entries[name])
+        except UsageError:
+            value = entries.pop(name)
+            logger.warning(
+                "%s=%r in %s's generation config cannot be honoured, and is left out.",
+                *(name, value, folder.path),
+            )
+    return entries
 
 
 def _find_draft(target: Source, name: Name | None) -> Source | None:

@@ -13,6 +13,7 @@ from intel_spec.decoding.runner import SLOT_SLACK
 from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter, Guesser
 from intel_spec.drafting.early_exit import EarlyExitGuesser
+from intel_spec.drafting.guarded import GuardedGuesser
 from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.errors import UsageError
@@ -39,11 +40,15 @@ class Pair:
         else:
             costs = probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
         self._checker = TimedRunner(target.runner, costs[0])
-        self._guesser = _make_guesser(target, draft, costs[1], tokenizers) if draft else None
+        self._guesser: Guesser | None = None
+        if draft:
+            guesser = _make_guesser(target, draft, costs[1], tokenizers)
+            self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
         self.experience = Experience(costs[0], costs[1] if draft else None)
 
     def new_loop(self) -> Loop:
-        return Loop(self._checker, CombinedDrafter(self._guesser), self.target.prefixes)
+        drafter, name = CombinedDrafter(self._guesser), f"The model {self.target.folder.path}"
+        return Loop(self._checker, drafter, self.target.prefixes, name)
 
     def forget_prefixes(self) -> None:
         """Frees the slots of finished sequences, for whoever drives a runner directly."""

@@ -111,11 +111,14 @@ def _mention_idle(settings: Settings, keywords: Mapping[str, Any]) -> None:
 
 def config_entries(config: GenerationConfig | None) -> Settings:
     """A saved config may also hold entries of its own, which transformers passes over too."""
+    names = config_names()
     return {
         name: value
         for name, value in (vars(config) if config else {}).items()
-        if (name in TRANSFORMERS_DEFAULTS or name in DEFAULTS)
-        and value not in (None, TRANSFORMERS_DEFAULTS.get(name))
-        and not name.startswith("_")
-        and name not in _BOOKKEEPING
+        if name in names and value not in (None, TRANSFORMERS_DEFAULTS.get(name))
     }
+
+
+def config_names() -> set[str]:
+    names = {*TRANSFORMERS_DEFAULTS, *DEFAULTS} - {*_BOOKKEEPING}
+    return {name for name in names if not name.startswith("_")}
