@@ -1,12 +1,15 @@
 """The application in this process, with a target that says what a test tells it to."""
 
+import asyncio
 import json
 import runpy
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
 import openai
+import pydantic
 import pytest
 import transformers
 from starlette.testclient import TestClient
@@ -17,6 +20,7 @@ from intel_spec.modeling.base import pair_of
 from intel_spec.serving.app import create_app
 from intel_spec.serving.options import Options
 from intel_spec.serving.prompts import Prompts
+from intel_spec.serving.protocol import ChatRequest, CompletionRequest
 from support.tiny import CHAT_TEMPLATE, VOCABULARY
 
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -232,3 +236,136 @@ def test_the_agent_example_calls_its_tool(checkpoint, exported):
             == "3"
         )
     assert "Observation:\n3" in puppet.prompts[-1]
+
+
+MANY = 20_000
+HI = {"messages": [{"role": "user", "content": "Hi"}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (CompletionRequest, {"prompt": [-1] * MANY}),
+        (CompletionRequest, {"prompt": [[-1]] * MANY}),
+        (CompletionRequest, {"prompt": "a", "stop": [0] * MANY}),
+        (CompletionRequest, {"prompt": "a", "logit_bias": {f"x{n}": 0 for n in range(MANY)}}),
+        (CompletionRequest, {"prompt": "a"} | {f"x{n}": 0 for n in range(MANY)}),
+        (ChatRequest, {"messages": [{"role": "user", "content": [{}] * MANY}]}),
+        (ChatRequest, {"messages": [{"role": "user", "tool_calls": [{}] * MANY}]}),
+        (ChatRequest, {"messages": [{}] * 4000}),
+        (ChatRequest, HI | {"metadata": dict.fromkeys(map(str, range(MANY)), 0)}),
+        (ChatRequest, HI | {"chat_template_kwargs": {str(n): [] for n in range(MANY)}}),
+        (ChatRequest, HI | {"tools": [{f"x{n}": 0 for n in range(MANY)}]}),
+    ],
+    ids=range(11),
+)
+def test_a_body_full_of_mistakes_is_refused_at_the_first_few(kind, body):
+    with pytest.raises(pydantic.ValidationError) as caught:
+        kind.model_validate(body)
+    assert caught.value.error_count() < 50
+
+
+def test_a_body_is_checked_off_the_event_loop(smol, monkeypatch):
+    threads, real = [], CompletionRequest.model_validate
+    monkeypatch.setattr(
+        CompletionRequest,
+        "model_validate",
+        lambda body: threads.append(threading.current_thread()) or real(body),
+    )
+    assert smol.http.post("/v1/completions", json={"prompt": [-1]}).status_code == 400
+    [thread] = threads
+    assert thread is not smol.http.portal.call(threading.current_thread)
+
+
+@pytest.mark.parametrize("headers", [{}, {"content-type": "application/x-www-form-urlencoded"}])
+def test_a_wrong_content_type_is_named(smol, headers):
+    reply = smol.http.post("/v1/completions", content=b'{"prompt": "a"}', headers=headers)
+    assert reply.status_code == 400
+    assert "Content-Type: application/json" in reply.json()["error"]["message"]
+
+
+def test_a_bad_regex_is_named_with_its_fault(smol):
+    schema = {"name": "x", "schema": {"type": "string", "pattern": "(a"}}
+    body = HI | {"response_format": {"type": "json_schema", "json_schema": schema}}
+    message = smol.http.post("/v1/chat/completions", json=body).json()["error"]["message"]
+    assert "(a error: unclosed group" in message
+
+
+def test_openais_own_fields_are_honoured_or_change_nothing(smol, qwen):
+    fields = {"verbosity": "low", "service_tier": "auto", "store": True, "modalities": ["text"]}
+    fields |= {"prompt_cache_key": "a", "safety_identifier": "b", "reasoning_effort": "high"}
+    assert smol.chat("Yes", **fields).choices[0].message.content == "Yes"
+    for effort, thinks in ("none", False), ("low", True):
+        qwen.chat("Yes", reasoning_effort=effort)
+        assert qwen.prompts[-1].endswith("</think>\n\n") != thinks
+    reply = smol.http.post("/v1/chat/completions", json=HI | {"modalities": ["text", "audio"]})
+    assert reply.status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"stop": ["<|im_start|>"]}, "One\n"),
+        ({"stop": ["\n<|im_start|>user"]}, "One"),
+        ({"extra_body": {"stop_token_ids": [1]}}, "One\n"),
+        ({"stop": ["im_start"]}, "One\nuser"),
+    ],
+)
+def test_a_control_token_can_stop_an_answer(smol, options, text):
+    [choice] = smol.chat("One\n<|im_start|>user", **options).choices
+    assert (choice.message.content, choice.finish_reason) == (text, "stop")
+
+
+@pytest.mark.parametrize(("tokens", "calls"), [(20, 0), (120, 2)])
+def test_a_forced_call_that_repeats_to_the_limit_gives_no_markup(smol, tokens, calls):
+    script = "<tool_call>[" + '{"name": "f", "arguments": {"on": true}}, ' * 9
+    [choice] = smol.chat(script, tools=tools(), tool_choice="required", max_tokens=tokens).choices
+    assert (choice.message.content or "", choice.finish_reason) == ("", "length")
+    assert len(choice.message.tool_calls or ()) == calls
+
+
+def test_a_chat_stops_at_the_end_token_that_only_the_tokenizer_names(roomy, tmp_path):
+    folder = shutil.copytree(roomy, tmp_path / "model")
+    defaults = {"eos_token_id": 0, "temperature": 0.6, "top_k": -1, "top_p": 7}
+    (folder / "generation_config.json").write_text(json.dumps(defaults))
+    with (puppet := Puppet(folder)).http:
+        [choice] = puppet.chat("Done.", temperature=1).choices
+    assert (choice.message.content, choice.finish_reason) == ("Done.", "stop")
+
+
+async def stream(puppet, send):
+    """One request, straight to the application, from a client that never hangs up."""
+    puppet.scripts.append("a" * 1500)
+    body = json.dumps({"prompt": "a", "stream": True, "max_tokens": 1500}).encode()
+    (messages := asyncio.Queue()).put_nowait({"type": "http.request", "body": body})
+    scope = {"type": "http", "method": "POST", "path": "/v1/completions", "query_string": b""}
+    scope["headers"] = [(b"content-type", b"application/json")]
+    await puppet.http.app(scope, messages.get, send)
+
+
+def test_a_client_that_stops_reading_is_dropped(roomy, monkeypatch, caplog):
+    async def send(message):
+        if "body" in message:
+            await asyncio.Event().wait()
+
+    with (puppet := Puppet(roomy, max_batch=1, max_queue=0)).http:
+        monkeypatch.setattr("intel_spec.serving.outlet.MAX_STALL_SECONDS", 0.05, raising=False)
+        asyncio.run(asyncio.wait_for(stream(puppet, send), 60))
+        assert puppet.http.get("/ready").status_code == 200
+    assert "is dropped" in caplog.text
+
+
+def test_a_stream_that_outlasts_the_drain_ends_with_an_error_event(smol):
+    sent = []
+
+    async def serve_and_stop():
+        async def send(message):
+            sent.append(message)
+            if len(sent) == 2:
+                task.cancel()  # as uvicorn does
+
+        await (task := asyncio.create_task(stream(smol, send)))
+
+    asyncio.run(serve_and_stop())
+    error, end = (message["body"].removeprefix(b"data: ") for message in sent[-2:])
+    assert ("stopping" in json.loads(error)["error"]["message"], end) == (True, b"[DONE]\n\n")

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 
-from intel_spec.errors import UsageError
 from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 from intel_spec.modeling.transcriber import Transcriber
+from intel_spec.serving.bodies import explain_invalid
 from intel_spec.serving.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.guard import Admission, Guard
 from intel_spec.serving.metrics import Metrics
@@ -76,7 +76,7 @@ def create_app(
     async def report() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for kind in ApiError, UsageError, RequestValidationError, HTTPException:
+    for kind in RequestValidationError, HTTPException:
         app.add_exception_handler(kind, _explain)
     app.add_middleware(Guard, options=options, admission=admission, metrics=metrics)
     if origins := options.cors_origins:
@@ -93,11 +93,5 @@ async def _explain(request: Request, error: Exception) -> Response:
             dict(error.headers or {})
         )
     if isinstance(error, RequestValidationError):
-        # Of a union's complaints, the deepest is about the form that was meant.
-        worst = max(error.errors(), key=lambda each: len(each["loc"]))
-        parts = [str(part) for part in worst["loc"][1:] if "[" not in str(part).removesuffix("[]")]
-        name = ".".join(parts).encode(errors="replace").decode()[:200]
-        is_extra = worst["type"] == "extra_forbidden"
-        reason = "This field is not supported. Remove it" if is_extra else worst["msg"]
-        error = ApiError(400, f"{name or 'The body'}: {reason}.", name or None)
+        error = explain_invalid(error.errors())
     return as_api_error(error).response()

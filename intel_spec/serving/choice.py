@@ -14,6 +14,7 @@ from intel_spec.decoding.stats import Stats
 from intel_spec.serving.grammar import Constraint
 from intel_spec.serving.protocol import TextRequest
 from intel_spec.text.detokenizer import Detokenizer
+from intel_spec.text.pieces import Pieces
 from intel_spec.text.reply import (
     CALL,
     END_CALL,
@@ -64,6 +65,7 @@ class Reading:
 
     phase: Phase = "answer"
     most_calls: float = 0  # 0 leaves any tag as content
+    must_call: bool = False
     top_logprobs: int | None = None
     constraint: Constraint | None = None
     continues_prompt: bool = False  # whether its first space depends on the prompt
@@ -73,7 +75,7 @@ class Alphabet:
     """What every answer needs of the tokenizer."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, added = tokenizer, tokenizer.get_added_vocab()
+        self.pieces, added = Pieces(tokenizer), tokenizer.get_added_vocab()
         # Some models count these among the control tokens, which are never shown.
         self.tags = {added[tag]: tag for tag in (THINK, END_THINK, CALL, END_CALL) if tag in added}
         self.think: int | None = added.get(THINK)
@@ -88,9 +90,9 @@ class Choice:
         self._body, self._reading, self._inner = body, reading, request
         self._delta, self._calls = Delta(index), 0
         before = request.prompt if reading.continues_prompt else ()
-        self._detokenizer = Detokenizer(alphabet.tokenizer, before)
-        self._tags, self._think = alphabet.tags, alphabet.think
-        self._reasoning, self._tools = Reasoning(reading.phase), ToolCalls()
+        self._detokenizer = Detokenizer(alphabet.pieces, before)
+        self._tags, self._think, self._pieces = alphabet.tags, alphabet.think, alphabet.pieces
+        self._reasoning, self._tools = Reasoning(reading.phase), ToolCalls(reading.must_call)
         self._stops = Stops([body.stop] if isinstance(body.stop, str) else body.stop or [])
         self._constraint = reading.constraint and reading.constraint.copy()
         self._counts: Counter[int] = Counter()
@@ -137,13 +139,17 @@ class Choice:
         token, phase = tokens[-1], self._reasoning.phase
         if token in self._inner.eos_token_ids:
             return None
+        if token in self._body.stop_token_ids:
+            return "stop"
         self._counts[token] += 1
         if self._reading.top_logprobs is not None and self._logits is not None:
             self._delta.logprobs.append(_logprob(self._logits, token, self._reading.top_logprobs))
         if token in self._tags:
             self._add_text(self._detokenizer.finish() + self._tags[token])
-        else:
+        elif token not in self._pieces.controls:
             self._add_text(self._detokenizer.add([token]))
+        elif phase != "thinking":
+            self._add_answer(self._stops.add_control(self._pieces(token).decode()))
         if "thinking" in (phase, self._reasoning.phase):
             self.reasoning_tokens += 1
         elif self._constraint:
@@ -154,13 +160,15 @@ class Choice:
 
     def _add_text(self, text: str, is_last: bool = False) -> None:
         thinking, answer = self._reasoning.add(text, is_last)
-        answer = self._stops.add(answer, is_last)
+        self._delta.reasoning += thinking
+        self._add_answer(self._stops.add(answer, is_last), is_last)
+
+    def _add_answer(self, answer: str, is_last: bool = False) -> None:
         if self._reading.most_calls:
             answer, calls = self._tools.add(answer, is_last)
             calls = calls[: int(min(len(calls), self._reading.most_calls - self._calls))]
             self._delta.calls += calls
             self._calls += len(calls)
-        self._delta.reasoning += thinking
         self._delta.content += answer
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from intel_spec.errors import UsageError
+from intel_spec.errors import ModelError, UsageError
 from intel_spec.serving.options import Options
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,9 @@ def as_api_error(error: Exception) -> ApiError:
         return error
     if isinstance(error, UsageError):
         return ApiError(400, str(error))
+    if isinstance(error, ModelError):
+        logger.error("%s", error)
+        return ApiError(500, str(error))
     logger.error("A request failed.", exc_info=error)
     return ApiError(500, "The server failed on this request. Its log says why.")
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from intel_spec.text.reply import CALL, END_CALL
 
 # With free spacing, a model can fill its whole answer with it.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# llguidance points into our grammar, which the user never sees.
+_PLACES = re.compile(r"^at \d+\(\d+\): |^ *\^+$|^ *\d+ \|.*", re.MULTILINE)
 
 
 class Constraint:
@@ -51,8 +54,8 @@ class Constraint:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            reason = summarize(ValueError(self._matcher.get_error()))
-            raise UsageError(f"The schema cannot be followed ({reason}). Simplify it.")
+            reason = " ".join(_PLACES.sub("", self._matcher.get_error()).split())[:300]
+            raise UsageError(f"The schema cannot be followed ({reason}). Correct or simplify it.")
 
 
 class Grammars:

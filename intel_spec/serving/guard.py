@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -9,10 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.options import MAX_AUDIO_BYTES, MAX_JSON_BYTES, MAX_UPLOAD_SECONDS, Options
+from intel_spec.serving.outlet import Outlet, StalledError
+
+logger = logging.getLogger(__name__)
 
 _OPEN_PATHS = ("/health", "/ready")
 _CLIENT_LEFT = 499
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class Admission:
@@ -35,25 +38,20 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN_PATHS:
             return await self._app(scope, receive, send)
-        status = _CLIENT_LEFT
-
-        async def send_and_note(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
+        outlet = Outlet(send)
         try:
             self._check_key(Headers(scope=scope))
             handle = self._admit if scope["method"] == "POST" else self._app
-            await handle(scope, receive, send_and_note)
+            await handle(scope, receive, outlet)
+        except StalledError as error:
+            logger.warning("%s", error)
+        except asyncio.CancelledError:  # the server has waited for as long as it drains
+            await outlet.end_with(ApiError(503, "The server is stopping. Send the request again."))
         except Exception as error:
-            if status != _CLIENT_LEFT:  # the response has begun
-                raise
-            refusal = as_api_error(error)
-            await refusal.response(_HEADERS.get(refusal.status))(scope, receive, send_and_note)
+            await outlet.end_with(as_api_error(error))
         finally:
             if scope["method"] == "POST":
-                self._metrics.requests.labels(status).inc()
+                self._metrics.requests.labels(outlet.status or _CLIENT_LEFT).inc()
 
     def _check_key(self, headers: Headers) -> None:
         scheme, _, key = headers.get("authorization", "").partition(" ")

@@ -22,7 +22,7 @@ from intel_spec.serving.protocol import (
     Tool,
     text_of,
 )
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.tokenizer import load_tokenizer, turn_ends
 
 _COMPLETION_TOKENS = 16  # OpenAI's default
 _COLDEST = 1e-5
@@ -42,7 +42,8 @@ class Planner:
         self._alphabet = Alphabet(load_tokenizer(model.model_save_dir, trusted))
         own_eos = self._tokenizer.eos_token_id
         self._eos = set(usual.eos_token_ids) or ({own_eos} - {None})
-        self._grammars = Grammars(self._tokenizer, self._limits.vocabulary, self._eos)
+        self._chat_eos = self._eos | turn_ends(self._tokenizer)
+        self._grammars = Grammars(self._tokenizer, self._limits.vocabulary, self._chat_eos)
 
     def chat(self, body: ChatRequest) -> list[Choice]:
         if body.top_logprobs is not None and not body.logprobs:
@@ -60,9 +61,9 @@ class Planner:
             constraint = self._grammars.compile(
                 schema, tools, must_call, many, reading.phase != "answer"
             )
-            reading = replace(reading, constraint=constraint)
+            reading = replace(reading, constraint=constraint, must_call=must_call)
         limit = body.max_completion_tokens or body.max_tokens or self._limits.context
-        return self._choices([prompt], body, reading, limit, self._eos)
+        return self._choices([prompt], body, reading, limit, self._chat_eos)
 
     def completion(self, body: CompletionRequest) -> list[Choice]:
         given: Any = body.prompt
@@ -75,7 +76,7 @@ class Planner:
         if body.echo and (body.logprobs is not None or body.suffix):
             raise UsageError("echo goes with neither logprobs nor suffix. Drop one.")
         prompts, ends = zip(*(self._prompts.completion(t, body.suffix) for t in texts), strict=True)
-        eos = self._eos.union(*ends)
+        eos = (self._eos if _schema(body) is None else self._chat_eos).union(*ends)
         constraint: Constraint | None = None
         if (schema := _schema(body)) is not None:
             constraint = self._grammars.compile(schema, (), False, False, False)
@@ -94,10 +95,9 @@ class Planner:
         limit: int,
         eos: set[int],
     ) -> list[Choice]:
-        if max(body.logit_bias, default=0) >= self._limits.vocabulary:
-            raise UsageError(
-                f"logit_bias takes token ids below {self._limits.vocabulary}. Correct it."
-            )
+        for name in "logit_bias", "stop_token_ids":
+            if max(getattr(body, name), default=0) >= (size := self._limits.vocabulary):
+                raise UsageError(f"{name} takes token ids below {size}. Correct it.")
         keywords = {"max_new_tokens": limit, "eos_token_id": sorted(eos), **self._speculation}
         if body.prediction and keywords.get("speculate", True):
             keywords["prediction"] = self._prompts.encode(

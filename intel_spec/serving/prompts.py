@@ -27,7 +27,7 @@ class Prompts:
     def chat(self, body: ChatRequest, tools: list[Function]) -> list[int]:
         if not self._template:
             raise UsageError("This model has no chat template. Use /v1/completions.")
-        variables: Json = dict(body.chat_template_kwargs)
+        variables: Json = self._hints(body) | body.chat_template_kwargs
         # Among these is the template itself, which is code.
         reserved = {"messages", *inspect.signature(self._tokenizer.apply_chat_template).parameters}
         if taken := sorted(reserved & variables.keys()):
@@ -66,6 +66,13 @@ class Prompts:
         if ending.endswith(THINK):
             return "thinking"
         return "answer" if ending.endswith(END_THINK) else "unknown"
+
+    def _hints(self, body: ChatRequest) -> Json:
+        """OpenAI's fields as a template's variables. Those that it lacks change nothing."""
+        hints: Json = {"reasoning_effort": body.reasoning_effort, "verbosity": body.verbosity}
+        if body.reasoning_effort:
+            hints["enable_thinking"] = body.reasoning_effort not in ("none", "minimal")
+        return {name: value for name, value in hints.items() if value is not None}
 
     def _fitting(self, tokens: list[int]) -> list[int]:
         if len(tokens) >= self._context:

@@ -1,7 +1,10 @@
-"""The bodies of requests. A field that is not here is refused, so that none is ignored."""
+"""The bodies of requests. A field that is not here is refused, so that none is ignored.
 
-import json
-from typing import Annotated, Any, Literal
+Every collection stops at its first error, since a body can hold a million of them.
+"""
+
+import itertools
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
@@ -15,6 +18,10 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[int, Field(ge=1, lt=2**31)]
 TopCount = Annotated[int, Field(ge=0, le=20)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]
+Key = TypeVar("Key")
+Entries = Annotated[dict[Key, Item], Field(fail_fast=True)]
 
 
 class Strict(BaseModel):
@@ -23,8 +30,11 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, body: Any) -> Any:
-        """Clients send null for whatever they do not set."""
-        return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
+        """Clients send null for whatever they do not set. One unknown field is enough to refuse."""
+        if not isinstance(body, dict):
+            return body
+        given = ((name, value) for name, value in body.items() if value is not None)
+        return dict(itertools.islice(given, len(cls.model_fields) + 1))
 
 
 class TextPart(BaseModel):
@@ -32,7 +42,7 @@ class TextPart(BaseModel):
     text: str
 
 
-Content = str | list[TextPart]
+Content = str | Items[TextPart]
 
 
 def text_of(content: Content | None) -> str:
@@ -56,7 +66,7 @@ class Message(BaseModel):
     content: Content | None = None
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[MessageCall] | None = None
+    tool_calls: Items[MessageCall] | None = None
     tool_call_id: str | None = None
 
 
@@ -97,14 +107,15 @@ class Prediction(Strict):
 
 class StreamOptions(Strict):
     include_usage: bool = False
-    include_obfuscation: Literal[False] = False
+    include_obfuscation: bool = False  # it allows padding, and demands none
 
 
 class TextRequest(Strict):
     model: str | None = None
     max_tokens: Length | None = None
     n: int = Field(1, ge=1, le=MAX_CHOICES)
-    stop: StopString | Annotated[list[StopString], Field(max_length=16)] | None = None
+    stop: StopString | Annotated[Items[StopString], Field(max_length=16)] | None = None
+    stop_token_ids: Items[TokenId] = Field([], max_length=1024)
     stream: bool = False
     stream_options: StreamOptions | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
@@ -115,47 +126,40 @@ class TextRequest(Strict):
     repetition_penalty: Annotated[float, Field(ge=0.01, le=10)] | None = None
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    logit_bias: Entries[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        {}, max_length=1024
+    )
     response_format: ResponseFormat | None = None
     prediction: Prediction | None = None
     user: str | None = None  # for the client's own books
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_true_json(cls, body: Any) -> Any:
-        try:
-            json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
-        except (ValueError, TypeError, RecursionError):
-            raise ValueError("the body must be JSON, with valid text and finite numbers") from None
-        return body
-
 
 class ChatRequest(TextRequest):
-    messages: list[Message] = Field(min_length=1, max_length=4096)
+    messages: Items[Message] = Field(min_length=1, max_length=4096)
     max_completion_tokens: Length | None = None
     logprobs: bool = False
     top_logprobs: TopCount | None = None
-    tools: list[Tool] = Field([], max_length=128)
+    tools: Items[Tool] = Field([], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[Name, str | bool | int | float] = Field({}, max_length=32)
-    store: Literal[False] = False
-    metadata: dict[str, str] | None = None  # for the client's own books
+    chat_template_kwargs: Entries[Name, str | bool | int | float] = Field({}, max_length=32)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    verbosity: Literal["low", "medium", "high"] | None = None
+    modalities: Items[Literal["text"]] = ["text"]
+    # These are about OpenAI's billing, storage and routing, and cannot change an answer.
+    store: bool = False
+    metadata: Entries[str, str] | None = None
+    service_tier: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    safety_identifier: str | None = None
 
 
 class CompletionRequest(TextRequest):
-    prompt: str | list[TokenId] | list[str] | list[list[TokenId]]
+    prompt: str | Items[TokenId] | Items[str] | Items[Items[TokenId]]
     suffix: str | None = None
     echo: bool = False
     logprobs: TopCount | None = None
     best_of: Literal[1] = 1
-
-
-class TranscriptionForm(Strict):
-    model: str | None = None
-    language: Annotated[str, StringConstraints(max_length=32)] | None = None
-    prompt: Annotated[str, StringConstraints(max_length=8192)] | None = None
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
-    temperature: Fraction = 0
-    granularity: Literal["segment"] = Field("segment", alias="timestamp_granularities[]")
-    stream: Literal["false", "False"] = "false"

@@ -2,24 +2,16 @@
 
 import abc
 import asyncio
-import json
 from collections.abc import AsyncIterator
-from typing import Any
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from intel_spec.serving.choice import Choice, Delta
-from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.formats import CompletionFormat, usage_of
+from intel_spec.serving.outlet import STREAM_END, STREAM_HEADERS, stream_event
 from intel_spec.serving.protocol import TextRequest
 from intel_spec.serving.scheduler import Job, Scheduler
-
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
 
 
 class WatchfulResponse(Response, abc.ABC):
@@ -72,26 +64,19 @@ class TextResponse(WatchfulResponse):
         return await JSONResponse(self._form.whole(totals, usage))(scope, receive, send)
 
     async def _stream(self, send: Send) -> None:
-        async def event(data: Any) -> None:
-            body = f"data: {json.dumps(data)}\n\n".encode()
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-
-        await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
-        try:
-            async for delta in self._deltas():
-                await event(self._form.chunk([delta]))
-            if (options := self._request.stream_options) and options.include_usage:
-                usage = usage_of(self._job.choices, self._request.n)
-                await event(self._form.chunk([]) | {"usage": usage})
-        except ApiError as error:
-            await event(error.body())
-        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+        await send({"type": "http.response.start", "status": 200, "headers": list(STREAM_HEADERS)})
+        async for delta in self._deltas():
+            await send(stream_event(self._form.chunk([delta])))
+        if (options := self._request.stream_options) and options.include_usage:
+            usage = usage_of(self._job.choices, self._request.n)
+            await send(stream_event(self._form.chunk([]) | {"usage": usage}))
+        await send(STREAM_END)
 
     async def _deltas(self) -> AsyncIterator[Delta]:
         unfinished = len(self._job.choices)
         while unfinished:
             event = await self._events.get()
             if isinstance(event, Exception):
-                raise as_api_error(event)
+                raise event
             unfinished -= bool(event.finish_reason)
             yield event

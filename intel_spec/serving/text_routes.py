@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from intel_spec.serving.bodies import JsonRoute
 from intel_spec.serving.errors import check_model
 from intel_spec.serving.formats import ChatFormat, CompletionFormat
 from intel_spec.serving.metrics import Metrics
@@ -21,7 +22,7 @@ class TextService:
         self._planner, self._options = planner, options
         self._scheduler = Scheduler(planner.pair.new_loop(), options.max_batch, metrics)
         self._planning = ThreadPoolExecutor(1, "planner")
-        self.router = APIRouter()
+        self.router = APIRouter(route_class=JsonRoute)
         self.router.post("/v1/chat/completions")(self.chat)
         self.router.post("/v1/completions")(self.complete)
 
