@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import os
 import re
 import shutil
 
@@ -81,8 +82,8 @@ def test_no_think_reaches_a_template_that_has_the_switch(cli, bundle, pipe, turn
 def test_a_prompt_from_a_pipe_or_a_file(cli, bundle, pipe, turns, tmp_path):
     text, file = "  naïve\n東京", tmp_path / "prompt.txt"
     file.write_bytes((text + "\n").replace("\n", "\r\n").encode("utf-16"))
-    pipe(text.encode() + b"\n")
     for source in ["-p", text], ["--prompt-file", file], []:
+        pipe(b"" if source else text.encode() + b"\n")
         assert cli("generate", "-m", bundle, *source, *SHORT)[0] == 0
     assert [prompt_of(each) for each in turns] == [prompt_of(turns[0])] * 3
 
@@ -99,3 +100,37 @@ def test_each_line_of_a_file_gets_its_answer_in_order(library, cli, bundle, tmp_
     status, out, err = cli("generate", "-m", bundle, "--prompts", file)
     assert (status, out) == (1, "")
     assert "line 2: The prompt has" in err
+
+
+def test_piped_text_follows_the_prompt(cli, bundle, pipe, turns):
+    pipe(b"My notes\n")
+    cli("generate", "-m", bundle, "-p", "Summarize", *SHORT)
+    assert "user\nSummarize\n\nMy notes<|im_end|>" in prompt_of(turns[0])
+
+
+def test_an_idle_or_closed_input_does_not_hang_the_command(cli, bundle, monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as idle, os.fdopen(writing, "w"):
+        for given in idle, None:
+            monkeypatch.setattr("sys.stdin", given)
+            status, _, err = cli("generate", "-m", bundle, "-p", "Hi", *SHORT)
+            assert (status, "stayed idle" in err) == (0, given is idle)
+
+
+def test_generate_takes_a_system_prompt_and_no_think(cli, bundle, turns, tmp_path):
+    folder = shutil.copytree(bundle, tmp_path / "thinker")
+    switch = "{% if enable_thinking is false %}<think></think>{% endif %}"
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE + switch)
+    flags = "generate", "-m", folder, "-p", "Hi", "--system", "Be brief.", "--no-think", *SHORT
+    assert cli(*flags)[0] == 0
+    assert prompt_of(turns[0]).startswith("<|im_start|>system\nBe brief.")
+    assert prompt_of(turns[0]).endswith("<think></think>")
+    assert "--system needs a chat template" in cli(*flags, "--raw")[2]
+
+
+def test_a_chat_stops_at_the_tokenizers_end_token_and_raw_text_does_not(cli, bundle, pipe, turns):
+    pipe(b"One\n")
+    cli("chat", "-m", bundle, *SHORT)
+    cli("generate", "-m", bundle, "-p", "One", *SHORT)
+    cli("generate", "-m", bundle, "-p", "One", "--raw", *SHORT)
+    assert [each.generation.request.eos_token_ids for each in turns] == [{2}, {2}, set()]

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -114,3 +115,12 @@ def test_telemetry_is_off_unless_the_user_chose(chosen, expected):
         subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
         == expected
     )
+
+
+def test_the_version(cli):
+    assert cli("--version")[:2] == (0, f"intel-spec {importlib.metadata.version('intel-spec')}\n")
+
+
+def test_the_reason_for_stock_kernels_is_given_once(library, cli, checkpoint, exported, caplog):
+    _, _, err = cli("generate", "-m", exported(checkpoint(), weight_format="fp32"), "-p", "Hi")
+    assert (err + caplog.text).count("no native kernels") == 1

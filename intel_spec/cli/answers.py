@@ -3,13 +3,17 @@
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from intel_spec.backends.engine import Engine
 from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
 from intel_spec.progress import say
 from intel_spec.text.detokenizer import Detokenizer
+from intel_spec.text.pieces import Pieces
+from intel_spec.text.tokenizer import turn_ends
 
 _COLOURS = {"model": "\x1b[32m", "lookup": "\x1b[34m", "both": "\x1b[36m"}
 _PLAIN = "\x1b[0m"
@@ -24,7 +28,7 @@ class Answer:
         self.generation: Generation = loop.add(request)
         self.text = ""
         self._loop = loop
-        self._detokenizer = Detokenizer(tokenizer, request.prompt)
+        self._detokenizer = Detokenizer(Pieces(tokenizer), request.prompt)
         self._read = 0
 
     def complete(self, echo: bool = False, colours: bool = False) -> None:
@@ -80,6 +84,16 @@ def answer_all(loop: Loop, requests: Iterable[Request], tokenizer: Any) -> Itera
     for answer in running:
         answer.complete()
         yield answer
+
+
+def as_chat(request: Request, tokenizer: Any) -> Request:
+    return replace(request, eos_token_ids=request.eos_token_ids | turn_ends(tokenizer))
+
+
+def describe(engine: Engine) -> str:
+    """Loading has already given the reason for stock kernels on a CPU."""
+    is_explained = (engine.backend, engine.device, engine.kernels) == ("openvino", "cpu", "stock")
+    return "stock kernels on cpu" if is_explained else str(engine)
 
 
 def summary(stats: Stats) -> str:

@@ -4,8 +4,8 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+from intel_spec.cli.chat_arguments import add_chat_arguments, opening_messages, template_variables
 from intel_spec.cli.decoding_arguments import add_decoding_arguments, generate_keywords
 from intel_spec.cli.model_arguments import add_model_arguments, load_model
 from intel_spec.errors import UsageError
@@ -16,9 +16,8 @@ _HELP = "/reset forgets the conversation. Ctrl-C stops an answer. /exit or Ctrl-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add = parser.add_argument_group("conversation").add_argument
-    add("--system", "--system-prompt", metavar="TEXT", help="the system prompt")
-    add("--no-think", action="store_true", help="a reasoning model answers at once")
+    add_chat_arguments(group := parser.add_argument_group("conversation"))
+    add = group.add_argument
     add("--color", action="store_true", help="colour each token by who guessed it")
     add("--max-new-tokens", type=int, default=1024, metavar="N", help="default: 1024")
     add_decoding_arguments(parser)
@@ -26,14 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     keywords = generate_keywords(arguments)
-    from intel_spec.cli.answers import LEGEND, Answer, summary
+    from intel_spec.cli.answers import LEGEND, Answer, as_chat, summary
     from intel_spec.modeling.base import requests_for
     from intel_spec.text.tokenizer import encode_chat, load_tokenizer
 
     model = load_model(arguments, compile=False)
     tokenizer = load_tokenizer(model.model_save_dir, arguments.trust_remote_code)
-    variables = _template_variables(tokenizer, arguments)
-    start = [{"role": "system", "content": arguments.system}] if arguments.system else []
+    if not tokenizer.chat_template:
+        raise UsageError(
+            f"{arguments.model} has no chat template. Use a chat model, or `generate`."
+        )
+    variables, start = template_variables(tokenizer, arguments), opening_messages(arguments)
     messages = list(start)
     model.compile()
     say(_HELP + (f"\nGuessed by: {LEGEND}" if arguments.color else ""))
@@ -49,22 +51,12 @@ def run(arguments: argparse.Namespace) -> None:
         except UsageError as error:
             say(f"{error} /reset forgets the earlier turns.")
             continue
-        answer = Answer(pair.new_loop(), request, tokenizer)
+        answer = Answer(pair.new_loop(), as_chat(request, tokenizer), tokenizer)
         with contextlib.suppress(KeyboardInterrupt):
             answer.complete(echo=True, colours=arguments.color)
         messages += [turn, {"role": "assistant", "content": answer.text}]
         is_stopped = answer.generation.finish_reason == "cancelled"
         say("Stopped." if is_stopped else summary(answer.generation.stats))
-
-
-def _template_variables(tokenizer: Any, arguments: argparse.Namespace) -> dict[str, Any]:
-    if not tokenizer.chat_template:
-        raise UsageError(
-            f"{arguments.model} has no chat template. Use a chat model, or `generate`."
-        )
-    if arguments.no_think and "enable_thinking" not in str(tokenizer.chat_template):
-        raise UsageError(f"{arguments.model} has no thinking to turn off. Drop --no-think.")
-    return {"enable_thinking": False} if arguments.no_think else {}
 
 
 def _lines() -> Iterator[str]:

@@ -79,12 +79,13 @@ def _options(arguments: argparse.Namespace) -> Options:
 def _make_app(
     arguments: argparse.Namespace, options: Options, speculation: dict[str, Any], node: int | None
 ) -> Any:
+    from intel_spec.cli.answers import describe
     from intel_spec.serving.app import create_app
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
     model = load_model(arguments, _model_class(arguments), max_batch=arguments.max_batch, **changes)
     model.warm_up()
-    say(f"Running on {model.engine}.")
+    say(f"Running on {describe(model.engine)}.")
     return create_app(model, options, speculation, arguments.trust_remote_code)
 
 
