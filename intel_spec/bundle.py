@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,11 +19,16 @@ ENCODER_GRAPH, DECODER_GRAPH = "openvino_encoder_model.xml", "openvino_decoder_m
 # The model types that can run, and optimum's task for each.
 ENCODER_DECODERS = {"whisper": "automatic-speech-recognition", "t5": "text2text-generation"}
 HEAD_IDS = "head_ids.json"
+TEMPLATES_FOLDER = "additional_chat_templates"
 
 Json = dict[str, Any]
 
 _EXPORT_AGAIN = "Export or download the model again."
 _UNLIMITED_CONTEXT = 2**31 - 1
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_ORIGINAL_CONTEXT = "original_max_position_embeddings"
+# A name in a manifest may not lead out of its folder, since the next export removes that file.
+_FILE_NAME = re.compile(rf"({TEMPLATES_FOLDER}/)?(?!\.\.?$|\w:)[^/\\\0]{{1,255}}")
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,12 @@ class ModelFolder:
         return read_json(self.path / "config.json")
 
     @property
+    def text_config(self) -> Json:
+        """The language model's config, which a multimodal model nests in its own."""
+        nested = self.config.get("text_config")
+        return self.config | nested if isinstance(nested, dict) else self.config
+
+    @property
     def model_type(self) -> str:
         return str(self.config.get("model_type", "unknown"))
 
@@ -106,6 +119,10 @@ class ModelFolder:
         ids = read_json(file).get("token_ids")
         if not isinstance(ids, list) or not ids or any(type(n) is not int or n < 0 for n in ids):
             raise ModelError(f"{file} does not hold a list of token ids. {_EXPORT_AGAIN}")
+        if max(ids) >= (rows := self.text_config.get("vocab_size") or max(ids) + 1):
+            raise ModelError(
+                f"{file} names the token {max(ids)}, and the model has only {rows}. {_EXPORT_AGAIN}"
+            )
         return sorted(set(ids))
 
     def write_head_ids(self, ids: list[int]) -> None:
@@ -114,19 +131,14 @@ class ModelFolder:
     @property
     def context(self) -> int:
         """The longest sequence whose logits do not depend on how it is cut into passes."""
-        config = self.config
-        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-        # Past its original length, LongRoPE takes its factors from a pass's largest position.
-        if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
-            original = "original_max_position_embeddings"
-            if length := config.get(original) or rope.get(original):
-                return int(length)
+        config = self.text_config
         if self.is_encoder_decoder:  # T5's positions are relative
             return int(config.get("max_target_positions", _UNLIMITED_CONTEXT))
-        for name in ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length"):
-            if config.get(name):
-                return int(config[name])
-        return _UNLIMITED_CONTEXT
+        stated = next((int(config[k]) for k in _CONTEXT_KEYS if config.get(k)), _UNLIMITED_CONTEXT)
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
+        lengths = (_rope_context(each, config, stated) for each in by_layer_type or [rope])
+        return min(_UNLIMITED_CONTEXT, *lengths)
 
     def static_context(self, asked: int | None, default: int | None) -> int:
         """The capacity to compile for."""
@@ -204,7 +216,75 @@ def _read_manifest(path: Path) -> Json:
         record = manifest.get(role)
         if not isinstance(record, dict) or not isinstance(record.get("files"), dict):
             raise ModelError(f"{path} does not describe its {role}. {_EXPORT_AGAIN}")
+        _check_entries(path, record, _RECORD_ENTRIES, f"{role}.")
+        is_for_torch = "device" in record and ModelFolder(path, record).has_safetensors
+        if is_for_torch and not (record.get("quantization") or {}).get("weight_format"):
+            raise ModelError(f"{path} has no valid {role}.quantization. {_EXPORT_AGAIN}")
+    _check_entries(path, manifest, _MANIFEST_ENTRIES, "")
     return manifest
+
+
+def _of_type(*kinds: type) -> Callable[[Any], bool]:
+    return lambda value: type(value) in kinds
+
+
+def _by_file_name(kind: type) -> Callable[[Any], bool]:
+    return lambda value: (
+        isinstance(value, dict)
+        and all(_FILE_NAME.fullmatch(name) and type(each) is kind for name, each in value.items())
+    )
+
+
+def _is_limit(value: Any) -> bool:
+    return value is None or (type(value) is int and value > 0)
+
+
+# Each entry may be absent. A dict of checks stands for an object with those entries.
+_MANIFEST_ENTRIES: Json = {
+    "libraries": _of_type(dict),
+    "report": {"warnings": lambda value: type(value) is list and all(map(_of_type(str), value))},
+}
+_RECORD_ENTRIES: Json = {
+    "files": _by_file_name(int),
+    "checksums": _by_file_name(str),
+    "source": _of_type(str),
+    "revision": _of_type(str, type(None)),
+    "key": _of_type(str),
+    "quantization": lambda value: (
+        value is None
+        or (type(value) is dict and isinstance(value.get("weight_format"), str | None))
+    ),
+    "device": _of_type(str),
+    "shapes": {"max_context": _is_limit, "max_batch": _is_limit},
+    "translated": _of_type(bool),
+    "dropped_layers": _of_type(list),
+    "healing": _of_type(dict),
+}
+
+
+def _check_entries(path: Path, entries: Json, checks: Json, prefix: str) -> None:
+    for name in filter(entries.__contains__, checks):
+        value, check = entries[name], checks[name]
+        if not (isinstance(value, dict) if isinstance(check, dict) else check(value)):
+            raise ModelError(f"{path} has no valid {prefix}{name}. {_EXPORT_AGAIN}")
+        if isinstance(check, dict):
+            _check_entries(path, value, check, f"{prefix}{name}.")
+
+
+def _rope_context(rope: Json, config: Json, stated: int) -> int:
+    """Configs differ in whether the length that they state is before or after RoPE's scaling."""
+    kind = rope.get("rope_type", rope.get("type"))
+    original = int(config.get(_ORIGINAL_CONTEXT) or rope.get(_ORIGINAL_CONTEXT) or stated)
+    # Past its original length, LongRoPE takes its factors from a pass's largest position.
+    # So does dynamic NTK past the stated one.
+    if kind in ("longrope", "su"):
+        return original
+    is_scaled_already = (kind == "llama3" and stated > original) or "gemma3" in str(
+        config.get("model_type")
+    )
+    if kind in ("yarn", "linear", "llama3") and not is_scaled_already:
+        return max(stated, int(original * (rope.get("factor") or 1)))
+    return stated
 
 
 def _with_weights(graphs: list[Path]) -> list[Path]:

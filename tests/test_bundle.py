@@ -80,3 +80,32 @@ def test_loading_writes_nothing(copy):
     before = {file: file.stat().st_mtime_ns for file in copy.rglob("*")}
     new_ids(load(copy), [5])
     assert {file: file.stat().st_mtime_ns for file in copy.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        *(("target.shapes", None), ("target.shapes.max_context", "8"), ("target.device", [])),
+        *(("draft.shapes.max_batch", -1), ("target.quantization", 8), ("draft.translated", "no")),
+        *(("report", None), ("target.checksums", {"../notes.txt": "0"}), ("target.key", None)),
+        ("target.files", {"openvino_model.bin": "1"}),
+    ],
+)
+def test_a_manifest_entry_of_the_wrong_type_is_named(copy, place, value):
+    entries = manifest = json.loads((copy / "intel_spec.json").read_text())
+    *parents, last = place.split(".")
+    for name in parents:
+        entries = entries[name]
+    entries[last] = value
+    (copy / "intel_spec.json").write_text(json.dumps(manifest))
+    with pytest.raises(ModelError, match=f"no valid {place}"):
+        load(copy)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "torch"])
+def test_a_head_id_out_of_range_is_named(checkpoint, noisy_draft, tmp_path, backend):
+    options = {"draft_model": noisy_draft, "backend": backend, "compile": False}
+    load(checkpoint(), **options).save_pretrained(tmp_path)
+    (tmp_path / "draft/head_ids.json").write_text('{"token_ids": [1, 272]}')
+    with pytest.raises(ModelError, match=r"head_ids\.json names the token 272"):
+        load(tmp_path)

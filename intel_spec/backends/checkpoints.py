@@ -4,11 +4,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSpeechSeq2Seq,
+    GenerationConfig,
+    PreTrainedModel,
+)
 
+from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
 
 _DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
+_AUTO_CLASSES = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2SeqLM}
+_NAMED_TENSORS = 3
+
+
+class TensorError(ModelError):
+    """A checkpoint's tensors are not those that its config calls for."""
 
 
 def dtype_of(weight_format: str) -> torch.dtype:
@@ -16,20 +29,60 @@ def dtype_of(weight_format: str) -> torch.dtype:
     return _DTYPES.get(weight_format, torch.bfloat16)
 
 
+def auto_class(folder: ModelFolder) -> Any:
+    return _AUTO_CLASSES.get(folder.model_type, AutoModelForCausalLM)
+
+
+def ignoring_generation_config(path: Path) -> dict[str, Any]:
+    """Arguments that keep transformers from judging a file that is read elsewhere."""
+    has_file = (path / "generation_config.json").exists()
+    return {"generation_config": GenerationConfig()} if has_file else {}
+
+
 def read_checkpoint(
     path: Path, name: str, dtype: torch.dtype | str, trusted: bool
 ) -> PreTrainedModel:
+    """Refuses a checkpoint that transformers would complete with random weights."""
+    folder = ModelFolder(path)
+    loader = auto_class(folder)
     try:
-        # transformers 4.55 knows only the older name for the dtype.
-        model = AutoModelForCausalLM.from_pretrained(
-            path, torch_dtype=dtype, trust_remote_code=trusted
+        model, found = loader.from_pretrained(
+            path,
+            torch_dtype=dtype,  # transformers 4.55 knows only this older name
+            trust_remote_code=trusted,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # or its error would not name them
+            **ignoring_generation_config(path),
         )
     except Exception as error:  # whatever torch, safetensors or a quantizer raises
+        if folder.is_prequantized:
+            raise ModelError(quantized_reason(folder, name, error)) from error
         raise ModelError(
             f"transformers cannot load {name}: {summarize(error)}. "
             "Check that the checkpoint is whole."
         ) from error
-    return model.eval()
+    # transformers 5 gives each with its two shapes.
+    misshapen = [each if isinstance(each, str) else each[0] for each in found["mismatched_keys"]]
+    for fault, tensors in ("lacks", found["missing_keys"]), ("has the wrong shape for", misshapen):
+        if tensors:
+            more = len(tensors) - _NAMED_TENSORS
+            raise TensorError(
+                f"{name} {fault} {', '.join(sorted(tensors)[:_NAMED_TENSORS])}"
+                f"{f' and {more} more tensors' if more > 0 else ''}. Download or save the whole "
+                "model again, and check that config.json is its own."
+            )
+    loaded: PreTrainedModel = model.eval()
+    return loaded
+
+
+def quantized_reason(folder: ModelFolder, name: str, error: Exception) -> str:
+    config = folder.config["quantization_config"]
+    method = config.get("quant_method") if isinstance(config, dict) else None
+    return (
+        f"{name} is already quantized{f' by {str(method).upper()}' if method else ''}, and the "
+        "libraries here cannot unpack it. Name the original checkpoint, which --weight-format int4 "
+        "quantizes, or a ready OpenVINO export."
+    ) + (f" transformers says: {summarize(error)}." if "GPU" not in str(error) else "")
 
 
 def cached_values_per_token(config: Any) -> int:

@@ -1,8 +1,11 @@
 """The user's cache of whatever is slow to make."""
 
+import contextlib
 import hashlib
+import importlib.metadata
 import json
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,13 +18,29 @@ from intel_spec.errors import ModelError
 from intel_spec.export.staging import staged
 from intel_spec.progress import say
 
+_LIBRARIES = (
+    *("intel-spec", "openvino", "openvino-tokenizers", "optimum", "optimum-intel", "nncf"),
+    *("transformers", "tokenizers", "torch"),
+)
+_GENERATION = 2  # raise it when a fix changes what is cached, so that nothing older is reused
+
+
+def library_versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
 
 def make_key(*facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    """Other libraries may make something else of the same facts, so their versions count too."""
+    text = json.dumps([_GENERATION, library_versions(), facts])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def cache_entry(kind: str, name: str, key: str) -> Path:
-    readable = re.sub(r"[^\w.-]", "_", Path(name).name)[:60]
+    readable = re.sub(r"[^\w.-]", "_", Path(name).name, flags=re.ASCII)[:60]
     return cache_root() / kind / f"{readable}-{key}"
 
 
@@ -32,6 +51,7 @@ def build_once(
     if not is_whole(entry):
         with _lock(entry):
             if not is_whole(entry):
+                shutil.rmtree(entry, ignore_errors=True)
                 with staged(entry) as folder:
                     build(folder)
     return entry
@@ -55,6 +75,6 @@ def _lock(entry: Path) -> FileLock:
     except OSError as error:
         raise ModelError(
             f"Cannot write the cache {entry.parent}: {error.strerror}. "
-            "Set INTEL_SPEC_CACHE to a folder that you can write."
+            "Set INTEL_SPEC_CACHE to a folder that you can write, on a disk with room."
         ) from error
     return lock

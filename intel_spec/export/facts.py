@@ -2,21 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 from xml.etree import ElementTree
 
 import torch
-from transformers import (
-    CONFIG_MAPPING,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForSeq2SeqLM,
-    AutoModelForSpeechSeq2Seq,
-)
+from transformers import CONFIG_MAPPING, AutoConfig
 from transformers import __version__ as transformers_version
 
-from intel_spec.backends.checkpoints import cached_values_per_token
-from intel_spec.bundle import Json
+from intel_spec.backends.checkpoints import auto_class, cached_values_per_token
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.quantization import Quantization
 from intel_spec.export.sources import Source
@@ -90,11 +82,11 @@ def _from_graph(source: Source) -> Facts:
 
 
 def _from_config(source: Source) -> Facts:
-    _check_known(source, source.folder.config)
+    check_known(source)
     try:
         config = AutoConfig.from_pretrained(source.folder.path, trust_remote_code=source.trusted)
         with torch.device("meta"):
-            model = _auto_class(source).from_config(config, trust_remote_code=source.trusted)
+            model = auto_class(source.folder).from_config(config, trust_remote_code=source.trusted)
     except Exception as error:  # a config's own validation raises anything
         raise ModelError(
             f"{source.name} is not a causal language model that transformers can build "
@@ -115,12 +107,8 @@ def _from_config(source: Source) -> Facts:
     )
 
 
-def _auto_class(source: Source) -> Any:
-    classes = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2SeqLM}
-    return classes.get(source.folder.model_type, AutoModelForCausalLM)
-
-
-def _check_known(source: Source, config: Json) -> None:
+def check_known(source: Source) -> None:
+    config = source.folder.config
     if source.folder.model_type in CONFIG_MAPPING:
         return
     if "auto_map" not in config:

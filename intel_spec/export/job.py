@@ -1,18 +1,24 @@
 """One checkpoint's way to an exported folder in the cache."""
 
-import contextlib
-import importlib.metadata
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from intel_spec.backends.dispatch import settle
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, profile_of
-from intel_spec.bundle import Bundle, file_sizes, open_bundle, write_manifest
+from intel_spec.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
-from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
+from intel_spec.export.cache import (
+    build_once,
+    cache_entry,
+    is_whole_bundle,
+    library_versions,
+    make_key,
+)
+from intel_spec.export.checkpoint import check_tensors
 from intel_spec.export.compress import compress
+from intel_spec.export.contents import describe_files
 from intel_spec.export.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.facts import Facts, read_facts
@@ -25,21 +31,13 @@ from intel_spec.export.quantization import (
 )
 from intel_spec.export.resources import check_resources
 from intel_spec.export.sources import Source
+from intel_spec.export.support import check_convertible
 from intel_spec.progress import say, stage
 
-_LIBRARIES = ("intel-spec", "openvino", "optimum-intel", "nncf", "transformers", "torch")
 # Converting holds the checkpoint and most of a second copy.
 _CONVERSION_FACTOR = 1.5
 # Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
 _NPU_GROUPED_WEIGHTS = 4.5e9
-
-
-def library_versions() -> dict[str, str]:
-    versions = {}
-    for name in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,11 @@ class Job:
             is_large = read_facts(source).layer_weights > _NPU_GROUPED_WEIGHTS
             is_narrow = source.folder.config.get("hidden_size", 0) <= NATIVE_GROUP_SIZES[0]
             sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
-        return cls(
-            source, fit_group_size(source.name, source.folder.config, quantization, sizes), backend
-        )
+        fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes)
+        job = cls(source, fitted, backend)
+        if not job.is_done:  # a model that is loaded from the cache need not import the exporter
+            check_convertible(source)
+        return job
 
     def calibrated(self, corpus: Corpus, num_samples: int | None) -> "Job":
         return replace(self, corpus=corpus, num_samples=num_samples)
@@ -116,6 +116,8 @@ class Job:
 
     def _build(self, folder: Path) -> None:
         source, quantization = self.source, self.quantization
+        if self.backend != TORCH:
+            check_tensors(source)
         calibration = []
         if self.corpus:
             vocabulary = read_facts(source).vocabulary
@@ -134,7 +136,7 @@ class Job:
             "revision": source.revision,
             "key": self.key,
             "quantization": asdict(quantization),
-            "files": file_sizes(folder),
+            **describe_files(folder),
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
 

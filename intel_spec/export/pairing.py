@@ -13,6 +13,8 @@ from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 _HEAD_ONLY_NAMES = re.compile(r"eagle|medusa|speculator|dflash|hydra|mtp", re.IGNORECASE)
 _HEAD_ONLY_KEYS = ("draft_vocab_size", "medusa_num_heads", "speculators_config", "dflash_config")
 _RECURRENT = re.compile(r"mamba|rwkv|recurrent|linear_attention|conv|xlstm|jamba|bamba|zamba|lfm2")
+# Hybrids such as Falcon-H1 show their state only in its settings.
+_RECURRENT_KEYS = ("mamba_", "ssm_", "linear_conv_", "conv_kernel", "hybrid_override_pattern")
 _SAME_FAMILY = "Use a draft of the same family, or --draft-model self."
 
 
@@ -37,7 +39,7 @@ def check_pair(target: Source, draft: Source) -> Verdict:
 
 
 def judge_pair(target: Source, draft: Source) -> Verdict:
-    if _is_head_only(draft, target.folder.config):
+    if _is_head_only(draft, target.folder.text_config):
         return Verdict(
             "unusable",
             f"{draft.name} is a head that reads the target's hidden states, as EAGLE and Medusa "
@@ -48,7 +50,7 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
             return Verdict("unusable", reason)
     if reason := _mismatch(target, draft):
         return Verdict("unusable", reason)
-    sizes = [source.folder.config.get("vocab_size") for source in (target, draft)]
+    sizes = [source.folder.text_config.get("vocab_size") for source in (target, draft)]
     if not (has_tokenizer(target.folder.path) and has_tokenizer(draft.folder.path)):
         kind: Literal["same vocabulary", "padded"] = (
             "padded" if len(set(sizes)) > 1 else "same vocabulary"
@@ -76,10 +78,13 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
 
 def unfit_reason(source: Source) -> str | None:
     """Why a model can be neither a target nor a draft."""
-    config = source.folder.config
+    config = source.folder.text_config
     if source.folder.is_encoder_decoder and source.folder.model_type not in ENCODER_DECODERS:
         return f"{source.name} is an encoder-decoder that is not supported. Use Whisper or T5."
-    if _RECURRENT.search(f"{source.folder.model_type} {config.get('layer_types')}"):
+    kinds = f"{source.folder.model_type} {config.get('model_type')} {config.get('layer_types')}"
+    if _RECURRENT.search(kinds) or any(
+        key.startswith(_RECURRENT_KEYS) and config[key] for key in config
+    ):
         return (
             f"{source.name} has a recurrent state, which cannot be rolled back after a wrong "
             "guess. Use a decoder with ordinary attention, such as Llama, Qwen or Mistral."

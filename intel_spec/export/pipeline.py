@@ -11,19 +11,27 @@ from intel_spec.bundle import (
     MANIFEST,
     Json,
     ModelFolder,
-    file_sizes,
     open_bundle,
     write_manifest,
 )
-from intel_spec.errors import UsageError
-from intel_spec.export.job import library_versions
+from intel_spec.errors import ModelError, UsageError
+from intel_spec.export.cache import library_versions
+from intel_spec.export.contents import (
+    check_copy,
+    copy_files,
+    describe_files,
+    exported_files,
+    model_files,
+    yield_to_owner,
+)
 from intel_spec.export.maker import Made, Maker
 from intel_spec.export.options import ExportOptions
 from intel_spec.export.plan import make_plan
 from intel_spec.export.recipes import resolve_options
 from intel_spec.export.report import format_report, make_report
-from intel_spec.export.staging import staged
+from intel_spec.export.staging import is_vacant, recover, staged
 from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
+from intel_spec.export.writing import writing
 from intel_spec.progress import say, stage
 
 
@@ -32,8 +40,13 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
 
     The options are that command's flags with underscores: `model`, `draft_model`, `recipe`, ...
     """
-    chosen, destination = resolve_options(options), Path(output).expanduser().resolve()
-    _check_destination(destination, chosen)
+    chosen, destination = (
+        resolve_options(options),
+        Path(os.path.realpath(Path(output).expanduser())),
+    )
+    with writing(destination):
+        recover(destination)
+        _check_destination(destination, chosen)
     plan = make_plan(chosen, destination)
     maker = Maker(plan)
     with staged(destination) as folder:
@@ -51,26 +64,34 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
                 path = folder / DRAFT_FOLDER if role == "draft" else folder
                 manifest[role] |= plan_device(ModelFolder(path), part.kind, plan.options)
         manifest["libraries"] = library_versions()
-        write_manifest(folder, manifest)
         if plan.options.report:
-            write_manifest(
-                folder,
-                manifest | {"report": _report(maker, made, folder, chosen.trust_remote_code)},
-            )
+            write_manifest(folder, manifest)
+            manifest["report"] = _report(maker, made, folder, chosen.trust_remote_code)
+            (folder / MANIFEST).unlink()
+        del maker  # it may have loaded a ready target from the destination itself
         _check_destination(destination, chosen)  # it may have appeared in the meantime
+        yield_to_owner(folder, destination, exported_files(destination))
+        for role, path in ("target", folder), ("draft", folder / DRAFT_FOLDER):
+            if role in manifest:
+                sums = manifest[role]["checksums"]
+                manifest[role]["checksums"] = {n: sums[n] for n in sums if (path / n).exists()}
+        write_manifest(folder, manifest)
     warm_up_on_gaudi(open_bundle(destination), chosen.trust_remote_code)
     return destination
 
 
 def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
-    """Copies, since a link would let damage to a bundle reach the cache."""
-    folder.mkdir(exist_ok=True)
-    for file in made.folder.path.iterdir():
-        if file.is_file() and file.name not in (MANIFEST, HEAD_IDS):
-            shutil.copyfile(file, folder / file.name)
+    copy_files(model_files(made.folder) - {HEAD_IDS}, made.folder.path, folder)
     if head_ids:
         ModelFolder(folder).write_head_ids(head_ids)
-    return made.record | {"files": file_sizes(folder)}
+    files = describe_files(folder)
+    try:
+        check_copy(made.folder, files["checksums"])
+    except ModelError:
+        if made.checkpoint:  # or the next export would copy it from the cache again
+            shutil.rmtree(made.folder.path, ignore_errors=True)
+        raise
+    return made.record | files
 
 
 def _report(maker: Maker, made: dict[str, Made], folder: Path, trusted: bool) -> Json:
@@ -96,9 +117,9 @@ def _check_destination(destination: Path, options: ExportOptions) -> None:
         raise UsageError(f"{destination} is a file. Name a folder for the bundle.")
     if Path.cwd().resolve().is_relative_to(destination):
         raise UsageError(f"{destination} holds the current folder. Name a new folder inside it.")
-    if not any(destination.iterdir()):
+    if is_vacant(destination):
         return
-    if not ModelFolder(destination).is_exported:
+    if not exported_files(destination):
         raise UsageError(
             f"{destination} already exists and holds other files than an export, which even "
             "--overwrite does not replace. Choose another folder."

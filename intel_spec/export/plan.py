@@ -11,6 +11,7 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, backends_of
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
+from intel_spec.export.checkpoint import check_tensors
 from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.job import Job
 from intel_spec.export.options import AUTO, SELF, ExportOptions, flag
@@ -83,6 +84,9 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         raise UsageError(f"{source.name} has no tokenizer. Copy it there, or add --no-report.")
     plan = Plan(options, target, draft, entries, translates)
     _check_room(plan, destination)
+    for part in target, draft:  # a broken draft should not wait for the target's conversion
+        if part and part.job and not (part.job.is_done or part.source.folder.is_prequantized):
+            check_tensors(part.source)
     return plan
 
 

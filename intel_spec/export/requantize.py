@@ -2,18 +2,27 @@
 
 import copy
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intel_spec.bundle import MANIFEST, ModelFolder, file_sizes, open_bundle, write_manifest
+from intel_spec.backends.checkpoints import ignoring_generation_config
+from intel_spec.bundle import HEAD_IDS, ModelFolder, open_bundle, write_manifest
 from intel_spec.errors import UsageError, summarize
-from intel_spec.export.cache import build_once, cache_entry, is_whole_bundle, make_key
-from intel_spec.export.job import library_versions
+from intel_spec.export.cache import (
+    build_once,
+    cache_entry,
+    is_whole_bundle,
+    library_versions,
+    make_key,
+)
+from intel_spec.export.checkpoint import check_tensors
+from intel_spec.export.contents import copy_files, describe_files, names_in
 from intel_spec.export.pairing import unfit_reason
 from intel_spec.export.quantization import Quantization, fit_group_size
 from intel_spec.export.sources import Source
+from intel_spec.export.support import check_convertible
+from intel_spec.export.text_files import convert_tokenizer, copy_text_files
 from intel_spec.progress import stage
 
 
@@ -32,19 +41,20 @@ def requantize(source: Source, config: Any) -> ModelFolder:
     entry = cache_entry("models", source.name, make_key(source.fingerprint(), settings))
 
     def build(folder: Path) -> None:
+        if not source.folder.is_exported:
+            check_convertible(source)
+            check_tensors(source)
         source.download_weights()
         with stage(f"Quantizing {source.name}"):
             _quantize(source, config, folder)
-        for file in source.folder.path.iterdir():  # its tokenizer
-            is_small = file.suffix in (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
-            is_new = file.name != MANIFEST and not (folder / file.name).exists()
-            if is_small and is_new and not file.name.endswith(".index.json"):
-                shutil.copyfile(file, folder / file.name)
+        copy_text_files(source, folder)
+        convert_tokenizer(source, folder)
+        copy_files(names_in(source.folder.path, [HEAD_IDS]), source.folder.path, folder)
         record = {
             "source": source.name,
             "revision": source.revision,
             "quantization": {"weight_format": settings.get("dtype"), "optimum": settings},
-            "files": file_sizes(folder),
+            **describe_files(folder),
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
 
@@ -84,6 +94,7 @@ def _quantize(source: Source, config: Any, folder: Path) -> None:
             quantization_config=config,
             trust_remote_code=source.trusted,
             compile=False,
+            **ignoring_generation_config(source.folder.path),
         ).save_pretrained(folder)
     except Exception as error:  # whatever the tracer, NNCF or datasets raises
         raise UsageError(

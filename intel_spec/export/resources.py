@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from intel_spec.errors import UsageError
+from intel_spec.export.writing import nearest_existing
 from intel_spec.progress import say
 
 PROCESS_BYTES = 1 << 30  # Python with torch, transformers and OpenVINO
@@ -44,7 +45,7 @@ def check_resources(memory: Mapping[str, float], disk: Mapping[Path, float], ref
         )
     needed: Counter[int] = Counter()
     for folder, size in disk.items():
-        existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        existing = nearest_existing(folder)
         needed[device := existing.stat().st_dev] += round(size)
         if needed[device] > (free := shutil.disk_usage(existing).free):
             raise UsageError(

@@ -17,11 +17,31 @@ from huggingface_hub.errors import (
 )
 from tqdm import tqdm
 
-from intel_spec.bundle import DECODER_GRAPH, DRAFT_FOLDER, GRAPH, ModelFolder, describe_bundle
+from intel_spec.bundle import (
+    DECODER_GRAPH,
+    DRAFT_FOLDER,
+    GRAPH,
+    TEMPLATES_FOLDER,
+    ModelFolder,
+    describe_bundle,
+)
 from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.export.staging import recover
+from intel_spec.export.writing import has_too_long_name
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", GRAPH, DECODER_GRAPH]
-_EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*"]
+_SMALL_FILES = [
+    "*.json",
+    "*.txt",
+    "*.model",
+    "*.tiktoken",
+    "*.jinja",
+    "*.py",
+    "tokenizer.model.v?",
+    GRAPH,
+    DECODER_GRAPH,
+]
+_TEMPLATES = f"{TEMPLATES_FOLDER}/*"
+_EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*", _TEMPLATES]
 _CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 
 
@@ -52,7 +72,7 @@ class Source:
             self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())])
             return
         for pattern in _CHECKPOINT_FILES:
-            self._download([pattern])
+            self._download([pattern, _TEMPLATES])
             if any(path.glob(pattern)):
                 return
         raise ModelError(
@@ -93,7 +113,12 @@ def find_source(
     if not os.fspath(name).strip():
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
     path, hub, commit = Path(name).expanduser(), hub or Hub(), None
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+    if has_too_long_name(path / hub.subfolder):
+        raise ModelError(
+            f"The name {path / hub.subfolder} is too long for a folder or a hub id. Check it."
+        )
+    recover(path / hub.subfolder)
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises inside a folder that is closed to us
         name = path / hub.subfolder
         if hub.revision not in (None, "main"):
             raise UsageError(f"{path} is a folder, which has no revision. Drop the revision.")

@@ -1,7 +1,6 @@
 """Makes a draft of the model object that a caller passes as `assistant_model`."""
 
 import contextlib
-import copy
 import hashlib
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +12,10 @@ import torch
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import IntelSpecError
+from intel_spec.export.checkpoint import save_model
 from intel_spec.export.sources import Hub, Source, find_source
+from intel_spec.export.text_files import copy_tokenizer
+from intel_spec.export.writing import writing
 from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.loading import Choice, Prepared
 from intel_spec.modeling.pair import Pair
@@ -59,16 +61,15 @@ def pair_with(
 def _save(assistant: Any, tokenizer: Any, folder: Path, choice: Choice) -> Source:
     """What it is now, which may no longer be what it was loaded from."""
     name = getattr(assistant.config, "name_or_path", "")
-    double = copy.copy(assistant)  # saving writes to the configs
-    for config in "config", "generation_config":
-        setattr(double, config, copy.deepcopy(getattr(assistant, config)))
-    double.save_pretrained(folder)
-    if tokenizer is None and name:
-        with contextlib.suppress(IntelSpecError):  # it is then taken to share the target's
-            origin = find_source(name, choice.trusted, Hub(local_files_only=True))
-            tokenizer = load_tokenizer(origin.folder.path, choice.trusted)
-    if tokenizer is not None:
-        tokenizer.save_pretrained(folder)
+    with writing(folder):
+        save_model(assistant, folder)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(folder)
+        elif name:
+            with contextlib.suppress(IntelSpecError):  # it is then taken to share the target's
+                origin = find_source(name, choice.trusted, Hub(local_files_only=True))
+                load_tokenizer(origin.folder.path, choice.trusted)
+                copy_tokenizer(origin, folder)
     source = replace(find_source(folder, choice.trusted), name=name or "the assistant")
     return (
         replace(source, digest=_digest(folder))

@@ -1,0 +1,46 @@
+"""Says which kernels a model will get on this machine."""
+
+import re
+
+from intel_spec.backends import cpu
+from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import OPENVINO, backends_of
+from intel_spec.backends.tuning import Tuning
+from intel_spec.export.plan import Part
+
+# Those that tests/test_architectures.py and the encoder-decoders' tests find covered.
+_NATIVE_TYPES = frozenset(
+    """codegen gemma3_text gpt2 gpt_bigcode gpt_neox llama mistral opt phi3 qwen2 qwen3 starcoder2
+    t5 whisper""".split()  # noqa: SIM905
+)
+_EXPERT_COUNT = re.compile(r"(num|n)_(local_|routed_)?experts")
+
+
+def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
+    """Returns "native", "stock" or "unknown", and the reason. Only a graph settles it for sure."""
+    folder = part.source.folder
+    if (part.kind, backends_of(part.kind)[0]) != ("cpu", OPENVINO):
+        return "stock", f"the native kernels are for a CPU, and it goes to {part.kind}"
+    if folder.is_ir and can_load:
+        placement, tuning = Placement("cpu"), Tuning.load(folder)
+        engine = load_runner(folder, tuning.apply(placement) if tuning else placement)[1]
+        return engine.kernels, engine.reason
+
+    from intel_spec.kernels.library import NotCoveredError, load_library
+
+    if "amx" in cpu.cpu_features():
+        return "stock", "AMX, which the native kernels do not use"
+    try:
+        instruction_set = load_library().instruction_sets[0]
+    except NotCoveredError as reason:
+        return "stock", str(reason)
+    if folder.is_ir and not folder.has_integer_weights:
+        return "stock", "the model has float weights"
+    if any(_EXPERT_COUNT.fullmatch(key) and value for key, value in folder.text_config.items()):
+        return "stock", "the model is a mixture of experts"
+    if folder.model_type in ("bloom", "mpt") or folder.text_config.get("alibi"):
+        return "stock", "the model's attention uses ALiBi"
+    if folder.model_type in _NATIVE_TYPES and part.job and not folder.is_prequantized:
+        return "native", f"{instruction_set}, as {part.job.quantization.weight_format}"
+    return "unknown", "that depends on its graph and weights; check its bundle in a local folder"

@@ -1,0 +1,91 @@
+"""Finds what `intel-spec check` reports. It downloads no weights, and reads those that are here."""
+
+from dataclasses import replace
+
+from intel_spec.backends.dispatch import settle
+from intel_spec.backends.placement import Placement
+from intel_spec.backends.profiles import KINDS
+from intel_spec.bundle import Json, open_bundle
+from intel_spec.errors import IntelSpecError
+from intel_spec.export.checkpoint import check_tensors
+from intel_spec.export.contents import changed_files, damaged, holds_checkpoint, is_editable
+from intel_spec.export.forecast import forecast_kernels
+from intel_spec.export.options import SELF, ExportOptions
+from intel_spec.export.pairing import check_pair
+from intel_spec.export.plan import Part, plan_part
+from intel_spec.export.resources import memory_limit
+from intel_spec.export.sources import Source, find_source
+from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+
+_LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged
+
+
+def inspect_models(name: str, draft_name: str | None, trusted: bool, context: int) -> Json:
+    """With no draft named, a bundle is judged with its own, and its checksums are verified."""
+    target = find_source(name, trusted)
+    sources = {"target": target}
+    if draft_name is not None:
+        is_self = draft_name == SELF
+        sources["draft"] = target.as_own_draft() if is_self else find_source(draft_name, trusted)
+    elif (own := target.open_folders()[1]) and not target.revision:
+        sources["draft"] = replace(target, name=str(own.path), folder=own)
+    found: Json = {"verdict": "usable", "reason": f"{target.name} can be a target or a draft."}
+    found |= {"files": None, "memory": {}, "kernels": {}}
+    try:
+        if draft_name is None and target.folder.is_exported:
+            found["files"] = _verify(target)
+        if "draft" in sources:
+            verdict = check_pair(target, sources["draft"])
+            found |= {"verdict": verdict.kind, "reason": verdict.reason}
+        elif has_tokenizer(target.folder.path):
+            load_tokenizer(target.folder.path, trusted)
+        for role, part in _plan(sources).items():
+            can_load = _can_load(part)
+            if part.job and can_load and not part.source.folder.is_prequantized:
+                check_tensors(part.source)
+            kernels, reason = forecast_kernels(part, can_load)
+            found["memory"][role] = part.memory(context)
+            found["kernels"][role] = {"kernels": kernels, "reason": reason}
+    except IntelSpecError as error:
+        found |= {"verdict": "unusable", "reason": str(error), "memory": {}, "kernels": {}}
+    return found
+
+
+def _plan(sources: dict[str, Source]) -> dict[str, Part]:
+    kinds = {}
+    for role, source in sources.items():
+        planned = source.folder.record.get("device")
+        kinds[role] = planned if planned in KINDS else settle(Placement(), source.folder).kind
+    target, draft = sources["target"], sources.get("draft")
+    defaults = ExportOptions(
+        target.name, draft and draft.name, device=kinds["target"], draft_device=kinds.get("draft")
+    )
+    parts = {"target": plan_part(target, defaults.target_quantization, kinds["target"])}
+    if draft:
+        parts["draft"] = plan_part(draft, defaults.draft_quantization, kinds["draft"])
+    return parts
+
+
+def _can_load(part: Part) -> bool:
+    folder = part.source.folder
+    is_here = folder.graph.with_suffix(".bin").exists() or holds_checkpoint(folder.path)
+    fits = _LOADING_FACTOR * part.facts.stored_bytes < memory_limit()
+    return is_here and fits and not part.source.revision
+
+
+def _verify(source: Source) -> str:
+    if source.revision:
+        return "not verified, since no weights are downloaded. Check a local copy."
+    bundle = open_bundle(source.folder.path)
+    folders = list(filter(None, (bundle.target, bundle.draft)))
+    changed = [file for folder in folders for file in changed_files(folder)]
+    if broken := [file for file in changed if not is_editable(file.name)]:
+        raise damaged(broken)
+    if bundle.draft:
+        bundle.draft.read_head_ids()
+    if not all("checksums" in folder.record for folder in folders):
+        return "not verified, since this export has no checksums. A new export has them."
+    if changed:
+        edited = ", ".join(file.relative_to(source.folder.path).as_posix() for file in changed)
+        return f"the weights and graphs match their checksums. Edited or removed since: {edited}."
+    return f"all {sum(len(each.record['checksums']) for each in folders)} match their checksums."

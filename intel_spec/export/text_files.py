@@ -1,0 +1,51 @@
+"""Carries a checkpoint's tokenizer, chat template and generation config over, byte for byte.
+
+transformers would write them anew as it understood them, which is not always what they say.
+"""
+
+from pathlib import Path
+
+from intel_spec.bundle import ENCODER_DECODERS
+from intel_spec.export.contents import (
+    GENERATION_CONFIG,
+    PROCESSOR_FILES,
+    TOKENIZER_FILES,
+    copy_files,
+    names_in,
+)
+from intel_spec.export.sources import Source
+from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+
+
+def export_task(source: Source) -> str:
+    return f"{ENCODER_DECODERS.get(source.folder.model_type, 'text-generation')}-with-past"
+
+
+def copy_tokenizer(source: Source, folder: Path) -> None:
+    """Replaces whatever a library saved there. The model's own code goes along if it is trusted."""
+    path = source.folder.path
+    for name in names_in(folder, TOKENIZER_FILES):
+        (folder / name).unlink()
+    code = ["*.py"] if source.trusted else []
+    copy_files(names_in(path, (*TOKENIZER_FILES, "*.model", "*.tiktoken", *code)), path, folder)
+    if has_tokenizer(path) and not (path / "tokenizer.json").exists():
+        # With it, loading the bundle needs neither SentencePiece nor a conversion.
+        tokenizer = load_tokenizer(path, source.trusted)
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            backend.save(str(folder / "tokenizer.json"))
+        own_names = set(tokenizer.vocab_files_names.values())
+        copy_files(names_in(path, own_names), path, folder)
+
+
+def copy_text_files(source: Source, folder: Path) -> None:
+    copy_tokenizer(source, folder)
+    path = source.folder.path
+    copy_files(names_in(path, (GENERATION_CONFIG, *PROCESSOR_FILES)), path, folder)
+
+
+def convert_tokenizer(source: Source, folder: Path) -> None:
+    """Writes the folder's tokenizer as the graphs that OpenVINO GenAI runs."""
+    from optimum.exporters.openvino.convert import export_tokenizer
+
+    if has_tokenizer(folder):
+        export_tokenizer(load_tokenizer(folder, source.trusted), folder, task=export_task(source))
