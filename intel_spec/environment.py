@@ -28,13 +28,14 @@ def prepare_environment() -> None:
     if importlib.util.find_spec("habana_frameworks"):
         # Importing torch loads Gaudi's bridge. Libraries disagree on what an unset mode means.
         os.environ.setdefault("PT_HPU_LAZY_MODE", "0")
-        recipes = compiled_cache(_gaudi_chip(), _gaudi_software())
+        recipes = compiled_cache(gaudi_chip(), _gaudi_software())
         os.environ.setdefault(
             "PT_HPU_RECIPE_CACHE_CONFIG", f"{recipes},false,{_RECIPE_CACHE_MEGABYTES}"
         )
 
 
-def _gaudi_chip() -> str:
+def gaudi_chip() -> str:
+    """The driver names the chip, so that no process has to take a card to learn it."""
     types = Path("/sys/class/accel").glob("accel*/device/device_type")
     return next((file.read_text().strip() for file in types), "gaudi")
 

@@ -44,7 +44,8 @@ def plain_cpu(request):
         else:
             features = [name for name in cpu.cpu_features() if name != "amx"]
             patch.setattr(cpu, "cpu_features", lambda: features)
-            patch.setattr(dispatch, "find_devices", lambda: devices.find_devices()[:1])
+            patch.setattr(dispatch, "find_devices", lambda: (devices.find_cpu(),))
+            patch.setattr(dispatch, "find_torch_devices", tuple)
         yield
 
 

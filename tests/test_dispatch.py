@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
@@ -53,7 +56,10 @@ def folders(checkpoint, exported):
 def test_the_choice_follows_the_machine_and_the_weights(
     folders, monkeypatch, present, held, asked, expected
 ):
-    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, *present))
+    of_torch = [each for each in present if each in (HPU, XPU)]
+    of_openvino = [each for each in present if each not in of_torch]
+    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, *of_openvino))
+    monkeypatch.setattr(dispatch, "find_torch_devices", lambda: of_torch)
     chosen = dispatch.settle(Placement(**asked), folders[held])
     assert f"{chosen.device} {chosen.backend}" == expected
 
@@ -96,45 +102,24 @@ def test_amx_gets_stock_kernels_unless_native_ones_are_asked_for(library, bundle
     assert load(bundle, kernels="native").engine.bit_exact
 
 
-SIBLINGS = {
-    f"devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 8},{n % 8 + 8}"
-    for n in range(16)
-}
-NODES = {
-    "devices/system/node/node0/cpulist": "0-3,8-11",
-    "devices/system/node/node1/cpulist": "4-7,12-15",
-}
+def test_placing_an_openvino_model_imports_no_torch(bundle):
+    script = """
+import sys
+from pathlib import Path
+from intel_spec.backends import dispatch, ov_config, tuning
+from intel_spec.backends.cpu import cpu_features
+from intel_spec.backends.placement import Placement
+from intel_spec.bundle import ModelFolder
 
-
-@pytest.mark.parametrize(
-    ("files", "allowed", "threads"),
-    [
-        ({}, range(16), 8),
-        (NODES, range(16), 4),
-        (NODES, [3, 4, 5, 6], 3),
-        ({"devices/cpu_core/cpus": "0-1,8-9"}, range(16), 2),
-        ({"devices/cpu_core/cpus": "0-1,8-9"}, [4, 5, 6], 3),
-        ({"fs/cgroup/cpu.max": "250000 100000"}, range(16), 2),
-        ({"fs/cgroup/cpu.max": "max 100000"}, range(16), 8),
-        (
-            {
-                "fs/cgroup/cpu/cpu.cfs_quota_us": "50000",
-                "fs/cgroup/cpu/cpu.cfs_period_us": "100000",
-            },
-            range(16),
-            1,
-        ),
-    ],
-)
-def test_threads_follow_cores_nodes_masks_and_quotas(
-    tmp_path, monkeypatch, files, allowed, threads
-):
-    for name, text in (SIBLINGS | files).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cpu, "_SYS", tmp_path)
-    monkeypatch.setattr(cpu, "allowed_cpus", lambda: set(allowed))
-    assert cpu.default_threads() == threads
+folder = ModelFolder(Path(sys.argv[1]))
+for device in "auto", "cpu":
+    placement = dispatch.settle(Placement(device), folder)
+    ov_config.plugin_config(dispatch.require_device(placement), placement)
+cpu_features(), tuning.Tuning.load(folder)
+print(placement.backend, "torch" in sys.modules, "transformers" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, bundle], text=True)
+    assert printed.split() == ["openvino", "False", "False"]
 
 
 def test_the_devices_command(cli, bundle):

@@ -4,21 +4,24 @@ import math
 import os
 import platform
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
-import torch
+from archspec.cpu.detect import detected_info
 
 from intel_spec.errors import UsageError
 
 _SYS = Path("/sys")
 _FEATURES = {
-    "avx2": "_is_avx2_supported",
-    "avx512": "_is_avx512_supported",
-    "avx512_vnni": "_is_vnni_supported",
-    "avx512_bf16": "_is_avx512_bf16_supported",
-    "amx": "_is_amx_tile_supported",
+    "avx2": "avx2",
+    "avx512": "avx512f",
+    "avx512_vnni": "avx512_vnni",
+    "avx512_bf16": "avx512_bf16",
+    "amx": "amx_tile",
 }
+# OpenVINO's own rule for integer weights: fewer efficient cores only hold the others up.
+_EFFICIENT_PER_PERFORMANCE_CORE = 4
 
 
 def cpu_name() -> str:
@@ -28,7 +31,8 @@ def cpu_name() -> str:
 
 
 def cpu_features() -> list[str]:
-    return [name for name, test in _FEATURES.items() if getattr(torch.cpu, test, bool)()]
+    flags = detected_info().features
+    return [name for name, flag in _FEATURES.items() if flag in flags]
 
 
 def allowed_cpus() -> set[int]:
@@ -37,14 +41,20 @@ def allowed_cpus() -> set[int]:
     return set(psutil.Process().cpu_affinity())
 
 
+def chooses_threads() -> bool:
+    """Only Linux tells us the kinds of core. Elsewhere OpenVINO knows better, but for a mask."""
+    return (_SYS / "devices/system/cpu").is_dir() or len(allowed_cpus()) < (os.cpu_count() or 1)
+
+
 def default_threads() -> int:
-    """One for each physical performance core of one NUMA node, within the process's limits."""
-    cpus = allowed_cpus()
-    cpus = cpus & _cpu_list(_SYS / "devices/cpu_core/cpus") or cpus
-    cpus = max((cpus & node for node in numa_nodes().values()), key=len, default=cpus) or cpus
-    siblings = (_SYS / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list" for cpu in cpus)
-    cores = len(set(map(_read, siblings)) - {""}) or psutil.cpu_count(logical=False) or len(cpus)
-    return max(1, math.floor(min(cores, len(cpus), _quota())))
+    """Decoding takes a thread for each physical core that helps, within the process's limits."""
+    return max(1, math.floor(min(_count_cores(_decoding_cpus()), _quota())))
+
+
+def uses_efficient_cores() -> bool:
+    """Whether the default threads reach beyond the performance cores of a hybrid processor."""
+    performance = _performance_cpus()
+    return bool(performance and _decoding_cpus() - performance)
 
 
 def numa_nodes() -> dict[int, set[int]]:
@@ -55,22 +65,68 @@ def numa_nodes() -> dict[int, set[int]]:
     return dict(sorted(nodes.items()))
 
 
+def usable_nodes() -> list[int]:
+    return [node for node, cpus in numa_nodes().items() if cpus & allowed_cpus()]
+
+
+def bind_to_nodes(nodes: Iterable[int]) -> None:
+    """Keeps every thread of the process on these NUMA nodes. Only Linux has any to name."""
+    cpus = {cpu for node in nodes for cpu in numa_nodes()[node]} & allowed_cpus()
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, cpus)
+
+
 def claim_cores(threads: int | None, numa_node: int | None) -> int:
     """The number of threads to use. A node binds the whole process, and so its new memory."""
     if numa_node is not None:
-        usable = {
-            node: cpus for node, each in numa_nodes().items() if (cpus := each & allowed_cpus())
-        }
+        usable = usable_nodes()
         if sys.platform != "linux" or numa_node not in usable:
             raise UsageError(
-                f"NUMA node {numa_node} is not open to this process. Use one of {list(usable)}, "
+                f"NUMA node {numa_node} is not open to this process. Use one of {usable}, "
                 "or on Windows start the program with `start /node`."
             )
-        for thread in psutil.Process().threads():
-            os.sched_setaffinity(thread.id, usable[numa_node])
+        bind_to_nodes([numa_node])
     if threads and threads > len(allowed_cpus()):
         raise UsageError(f"{threads} threads cannot run here. Use at most {len(allowed_cpus())}.")
     return threads or default_threads()
+
+
+def _decoding_cpus() -> set[int]:
+    """These are one socket's performance cores, and its efficient ones if they are many."""
+    allowed = allowed_cpus()
+    cpus = max((allowed & each for each in _sockets()), key=len, default=allowed) or allowed
+    performance = cpus & _performance_cpus()
+    if not performance:
+        return cpus
+    # The low-power efficient cores lie outside the L3 cache, and far from the others.
+    efficient = {cpu for cpu in cpus - performance if _cpu_file(cpu, "cache/index3").exists()}
+    are_many = len(efficient) >= _EFFICIENT_PER_PERFORMANCE_CORE * _count_cores(performance)
+    return performance | efficient if are_many else performance
+
+
+def _performance_cpus() -> set[int]:
+    """There are none unless the processor is hybrid."""
+    return _cpu_list(_SYS / "devices/cpu_core/cpus")
+
+
+def _sockets() -> list[set[int]]:
+    """Each NUMA node grows to its whole package, which sub-NUMA clustering splits into several.
+
+    Packages alone would not do, since a virtual machine may give each of its cores one.
+    """
+    return [
+        node.union(*(_cpu_list(_cpu_file(cpu, "topology/core_siblings_list")) for cpu in node))
+        for node in numa_nodes().values()
+    ]
+
+
+def _count_cores(cpus: set[int]) -> int:
+    siblings = {_read(_cpu_file(cpu, "topology/thread_siblings_list")) for cpu in cpus} - {""}
+    return min(len(siblings) or psutil.cpu_count(logical=False) or len(cpus), len(cpus))
+
+
+def _cpu_file(cpu: int, name: str) -> Path:
+    return _SYS / f"devices/system/cpu/cpu{cpu}" / name
 
 
 def _quota() -> float:

@@ -5,9 +5,8 @@ import importlib
 import importlib.util
 from dataclasses import dataclass
 
-import torch
-
 from intel_spec.backends.cpu import cpu_name
+from intel_spec.environment import gaudi_chip
 
 ABSENT_CURES = {
     "gpu": "Install the openvino extra and Intel's compute runtime; in Docker, pass /dev/dri.",
@@ -15,6 +14,8 @@ ABSENT_CURES = {
     "hpu": "Run on a Gaudi with its software, as in docker/Dockerfile.gaudi.",
     "xpu": "Install PyTorch's XPU build and Intel's GPU driver.",
 }
+_INTEL = "vendor=0x8086"  # as in "GPU: vendor=0x8086 arch=v20.4.4"
+_IRIS_XE_UNITS = 96  # the most execution units of any integrated graphics before Arc
 
 
 @dataclass(frozen=True)
@@ -39,34 +40,54 @@ def has_openvino() -> bool:
 
 @functools.cache
 def find_devices() -> tuple[Device, ...]:
-    return (Device("cpu", None, cpu_name()), *_openvino_devices(), *_torch_devices())
+    """Lists every device, the CPU first. It imports torch, which takes seconds."""
+    return (find_cpu(), *find_openvino_devices(), *find_torch_devices())
 
 
-def _openvino_devices() -> list[Device]:
+def find_cpu() -> Device:
+    return Device("cpu", None, cpu_name())
+
+
+@functools.cache
+def find_openvino_devices() -> tuple[Device, ...]:
+    """Lists Intel's GPUs and NPUs, with graphics cards before integrated graphics."""
     if not has_openvino():
-        return []
+        return ()
     import openvino as ov
 
-    core, devices = ov.Core(), []
+    core = ov.Core()
+    cards: list[Device] = []
+    others: list[Device] = []
     for label in core.available_devices:
         kind, _, number = label.lower().partition(".")
-        if kind not in ("gpu", "npu"):
+        ask = functools.partial(core.get_property, label)
+        # OpenCL also lists other vendors' cards, which OpenVINO does not support.
+        if kind != "npu" and not (kind == "gpu" and _INTEL in ask("DEVICE_ARCHITECTURE")):
             continue
-        name = str(core.get_property(label, "FULL_DEVICE_NAME"))
-        # OpenCL also lists other vendors' cards, and graphics older than Arc lose to the CPU.
-        is_fast = kind == "npu" or any(family in name for family in ("Arc", "Data Center GPU"))
-        devices.append(Device(kind, int(number) if number else None, name, is_fast))
-    return sorted(devices, key=lambda device: "dGPU" not in device.name)
+        is_card = kind == "gpu" and ask("DEVICE_TYPE") == ov.properties.device.Type.DISCRETE
+        # A driver may call an Arc "Intel(R) Graphics [0x7d55]", so its hardware has to tell.
+        is_fast = (
+            kind == "npu"
+            or is_card
+            or "GPU_HW_MATMUL" in ask("OPTIMIZATION_CAPABILITIES")
+            or ask("GPU_EXECUTION_UNITS_COUNT") > _IRIS_XE_UNITS
+        )
+        device = Device(kind, int(number) if number else None, ask("FULL_DEVICE_NAME"), is_fast)
+        (cards if is_card else others).append(device)
+    return (*cards, *others)
 
 
-def _torch_devices() -> list[Device]:
+def find_torch_devices() -> tuple[Device, ...]:
+    """Lists the devices that only torch drives, and leaves a Gaudi free for other processes."""
+    import torch
+
     devices = []
     if importlib.util.find_spec("habana_frameworks"):
         importlib.import_module("habana_frameworks.torch")
-        hpu = torch.get_device_module("hpu")
-        if hpu.is_available():  # a process gets one card, which HABANA_VISIBLE_MODULES chooses
-            devices.append(Device("hpu", None, hpu.get_device_name()))
+        # Counting takes no card. The bridge's get_device_name() would, until the process ends.
+        if torch.get_device_module("hpu").is_available():
+            devices.append(Device("hpu", None, gaudi_chip()))  # HABANA_VISIBLE_MODULES picks which
     if torch.xpu.is_available():
         numbers = range(torch.xpu.device_count())
         devices += [Device("xpu", number, torch.xpu.get_device_name(number)) for number in numbers]
-    return devices
+    return tuple(devices)

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from intel_spec.backends.devices import ABSENT_CURES, Device, find_devices, has_openvino
+from intel_spec.backends.devices import (
+    ABSENT_CURES,
+    Device,
+    find_cpu,
+    find_openvino_devices,
+    find_torch_devices,
+    has_openvino,
+)
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement, parse_device
@@ -49,10 +56,10 @@ def require_device(placement: Placement) -> Device:
     kind, index = parse_device(placement.device)
     if kind == "npu" and "NPU" not in placement.ov_config.get("NPUW_DEVICES", "NPU"):
         return Device("npu", None, f"NPUW on {placement.ov_config['NPUW_DEVICES']}")
-    for device in find_devices():
+    for device in _devices_for(backends_of(kind)[:1]):  # its default backend finds it
         if device.kind == kind and index in (None, device.index or 0):
             return device
-    present = ", ".join(device.label for device in find_devices())
+    present = ", ".join(device.label for device in _devices_for([OPENVINO, TORCH]))
     cure = ABSENT_CURES.get(kind) if kind not in present else None
     raise UsageError(
         f"There is no {placement.device} here, only {present}. {cure or 'Choose one of those.'}"
@@ -80,6 +87,16 @@ def load_runner(
     from intel_spec.backends.paged.loading import load_paged
 
     return load_paged(folder, device, placement, head_ids)
+
+
+def find_devices() -> tuple[Device, ...]:
+    """Lists the devices that can be found without torch, the CPU first."""
+    return (find_cpu(), *find_openvino_devices())
+
+
+def _devices_for(backends: Sequence[str]) -> tuple[Device, ...]:
+    """Importing torch takes seconds, which a model that runs on OpenVINO should not pay."""
+    return (*find_devices(), *(find_torch_devices() if TORCH in backends else ()))
 
 
 def _possible_backends(placement: Placement, folder: ModelFolder | None) -> list[str]:
@@ -118,4 +135,4 @@ def _best_device(
     def rank(device: Device) -> tuple[bool, int]:
         return device.kind != planned, _BEST_FIRST.index(device.kind)
 
-    return min(filter(suits, find_devices()), key=rank)
+    return min(filter(suits, _devices_for(backends)), key=rank)

@@ -33,14 +33,24 @@ def plugin_config(device: Device, placement: Placement) -> tuple[Properties, Pro
     """Ours and the user's. Call it first, so that the weights are packed on the chosen node."""
     config = {"PERFORMANCE_HINT": "LATENCY", **_PRECISIONS}
     if device.kind == "cpu":
-        threads = cpu.claim_cores(placement.threads, placement.numa_node)
-        config["INFERENCE_NUM_THREADS"] = str(threads)
-        config["SCHEDULING_CORE_TYPE"] = "ANY_CORE" if placement.threads else "PCORE_ONLY"
+        config |= _thread_config(placement)
     else:
         cache = compiled_cache(device.name, ov.get_version())
         config |= {"INFERENCE_PRECISION_HINT": "f16", "CACHE_DIR": str(cache)}
     # In a pair on two devices, NPUW's properties are the other model's.
     return config, {k: v for k, v in placement.ov_config.items() if not k.startswith("NPU")}
+
+
+def _thread_config(placement: Placement) -> Properties:
+    """Given any core, OpenVINO fills the performance ones first and the low-power ones last."""
+    threads = cpu.claim_cores(placement.threads, placement.numa_node)
+    if not (placement.threads or cpu.chooses_threads()):
+        return {}
+    any_core = placement.threads or cpu.uses_efficient_cores()
+    return {
+        "INFERENCE_NUM_THREADS": str(threads),
+        "SCHEDULING_CORE_TYPE": "ANY_CORE" if any_core else "PCORE_ONLY",
+    }
 
 
 def stock_engine(device: Device, config: Properties) -> Engine:

@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
         if device.kind == "cpu":
             nodes = ", ".join(map(str, cpu.numa_nodes())) or "unknown"
             print(f"{'':7}features: {', '.join(cpu.cpu_features()) or 'none of note'}")
-            print(f"{'':7}threads: {cpu.default_threads()}; NUMA nodes: {nodes}")
+            threads = cpu.default_threads() if cpu.chooses_threads() else "as OpenVINO chooses"
+            print(f"{'':7}threads: {threads}; NUMA nodes: {nodes}")
             print(
                 f"{'':7}native kernels: {_native_kernels() if has_openvino() else 'need OpenVINO'}"
             )

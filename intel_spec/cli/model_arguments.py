@@ -29,7 +29,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--draft-device", help="default: the target's")
     add("--backend", choices=(OPENVINO, TORCH), help="default: by device and by the weights")
     add("--kernels", default="auto", choices=KERNELS, help="for OpenVINO on a CPU (default: auto)")
-    add("--threads", type=int, metavar="N", help="default: one NUMA node's performance cores")
+    add("--threads", type=int, metavar="N", help="default: the fast cores of one socket")
     add("--numa-node", type=int, metavar="N", help="bind the process to this node")
     add("--max-context", type=int, metavar="N", help="the longest sequence (default: by device)")
     add("--cache-size", type=float, metavar="GB", help="bound both models' key-value caches")

@@ -1,5 +1,6 @@
 """The same application as a Ray Serve deployment. Ray places the replicas and routes to them."""
 
+import math
 import os
 import signal
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Callable
 
 from fastapi import FastAPI
 
-from intel_spec.backends.cpu import allowed_cpus, numa_nodes
+from intel_spec.backends.cpu import bind_to_nodes, usable_nodes
 from intel_spec.errors import UsageError, summarize
 from intel_spec.serving.listener import announce
 from intel_spec.serving.options import Options
@@ -21,6 +22,7 @@ def serve_replicas(
     address: tuple[str, int],
     replicas: int | None,
     drain_seconds: int,
+    numa_node: int | None = None,  # the one that the user named for every replica
 ) -> None:
     """On the cluster that RAY_ADDRESS names, or else on this machine alone."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -35,18 +37,20 @@ def serve_replicas(
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
     else:
         ray.init()
-    resources = ray.cluster_resources()
+    resources, machines = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
     if cards := int(resources.get("HPU", 0)):
         count, needs = replicas or cards, {"num_cpus": 1, "resources": {"HPU": 1}}
     else:
-        count = replicas or len(_usable_nodes()) * sum(node["Alive"] for node in ray.nodes())
+        count = replicas or max(1, len(usable_nodes())) * machines
         needs = {"num_cpus": int(resources["CPU"]) // count}
     if count > (cards or resources["CPU"]):
         raise UsageError(f"There are too few cards or CPUs for {count} replicas. Lower --replicas.")
 
     def build() -> FastAPI:
-        nodes, rank = _usable_nodes(), serve.get_replica_context().rank.local_rank
-        return make_app(nodes[rank % len(nodes)] if len(nodes) > 1 and not cards else None)
+        if cards or numa_node is not None:
+            return make_app(None)
+        rank = serve.get_replica_context().rank.local_rank
+        return make_app(take_nodes(rank, math.ceil(count / machines)))
 
     most = options.max_batch + options.max_queue
     deployment = serve.deployment(
@@ -76,5 +80,16 @@ def serve_replicas(
         ray.shutdown()
 
 
-def _usable_nodes() -> list[int]:
-    return [node for node, cpus in numa_nodes().items() if cpus & allowed_cpus()] or [0]
+def take_nodes(rank: int, replicas: int) -> int | None:
+    """Shares a machine's NUMA nodes among its replicas, and returns this one's if it has just one.
+
+    A replica with several nodes, such as a socket under sub-NUMA clustering, is bound to them here.
+    """
+    nodes, rank = usable_nodes(), rank % replicas
+    if len(nodes) < 2:
+        return None
+    share = nodes[rank * len(nodes) // replicas : (rank + 1) * len(nodes) // replicas]
+    if len(share) < 2:
+        return nodes[rank * len(nodes) // replicas]
+    bind_to_nodes(share)
+    return None

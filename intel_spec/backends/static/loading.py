@@ -88,13 +88,25 @@ def _trim_head(model: Any, ids: Sequence[int]) -> None:
 def _check_fits(model: Any, plan: ShapePlan, device: Device) -> None:
     per_token = cached_values_per_token(model.config)
     cache = per_token * plan.buckets[-1] * plan.batches[-1] * model.dtype.itemsize
-    free, _ = torch.get_device_module(device.kind).mem_get_info(device.index)
+    free = _free_bytes(device)
     if (needed := model.get_memory_footprint() + cache) > free:
         raise UsageError(
             f"The model and its cache need {needed / 1e9:.1f} GB, and {device.label} has "
-            f"{free / 1e9:.1f} GB free. A process uses one card: lower max_context or max_batch, "
-            "or use a smaller model."
+            f"at most {free / 1e9:.1f} GB free. A process uses one card: lower max_context or "
+            "max_batch, or use a smaller model."
         )
+
+
+def _free_bytes(device: Device) -> int:
+    module = torch.get_device_module(device.kind)
+    try:
+        return int(module.mem_get_info(device.index)[0])
+    except RuntimeError:
+        if device.kind != "xpu":
+            raise
+    # Integrated graphics, and cards under some drivers, cannot tell what other processes hold.
+    total = module.get_device_properties(device.index).total_memory
+    return int(total - module.memory_reserved(device.index))
 
 
 @torch.no_grad()
