@@ -10,6 +10,7 @@ from intel_spec.bundle import ModelFolder
 from intel_spec.export import job
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.head import likeliest_tokens
+from intel_spec.export.report import format_report
 from intel_spec.export.samples import Sample
 from intel_spec.text.dataset import Entry
 from support.checks import assert_accepted_and_rejected, logits_of, manifest_of, new_ids
@@ -25,9 +26,12 @@ def test_one_command_prunes_heals_quantizes_and_trims(library, cli, checkpoint, 
         *("--dataset", tmp_path / "prompts.txt", "--num-samples", 4, tmp_path / "out"),
     )
     assert status == 0
-    assert "held-out acceptance" in err
-    assert "will not pay" in err or "Expected speed-up" in err
     manifest = manifest_of(tmp_path / "out")
+    healing, report = manifest["draft"]["healing"], manifest["report"]
+    before, after = healing["acceptance_before"], healing["acceptance_after"]
+    assert f"held-out acceptance: {before:.3f} before healing, {after:.3f} after" in err
+    assert f"Expected speed-up here: {report['expected_speedup']:.2f}x" in err
+    assert f"the target's token at {report['acceptance']:.0%} of positions" in err
     assert len(manifest["draft"]["dropped_layers"]) == 1
     assert 2000 <= manifest["draft"]["healing"]["tokens"] < 2300
     assert not manifest["report"]["warnings"]
@@ -41,6 +45,24 @@ def test_one_command_prunes_heals_quantizes_and_trims(library, cli, checkpoint, 
         assert fast == new_ids(model, [5, 6], max_new_tokens=200, speculate=False, **options)[0]
         assert set(fast) - set(kept), "the text must leave the trimmed head"
         assert_accepted_and_rejected(stats)
+
+
+@pytest.mark.parametrize(
+    ("speedup", "on_lookups", "pays"),
+    [(1.6, 1.5, True), (1.55, 1.5, False), (1.06, 0.9, True), (1.0, 0.9, False)],
+)
+def test_the_report_says_when_a_draft_will_not_pay(speedup, on_lookups, pays):
+    report = {
+        "agreement": {},
+        "warnings": [],
+        "engine": "native kernels",
+        "acceptance": 0.5,
+        "draft_step_seconds": 0.001,
+        "check_seconds": {"1": 0.01},
+        "expected_speedup": speedup,
+        "expected_speedup_without_draft": on_lookups,
+    }
+    assert ("will not pay" not in format_report(report)) == pays
 
 
 def test_a_draft_made_from_the_target_chooses_its_depth(checkpoint, tmp_path, capsys):
@@ -75,14 +97,26 @@ def test_the_head_keeps_what_the_target_says_then_the_lowest_ids():
     assert likeliest_tokens([sample], 4, vocabulary=1000, always=[700]) == [0, 1, 700, 900]
 
 
-def test_held_out_prompts_are_never_trained_on(bundle):
-    entries = [Entry((("user", f"Question {n}?"),)) for n in range(10)]
+def prompts_of_each_part(bundle, count):
+    """Those of the held-out, the validation and the training text, from a dataset of `count`."""
+    entries = [Entry((("user", f"Question {n}?"),)) for n in range(count)]
     corpus = Corpus(ModelFolder(bundle), "test", entries, 512, trust_remote_code=False)
-    held, trained = (
+    return [
         {tuple(sample.tokens[: -sample.answer_length]) for sample in samples}
-        for samples in (corpus.held_out(), corpus.calibration(24))
-    )
-    assert (len(held), len(trained), held & trained) == (2, 8, set())
+        for samples in (corpus.held_out(), corpus.validation(), corpus.calibration(24))
+    ]
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(10, [2, 2, 6]), (3, [1, 1, 1]), (0, [24] * 3)])
+def test_reporting_choosing_and_training_share_no_prompt(bundle, count, sizes):
+    parts = prompts_of_each_part(bundle, count)
+    assert list(map(len, parts)) == sizes
+    assert len(set().union(*parts)) == sum(sizes)
+
+
+def test_of_two_prompts_one_is_still_held_out(bundle):
+    held_out, validation, training = prompts_of_each_part(bundle, 2)
+    assert held_out != validation == training
 
 
 def test_an_export_with_a_zeroed_block_is_flagged(

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.runner import Feed
 from intel_spec.errors import UsageError
 from intel_spec.kernels import rewrite
@@ -50,14 +51,22 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_an_early_exit_gives_the_plain_ids(library, trained, engine):
+def test_an_early_exit_gives_the_plain_ids(library, trained, engine, monkeypatch):
     model = load(trained[0], **ENGINES[engine])
     options = {"max_new_tokens": 120, "do_sample": True, "seed": 0}
-    ids, stats = new_ids(model, PROMPT, assistant_early_exit=1, num_assistant_tokens=3, **options)
-    assert ids == new_ids(model, PROMPT, speculate=False, **options)[0]
-    assert ids == new_ids(model, PROMPT, assistant_early_exit=2, **options)[0]
-    assert_accepted_and_rejected(stats)
-    assert stats.acceptance > 0.5
+    plain, _ = new_ids(model, PROMPT, speculate=False, **options)
+    exits, early_exit = [], LoadedModel.early_exit
+    monkeypatch.setattr(
+        LoadedModel, "early_exit", lambda self, n: exits.append(n) or early_exit(self, n)
+    )
+    for layers in 1, 2:
+        # With a fixed length, since the default lookahead may find that no guess pays.
+        drafting = {"assistant_early_exit": layers, "num_assistant_tokens": 3}
+        ids, stats = new_ids(model, PROMPT, **drafting, **options)
+        assert ids == plain
+        assert_accepted_and_rejected(stats)
+        assert stats.acceptance > 0.5
+    assert exits == [1, 2]
     with pytest.raises(UsageError, match="below the 3 layers"):
         new_ids(model, PROMPT, assistant_early_exit=3)
 

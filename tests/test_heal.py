@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from intel_spec.export import distil
+from intel_spec.export.checkpoint import guess_answers
 from intel_spec.export.distil import Student, distillation_loss
 from intel_spec.export.heal import Healing, Lessons, heal, write_lessons
 from intel_spec.export.samples import Sample, Shard
@@ -14,11 +17,17 @@ KL = Healing("kl", minutes=None, tokens=10**6)
 @pytest.fixture(scope="module")
 def lessons():
     teacher, samples = tiny_model(), []
-    for tokens in np.random.default_rng(0).integers(0, 24, (48, 60)):
+    for tokens in np.random.default_rng(0).integers(0, 24, (56, 60)):
         with torch.no_grad():
             probs, ids = teacher(torch.tensor(tokens[None, :-1])).logits[0].softmax(-1).topk(32)
         samples.append(Sample(tokens, ids.numpy(), probs.numpy()))
-    return Lessons(samples[:8], samples[8:], seconds=0)
+    return Lessons(samples[:8], samples[8:16], samples[16:], seconds=0)
+
+
+@pytest.fixture(autouse=True)
+def in_float32(monkeypatch):
+    """So that the scores are the same on a CPU that has bf16."""
+    monkeypatch.setattr(distil, "cpu_features", list)
 
 
 def damaged():
@@ -26,6 +35,13 @@ def damaged():
     model = tiny_model()
     model.model.layers = tiny_model(noise=0.3).model.layers
     return model
+
+
+@torch.no_grad()
+def agreement(model, samples):
+    """How often its best token is the teacher's, measured without the code under test."""
+    logits = model(torch.tensor(np.array([each.tokens[:-1] for each in samples]))).logits
+    return np.mean(logits.argmax(-1).numpy() == [each.top_ids[:, 0] for each in samples])
 
 
 def same_weights(first, second):
@@ -44,8 +60,26 @@ def test_the_losses_equal_their_definitions():
 
 @pytest.mark.parametrize("loss", ["kl", "tv"])
 def test_healing_raises_held_out_acceptance(lessons, tmp_path, loss):
-    outcome = heal(damaged(), lessons, Healing(loss, None, 10**6), tmp_path / "state")
-    assert outcome["acceptance_after"] > outcome["acceptance_before"] + 0.05
+    model = damaged()
+    before = agreement(model, lessons.held_out)
+    outcome = heal(model, lessons, Healing(loss, None, 10**6), tmp_path / "state")
+    after = agreement(model, lessons.held_out)
+    assert after > before + 0.05
+    assert outcome["acceptance_before"] == pytest.approx(before, abs=0.003)
+    assert outcome["acceptance_after"] == pytest.approx(after, abs=0.003)
+
+
+def test_the_held_out_text_chooses_nothing_and_may_show_a_loss(lessons, tmp_path):
+    """The damaged model wrote this held-out text itself, so no training can raise its score."""
+    own = [
+        replace(each.sample, top_ids=each.best[:, None])
+        for each in guess_answers(damaged(), lessons.held_out)
+    ]
+    model, usual = damaged(), damaged()
+    outcome = heal(model, replace(lessons, held_out=own), KL, tmp_path / "state")
+    heal(usual, lessons, KL, tmp_path / "usual")
+    assert same_weights(model, usual)
+    assert outcome["acceptance_after"] < outcome["acceptance_before"] == 1
 
 
 def test_harmful_training_keeps_the_starting_weights(lessons, tmp_path, monkeypatch):
@@ -71,7 +105,8 @@ def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(lessons, tmp_path, mon
         heal(damaged(), lessons, KL, tmp_path / "state")
     outcome = heal(resumed, lessons, KL, tmp_path / "state")
     assert 15 < steps[23] <= 22
-    assert outcome["acceptance_after"] == expected["acceptance_after"]
+    for figure in "acceptance_before", "acceptance_after":
+        assert outcome[figure] == expected[figure]
     assert same_weights(resumed, unbroken)
 
 
@@ -82,7 +117,7 @@ def test_a_budget_in_minutes_ends_the_training(lessons, tmp_path):
 @pytest.mark.parametrize(("minutes", "tokens", "samples"), [(1, None, 12), (None, 300, 6)])
 def test_the_target_writes_within_the_budget(lessons, minutes, tokens, samples):
     class TenSecondShards:
-        held_out = unload = list
+        held_out = validation = unload = list
 
         def shards(self):
             while True:

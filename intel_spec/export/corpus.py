@@ -25,7 +25,10 @@ from intel_spec.text.dataset import Entry
 from intel_spec.text.tokenizer import load_tokenizer
 
 SHARD_PROMPTS = 24
-_HELD_OUT_PROMPTS, _HELD_OUT_TOKENS = 24, 96
+_GREEDY_TOKENS = 96
+# The two shards of greedy answers, which come before those that calibration and training read.
+_HELD_OUT, _VALIDATION = -1, -2
+_PARTS = {_HELD_OUT: "held-out text", _VALIDATION: "validation text"}
 _QUESTION_TOKENS, _PROMPT_TOKENS, _ANSWER_TOKENS = 56, 512, 224
 _TOP_K = 32
 _QUESTIONS, _ANSWERS = Filters(1.0, top_k=100), Filters(0.7, top_k=_TOP_K)
@@ -50,11 +53,15 @@ class Corpus:
         self._eos = frozenset(writer.eos_token_ids)
         self._entries = random.Random(0).sample(entries, len(entries)) if entries else []
         texts = [(entry.messages, entry.is_text) for entry in self._entries]
-        self.key = make_key(writer_key, self._context, texts)
+        self.key = make_key(writer_key, self._context, texts, _PARTS)
 
     def held_out(self) -> list[Sample]:
-        """Greedy answers to prompts that no other shard has."""
-        return self._shard(-1).samples
+        """These greedy answers are only for reporting. A choice made on them would flatter it."""
+        return self._shard(_HELD_OUT).samples
+
+    def validation(self) -> list[Sample]:
+        """These greedy answers are for choosing among drafts, such as depths or training steps."""
+        return self._shard(_VALIDATION).samples
 
     def shards(self) -> Iterator[Shard]:
         return map(self._shard, itertools.count())
@@ -73,28 +80,30 @@ class Corpus:
         file = cache_root() / "text" / self.key / f"{index}.npz"
         if shard := Shard.load(file):
             return shard
-        part = "held-out text" if index < 0 else f"text, part {index + 1}"
+        part = _PARTS.get(index, f"text, part {index + 1}")
         with stage(f"The target writes {part}"):
-            started, noise = time.perf_counter(), Noise(index + 1)
+            started = time.perf_counter()
+            noise = Noise(0).at(2) if index == _VALIDATION else Noise(index + 1)
             prompts = self._prompts(index, noise.at(0))
             rules: list[Rule] = [
                 Greedy() if index < 0 else SharedNoise(_ANSWERS, noise.at(1, n))
                 for n in range(len(prompts))
             ]
-            samples = self._write(prompts, rules, _HELD_OUT_TOKENS if index < 0 else _ANSWER_TOKENS)
+            samples = self._write(prompts, rules, _GREEDY_TOKENS if index < 0 else _ANSWER_TOKENS)
             shard = Shard(samples, time.perf_counter() - started)
             shard.save(file)
         return shard
 
     def _prompts(self, index: int, noise: Noise) -> list[list[int]]:
-        count = _HELD_OUT_PROMPTS if index < 0 else SHARD_PROMPTS
-        numbers = range(index * count, (index + 1) * count)
+        numbers = range(index * SHARD_PROMPTS, (index + 1) * SHARD_PROMPTS)
         if not self._entries:
             entries = self._invent([opener(number) for number in numbers], noise)
         else:
-            held = min(_HELD_OUT_PROMPTS, -(-len(self._entries) // 5))
-            rest = self._entries[held:]
-            entries = self._entries[:held] if index < 0 else [rest[n % len(rest)] for n in numbers]
+            held_out, rest = _set_aside(self._entries)
+            validation, rest = _set_aside(rest)
+            rest = rest or validation  # of two prompts, one is held out and one does all else
+            aside = {_HELD_OUT: held_out, _VALIDATION: validation}
+            entries = aside.get(index) or [rest[n % len(rest)] for n in numbers]
         return [self._encode(entry) for entry in entries]
 
     def _invent(self, openers: list[str], noise: Noise) -> list[Entry]:
@@ -149,6 +158,12 @@ class Corpus:
             Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
             for generation, recorder in zip(generations, recorders, strict=True)
         ]
+
+
+def _set_aside(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Splits off a fifth, and at most a shard."""
+    count = min(SHARD_PROMPTS, -(-len(entries) // 5))
+    return entries[:count], entries[count:]
 
 
 class _Recorder:

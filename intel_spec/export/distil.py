@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
+from intel_spec.backends.cpu import cpu_features
 from intel_spec.export.checkpoint import answer_logits, decoder_layers, guess_answers
 from intel_spec.export.samples import Sample, acceptance
 from intel_spec.progress import say
@@ -37,7 +38,7 @@ def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.
 
 @dataclass
 class Record:
-    start: float  # held-out acceptance
+    start: float  # acceptance on the validation text
     best: float
     steps: int = 0
     seconds: float = 0.0
@@ -46,11 +47,11 @@ class Record:
 class Student:
     """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
 
-    def __init__(self, model: PreTrainedModel, loss: str, held_out: Sequence[Sample]) -> None:
+    def __init__(self, model: PreTrainedModel, loss: str, validation: Sequence[Sample]) -> None:
         device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         self._saved_dtype = model.dtype
         self._model = model.to(device, torch.float32).requires_grad_(False)
-        self._loss, self._held_out = loss, held_out
+        self._loss, self._validation = loss, validation
         self._weights = list(decoder_layers(model).requires_grad_(True).parameters())
         self._best = self._snapshot()
         self._rates = [
@@ -62,7 +63,7 @@ class Student:
             weight_decay=0,
             fused=device.type in ("cpu", "cuda") or None,
         )
-        start = self._acceptance()
+        start = self.acceptance_on(validation)
         self.record = Record(start, best=start)
 
     def step(self, samples: Sequence[Sample], progress: float) -> None:
@@ -80,16 +81,24 @@ class Student:
         self.record.steps += 1
 
     def evaluate(self) -> float:
-        score = self._acceptance()
+        """Scores the weights on the validation text, and remembers the best so far."""
+        score = self.acceptance_on(self._validation)
         if score > self.record.best:
             self.record.best, self._best = score, self._snapshot()
         return score
 
+    def acceptance_on(self, samples: Sequence[Sample]) -> float:
+        with self._fast_arithmetic():
+            return acceptance(guess_answers(self._model, samples))
+
     @torch.no_grad()
-    def finish(self) -> None:
-        """Leaves the model with the best weights seen, which may be those that it began with."""
+    def restore_best(self) -> None:
+        """Goes back to the best weights seen, which may be those that it began with."""
         for weight, best in zip(self._weights, self._best, strict=True):
             weight.copy_(best)
+
+    def finish(self) -> None:
+        """Hands the model back on the CPU, in the precision in which it came."""
         self._model.to("cpu", self._saved_dtype)
 
     def save(self, file: Path) -> None:
@@ -123,12 +132,8 @@ class Student:
     def _snapshot(self) -> list[torch.Tensor]:
         return [each.detach().to("cpu", self._saved_dtype, copy=True) for each in self._weights]
 
-    def _acceptance(self) -> float:
-        with self._fast_arithmetic():
-            return acceptance(guess_answers(self._model, self._held_out))
-
     def _fast_arithmetic(self) -> contextlib.AbstractContextManager[Any]:
         device = self._model.device.type
-        if device == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+        if device == "cpu" and "avx512_bf16" not in cpu_features():
             return contextlib.nullcontext()
         return torch.autocast(device, torch.bfloat16)

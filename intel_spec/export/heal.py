@@ -30,13 +30,15 @@ class Healing:
 
 @dataclass(frozen=True)
 class Lessons:
-    held_out: list[Sample]
+    held_out: list[Sample]  # only for reporting the gain
+    validation: list[Sample]  # for choosing the best step
     training: list[Sample]
     seconds: float  # that the target took to write the training text, now or earlier
 
 
 def write_lessons(corpus: Corpus, healing: Healing) -> Lessons:
-    held_out, training, tokens, seconds = corpus.held_out(), [], 0, 0.0
+    held_out, validation = corpus.held_out(), corpus.validation()
+    training, tokens, seconds = [], 0, 0.0
     for shard in corpus.shards():
         seconds += shard.seconds
         for sample in shard.samples:
@@ -48,12 +50,13 @@ def write_lessons(corpus: Corpus, healing: Healing) -> Lessons:
         if healing.minutes and seconds + shard.seconds > _WRITING_SHARE * 60 * healing.minutes:
             break
     corpus.unload()
-    return Lessons(held_out, training, seconds)
+    return Lessons(held_out, validation, training, seconds)
 
 
 def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:
     """Trains in place. `state` is a file from which a run that was killed goes on."""
-    student = Student(model, healing.loss, lessons.held_out)
+    student = Student(model, healing.loss, lessons.validation)
+    before = student.acceptance_on(lessons.held_out)
     if state.exists():
         student.resume(state)
     record, batches = student.record, _batches(lessons.training)
@@ -64,7 +67,7 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
     def progress() -> float:
         return min(1.0, max(record.steps / len(batches), record.seconds / seconds))
 
-    say(f"  held-out acceptance before healing: {record.start:.3f}")
+    say(f"  validation acceptance before healing: {record.start:.3f}")
     began = time.perf_counter() - record.seconds
     saved_progress, saved_seconds = progress(), record.seconds
     while progress() < 1:
@@ -74,9 +77,12 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
         if progress() >= due or record.seconds > saved_seconds + _SAVE_SECONDS:
             score = student.evaluate()
             student.save(state)
-            say(f"  {progress():4.0%}  step {record.steps}  held-out acceptance {score:.3f}")
+            say(f"  {progress():4.0%}  step {record.steps}  validation acceptance {score:.3f}")
             saved_progress, saved_seconds = progress(), record.seconds
+    student.restore_best()
+    after = student.acceptance_on(lessons.held_out)
     student.finish()
+    say(f"  held-out acceptance: {before:.3f} before healing, {after:.3f} after")
     if record.best == record.start:
         say("  Healing did not help, so the draft keeps its weights.")
     return {
@@ -85,8 +91,8 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
         "steps": record.steps,
         "writing_seconds": round(lessons.seconds),
         "training_seconds": round(record.seconds),
-        "acceptance_before": record.start,
-        "acceptance_after": record.best,
+        "acceptance_before": before,
+        "acceptance_after": after,
     }
 
 
