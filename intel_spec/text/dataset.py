@@ -7,19 +7,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from transformers import PreTrainedTokenizerBase
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.errors import UsageError, summarize
+from intel_spec.text import tables
 from intel_spec.text.files import read_text
-from intel_spec.text.tokenizer import encode_chat
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 20_000  # at a few hundred tokens an answer, more than a day's healing
 _KEYS = ("messages", "turns", "prompt", "text")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_FILE_SUFFIXES = (*_JSON_SUFFIXES, ".txt", ".md", ".csv", ".gz")
+_FILE_SUFFIXES = (*_JSON_SUFFIXES, *tables.SUFFIXES, ".txt", ".md", ".gz")
 _OPTIMUM_NAMES = {"wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1", "c4": "allenai/c4:en"}
 _NOT_SPACE = re.compile(r"\S")
 
@@ -33,7 +34,9 @@ class Entry:
     place: str = field(default="", compare=False)  # for error messages
     kind: str = field(default="", compare=False)  # its category, by which benchmarks group it
 
-    def encode(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    def encode(self, tokenizer: "PreTrainedTokenizerBase") -> list[int]:
+        from intel_spec.text.tokenizer import encode_chat  # which imports transformers
+
         if self.is_text or not tokenizer.chat_template:
             text = "\n".join(content for _, content in self.messages)
             return list(tokenizer.encode(text, verbose=False))
@@ -84,6 +87,9 @@ def _read_file(path: Path) -> Iterator[tuple[str, Any]]:
     text = read_text(path, MAX_BYTES)
     if path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
         yield from _read_json(path, text)
+    elif path.suffix.lower() in tables.SUFFIXES or tables.has_prompt_header(text):
+        for place, cells in tables.read_table(path, text):
+            yield place, {key: cells.get(key) for key in ("prompt", "text", "category")}
     else:
         for number, line in enumerate(text.split("\n"), 1):
             yield f"{path}, line {number}", line
