@@ -1,7 +1,9 @@
 """Honours `quantization_config` by handing it to optimum-intel, whose argument it is."""
 
 import copy
+import gc
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from intel_spec.export.cache import (
 )
 from intel_spec.export.checkpoint import check_tensors
 from intel_spec.export.contents import copy_files, describe_files, names_in
+from intel_spec.export.convert import convert
 from intel_spec.export.pairing import unfit_reason
 from intel_spec.export.quantization import Quantization, fit_group_size
 from intel_spec.export.sources import Source
@@ -41,12 +44,18 @@ def requantize(source: Source, config: Any) -> ModelFolder:
     entry = cache_entry("models", source.name, make_key(source.fingerprint(), settings))
 
     def build(folder: Path) -> None:
+        floats = source.folder.path if source.folder.is_exported else folder / "floats"
         if not source.folder.is_exported:
             check_convertible(source)
             check_tensors(source)
+            with stage(f"Converting {source.name}"):
+                convert(source, floats, "auto")
         source.download_weights()
         with stage(f"Quantizing {source.name}"):
-            _quantize(source, config, folder)
+            _quantize(source, floats, config, folder)
+        if not source.folder.is_exported:
+            gc.collect()  # Windows cannot remove a file that is still mapped
+            shutil.rmtree(floats)
         copy_text_files(source, folder)
         convert_tokenizer(source, folder)
         copy_files(names_in(source.folder.path, [HEAD_IDS]), source.folder.path, folder)
@@ -84,17 +93,17 @@ def _fit(source: Source, given: Any) -> Any:
     return config
 
 
-def _quantize(source: Source, config: Any, folder: Path) -> None:
+def _quantize(source: Source, floats: Path, config: Any, folder: Path) -> None:
     from optimum.intel import OVModelForCausalLM
 
     try:
         OVModelForCausalLM.from_pretrained(
-            source.folder.path,
-            export=not source.folder.is_exported,
+            floats,
+            export=False,
             quantization_config=config,
             trust_remote_code=source.trusted,
             compile=False,
-            **ignoring_generation_config(source.folder.path),
+            **ignoring_generation_config(floats),
         ).save_pretrained(folder)
     except Exception as error:  # whatever the tracer, NNCF or datasets raises
         raise UsageError(
