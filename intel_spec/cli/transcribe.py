@@ -13,7 +13,7 @@ _WHISPER_RATE = 16_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="WAV, FLAC, MP3 or OGG")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="audio or video")
     add_model_arguments(parser)
     add = parser.add_argument_group("transcript").add_argument
     add("--language", help="a name or a code (default: detected)")
@@ -48,6 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
             num_assistant_tokens=arguments.num_assistant_tokens,
         )
         _write(transcript.format(arguments.format), place)
+        if not transcript.segments:
+            say(f"{file}: {transcript.duration:.0f} s with no speech")
+            continue
         counts = "{new_tokens} tokens, {accepted_tokens} from the draft".format(**transcript.stats)
         say(f"{file}: {transcript.duration:.0f} s in {transcript.language}, {counts}")
     return int(failures > 0)

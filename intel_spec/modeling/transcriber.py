@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from transformers import WhisperFeatureExtractor
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from intel_spec.audio.files import Samples
+from intel_spec.audio.silence import remove_silence
 from intel_spec.audio.transcript import Segment, Transcript
+from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.text.tokenizer import load_tokenizer
@@ -34,34 +37,46 @@ class Transcriber:
         prompt: str | None = None,
         **keywords: Any,
     ) -> Transcript:
-        is_long = len(samples) > self._extractor.n_samples
+        code = self._language_code(language)
+        if getattr(self._model.generation_config, "is_multilingual", False):
+            keywords |= {"language": language, "task": "translate" if translate else "transcribe"}
+        elif translate or code != "en":
+            raise UsageError("This model knows only English. Use a multilingual one.")
+        if prompt:
+            keywords["prompt_ids"] = self._prompt_ids(prompt)
+        duration, sound = len(samples) / self.rate, remove_silence(samples, self.rate)
+        if not sound.spans:
+            return Transcript(code, duration, [], Stats().to_dict())
+        is_long = len(sound.samples) > self._extractor.n_samples
         inputs = self._extractor(
-            samples,
+            sound.samples,
             sampling_rate=self.rate,
             truncation=False,
             padding="longest" if is_long else "max_length",
             return_attention_mask=True,
             return_tensors="pt",
         )
-        if getattr(self._model.generation_config, "is_multilingual", False):
-            keywords |= {"language": language, "task": "translate" if translate else "transcribe"}
-        elif translate or (language or "en").lower() not in ("en", "english"):
-            raise UsageError("This model knows only English. Use a multilingual one.")
-        if prompt:
-            keywords["prompt_ids"] = self._prompt_ids(prompt)
         output = self._model.generate(
             **inputs, return_timestamps=True, return_segments=True, **keywords
         )
-        duration, [found] = len(samples) / self.rate, output["segments"]
-        segments = [
-            Segment(
-                round(min(float(each["start"]), duration), 3),
-                round(min(float(each["end"]), duration), 3),
-                self._tokenizer.decode(each["tokens"], skip_special_tokens=True),
-            )
-            for each in found
-        ]
+        [found], segments = output["segments"], []
+        for each in found:
+            if sound.is_in_last_silence(float(each["start"])):
+                continue
+            start, end = sound.locate(float(each["start"]), float(each["end"]))
+            text = self._tokenizer.decode(each["tokens"], skip_special_tokens=True)
+            segments.append(Segment(round(start, 3), round(end, 3), text))
         return Transcript(self._language(found), duration, segments, output["stats"].to_dict())
+
+    def _language_code(self, language: str | None) -> str:
+        name = (language or "en").lower()
+        code: str = TO_LANGUAGE_CODE.get(name, name.strip("<|>"))
+        known = getattr(self._model.generation_config, "lang_to_id", None)
+        if known and f"<|{code}|>" not in known:
+            raise UsageError(
+                f"Unsupported language: {language}. Give a name or a code, such as de."
+            )
+        return code
 
     def _prompt_ids(self, text: str) -> torch.Tensor:
         ids = self._tokenizer.encode(
