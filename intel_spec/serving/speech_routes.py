@@ -5,9 +5,10 @@ import io
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter, Form, Request, UploadFile
+from pydantic import Field, StringConstraints
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
@@ -15,15 +16,48 @@ from intel_spec.audio.files import decode_audio
 from intel_spec.audio.transcript import Transcript
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.errors import check_model
+from intel_spec.serving.errors import ApiError, check_model
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.options import MAX_AUDIO_HOURS, Options
-from intel_spec.serving.protocol import TranscriptionForm
+from intel_spec.serving.protocol import Fraction, Strict
 from intel_spec.serving.responses import WatchfulResponse
 
+_GRANULARITIES = "timestamp_granularities"
 
-class Upload(TranscriptionForm):
+
+class TranscriptionForm(Strict):
     file: UploadFile
+    model: str | None = None
+    language: Annotated[str, StringConstraints(max_length=32)] | None = None
+    prompt: Annotated[str, StringConstraints(max_length=8192)] | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    temperature: Fraction = 0
+    # OpenAI's clients add brackets to the name of a list, and others do not.
+    timestamp_granularities: list[str] = Field([], max_length=8)
+    bracketed_granularities: list[str] = Field([], max_length=8, alias="timestamp_granularities[]")
+    stream: Literal["false", "False"] = "false"
+
+    def output_format(self) -> str:
+        """Gives the format that holds the timestamps which were asked for."""
+        asked = {*self.timestamp_granularities, *self.bracketed_granularities} - {""}
+        if others := asked - {"segment"}:
+            message = f"There are no {min(others)[:40]!r} timestamps here. Ask for 'segment' only."
+            raise ApiError(400, message, _GRANULARITIES)
+        if asked and self.response_format == "text":
+            message = "The format 'text' has no timestamps. Ask for 'verbose_json', 'srt' or 'vtt'."
+            raise ApiError(400, message, "response_format")
+        return "verbose_json" if asked and self.response_format == "json" else self.response_format
+
+
+Upload = Annotated[TranscriptionForm, Form(media_type="multipart/form-data")]
+
+
+async def _refuse_repeats(request: Request) -> None:
+    """FastAPI would keep only the last value of a field."""
+    first: dict[str, Any] = {}
+    for name, value in (await request.form()).multi_items():
+        if first.setdefault(name, value) != value and not name.startswith(_GRANULARITIES):
+            raise ApiError(400, f"The form has more than one {name}. Send only one.", name)
 
 
 class _TranscriptResponse(WatchfulResponse):
@@ -74,17 +108,17 @@ class SpeechService:
     def stop(self) -> None:
         self._worker.shutdown(cancel_futures=True)
 
-    async def transcribe(
-        self, form: Annotated[Upload, Form(media_type="multipart/form-data")]
-    ) -> Response:
-        return await self._respond(form, translate=False)
+    async def transcribe(self, request: Request, form: Upload) -> Response:
+        return await self._respond(request, form, translate=False)
 
-    async def translate(
-        self, form: Annotated[Upload, Form(media_type="multipart/form-data")]
-    ) -> Response:
-        return await self._respond(form, translate=True)
+    async def translate(self, request: Request, form: Upload) -> Response:
+        return await self._respond(request, form, translate=True)
 
-    async def _respond(self, form: Upload, translate: bool) -> Response:
+    async def _respond(
+        self, request: Request, form: TranscriptionForm, translate: bool
+    ) -> Response:
+        await _refuse_repeats(request)
+        kind = form.output_format()
         check_model(None if form.model == "whisper-1" else form.model, self._options)
         data = io.BytesIO(await form.file.read())
 
@@ -104,4 +138,4 @@ class SpeechService:
             self._metrics.add(Stats(**counts), "stop")
             return transcript
 
-        return _TranscriptResponse(self._worker, work, form.response_format)
+        return _TranscriptResponse(self._worker, work, kind)
