@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CMAKE := $(BIN)/uv tool run --quiet cmake
 
 TARGET := HuggingFaceTB/SmolLM2-1.7B-Instruct
 DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -8,8 +9,10 @@ PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
+KERNEL_TESTS := tests/test_linear_kernel.py tests/test_attention_kernel.py tests/test_layer_kernel.py
 
-.PHONY: demo test test-slow lint format test-gemma test-ray test-habana test-ipex check-images check-mingw
+.PHONY: demo test test-real test-sanitized test-slow lint format test-gemma test-ray test-habana \
+  test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -18,11 +21,26 @@ demo: out/intel_spec.json .venv-demo/installed
 	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)"
 
 test: $(VENV)/installed
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile \
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --numprocesses 2 --dist loadfile \
 	  -m "not slow" $(PYTEST_ARGS)
 
+# SmolLM2-135M from the hub, through the commands.
+test-real: $(VENV)/installed
+	$(BIN)/pytest -q tests/test_export_to_text.py $(PYTEST_ARGS)
+
+# Python itself is not sanitized, so the runtime is preloaded, with the C++ library whose exceptions
+# it intercepts. Its reports go straight to the descriptor, which pytest must leave alone.
+test-sanitized: $(VENV)/installed
+	$(CMAKE) -S intel_spec/kernels/csrc -B build/sanitized -DINTEL_SPEC_SANITIZE=ON \
+	  -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+	$(CMAKE) --build build/sanitized --parallel 2
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TBB_ENABLE_SANITIZERS=1 \
+	  OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --capture=sys -p support.sanitized $(KERNEL_TESTS) \
+	  $(PYTEST_ARGS)
+
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -q -m slow $(PYTEST_ARGS)
+	$(BIN)/pytest -q -rfEs -m slow $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

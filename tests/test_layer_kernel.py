@@ -9,6 +9,7 @@ from intel_spec.bundle import ModelFolder
 from intel_spec.kernels import rewrite
 from intel_spec.kernels.layers import find_layers
 from support.checks import logits_of, open_runner
+from support.instruction_sets import each_vector_set
 
 TOKENS = list(range(20, 90))
 FUSED = [
@@ -24,16 +25,25 @@ def count_layers(folder):
     return len(find_layers(read_paged_model(ov.Core(), ModelFolder(folder), None)[0]))
 
 
+@each_vector_set
 @pytest.mark.parametrize(("model_type", "config", "export"), FUSED)
-def test_a_fused_layer_follows_its_parts_and_is_the_same_on_every_instruction_set(
+def test_a_fused_layer_equals_the_reference_on_every_instruction_set(
+    library, checkpoint, exported, monkeypatch, instruction_set, model_type, config, export
+):
+    folder, results = exported(checkpoint(model_type, **config), **export), []
+    for name in instruction_set, "reference":
+        monkeypatch.setattr(library, "instruction_sets", [name])
+        results.append(logits_of(open_runner(folder, kernels="native"), TOKENS))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(("model_type", "config", "export"), FUSED)
+def test_a_fused_layer_follows_its_parts(
     library, checkpoint, exported, monkeypatch, model_type, config, export
 ):
     folder = exported(checkpoint(model_type, **config), **export)
     assert count_layers(folder) == 2
     fused = logits_of(open_runner(folder, kernels="native"), TOKENS)
-    for instruction_set in "reference", *library.instruction_sets[1:]:
-        monkeypatch.setattr(library, "instruction_sets", [instruction_set])
-        np.testing.assert_array_equal(logits_of(open_runner(folder), TOKENS), fused)
     monkeypatch.setattr(rewrite, "find_layers", lambda _: [])
     # With INT4 weights, a last-digit change can move an 8-bit activation by a whole step.
     tolerance = 0.1 if export else 0.01

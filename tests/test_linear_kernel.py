@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
@@ -5,6 +7,7 @@ import pytest
 
 from intel_spec.kernels.ops import Ops
 from intel_spec.kernels.weights import pack, read_matrix
+from support.instruction_sets import each_instruction_set, each_vector_set
 
 RANGES = {"u8": (0, 255), "i8": (-128, 127), "u4": (0, 15), "i4": (-8, 7)}
 # Inputs and group size. A group as long as the row is per channel.
@@ -53,7 +56,7 @@ def compile_linear(library, instruction_set, *stack, threads=2):
     source = opset.parameter([-1, stack[0].inputs], ov.Type.f32)
     matmuls = [weights.matmul(source) for weights in stack]
     matrices = [read_matrix(matmul) for matmul in matmuls]
-    [panels] = pack(library, [matrices])
+    panels = pack(library, [matrices])[0].copy()  # with no slack, which would blind a sanitizer
     node = Ops(library, instruction_set).linear(source.output(0), matrices, panels)
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     compiled = ov.Core().compile_model(ov.Model(node.outputs(), [source]), "CPU", config)
@@ -64,35 +67,46 @@ def activations(tokens, inputs):
     return np.random.default_rng(1).standard_t(3, (tokens, inputs)).astype(np.float32)
 
 
+@functools.cache
+def reference_product(library, kind, inputs, group):
+    weights, x = Weights(kind, inputs, group), activations(101, inputs)
+    return weights, x, compile_linear(library, "reference", weights)(x)
+
+
+@pytest.mark.parametrize("kind", RANGES)
+@pytest.mark.parametrize(("inputs", "group"), SHAPES)
+def test_the_reference_follows_the_float_product(library, kind, inputs, group):
+    weights, x, actual = reference_product(library, kind, inputs, group)
+    exact = x @ weights.floats.T
+    error = np.linalg.norm(actual - exact) / np.linalg.norm(exact)
+    assert error < (1e-4 if kind in ("u8", "i8") else 1.5e-2)
+
+
+@each_vector_set
 @pytest.mark.parametrize("kind", RANGES)
 @pytest.mark.parametrize(("inputs", "group"), SHAPES)
 def test_every_instruction_set_equals_the_reference_for_any_number_of_tokens(
-    library, kind, inputs, group
+    library, instruction_set, kind, inputs, group
 ):
-    weights, x = Weights(kind, inputs, group), activations(101, inputs)
-    expected = compile_linear(library, "reference", weights)(x)
-    exact = x @ weights.floats.T
-    error = np.linalg.norm(expected - exact) / np.linalg.norm(exact)
-    assert error < (1e-4 if kind in ("u8", "i8") else 1.5e-2)
-    for instruction_set in library.instruction_sets:
-        linear = compile_linear(library, instruction_set, weights)
-        for tokens in *range(1, 15), 48, 49, 101:
-            np.testing.assert_array_equal(linear(x[-tokens:]), expected[-tokens:])
+    weights, x, expected = reference_product(library, kind, inputs, group)
+    linear = compile_linear(library, instruction_set, weights)
+    for tokens in *range(1, 15), 48, 49, 101:
+        np.testing.assert_array_equal(linear(x[-tokens:]), expected[-tokens:])
 
 
+@each_instruction_set
 @pytest.mark.parametrize("kind", RANGES)
 @pytest.mark.parametrize("end", [0, 1])
 @pytest.mark.parametrize(("inputs", "group"), [(256, 32), (256, 128), (8192, 8192)])
-def test_extreme_values_equal_int64_sums(library, kind, end, inputs, group):
+def test_extreme_values_equal_int64_sums(library, instruction_set, kind, end, inputs, group):
     """Every product has the largest size, so a narrow sum would overflow."""
     weights = Weights(kind, inputs, group, rows=16, fill=RANGES[kind][end])
     peak = 32767 if kind in ("u8", "i8") else 127
     x = np.array([[peak] * inputs, [-peak] * inputs] * 7)
     exact = x.astype(np.int64) @ weights.centred.T
-    for instruction_set in "reference", *library.instruction_sets:
-        linear = compile_linear(library, instruction_set, weights)
-        for tokens in 1, 14:
-            np.testing.assert_allclose(linear(x[:tokens]), exact[:tokens], rtol=2e-6)
+    linear = compile_linear(library, instruction_set, weights)
+    for tokens in 1, 14:
+        np.testing.assert_allclose(linear(x[:tokens]), exact[:tokens], rtol=2e-6)
 
 
 @pytest.mark.parametrize("kind", RANGES)
@@ -111,13 +125,13 @@ def test_a_stack_equals_its_matrices_alone_on_any_number_of_threads(library):
     np.testing.assert_array_equal(compile_linear(library, best, *stack)(x), np.hstack(alone))
 
 
+@each_instruction_set
 @pytest.mark.parametrize("kind", ["u8", "u4"])
-def test_zeros_and_non_finite_values_stay_in_their_own_rows(library, kind):
+def test_zeros_and_non_finite_values_stay_in_their_own_rows(library, instruction_set, kind):
     weights, x = Weights(kind, 128, 64), activations(4, 128)
     x[0], x[1, 7], x[2, 99] = 0, np.nan, np.inf
-    for instruction_set in "reference", *library.instruction_sets:
-        linear = compile_linear(library, instruction_set, weights)
-        result = linear(x)
-        assert not result[0].any()
-        assert not np.isfinite(result[1:3]).any()
-        np.testing.assert_array_equal(result[3:], linear(x[3:]))
+    linear = compile_linear(library, instruction_set, weights)
+    result = linear(x)
+    assert not result[0].any()
+    assert not np.isfinite(result[1:3]).any()
+    np.testing.assert_array_equal(result[3:], linear(x[3:]))

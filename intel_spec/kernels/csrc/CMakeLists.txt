@@ -7,6 +7,19 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include(CheckCXXCompilerFlag)
 
+# The unrolled loops are nested generic lambdas that use their function's constexpr values. In
+# C++17, MSVC's default lambda processor captures those, and they stop being constants.
+if(MSVC)
+  add_compile_options(/Zc:lambda)
+endif()
+
+option(INTEL_SPEC_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+if(INTEL_SPEC_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(-g1 ${sanitizers})
+  add_link_options(${sanitizers})
+endif()
+
 # The arithmetic needs no OpenVINO. Baseline files come first, so that the linker keeps their
 # copies of inline functions.
 add_library(arithmetic STATIC

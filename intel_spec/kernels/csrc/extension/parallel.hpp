@@ -18,6 +18,9 @@ inline size_t thread_count() {
 // Scratch memory that only ever grows.
 template <class T>
 T* at_least(std::vector<T>& scratch, size_t count) {
+#ifdef __SANITIZE_ADDRESS__
+  scratch = std::vector<T>(count);  // spare room would hide an overflow
+#endif
   if (scratch.size() < count) scratch.resize(count);
   return scratch.data();
 }
