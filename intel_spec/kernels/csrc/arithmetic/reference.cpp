@@ -74,15 +74,18 @@ void attend_one(const HeadCache& cache, const Query& query, float scale, float* 
     peak = larger(scores[token], peak);
   }
   int64_t total = 0;
+  bool has_nan = false;
   for (size_t d = 0; d < cache.head_size; ++d) query.output[d] = 0;
   for (size_t token = 0; token < query.end; ++token) {
     if (!query.sees(token)) continue;
+    has_nan |= is_nan(scores[token]);
     const float weight = exp_nonpositive(scores[token] - peak);
     total += fixed_weight(weight);
     for (size_t d = 0; d < cache.head_size; ++d)
       query.output[d] = fmaf(weight, from_half(cache.value(token)[d]), query.output[d]);
   }
-  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] /= float_weight(total);
+  const float denominator = has_nan ? NAN : float_weight(total);
+  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] /= denominator;
 }
 
 void attend(const HeadCache& cache, const Query* queries, size_t count, float scale,

@@ -28,6 +28,8 @@ constexpr T larger(T a, T b) {
   return a > b ? a : b;
 }
 
+constexpr bool is_nan(float value) { return value != value; }
+
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits. Unlike a cast, it is defined on
 // NaN.
 constexpr float kRounder = 12582912.0f;
@@ -112,12 +114,15 @@ inline void quantize(const WeightFormat& format, const float* inputs, const Acti
   quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
 }
 
+// A NaN in either is kept in the key, where it reaches just the queries that see the token.
 template <Half (*to_half)(float)>
 inline void remember(const HeadCache& cache, size_t token, const float* key, const float* value) {
+  constexpr Half kHalfNan = 0x7e00;
   Half* keys = cache.key(token);
   Half* values = cache.value(token);
   for (size_t d = 0; d < cache.head_size; ++d) {
-    keys[d * kPageTokens] = to_half(clamp_to_half(key[d]));
+    const bool has_nan = is_nan(key[d]) || is_nan(value[d]);
+    keys[d * kPageTokens] = has_nan ? kHalfNan : to_half(clamp_to_half(key[d]));
     values[d] = to_half(clamp_to_half(value[d]));
   }
 }

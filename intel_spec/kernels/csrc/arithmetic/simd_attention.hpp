@@ -49,7 +49,7 @@ inline void hide_unseen(const Query& query, const ScoreTable& table, float* scor
     if (!query.sees(token)) scores[token] = -INFINITY;
 }
 
-// Turns scores into unnormalized softmax weights, and returns their sum.
+// Turns scores into unnormalized softmax weights, and returns their sum, or NaN if a score is.
 template <class Simd>
 float exponentiate(float* scores, size_t count) {
   auto peaks = Simd::splat(-INFINITY);
@@ -59,11 +59,13 @@ float exponentiate(float* scores, size_t count) {
   for (const float lane : lanes) peak = larger(lane, peak);
 
   int64_t total = 0;
+  int32_t nans = 0;
   for (size_t i = 0; i < count; ++i) {
+    nans += is_nan(scores[i]);
     scores[i] = exp_nonpositive(scores[i] - peak);
     total += fixed_weight(scores[i]);
   }
-  return float_weight(total);
+  return nans ? NAN : float_weight(total);
 }
 
 // Writes Vectors * 16 elements of each query's output, from element `first` on.
