@@ -82,7 +82,7 @@ def test_the_end_of_the_drafts_context_is_mentioned_once(bundle, checkpoint, exp
     assert caplog.text.count("stops guessing past its 32 tokens") == 1
 
 
-@pytest.mark.parametrize("bound", [{"cache_size": 0.0005}, {"max_batch": 1}])
+@pytest.mark.parametrize("bound", [{"cache_size": 0.0004}, {"max_batch": 1}])
 def test_guidance_finds_room_in_a_tight_cache(library, bundle, model, bound):
     batch = left_padded([[n, *range(3, 120)] for n in range(2)]) | {"guidance_scale": 1.5}
     assert load(bundle, **bound).generate(**batch).equal(model.generate(**batch))

@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("-p", "--prompt", help="piped text follows it, or stands alone")
     add("--prompt-file", type=Path, metavar="FILE", help="a text file that holds one prompt")
-    add("--prompts", type=Path, metavar="FILE", help="JSON Lines; prints a JSON line for each")
+    add(
+        "--prompts",
+        type=Path,
+        metavar="FILE",
+        help="text, JSON or CSV; prints a JSON line for each",
+    )
     add = group.add_argument
     add("--raw", action="store_true", help="do not apply the chat template")
     add_chat_arguments(group)

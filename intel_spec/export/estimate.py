@@ -40,7 +40,7 @@ def record_guesses(draft: LoadedModel, samples: Sequence[Sample]) -> list[Guesse
         logits, rows = answer_rows(draft.runner, sample), range(sample.answer_length)
         best = draft.column_ids[[logits.best(row) for row in rows]]
         confidence = np.array([logits.confidence(row) for row in rows], np.float32)
-        guesses.append(Guesses(sample, best, confidence))
+        guesses.append(Guesses(sample, best, np.nan_to_num(confidence)))  # a damaged draft's is NaN
     return guesses
 
 

@@ -58,7 +58,10 @@ def _plan(sources: dict[str, Source]) -> dict[str, Part]:
         kinds[role] = planned if planned in KINDS else settle(Placement(), source.folder).kind
     target, draft = sources["target"], sources.get("draft")
     defaults = ExportOptions(
-        target.name, draft and draft.name, device=kinds["target"], draft_device=kinds.get("draft")
+        target.name,
+        draft.name if draft else None,
+        device=kinds["target"],
+        draft_device=kinds.get("draft"),
     )
     parts = {"target": plan_part(target, defaults.target_quantization, kinds["target"])}
     if draft:

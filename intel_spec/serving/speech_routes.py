@@ -43,9 +43,6 @@ class TranscriptionForm(Strict):
         if others := asked - {"segment"}:
             message = f"There are no {min(others)[:40]!r} timestamps here. Ask for 'segment' only."
             raise ApiError(400, message, _GRANULARITIES)
-        if asked and self.response_format == "text":
-            message = "The format 'text' has no timestamps. Ask for 'verbose_json', 'srt' or 'vtt'."
-            raise ApiError(400, message, "response_format")
         return "verbose_json" if asked and self.response_format == "json" else self.response_format
 
 
