@@ -36,13 +36,14 @@ class Guard:
         self._admission, self._metrics = admission, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS:
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         outlet = Outlet(send)
+        is_work = scope["method"] == "POST" and scope["path"] not in _OPEN_PATHS
         try:
-            self._check_key(Headers(scope=scope))
-            handle = self._admit if scope["method"] == "POST" else self._app
-            await handle(scope, receive, outlet)
+            if scope["path"] not in _OPEN_PATHS:
+                self._check_key(Headers(scope=scope))
+            await (self._admit if is_work else self._app)(scope, receive, outlet)
         except StalledError as error:
             logger.warning("%s", error)
         except asyncio.CancelledError:  # the server has waited for as long as it drains
@@ -50,7 +51,7 @@ class Guard:
         except Exception as error:
             await outlet.end_with(as_api_error(error))
         finally:
-            if scope["method"] == "POST":
+            if is_work:
                 self._metrics.requests.labels(outlet.status or _CLIENT_LEFT).inc()
 
     def _check_key(self, headers: Headers) -> None:
