@@ -33,7 +33,7 @@ class Library:
         self.packed_bytes.argtypes, self.packed_bytes.restype = [size] * 4, size
 
         def array(dtype: type) -> type:
-            return ndpointer(dtype, flags="C_CONTIGUOUS")
+            return ndpointer(dtype, flags="C_CONTIGUOUS,ALIGNED")
 
         source = [array(np.uint8), ctypes.c_bool, array(np.float16), array(np.int16)]
         self.pack = functions.intel_spec_pack

@@ -83,7 +83,7 @@ def read_matrix(matmul: ov.Node) -> Matrix:
         WeightFormat(kind.bitwidth, inputs, -(-group // _GROUP_STEP) * _GROUP_STEP),
         signed=kind.is_signed(),
         weights=integers.data.reshape(-1).view(np.uint8),
-        scales=np.ascontiguousarray(for_each_group(scales.data), np.float16),
+        scales=np.require(for_each_group(scales.data), np.float16, "CA"),  # an IR aligns nothing
         zero_points=np.ascontiguousarray(for_each_group(offsets), np.int16),
     )
 
