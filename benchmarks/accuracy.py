@@ -12,8 +12,8 @@ import torch
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
 PROMPT = "Explain how a bicycle's gears work, then write a Python function for the gear ratio."

@@ -19,7 +19,7 @@ from intel_spec.backends.cpu import cpu_name, default_threads
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
-from intel_spec.bundle import WEIGHTS
+from intel_spec.models.bundle import WEIGHTS
 
 OURS, OUR_PLAIN = "intel-spec", "intel-spec, plain"
 FIRST_TOKEN_PROMPT, FIRST_TOKEN_REPEATS = 700, 3

@@ -16,7 +16,6 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
-from intel_spec.bundle import WEIGHTS, open_bundle
 from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.costs import probe
 from intel_spec.decoding.generation import Request
@@ -26,6 +25,7 @@ from intel_spec.export.samples import Sample, acceptance
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.requests import make_rule
 from intel_spec.modeling.settings import resolve_settings
+from intel_spec.models.bundle import WEIGHTS, open_bundle
 
 LOOKUPS = "lookups alone"
 

@@ -12,7 +12,7 @@ from intel_spec import SpeculativeModelForCausalLM, SpeculativeModelForSeq2SeqLM
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import PLAIN, Run, decode, interleave
 from intel_spec.bench.summary import summarize_runs
-from intel_spec.bundle import ModelFolder
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
 
 SCRIPTS = {

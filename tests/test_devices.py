@@ -13,8 +13,8 @@ from intel_spec.backends.shapes import ShapePlan
 from intel_spec.backends.static import loading
 from intel_spec.bench import habana
 from intel_spec.bench.job import BenchJob
-from intel_spec.bundle import ModelFolder
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.serving import replicas
 from intel_spec.text.dataset import Entry
 from support.gaudi import Bridge

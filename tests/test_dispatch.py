@@ -7,8 +7,8 @@ from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.backends import cpu, dispatch
 from intel_spec.backends.devices import Device
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder, open_bundle
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder, open_bundle
 from support.checks import new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
@@ -109,7 +109,7 @@ from pathlib import Path
 from intel_spec.backends import dispatch, ov_config, tuning
 from intel_spec.backends.cpu import cpu_features
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
+from intel_spec.models.bundle import ModelFolder
 
 folder = ModelFolder(Path(sys.argv[1]))
 for device in "auto", "cpu":

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub.utils import filter_repo_objects
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.export import sources
+from intel_spec.models import sources
 from support.checks import new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained

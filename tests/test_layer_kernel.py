@@ -5,9 +5,9 @@ import openvino as ov
 import pytest
 
 from intel_spec.backends.paged.graph import read_paged_model
-from intel_spec.bundle import ModelFolder
 from intel_spec.kernels import rewrite
 from intel_spec.kernels.layers import find_layers
+from intel_spec.models.bundle import ModelFolder
 from support.checks import logits_of, open_runner
 from support.instruction_sets import each_vector_set
 

@@ -8,7 +8,7 @@ from intel_spec.decoding.runner import Feed
 from intel_spec.errors import UsageError
 from intel_spec.export import job
 from intel_spec.export.quantization import Quantization
-from intel_spec.export.sources import find_source
+from intel_spec.models.sources import find_source
 from support.checks import (
     NPUW_ON_CPU,
     assert_accepted_and_rejected,

@@ -12,8 +12,8 @@ from transformers import (
     PreTrainedModel,
 )
 
-from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
+from intel_spec.models.bundle import ModelFolder
 
 _DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
 _AUTO_CLASSES = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2SeqLM}

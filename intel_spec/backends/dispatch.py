@@ -15,9 +15,9 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement, parse_device
 from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Runner
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 
 _BEST_FIRST = ("hpu", "gpu", "xpu", "npu", "cpu")
 

@@ -8,10 +8,10 @@ import numpy as np
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 
 
 @runtime_checkable

@@ -20,7 +20,6 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.ov_models import compile_model, read_decoder
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import profile_of
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import (
     Counters,
     EncoderInput,
@@ -33,6 +32,7 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 
 _LENGTH_STEP = 64  # NPUW rounds lengths up to this
 _RESERVED = (

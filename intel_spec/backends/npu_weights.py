@@ -2,7 +2,7 @@
 
 import re
 
-from intel_spec.bundle import ModelFolder
+from intel_spec.models.bundle import ModelFolder
 
 # NNCF stores asymmetric INT4 as u4, symmetric as i4, and groups as [rows, groups, size].
 _FATAL = {

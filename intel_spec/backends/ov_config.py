@@ -10,11 +10,11 @@ from intel_spec.backends import cpu
 from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
 from intel_spec.kernels.library import NotCoveredError
 from intel_spec.kernels.rewrite import Rewrite
+from intel_spec.models.bundle import ModelFolder
 
 Properties = dict[str, Any]
 

@@ -6,8 +6,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
 
-from intel_spec.bundle import HEAD_IDS, ModelFolder
 from intel_spec.errors import ModelError
+from intel_spec.models.bundle import HEAD_IDS, ModelFolder
 
 _ARITHMETIC = {"Multiply": opset.multiply, "Subtract": opset.subtract}
 

@@ -7,8 +7,8 @@ from typing import Any
 import openvino as ov
 
 from intel_spec.backends.ov_head import trim_head
-from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.models.bundle import ModelFolder
 
 
 def read_graph(core: ov.Core, graph: Path) -> ov.Model:

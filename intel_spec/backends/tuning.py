@@ -10,9 +10,9 @@ from pathlib import Path
 from intel_spec.backends import cpu
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO
-from intel_spec.bundle import ModelFolder
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 
 logger = logging.getLogger(__name__)
 

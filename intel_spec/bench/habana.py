@@ -13,8 +13,8 @@ import torch
 from intel_spec.backends.static import gaudi
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run
-from intel_spec.bundle import ModelFolder
 from intel_spec.errors import UsageError, summarize
+from intel_spec.models.bundle import ModelFolder
 
 NAME = "optimum-habana"
 

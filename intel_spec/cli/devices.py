@@ -12,7 +12,7 @@ def run(arguments: argparse.Namespace) -> None:
     from intel_spec.backends.devices import find_devices, has_openvino
     from intel_spec.backends.dispatch import settle
     from intel_spec.backends.placement import Placement
-    from intel_spec.export.sources import find_source
+    from intel_spec.models.sources import find_source
 
     target, draft = find_source(arguments.model).open_folders() if arguments.model else (None, None)
     for device in find_devices():

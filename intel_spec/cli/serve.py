@@ -90,8 +90,8 @@ def _make_app(
 
 
 def _model_class(arguments: argparse.Namespace) -> Any:
-    from intel_spec.export.sources import find_source
     from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
+    from intel_spec.models.sources import find_source
 
     is_speech = find_source(arguments.model).folder.model_type == "whisper"
     return SpeculativeModelForSpeechSeq2Seq if is_speech else None

@@ -12,10 +12,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from intel_spec.bundle import open_bundle
 from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError
-from intel_spec.export.staging import staged
+from intel_spec.models.bundle import open_bundle
+from intel_spec.models.staging import staged
 from intel_spec.progress import say
 
 _LIBRARIES = (

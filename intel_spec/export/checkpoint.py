@@ -12,10 +12,10 @@ from transformers import GenerationConfig, PreTrainedModel
 
 from intel_spec.backends.checkpoints import TensorError, read_checkpoint
 from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.contents import GENERATION_CONFIG
 from intel_spec.export.samples import Guesses, Sample
-from intel_spec.export.sources import Source
 from intel_spec.export.text_files import copy_text_files
+from intel_spec.models.contents import GENERATION_CONFIG
+from intel_spec.models.sources import Source
 
 _checked: set[str] = set()  # the fingerprints of checkpoints that were found whole
 

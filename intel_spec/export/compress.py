@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from intel_spec.bundle import ENCODER_GRAPH, ModelFolder
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.quantization import Quantization, describe
+from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.runner import Floats, Ids, Runner
@@ -20,6 +19,7 @@ from intel_spec.export.cache import make_key
 from intel_spec.export.openers import opener
 from intel_spec.export.samples import Sample, Shard
 from intel_spec.export.trial import load_for_writing
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.progress import stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.tokenizer import load_tokenizer

@@ -11,7 +11,7 @@ from transformers import __version__ as transformers_version
 from intel_spec.backends.checkpoints import auto_class, cached_values_per_token
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.quantization import Quantization
-from intel_spec.export.sources import Source
+from intel_spec.models.sources import Source
 
 # With the scales and zero points.
 _BYTES_PER_WEIGHT = {"int4": 0.55, "int8": 1.0, "w8a8": 1.0, "bf16": 2.0, "fp16": 2.0, "fp32": 4.0}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from transformers import PreTrainedModel
 
-from intel_spec.bundle import Json
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.distil import Student
 from intel_spec.export.samples import Sample
+from intel_spec.models.bundle import Json
 from intel_spec.progress import say
 
 DEFAULT_LOSS = "kl"

@@ -5,16 +5,16 @@ from dataclasses import replace
 from intel_spec.backends.dispatch import settle
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import KINDS
-from intel_spec.bundle import Json, open_bundle
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.contents import changed_files, damaged, holds_checkpoint, is_editable
 from intel_spec.export.forecast import forecast_kernels
 from intel_spec.export.options import SELF, ExportOptions
-from intel_spec.export.pairing import check_pair
 from intel_spec.export.plan import Part, plan_part
 from intel_spec.export.resources import memory_limit
-from intel_spec.export.sources import Source, find_source
+from intel_spec.models.bundle import Json, open_bundle
+from intel_spec.models.contents import changed_files, damaged, holds_checkpoint, is_editable
+from intel_spec.models.pairing import check_pair
+from intel_spec.models.sources import Source, find_source
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 _LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged

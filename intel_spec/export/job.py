@@ -6,7 +6,6 @@ from pathlib import Path
 from intel_spec.backends.dispatch import settle
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, profile_of
-from intel_spec.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.export.cache import (
@@ -18,11 +17,9 @@ from intel_spec.export.cache import (
 )
 from intel_spec.export.checkpoint import check_tensors
 from intel_spec.export.compress import compress
-from intel_spec.export.contents import describe_files
 from intel_spec.export.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.facts import Facts, read_facts
-from intel_spec.export.pairing import unfit_reason
 from intel_spec.export.quantization import (
     NATIVE_GROUP_SIZES,
     Quantization,
@@ -30,8 +27,11 @@ from intel_spec.export.quantization import (
     fit_group_size,
 )
 from intel_spec.export.resources import check_resources
-from intel_spec.export.sources import Source
 from intel_spec.export.support import check_convertible
+from intel_spec.models.bundle import Bundle, open_bundle, write_manifest
+from intel_spec.models.contents import describe_files
+from intel_spec.models.pairing import unfit_reason
+from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
 
 # Converting holds the checkpoint and most of a second copy.

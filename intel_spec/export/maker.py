@@ -3,7 +3,6 @@
 import functools
 from dataclasses import dataclass, replace
 
-from intel_spec.bundle import Bundle, Json, ModelFolder, open_bundle
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.export import surgery
 from intel_spec.export.corpus import Corpus
@@ -14,8 +13,9 @@ from intel_spec.export.heal import DEFAULT_LOSS, Healing
 from intel_spec.export.job import Job
 from intel_spec.export.plan import Part, Plan
 from intel_spec.export.quantization import Quantization
-from intel_spec.export.sources import Source
 from intel_spec.export.trial import load_for_measuring
+from intel_spec.models.bundle import Bundle, Json, ModelFolder, open_bundle
+from intel_spec.models.sources import Source
 
 
 @dataclass(frozen=True)

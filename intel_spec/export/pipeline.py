@@ -5,7 +5,15 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from intel_spec.bundle import (
+from intel_spec.errors import ModelError, UsageError
+from intel_spec.export.cache import library_versions
+from intel_spec.export.maker import Made, Maker
+from intel_spec.export.options import ExportOptions
+from intel_spec.export.plan import make_plan
+from intel_spec.export.recipes import resolve_options
+from intel_spec.export.report import format_report, make_report
+from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
+from intel_spec.models.bundle import (
     DRAFT_FOLDER,
     HEAD_IDS,
     MANIFEST,
@@ -14,9 +22,7 @@ from intel_spec.bundle import (
     open_bundle,
     write_manifest,
 )
-from intel_spec.errors import ModelError, UsageError
-from intel_spec.export.cache import library_versions
-from intel_spec.export.contents import (
+from intel_spec.models.contents import (
     check_copy,
     copy_files,
     describe_files,
@@ -24,14 +30,8 @@ from intel_spec.export.contents import (
     model_files,
     yield_to_owner,
 )
-from intel_spec.export.maker import Made, Maker
-from intel_spec.export.options import ExportOptions
-from intel_spec.export.plan import make_plan
-from intel_spec.export.recipes import resolve_options
-from intel_spec.export.report import format_report, make_report
-from intel_spec.export.staging import is_vacant, recover, staged
-from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
-from intel_spec.export.writing import writing
+from intel_spec.models.staging import is_vacant, recover, staged
+from intel_spec.models.writing import writing
 from intel_spec.progress import say, stage
 
 

@@ -15,10 +15,10 @@ from intel_spec.export.checkpoint import check_tensors
 from intel_spec.export.facts import Facts, read_facts
 from intel_spec.export.job import Job
 from intel_spec.export.options import AUTO, SELF, ExportOptions, flag
-from intel_spec.export.pairing import check_pair, unfit_reason
 from intel_spec.export.quantization import Quantization
 from intel_spec.export.resources import PROCESS_BYTES, check_resources
-from intel_spec.export.sources import Source, find_source
+from intel_spec.models.pairing import check_pair, unfit_reason
+from intel_spec.models.sources import Source, find_source
 from intel_spec.progress import say
 from intel_spec.text.dataset import Entry, read_dataset
 from intel_spec.text.tokenizer import has_tokenizer

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from intel_spec.backends.profiles import profile_of
-from intel_spec.bundle import Json
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import Json
 
 WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
 PER_CHANNEL = -1

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from intel_spec.bundle import Bundle, Json
 from intel_spec.decoding.runner import Runner
 from intel_spec.export.checkpoint import answer_logits, in_float32, load_checkpoint
 from intel_spec.export.estimate import answer_rows, expected_speedup, measure_costs, record_guesses
 from intel_spec.export.samples import Sample, acceptance
-from intel_spec.export.sources import Source
 from intel_spec.export.trial import load_for_measuring
+from intel_spec.models.bundle import Bundle, Json
+from intel_spec.models.sources import Source
 
 _PAYS_FROM = 1.05
 _AGREEMENT_SAMPLES = 4

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.backends.checkpoints import ignoring_generation_config
-from intel_spec.bundle import HEAD_IDS, ModelFolder, open_bundle, write_manifest
 from intel_spec.errors import UsageError, summarize
 from intel_spec.export.cache import (
     build_once,
@@ -19,13 +18,14 @@ from intel_spec.export.cache import (
     make_key,
 )
 from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.contents import copy_files, describe_files, names_in
 from intel_spec.export.convert import convert
-from intel_spec.export.pairing import unfit_reason
 from intel_spec.export.quantization import Quantization, fit_group_size
-from intel_spec.export.sources import Source
 from intel_spec.export.support import check_convertible
 from intel_spec.export.text_files import convert_tokenizer, copy_text_files
+from intel_spec.models.bundle import HEAD_IDS, ModelFolder, open_bundle, write_manifest
+from intel_spec.models.contents import copy_files, describe_files, names_in
+from intel_spec.models.pairing import unfit_reason
+from intel_spec.models.sources import Source
 from intel_spec.progress import stage
 
 

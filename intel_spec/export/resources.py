@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from intel_spec.errors import UsageError
-from intel_spec.export.writing import nearest_existing
+from intel_spec.models.writing import nearest_existing
 from intel_spec.progress import say
 
 PROCESS_BYTES = 1 << 30  # Python with torch, transformers and OpenVINO

@@ -5,15 +5,15 @@ transformers would write them anew as it understood them, which is not always wh
 
 from pathlib import Path
 
-from intel_spec.bundle import ENCODER_DECODERS
-from intel_spec.export.contents import (
+from intel_spec.models.bundle import ENCODER_DECODERS
+from intel_spec.models.contents import (
     GENERATION_CONFIG,
     PROCESSOR_FILES,
     TOKENIZER_FILES,
     copy_files,
     names_in,
 )
-from intel_spec.export.sources import Source
+from intel_spec.models.sources import Source
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 
 

@@ -3,8 +3,8 @@
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Runner
+from intel_spec.models.bundle import ModelFolder
 
 _STATIC_WRITERS = 8
 

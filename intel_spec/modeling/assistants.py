@@ -13,13 +13,13 @@ import torch
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.checkpoint import save_model
-from intel_spec.export.sources import Hub, Source, find_source
 from intel_spec.export.text_files import copy_tokenizer
-from intel_spec.export.writing import writing
 from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.loading import Choice, Prepared
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.settings import config_entries
+from intel_spec.models.sources import Hub, Source, find_source
+from intel_spec.models.writing import writing
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 

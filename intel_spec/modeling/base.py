@@ -20,8 +20,6 @@ from intel_spec.decoding.generation import Request
 from intel_spec.decoding.loop import check_request
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
-from intel_spec.export.pairing import unfit_reason
-from intel_spec.export.sources import Source
 from intel_spec.modeling.assistants import assistant_settings
 from intel_spec.modeling.call import Call
 from intel_spec.modeling.compatibility import check_config, translate_arguments
@@ -32,6 +30,8 @@ from intel_spec.modeling.pairs import Pairs, check_drafting
 from intel_spec.modeling.saving import save_bundle
 from intel_spec.modeling.scoring import Callbacks, Host
 from intel_spec.modeling.settings import fill_config, resolve_settings
+from intel_spec.models.pairing import unfit_reason
+from intel_spec.models.sources import Source
 from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)

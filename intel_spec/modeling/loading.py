@@ -11,17 +11,17 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.tuning import Tuning, is_tunable
-from intel_spec.bundle import Json, ModelFolder, open_bundle
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.job import Job
 from intel_spec.export.options import SELF, check_options
-from intel_spec.export.pairing import check_pair
 from intel_spec.export.quantization import default_quantization
 from intel_spec.export.requantize import Compression, requantize
-from intel_spec.export.sources import Hub, Source, find_source
 from intel_spec.modeling.keywords import check_setting
 from intel_spec.modeling.pair import Pair, share_cache
 from intel_spec.modeling.settings import config_names
+from intel_spec.models.bundle import Json, ModelFolder, open_bundle
+from intel_spec.models.pairing import check_pair
+from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.text.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)

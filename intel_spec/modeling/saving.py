@@ -6,14 +6,14 @@ from pathlib import Path
 
 from transformers import GenerationConfig
 
-from intel_spec.bundle import DRAFT_FOLDER, Json, ModelFolder, file_sizes, write_manifest
 from intel_spec.errors import UsageError
-from intel_spec.export import contents
 from intel_spec.export.cache import library_versions
-from intel_spec.export.contents import GENERATION_CONFIG, TOKENIZER_FILES, names_in
-from intel_spec.export.staging import staged
-from intel_spec.export.writing import writing
 from intel_spec.modeling.loading import read_generation_config
+from intel_spec.models import contents
+from intel_spec.models.bundle import DRAFT_FOLDER, Json, ModelFolder, file_sizes, write_manifest
+from intel_spec.models.contents import GENERATION_CONFIG, TOKENIZER_FILES, names_in
+from intel_spec.models.staging import staged
+from intel_spec.models.writing import writing
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 

@@ -9,8 +9,8 @@ from scipy.special import log_softmax
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Feed
-from intel_spec.export.sources import find_source
 from intel_spec.modeling.base import pair_of
+from intel_spec.models.sources import find_source
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
 

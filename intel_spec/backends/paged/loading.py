@@ -14,10 +14,10 @@ from intel_spec.backends.paged.caches import DeviceMemory, HostMemory, PagedCach
 from intel_spec.backends.paged.graph import read_paged_model
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.backends.placement import Placement
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Limits
 from intel_spec.kernels.library import PAGE_TOKENS
 from intel_spec.kernels.rewrite import Rewrite, use_native_kernels
+from intel_spec.models.bundle import ModelFolder
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import openvino.opset15 as opset
 
 from intel_spec.backends.ov_head import find_head
 from intel_spec.backends.ov_models import read_graph
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.coverage import constant_value
 from intel_spec.kernels.ops import named_input
+from intel_spec.models.bundle import ModelFolder
 
 # From a layer's number, a scale and its queries, with new keys and values in self-attention, to the
 # result. All are [1, token, heads * size].

@@ -11,9 +11,9 @@ from intel_spec.backends.seq2seq.encoder import Encoder
 from intel_spec.backends.seq2seq.graph import Decoder
 from intel_spec.backends.seq2seq.native import NativeSeq2SeqRunner, build_native
 from intel_spec.backends.seq2seq.stock import StockSeq2SeqRunner, build_stock
-from intel_spec.bundle import ENCODER_GRAPH, ModelFolder
 from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.kernels.rewrite import Rewrite
+from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
 
 _USUAL_TEXT = 64
 _EXACTNESS = ("INFERENCE_PRECISION_HINT", "DYNAMIC_QUANTIZATION_GROUP_SIZE")

@@ -17,10 +17,10 @@ from intel_spec.backends.shapes import ShapePlan
 from intel_spec.backends.static import extras, gaudi
 from intel_spec.backends.static.runner import StaticRunner
 from intel_spec.backends.static.step import ATTENTION_KINDS, Step
-from intel_spec.bundle import ModelFolder
 from intel_spec.decoding.runner import Feed
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.models.bundle import ModelFolder
 
 _CHECK_TOKENS = 6
 _CHECK_ERROR = 0.2  # of the logits' spread; bf16 rounding stays far below, a wrong position above

@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from intel_spec.backends.shapes import ShapePlan
 from intel_spec.backends.static.runner import StaticRunner
 from intel_spec.backends.static.step import Step
-from intel_spec.bundle import ModelFolder
 from intel_spec.errors import ModelError, summarize
+from intel_spec.models.bundle import ModelFolder
 
 
 def count_static_graphs(folder: ModelFolder, plan: ShapePlan, trusted: bool) -> int:

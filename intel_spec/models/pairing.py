@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from intel_spec.bundle import ENCODER_DECODERS, Json
 from intel_spec.errors import UsageError
-from intel_spec.export.sources import Source
+from intel_spec.models.bundle import ENCODER_DECODERS, Json
+from intel_spec.models.sources import Source
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
 

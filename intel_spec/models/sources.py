@@ -17,7 +17,8 @@ from huggingface_hub.errors import (
 )
 from tqdm import tqdm
 
-from intel_spec.bundle import (
+from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.models.bundle import (
     DECODER_GRAPH,
     DRAFT_FOLDER,
     GRAPH,
@@ -25,9 +26,8 @@ from intel_spec.bundle import (
     ModelFolder,
     describe_bundle,
 )
-from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.staging import recover
-from intel_spec.export.writing import has_too_long_name
+from intel_spec.models.staging import recover
+from intel_spec.models.writing import has_too_long_name
 
 _SMALL_FILES = [
     "*.json",

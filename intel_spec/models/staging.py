@@ -11,10 +11,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from intel_spec.bundle import DRAFT_FOLDER, MANIFEST
 from intel_spec.errors import UsageError
-from intel_spec.export.contents import exported_files, in_the_way, listed_files
-from intel_spec.export.writing import writing
+from intel_spec.models.bundle import DRAFT_FOLDER, MANIFEST
+from intel_spec.models.contents import exported_files, in_the_way, listed_files
+from intel_spec.models.writing import writing
 
 _INNER_WORK = ".intel_spec.partial"
 # In the work folder. The swap has not happened for as long as _REPLACED is there.

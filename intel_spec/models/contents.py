@@ -7,7 +7,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from intel_spec.bundle import (
+from intel_spec.errors import ModelError, UsageError
+from intel_spec.models.bundle import (
     DRAFT_FOLDER,
     HEAD_IDS,
     MANIFEST,
@@ -17,7 +18,6 @@ from intel_spec.bundle import (
     describe_bundle,
     file_sizes,
 )
-from intel_spec.errors import ModelError, UsageError
 
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER_FILES = (
