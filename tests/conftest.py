@@ -11,7 +11,7 @@ from intel_spec.backends import cpu, devices, dispatch
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.static import loading as static_loading
 from intel_spec.cli.main import main
-from intel_spec.export import job
+from intel_spec.export.conversion import job
 from support.speech import save_whisper
 from support.tiny import save_checkpoint
 

@@ -14,9 +14,9 @@ from intel_spec.decoding.loop import Loop
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex
 from intel_spec.drafting.model import ModelGuesser
-from intel_spec.export.depth import fastest_block
-from intel_spec.export.estimate import expected_speedup
-from intel_spec.export.samples import Guesses, Sample
+from intel_spec.training.depth import fastest_block
+from intel_spec.training.estimate import expected_speedup
+from intel_spec.training.samples import Guesses, Sample
 from support.toy import ToyRunner, run
 
 SIZE = 64

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from intel_spec.export import distil
-from intel_spec.export.checkpoint import guess_answers
-from intel_spec.export.distil import Student, distillation_loss
-from intel_spec.export.heal import Healing, Lessons, heal, write_lessons
-from intel_spec.export.samples import Sample, Shard
+from intel_spec.export.corpus import write_lessons
+from intel_spec.training import distil
+from intel_spec.training.distil import Student, distillation_loss
+from intel_spec.training.heal import Healing, Lessons, heal
+from intel_spec.training.inference import guess_answers
+from intel_spec.training.samples import Sample, Shard
 from support.tiny import tiny_model
 
 KL = Healing("kl", minutes=None, tokens=10**6)

@@ -6,8 +6,8 @@ import pytest
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.decoding.runner import Feed
 from intel_spec.errors import UsageError
-from intel_spec.export import job
-from intel_spec.export.quantization import Quantization
+from intel_spec.export.conversion import job
+from intel_spec.export.planning.quantization import Quantization
 from intel_spec.models.sources import find_source
 from support.checks import (
     NPUW_ON_CPU,

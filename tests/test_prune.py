@@ -3,9 +3,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from intel_spec.export.checkpoint import answer_logits, decoder_layers, in_float32
-from intel_spec.export.prune import angular_distances, closest_block, drop_layers, skipping
-from intel_spec.export.samples import Sample
+from intel_spec.training.inference import answer_logits, decoder_layers, in_float32
+from intel_spec.training.prune import angular_distances, closest_block, drop_layers, skipping
+from intel_spec.training.samples import Sample
 from support.tiny import tiny_model
 
 SAMPLE = Sample(np.arange(10, 40), np.zeros((20, 1), int), np.ones((20, 1), np.float32))

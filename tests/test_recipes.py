@@ -2,7 +2,7 @@ import pytest
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.errors import UsageError
-from intel_spec.export.recipes import resolve_options, shipped_recipes
+from intel_spec.export.planning.recipes import resolve_options, shipped_recipes
 from support.checks import manifest_of, new_ids
 
 # Tiny models stand in for each recipe's own, with what their size changes.

@@ -10,8 +10,8 @@ from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rule
 from intel_spec.drafting.lookup import SuffixIndex
-from intel_spec.export.estimate import last_rows
 from intel_spec.modeling.pair import Pair
+from intel_spec.training.estimate import last_rows
 
 
 def oracle_run(pair: Pair, rule: Rule, prompt: list[int], plain: Run) -> Run:

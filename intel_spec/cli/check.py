@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from intel_spec.export.inspection import inspect_models
+    from intel_spec.export.planning.inspection import inspect_models
 
     found = inspect_models(arguments.target, arguments.draft, arguments.trust_remote_code, _CONTEXT)
     print(json.dumps(found) if arguments.json else _format(found))
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _format(found: dict[str, Any]) -> str:
-    from intel_spec.export.resources import gigabytes
+    from intel_spec.export.planning.resources import gigabytes
 
     lines = [f"Verdict: {found['verdict']}", found["reason"]]
     if found["files"]:

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from intel_spec.export.options import ExportOptions, flag
-from intel_spec.export.recipes import resolve_options, shipped_recipes
+from intel_spec.export.planning.options import ExportOptions, flag
+from intel_spec.export.planning.recipes import resolve_options, shipped_recipes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

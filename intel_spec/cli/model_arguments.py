@@ -6,7 +6,7 @@ from typing import Any
 from intel_spec.backends.placement import KERNELS
 from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.cli.flag_types import name_and_value
-from intel_spec.export.quantization import WEIGHT_FORMATS
+from intel_spec.export.planning.quantization import WEIGHT_FORMATS
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),

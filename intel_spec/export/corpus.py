@@ -17,12 +17,13 @@ from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
 from intel_spec.environment import cache_root
 from intel_spec.export.cache import make_key
 from intel_spec.export.openers import opener
-from intel_spec.export.samples import Sample, Shard
 from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.progress import stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.training.heal import WRITING_SHARE, Healing, Lessons
+from intel_spec.training.samples import Sample, Shard
 
 SHARD_PROMPTS = 24
 _GREEDY_TOKENS = 96
@@ -158,6 +159,23 @@ class Corpus:
             Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
             for generation, recorder in zip(generations, recorders, strict=True)
         ]
+
+
+def write_lessons(corpus: Corpus, healing: Healing) -> Lessons:
+    held_out, validation = corpus.held_out(), corpus.validation()
+    training, tokens, seconds = [], 0, 0.0
+    for shard in corpus.shards():
+        seconds += shard.seconds
+        for sample in shard.samples:
+            if not healing.tokens or tokens < healing.tokens:
+                training.append(sample)
+                tokens += sample.answer_length
+        if healing.tokens and tokens >= healing.tokens:
+            break
+        if healing.minutes and seconds + shard.seconds > WRITING_SHARE * 60 * healing.minutes:
+            break
+    corpus.unload()
+    return Lessons(held_out, validation, training, seconds)
 
 
 def _set_aside(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:

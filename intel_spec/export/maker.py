@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 from intel_spec.decoding.costs import CostCurve
 from intel_spec.export import surgery
+from intel_spec.export.conversion.job import Job
 from intel_spec.export.corpus import Corpus
-from intel_spec.export.depth import choose_block, choose_by_speed
-from intel_spec.export.estimate import measure_costs
-from intel_spec.export.head import likeliest_tokens
-from intel_spec.export.heal import DEFAULT_LOSS, Healing
-from intel_spec.export.job import Job
-from intel_spec.export.plan import Part, Plan
-from intel_spec.export.quantization import Quantization
+from intel_spec.export.planning.plan import Part, Plan
+from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json, ModelFolder, open_bundle
 from intel_spec.models.sources import Source
+from intel_spec.training.depth import choose_block, choose_by_speed
+from intel_spec.training.estimate import measure_costs
+from intel_spec.training.head import likeliest_tokens
+from intel_spec.training.heal import DEFAULT_LOSS, Healing
 
 
 @dataclass(frozen=True)

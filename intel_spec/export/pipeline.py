@@ -8,9 +8,9 @@ from typing import Any
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.export.cache import library_versions
 from intel_spec.export.maker import Made, Maker
-from intel_spec.export.options import ExportOptions
-from intel_spec.export.plan import make_plan
-from intel_spec.export.recipes import resolve_options
+from intel_spec.export.planning.options import ExportOptions
+from intel_spec.export.planning.plan import make_plan
+from intel_spec.export.planning.recipes import resolve_options
 from intel_spec.export.report import format_report, make_report
 from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
 from intel_spec.models.bundle import (

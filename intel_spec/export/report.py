@@ -7,12 +7,17 @@ import numpy as np
 import torch
 
 from intel_spec.decoding.runner import Runner
-from intel_spec.export.checkpoint import answer_logits, in_float32, load_checkpoint
-from intel_spec.export.estimate import answer_rows, expected_speedup, measure_costs, record_guesses
-from intel_spec.export.samples import Sample, acceptance
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json
 from intel_spec.models.sources import Source
+from intel_spec.training.estimate import (
+    answer_rows,
+    expected_speedup,
+    measure_costs,
+    record_guesses,
+)
+from intel_spec.training.inference import answer_logits, in_float32, load_checkpoint
+from intel_spec.training.samples import Sample, acceptance
 
 _PAYS_FROM = 1.05
 _AGREEMENT_SAMPLES = 4

@@ -5,13 +5,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from intel_spec.export.cache import build_once, cache_entry, make_key
-from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
-from intel_spec.export.corpus import Corpus
-from intel_spec.export.heal import Healing, heal, write_lessons
-from intel_spec.export.prune import drop_layers
+from intel_spec.export.conversion.checkpoint import save_checkpoint
+from intel_spec.export.corpus import Corpus, write_lessons
 from intel_spec.models.bundle import Json, ModelFolder, read_json
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
+from intel_spec.training.heal import Healing, heal
+from intel_spec.training.inference import load_checkpoint
+from intel_spec.training.prune import drop_layers
 
 _NOTES = "intel_spec_draft.json"
 

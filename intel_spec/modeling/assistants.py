@@ -12,8 +12,8 @@ import torch
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import IntelSpecError
-from intel_spec.export.checkpoint import save_model
-from intel_spec.export.text_files import copy_tokenizer
+from intel_spec.export.conversion.checkpoint import save_model
+from intel_spec.export.conversion.text_files import copy_tokenizer
 from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.loading import Choice, Prepared
 from intel_spec.modeling.pair import Pair

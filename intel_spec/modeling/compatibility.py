@@ -5,7 +5,7 @@ from typing import Any
 
 from intel_spec.backends.placement import Placement
 from intel_spec.errors import UsageError, spelling_cure
-from intel_spec.export.requantize import Compression
+from intel_spec.export.conversion.requantize import Compression
 from intel_spec.models.sources import Hub
 
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}

@@ -12,10 +12,10 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.job import Job
-from intel_spec.export.options import SELF, check_options
-from intel_spec.export.quantization import default_quantization
-from intel_spec.export.requantize import Compression, requantize
+from intel_spec.export.conversion.job import Job
+from intel_spec.export.conversion.requantize import Compression, requantize
+from intel_spec.export.planning.options import SELF, check_options
+from intel_spec.export.planning.quantization import default_quantization
 from intel_spec.modeling.keywords import check_setting
 from intel_spec.modeling.pair import Pair, share_cache
 from intel_spec.modeling.settings import config_names

@@ -17,11 +17,11 @@ from intel_spec.export.cache import (
     library_versions,
     make_key,
 )
-from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.convert import convert
-from intel_spec.export.quantization import Quantization, fit_group_size
-from intel_spec.export.support import check_convertible
-from intel_spec.export.text_files import convert_tokenizer, copy_text_files
+from intel_spec.export.conversion.checkpoint import check_tensors
+from intel_spec.export.conversion.convert import convert
+from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
+from intel_spec.export.planning.quantization import Quantization, fit_group_size
+from intel_spec.export.planning.support import check_convertible
 from intel_spec.models.bundle import HEAD_IDS, ModelFolder, open_bundle, write_manifest
 from intel_spec.models.contents import copy_files, describe_files, names_in
 from intel_spec.models.pairing import unfit_reason

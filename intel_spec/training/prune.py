@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from intel_spec.export.checkpoint import answer_logits, decoder_layers, in_float32
-from intel_spec.export.samples import Sample
+from intel_spec.training.inference import answer_logits, decoder_layers, in_float32
+from intel_spec.training.samples import Sample
 
 # Config entries that count leading layers, and those that list layers by index.
 _LEADING_COUNTS = ("max_window_layers", "first_k_dense_replace")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import UsageError
-from intel_spec.export.options import EXCLUSIVE, ExportOptions, check_options
-from intel_spec.export.quantization import QUANTIZATION_NAMES
+from intel_spec.export.planning.options import EXCLUSIVE, ExportOptions, check_options
+from intel_spec.export.planning.quantization import QUANTIZATION_NAMES
 from intel_spec.text.files import read_text
 from intel_spec.values import as_builtin
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from intel_spec.decoding.costs import CostCurve
-from intel_spec.export.checkpoint import guess_answers, in_float32, load_checkpoint
-from intel_spec.export.estimate import expected_speedup
-from intel_spec.export.prune import angular_distances, closest_block, skipping
-from intel_spec.export.samples import Guesses, Sample, acceptance
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
+from intel_spec.training.estimate import expected_speedup
+from intel_spec.training.inference import guess_answers, in_float32, load_checkpoint
+from intel_spec.training.prune import angular_distances, closest_block, skipping
+from intel_spec.training.samples import Guesses, Sample, acceptance
 
 _SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5)  # of the layers, that `auto` tries to cut
 

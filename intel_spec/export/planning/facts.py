@@ -10,7 +10,7 @@ from transformers import __version__ as transformers_version
 
 from intel_spec.backends.checkpoints import auto_class, cached_values_per_token
 from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.quantization import Quantization
+from intel_spec.export.planning.quantization import Quantization
 from intel_spec.models.sources import Source
 
 # With the scales and zero points.

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from transformers import PreTrainedModel
 
-from intel_spec.export.corpus import Corpus
-from intel_spec.export.distil import Student
-from intel_spec.export.samples import Sample
 from intel_spec.models.bundle import Json
 from intel_spec.progress import say
+from intel_spec.training.distil import Student
+from intel_spec.training.samples import Sample
 
 DEFAULT_LOSS = "kl"
-_WRITING_SHARE = 0.5  # of a budget in minutes
+WRITING_SHARE = 0.5  # of a budget in minutes
 _EPOCHS = 2
 _STEP_SAMPLES = 2
 _EVALUATIONS = 8
@@ -36,23 +35,6 @@ class Lessons:
     seconds: float  # that the target took to write the training text, now or earlier
 
 
-def write_lessons(corpus: Corpus, healing: Healing) -> Lessons:
-    held_out, validation = corpus.held_out(), corpus.validation()
-    training, tokens, seconds = [], 0, 0.0
-    for shard in corpus.shards():
-        seconds += shard.seconds
-        for sample in shard.samples:
-            if not healing.tokens or tokens < healing.tokens:
-                training.append(sample)
-                tokens += sample.answer_length
-        if healing.tokens and tokens >= healing.tokens:
-            break
-        if healing.minutes and seconds + shard.seconds > _WRITING_SHARE * 60 * healing.minutes:
-            break
-    corpus.unload()
-    return Lessons(held_out, validation, training, seconds)
-
-
 def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:
     """Trains in place. `state` is a file from which a run that was killed goes on."""
     student = Student(model, healing.loss, lessons.validation)
@@ -62,7 +44,7 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
     record, batches = student.record, _batches(lessons.training)
     seconds = float("inf")
     if healing.minutes:
-        seconds = max(60 * healing.minutes - lessons.seconds, 60 * healing.minutes * _WRITING_SHARE)
+        seconds = max(60 * healing.minutes - lessons.seconds, 60 * healing.minutes * WRITING_SHARE)
 
     def progress() -> float:
         return min(1.0, max(record.steps / len(batches), record.seconds / seconds))

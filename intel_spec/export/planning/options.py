@@ -6,7 +6,7 @@ from typing import Any
 
 from intel_spec.backends.profiles import KINDS, TORCH, backends_of, profile_of
 from intel_spec.errors import UsageError, spelling_cure
-from intel_spec.export.quantization import (
+from intel_spec.export.planning.quantization import (
     PER_CHANNEL,
     QUANTIZATION_NAMES,
     WEIGHT_FORMATS,

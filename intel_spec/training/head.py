@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from intel_spec.export.samples import Sample
+from intel_spec.training.samples import Sample
 
 # The prior weighs as much as this many tokens of text, times the logarithm of the vocabulary.
 _PRIOR_TOKENS = 500

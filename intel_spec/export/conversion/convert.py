@@ -8,9 +8,10 @@ import torch
 
 from intel_spec.backends.checkpoints import dtype_of, ignoring_generation_config, quantized_reason
 from intel_spec.errors import ModelError, summarize
-from intel_spec.export.checkpoint import load_checkpoint, save_checkpoint
-from intel_spec.export.text_files import convert_tokenizer, copy_text_files, export_task
+from intel_spec.export.conversion.checkpoint import save_checkpoint
+from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files, export_task
 from intel_spec.models.sources import Source
+from intel_spec.training.inference import load_checkpoint
 
 
 def convert(source: Source, output: Path, weight_format: str) -> None:

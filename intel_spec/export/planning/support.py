@@ -5,8 +5,8 @@ from transformers.quantizers import AutoHfQuantizer
 
 from intel_spec.backends.checkpoints import quantized_reason
 from intel_spec.errors import ModelError
-from intel_spec.export.facts import check_known
-from intel_spec.export.text_files import export_task
+from intel_spec.export.conversion.text_files import export_task
+from intel_spec.export.planning.facts import check_known
 from intel_spec.models.sources import Source
 
 _UNPACKED_BY_OPTIMUM = ("mxfp4", "bitnet")

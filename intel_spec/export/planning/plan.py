@@ -11,12 +11,12 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import TORCH, backends_of
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
-from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.facts import Facts, read_facts
-from intel_spec.export.job import Job
-from intel_spec.export.options import AUTO, SELF, ExportOptions, flag
-from intel_spec.export.quantization import Quantization
-from intel_spec.export.resources import PROCESS_BYTES, check_resources
+from intel_spec.export.conversion.checkpoint import check_tensors
+from intel_spec.export.conversion.job import Job
+from intel_spec.export.planning.facts import Facts, read_facts
+from intel_spec.export.planning.options import AUTO, SELF, ExportOptions, flag
+from intel_spec.export.planning.quantization import Quantization
+from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import Source, find_source
 from intel_spec.progress import say

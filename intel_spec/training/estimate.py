@@ -11,7 +11,7 @@ from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Feed, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter
-from intel_spec.export.samples import Guesses, Sample
+from intel_spec.training.samples import Guesses, Sample
 
 _LENGTHS = (1, 2, 4, 1, 6, 8, 1, 12, 24)
 _REPEATS = 5

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from intel_spec.errors import ModelError, summarize
-from intel_spec.export.quantization import Quantization, describe
+from intel_spec.export.planning.quantization import Quantization, describe
 from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
 
 

@@ -7,7 +7,7 @@ from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import OPENVINO, backends_of
 from intel_spec.backends.tuning import Tuning
-from intel_spec.export.plan import Part
+from intel_spec.export.planning.plan import Part
 
 # Those that tests/test_architectures.py and the encoder-decoders' tests find covered.
 _NATIVE_TYPES = frozenset(

@@ -6,11 +6,11 @@ from intel_spec.backends.dispatch import settle
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.profiles import KINDS
 from intel_spec.errors import IntelSpecError
-from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.forecast import forecast_kernels
-from intel_spec.export.options import SELF, ExportOptions
-from intel_spec.export.plan import Part, plan_part
-from intel_spec.export.resources import memory_limit
+from intel_spec.export.conversion.checkpoint import check_tensors
+from intel_spec.export.planning.forecast import forecast_kernels
+from intel_spec.export.planning.options import SELF, ExportOptions
+from intel_spec.export.planning.plan import Part, plan_part
+from intel_spec.export.planning.resources import memory_limit
 from intel_spec.models.bundle import Json, open_bundle
 from intel_spec.models.contents import changed_files, damaged, holds_checkpoint, is_editable
 from intel_spec.models.pairing import check_pair

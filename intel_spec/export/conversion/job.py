@@ -15,19 +15,19 @@ from intel_spec.export.cache import (
     library_versions,
     make_key,
 )
-from intel_spec.export.checkpoint import check_tensors
-from intel_spec.export.compress import compress
-from intel_spec.export.convert import convert, save_safetensors
+from intel_spec.export.conversion.checkpoint import check_tensors
+from intel_spec.export.conversion.compress import compress
+from intel_spec.export.conversion.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
-from intel_spec.export.facts import Facts, read_facts
-from intel_spec.export.quantization import (
+from intel_spec.export.planning.facts import Facts, read_facts
+from intel_spec.export.planning.quantization import (
     NATIVE_GROUP_SIZES,
     Quantization,
     describe,
     fit_group_size,
 )
-from intel_spec.export.resources import check_resources
-from intel_spec.export.support import check_convertible
+from intel_spec.export.planning.resources import check_resources
+from intel_spec.export.planning.support import check_convertible
 from intel_spec.models.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.models.contents import describe_files
 from intel_spec.models.pairing import unfit_reason

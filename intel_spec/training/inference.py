@@ -1,64 +1,22 @@
-"""A source model in torch, and its predictions on samples."""
+"""A checkpoint in torch, and its predictions on samples."""
 
 import contextlib
-import copy
-import gc
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
-from intel_spec.backends.checkpoints import TensorError, read_checkpoint
-from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.samples import Guesses, Sample
-from intel_spec.export.text_files import copy_text_files
-from intel_spec.models.contents import GENERATION_CONFIG
+from intel_spec.backends.checkpoints import read_checkpoint
+from intel_spec.errors import UsageError
 from intel_spec.models.sources import Source
-
-_checked: set[str] = set()  # the fingerprints of checkpoints that were found whole
+from intel_spec.training.samples import Guesses, Sample
 
 
 def load_checkpoint(source: Source) -> PreTrainedModel:
     """In the precision in which it was saved."""
     source.download_weights()
     return read_checkpoint(source.folder.path, source.name, "auto", source.trusted)
-
-
-def check_tensors(source: Source) -> None:
-    """optimum-intel would convert a checkpoint that lacks a tensor, with a random one instead."""
-    source.download_weights()
-    if source.fingerprint() in _checked:
-        return
-    try:
-        load_checkpoint(source)
-    except TensorError:
-        raise
-    except ModelError as error:
-        # optimum-intel has its own ways to load these, and says so if it cannot.
-        if not (source.folder.is_prequantized or source.trusted):
-            raise ModelError(
-                f"intel-spec cannot convert {source.name}: {summarize(error.__cause__ or error)}. "
-                "Check that the checkpoint is whole."
-            ) from error
-    _checked.add(source.fingerprint())
-    gc.collect()
-
-
-def save_model(model: Any, folder: Path) -> None:
-    """Leaves the model as it is, and keeps a generation config that transformers would refuse."""
-    double = copy.copy(model)
-    double.config, double.generation_config = copy.deepcopy(model.config), GenerationConfig()
-    double.save_pretrained(folder)
-    if model.generation_config:
-        copy.deepcopy(model.generation_config).to_json_file(folder / GENERATION_CONFIG)
-
-
-def save_checkpoint(model: PreTrainedModel, source: Source, folder: Path) -> None:
-    """With the source's tokenizer and generation config, and its code if that is trusted."""
-    save_model(model, folder)
-    copy_text_files(source, folder)
 
 
 def decoder_layers(model: PreTrainedModel) -> torch.nn.ModuleList:

@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
 from intel_spec.backends.cpu import cpu_features
-from intel_spec.export.checkpoint import answer_logits, decoder_layers, guess_answers
-from intel_spec.export.samples import Sample, acceptance
 from intel_spec.progress import say
+from intel_spec.training.inference import answer_logits, decoder_layers, guess_answers
+from intel_spec.training.samples import Sample, acceptance
 
 # As a share of each weight's own size, which differs tenfold between families.
 _PEAK_RATE = 2e-3

@@ -1,0 +1,1 @@
+"""The way from a checkpoint to the files of one exported model."""

@@ -1,0 +1,1 @@
+"""What can be decided and refused before the slow work of an export."""
