@@ -15,7 +15,7 @@ from kernels import memory_reader
 from peers import Setting, best_setting, settings_by_mode
 from workers import Worker
 
-from intel_spec.backends.cpu import cpu_name, default_threads
+from intel_spec.backends.hardware.cpu import cpu_name, default_threads
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs

@@ -16,9 +16,9 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
-from intel_spec.decoding.cost_aware import CostAware
-from intel_spec.decoding.costs import probe
 from intel_spec.decoding.generation import Request
+from intel_spec.decoding.policy.cost_aware import CostAware
+from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.requests import make_rule

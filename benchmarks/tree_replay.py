@@ -12,11 +12,11 @@ from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import decode
-from intel_spec.decoding.cost_aware import CostAware, Experience
-from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import DraftRequest
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
+from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.runner import Feed
-from intel_spec.decoding.tree import Branching
 from intel_spec.decoding.verification import ROOT, Greedy, parent_of
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.model import ModelGuesser

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends import cpu
+from intel_spec.backends.hardware import cpu
 from intel_spec.backends.tuning import Tuning
 from intel_spec.bench import habana, tune
 from intel_spec.bench.oracle import best_schedule
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run, interleave
 from intel_spec.bench.summary import ALL, summarize_runs
-from intel_spec.decoding.costs import CostCurve
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.models.bundle import ModelFolder
 
 MODES = ["plain", "constant 3", "constant 5", "heuristic", "threshold 0.4", "cost-aware", "oracle"]

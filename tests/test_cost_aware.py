@@ -6,11 +6,11 @@ import zlib
 import numpy as np
 import pytest
 
-from intel_spec.decoding.cost_aware import CostAware, Experience
-from intel_spec.decoding.costs import CostCurve, TimedRunner
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.lookahead import RECENT_TOKENS, Constant, Situation
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
+from intel_spec.decoding.policy.costs import CostCurve, TimedRunner
+from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Constant, Situation
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex
 from intel_spec.drafting.model import ModelGuesser

@@ -5,9 +5,12 @@ import os
 import pytest
 import torch
 
-from intel_spec.backends import cpu, ov_config
-from intel_spec.backends.cpu import cpu_features  # before the fixture `plain_cpu` hides AMX
-from intel_spec.backends.devices import Device
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.hardware.cpu import (
+    cpu_features,  # before the fixture `plain_cpu` hides AMX
+)
+from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.openvino import config as ov_config
 from intel_spec.backends.placement import Placement
 from intel_spec.serving import replicas
 

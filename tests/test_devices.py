@@ -6,11 +6,12 @@ import openvino as ov
 import pytest
 import torch
 
-from intel_spec.backends import devices, dispatch
-from intel_spec.backends.devices import Device
+from intel_spec.backends import dispatch
+from intel_spec.backends.hardware import devices
+from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.shapes import ShapePlan
-from intel_spec.backends.static import loading
+from intel_spec.backends.torch import loading
+from intel_spec.backends.torch.shapes import ShapePlan
 from intel_spec.bench import habana
 from intel_spec.bench.job import BenchJob
 from intel_spec.errors import UsageError

@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends import cpu, dispatch
-from intel_spec.backends.devices import Device
+from intel_spec.backends import dispatch
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder, open_bundle
@@ -106,8 +107,9 @@ def test_placing_an_openvino_model_imports_no_torch(bundle):
     script = """
 import sys
 from pathlib import Path
-from intel_spec.backends import dispatch, ov_config, tuning
-from intel_spec.backends.cpu import cpu_features
+from intel_spec.backends import dispatch, tuning
+from intel_spec.backends.openvino import config as ov_config
+from intel_spec.backends.hardware.cpu import cpu_features
 from intel_spec.backends.placement import Placement
 from intel_spec.models.bundle import ModelFolder
 

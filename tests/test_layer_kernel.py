@@ -4,7 +4,7 @@ import numpy as np
 import openvino as ov
 import pytest
 
-from intel_spec.backends.paged.graph import read_paged_model
+from intel_spec.backends.openvino.paged.graph import read_paged_model
 from intel_spec.kernels import rewrite
 from intel_spec.kernels.layers import find_layers
 from intel_spec.models.bundle import ModelFolder

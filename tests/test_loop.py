@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.lookahead import Constant, Heuristic, Situation
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.policy.cost_aware import CostAware
+from intel_spec.decoding.policy.lookahead import Constant, Heuristic, Situation
+from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.sampling import Filters, Noise
-from intel_spec.decoding.tree import Branching
 from intel_spec.decoding.verification import Greedy, Guess, SharedNoise
 from intel_spec.errors import UsageError
 from support.checks import assert_accepted_and_rejected

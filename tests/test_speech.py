@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
-from intel_spec.backends.seq2seq.encoder import Encoder
+from intel_spec.backends.openvino.seq2seq.encoder import Encoder
 from intel_spec.errors import UsageError
 from intel_spec.modeling.base import pair_of
 from support.checks import assert_accepted_and_rejected

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
-from intel_spec.backends.shapes import Shape, ShapePlan
-from intel_spec.backends.static import extras
+from intel_spec.backends.torch import extras
+from intel_spec.backends.torch.shapes import Shape, ShapePlan
 from intel_spec.environment import prepare_environment
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.modeling.base import pair_of

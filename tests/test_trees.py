@@ -1,10 +1,10 @@
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.decoding.cost_aware import CostAware, Experience
-from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.tree import Branching
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
+from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.decoding.policy.tree import Branching
 from intel_spec.errors import UsageError
 from intel_spec.modeling.base import pair_of
 from support.checks import assert_accepted_and_rejected, left_padded, new_ids

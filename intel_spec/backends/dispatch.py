@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from intel_spec.backends.devices import (
+from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware.devices import (
     ABSENT_CURES,
     Device,
     find_cpu,
@@ -11,10 +12,9 @@ from intel_spec.backends.devices import (
     find_torch_devices,
     has_openvino,
 )
-from intel_spec.backends.engine import Engine
-from intel_spec.backends.npu_weights import npu_objection
+from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, backends_of
+from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement, parse_device
-from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.decoding.runner import Runner
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
@@ -73,18 +73,18 @@ def load_runner(
     placement = settle(placement, folder)
     device = require_device(placement)
     if placement.backend == TORCH:
-        from intel_spec.backends.static.loading import load_static
+        from intel_spec.backends.torch.loading import load_static
 
         return load_static(folder, device, placement, head_ids)
     if folder.is_encoder_decoder:
-        from intel_spec.backends.seq2seq.loading import load_seq2seq
+        from intel_spec.backends.openvino.seq2seq.loading import load_seq2seq
 
         return load_seq2seq(folder, device, placement)
     if device.kind == "npu":
-        from intel_spec.backends.npu import load_npu
+        from intel_spec.backends.openvino.npu import load_npu
 
         return load_npu(folder, device, placement, head_ids)
-    from intel_spec.backends.paged.loading import load_paged
+    from intel_spec.backends.openvino.paged.loading import load_paged
 
     return load_paged(folder, device, placement, head_ids)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from intel_spec.backends.profiles import KINDS, OPENVINO, TORCH
+from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
 from intel_spec.values import at_least, real
 

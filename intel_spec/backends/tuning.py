@@ -7,9 +7,9 @@ import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.backends import cpu
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import OPENVINO
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from intel_spec.backends.static import gaudi
+from intel_spec.backends.torch import gaudi
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError, summarize

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.cpu import cpu_name
 from intel_spec.backends.dispatch import settle
+from intel_spec.backends.hardware.cpu import cpu_name
+from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import OPENVINO
 from intel_spec.backends.tuning import Tuning
 from intel_spec.bench import habana
 from intel_spec.bench.oracle import oracle_run

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 
-from intel_spec.backends import cpu
+from intel_spec.backends.hardware import cpu
 from intel_spec.backends.tuning import Tuning
 from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError

@@ -8,9 +8,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from intel_spec.backends import cpu
-    from intel_spec.backends.devices import find_devices, has_openvino
     from intel_spec.backends.dispatch import settle
+    from intel_spec.backends.hardware import cpu
+    from intel_spec.backends.hardware.devices import find_devices, has_openvino
     from intel_spec.backends.placement import Placement
     from intel_spec.models.sources import find_source
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
-from intel_spec.decoding.lookahead import Lookahead
+from intel_spec.decoding.policy.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, NotFiniteError, is_finite
 from intel_spec.decoding.stats import Stats

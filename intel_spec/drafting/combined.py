@@ -5,7 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
-from intel_spec.decoding.lookahead import RECENT_TOKENS, Situation
+from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Situation
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.lookup import SuffixIndex
 

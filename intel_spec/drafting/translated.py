@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import (
     Feed,

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
-from intel_spec.decoding.costs import CostCurve
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.export import surgery
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.corpus import Corpus

@@ -1,9 +1,9 @@
 """A model's device plan for the manifest, and the work that static shapes add to an export."""
 
-from intel_spec.backends.devices import find_devices
-from intel_spec.backends.profiles import TORCH, backends_of
-from intel_spec.backends.static.loading import plan_shapes
-from intel_spec.backends.static.proof import count_static_graphs
+from intel_spec.backends.hardware.devices import find_devices
+from intel_spec.backends.hardware.profiles import TORCH, backends_of
+from intel_spec.backends.torch.loading import plan_shapes
+from intel_spec.backends.torch.proof import count_static_graphs
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json, ModelFolder

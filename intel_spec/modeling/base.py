@@ -14,8 +14,8 @@ import torch
 from transformers import AutoConfig, GenerationConfig, GenerationMixin, PretrainedConfig
 
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import OPENVINO
 from intel_spec.decoding.generation import Request
 from intel_spec.decoding.loop import check_request
 from intel_spec.decoding.prefixes import Scope

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from transformers import GenerationConfig
 
 from intel_spec.backends.dispatch import settle
+from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.conversion.job import Job

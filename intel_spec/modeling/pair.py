@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from intel_spec.backends.loaded import LoadedModel
-from intel_spec.decoding.cost_aware import Experience
-from intel_spec.decoding.costs import CostCurve, TimedRunner, probe
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.policy.cost_aware import Experience
+from intel_spec.decoding.policy.costs import CostCurve, TimedRunner, probe
 from intel_spec.decoding.runner import SLOT_SLACK
 from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter, Guesser

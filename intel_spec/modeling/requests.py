@@ -2,11 +2,11 @@
 
 import torch
 
-from intel_spec.decoding.cost_aware import CostAware
 from intel_spec.decoding.generation import Request
-from intel_spec.decoding.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
+from intel_spec.decoding.policy.cost_aware import CostAware
+from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
+from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.sampling import Filters, Noise
-from intel_spec.decoding.tree import Branching
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
 from intel_spec.errors import UsageError
 from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fastapi import FastAPI
 
-from intel_spec.backends.cpu import bind_to_nodes, usable_nodes
+from intel_spec.backends.hardware.cpu import bind_to_nodes, usable_nodes
 from intel_spec.errors import UsageError, summarize
 from intel_spec.serving.listener import announce
 from intel_spec.serving.options import Options

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from intel_spec.decoding.costs import CostCurve
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
 from intel_spec.training.estimate import expected_speedup

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
-from intel_spec.backends.cpu import cpu_features
+from intel_spec.backends.hardware.cpu import cpu_features
 from intel_spec.progress import say
 from intel_spec.training.inference import answer_logits, decoder_layers, guess_answers
 from intel_spec.training.samples import Sample, acceptance

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from intel_spec.backends.loaded import LoadedModel
-from intel_spec.decoding.cost_aware import CostAware, Experience
-from intel_spec.decoding.costs import CostCurve, probe
 from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
+from intel_spec.decoding.policy.costs import CostCurve, probe
 from intel_spec.decoding.runner import Feed, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from intel_spec.backends.checkpoints import read_checkpoint
+from intel_spec.backends.torch.checkpoints import read_checkpoint
 from intel_spec.errors import UsageError
 from intel_spec.models.sources import Source
 from intel_spec.training.samples import Guesses, Sample

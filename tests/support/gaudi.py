@@ -13,8 +13,9 @@ from types import ModuleType, SimpleNamespace
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from intel_spec.backends import devices, dispatch
-from intel_spec.backends.static import gaudi
+from intel_spec.backends import dispatch
+from intel_spec.backends.hardware import devices
+from intel_spec.backends.torch import gaudi
 from intel_spec.export import static_plan
 
 _installed = []

@@ -5,9 +5,9 @@ import zlib
 
 import numpy as np
 
-from intel_spec.decoding.cost_aware import CostAware, Experience
-from intel_spec.decoding.costs import CostCurve
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.runner import Counters, HostLogits, Limits
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.combined import CombinedDrafter

@@ -6,7 +6,11 @@ from pathlib import Path
 
 import torch
 
-from intel_spec.backends.checkpoints import dtype_of, ignoring_generation_config, quantized_reason
+from intel_spec.backends.torch.checkpoints import (
+    dtype_of,
+    ignoring_generation_config,
+    quantized_reason,
+)
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.conversion.checkpoint import save_checkpoint
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files, export_task

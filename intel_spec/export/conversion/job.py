@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from intel_spec.backends.dispatch import settle
+from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import TORCH, profile_of
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.export.cache import (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.checkpoints import ignoring_generation_config
+from intel_spec.backends.torch.checkpoints import ignoring_generation_config
 from intel_spec.errors import UsageError, summarize
 from intel_spec.export.cache import (
     build_once,

@@ -8,7 +8,7 @@ import torch
 from transformers import CONFIG_MAPPING, AutoConfig
 from transformers import __version__ as transformers_version
 
-from intel_spec.backends.checkpoints import auto_class, cached_values_per_token
+from intel_spec.backends.torch.checkpoints import auto_class, cached_values_per_token
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.models.sources import Source

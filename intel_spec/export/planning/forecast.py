@@ -2,10 +2,10 @@
 
 import re
 
-from intel_spec.backends import cpu
 from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.hardware.profiles import OPENVINO, backends_of
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import OPENVINO, backends_of
 from intel_spec.backends.tuning import Tuning
 from intel_spec.export.planning.plan import Part
 

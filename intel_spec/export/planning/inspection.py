@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from intel_spec.backends.dispatch import settle
+from intel_spec.backends.hardware.profiles import KINDS
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import KINDS
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.planning.forecast import forecast_kernels

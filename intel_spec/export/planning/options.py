@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from intel_spec.backends.profiles import KINDS, TORCH, backends_of, profile_of
+from intel_spec.backends.hardware.profiles import KINDS, TORCH, backends_of, profile_of
 from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.export.planning.quantization import (
     PER_CHANNEL,

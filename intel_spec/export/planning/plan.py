@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.backends.dispatch import settle
-from intel_spec.backends.npu_weights import npu_objection
+from intel_spec.backends.hardware.profiles import TORCH, backends_of
+from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import TORCH, backends_of
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.export.conversion.checkpoint import check_tensors

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
-from intel_spec.backends.profiles import profile_of
+from intel_spec.backends.hardware.profiles import profile_of
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json
 

@@ -3,7 +3,7 @@
 import transformers
 from transformers.quantizers import AutoHfQuantizer
 
-from intel_spec.backends.checkpoints import quantized_reason
+from intel_spec.backends.torch.checkpoints import quantized_reason
 from intel_spec.errors import ModelError
 from intel_spec.export.conversion.text_files import export_task
 from intel_spec.export.planning.facts import check_known

@@ -6,7 +6,7 @@ from typing import Any
 
 import openvino as ov
 
-from intel_spec.backends.ov_head import trim_head
+from intel_spec.backends.openvino.head import trim_head
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.bundle import ModelFolder
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import openvino as ov
 
-from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
-from intel_spec.backends.ov_config import choose_kernels, plugin_config, stock_engine
-from intel_spec.backends.ov_models import compile_model
-from intel_spec.backends.paged.caches import DeviceMemory, HostMemory, PagedCache
-from intel_spec.backends.paged.graph import read_paged_model
-from intel_spec.backends.paged.runner import PagedRunner
+from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.openvino.config import choose_kernels, plugin_config, stock_engine
+from intel_spec.backends.openvino.graphs import compile_model
+from intel_spec.backends.openvino.paged.caches import DeviceMemory, HostMemory, PagedCache
+from intel_spec.backends.openvino.paged.graph import read_paged_model
+from intel_spec.backends.openvino.paged.runner import PagedRunner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits
 from intel_spec.kernels.library import PAGE_TOKENS

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from intel_spec.decoding.costs import CostCurve
-from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Hints, Situation
+from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.decoding.policy.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Hints, Situation
 from intel_spec.decoding.verification import Guess, Source
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again

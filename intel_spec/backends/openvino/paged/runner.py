@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from intel_spec.backends.paged.caches import PagedCache
+from intel_spec.backends.openvino.paged.caches import PagedCache
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
     Counters,

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 from dataclasses import dataclass
 
-from intel_spec.backends.cpu import cpu_name
+from intel_spec.backends.hardware.cpu import cpu_name
 from intel_spec.environment import gaudi_chip
 
 ABSENT_CURES = {

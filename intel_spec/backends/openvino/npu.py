@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
-from intel_spec.backends.ov_models import compile_model, read_decoder
+from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.hardware.profiles import profile_of
+from intel_spec.backends.openvino.graphs import compile_model, read_decoder
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import profile_of
 from intel_spec.decoding.runner import (
     Counters,
     EncoderInput,

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from intel_spec.backends.engine import check_exit
-from intel_spec.backends.shapes import ShapePlan
+from intel_spec.backends.torch.shapes import ShapePlan
 
 ATTENTION_KINDS = ("full_attention", "sliding_attention")
 

@@ -8,8 +8,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
 
-from intel_spec.backends.seq2seq.encoder import Encoder
-from intel_spec.backends.seq2seq.graph import Decoder
+from intel_spec.backends.openvino.seq2seq.encoder import Encoder
+from intel_spec.backends.openvino.seq2seq.graph import Decoder
 from intel_spec.decoding.runner import (
     Counters,
     EncoderInput,

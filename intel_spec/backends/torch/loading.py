@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from intel_spec.backends.checkpoints import cached_values_per_token, dtype_of, read_checkpoint
-from intel_spec.backends.cpu import claim_cores
-from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware.cpu import claim_cores
+from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.profiles import TORCH, profile_of
-from intel_spec.backends.shapes import ShapePlan
-from intel_spec.backends.static import extras, gaudi
-from intel_spec.backends.static.runner import StaticRunner
-from intel_spec.backends.static.step import ATTENTION_KINDS, Step
+from intel_spec.backends.torch import extras, gaudi
+from intel_spec.backends.torch.checkpoints import cached_values_per_token, dtype_of, read_checkpoint
+from intel_spec.backends.torch.runner import StaticRunner
+from intel_spec.backends.torch.shapes import ShapePlan
+from intel_spec.backends.torch.step import ATTENTION_KINDS, Step
 from intel_spec.decoding.runner import Feed
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import ModelError, UsageError, summarize

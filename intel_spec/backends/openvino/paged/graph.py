@@ -6,9 +6,9 @@ import openvino as ov
 import openvino.opset15 as opset
 from openvino._offline_transformations import paged_attention_transformation
 
-from intel_spec.backends.ov_head import find_head
-from intel_spec.backends.ov_models import read_decoder
-from intel_spec.backends.paged.early_exit import exit_after
+from intel_spec.backends.openvino.graphs import read_decoder
+from intel_spec.backends.openvino.head import find_head
+from intel_spec.backends.openvino.paged.early_exit import exit_after
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from intel_spec.backends.shapes import ShapePlan
-from intel_spec.backends.static.runner import StaticRunner
-from intel_spec.backends.static.step import Step
+from intel_spec.backends.torch.runner import StaticRunner
+from intel_spec.backends.torch.shapes import ShapePlan
+from intel_spec.backends.torch.step import Step
 from intel_spec.errors import ModelError, summarize
 from intel_spec.models.bundle import ModelFolder
 

@@ -7,10 +7,10 @@ from typing import Any
 import openvino as ov
 import torch
 
-from intel_spec.backends.paged.caches import HostMemory, PagedCache
-from intel_spec.backends.paged.runner import PagedRunner
-from intel_spec.backends.seq2seq.encoder import Encoder
-from intel_spec.backends.seq2seq.graph import Decoder
+from intel_spec.backends.openvino.paged.caches import HostMemory, PagedCache
+from intel_spec.backends.openvino.paged.runner import PagedRunner
+from intel_spec.backends.openvino.seq2seq.encoder import Encoder
+from intel_spec.backends.openvino.seq2seq.graph import Decoder
 from intel_spec.decoding.runner import EncoderInput, Feed, Limits, Slot
 from intel_spec.kernels import coverage
 from intel_spec.kernels.library import PAGE_TOKENS, load_library

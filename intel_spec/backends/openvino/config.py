@@ -6,9 +6,9 @@ from typing import Any
 
 import openvino as ov
 
-from intel_spec.backends import cpu
-from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from intel_spec.backends.shapes import Shape, ShapePlan
+from intel_spec.backends.torch.shapes import Shape, ShapePlan
 from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Floats, Limits, Logits, Slot
 
 # Past dynamo's own limit of 8 shapes for one function, fullgraph=True raises.

@@ -2,15 +2,15 @@
 
 import openvino as ov
 
-from intel_spec.backends.devices import Device
 from intel_spec.backends.engine import Engine
-from intel_spec.backends.ov_config import choose_kernels, is_float32, plugin_config
-from intel_spec.backends.ov_models import compile_model, read_graph
+from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.openvino.config import choose_kernels, is_float32, plugin_config
+from intel_spec.backends.openvino.graphs import compile_model, read_graph
+from intel_spec.backends.openvino.seq2seq.encoder import Encoder
+from intel_spec.backends.openvino.seq2seq.graph import Decoder
+from intel_spec.backends.openvino.seq2seq.native import NativeSeq2SeqRunner, build_native
+from intel_spec.backends.openvino.seq2seq.stock import StockSeq2SeqRunner, build_stock
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.seq2seq.encoder import Encoder
-from intel_spec.backends.seq2seq.graph import Decoder
-from intel_spec.backends.seq2seq.native import NativeSeq2SeqRunner, build_native
-from intel_spec.backends.seq2seq.stock import StockSeq2SeqRunner, build_stock
 from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.kernels.rewrite import Rewrite
 from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder

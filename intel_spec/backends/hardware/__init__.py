@@ -1,0 +1,1 @@
+"""What this machine has, and the defaults of each kind of device."""

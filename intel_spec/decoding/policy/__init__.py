@@ -1,0 +1,1 @@
+"""How far to draft, and what passes cost."""
