@@ -20,9 +20,9 @@ from intel_spec.decoding.generation import Request
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
+from intel_spec.modeling.generation.settings import resolve_settings
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.requests import make_rule
-from intel_spec.modeling.settings import resolve_settings
 from intel_spec.models.bundle import WEIGHTS, open_bundle
 from intel_spec.training.estimate import record_guesses
 from intel_spec.training.samples import Sample, acceptance

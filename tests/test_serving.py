@@ -18,9 +18,9 @@ from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.modeling.base import pair_of
 from intel_spec.serving.app import create_app
+from intel_spec.serving.openai.prompts import Prompts
+from intel_spec.serving.openai.protocol import ChatRequest, CompletionRequest
 from intel_spec.serving.options import Options
-from intel_spec.serving.prompts import Prompts
-from intel_spec.serving.protocol import ChatRequest, CompletionRequest
 from support.tiny import CHAT_TEMPLATE, VOCABULARY
 
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]

@@ -19,8 +19,8 @@ from intel_spec.bench.summary import Summary, summarize_runs
 from intel_spec.bench.tune import pick_winner, time_candidates
 from intel_spec.modeling.base import pair_of
 from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+from intel_spec.modeling.generation.settings import resolve_settings
 from intel_spec.modeling.requests import make_rule
-from intel_spec.modeling.settings import resolve_settings
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.sources import find_source
 from intel_spec.progress import say

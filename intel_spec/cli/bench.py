@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.cli.flag_types import within
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     from intel_spec.bench.job import BenchJob
     from intel_spec.bench.plot import check_plot
     from intel_spec.bench.prompts import choose_entries
-    from intel_spec.modeling.keywords import check_setting
+    from intel_spec.modeling.generation.keywords import check_setting
 
     check_setting("temperature", arguments.temperature)
     if arguments.plot:

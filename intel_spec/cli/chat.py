@@ -5,9 +5,9 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from intel_spec.cli.chat_arguments import add_chat_arguments, opening_messages, template_variables
-from intel_spec.cli.decoding_arguments import add_decoding_arguments, generate_keywords
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
+from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from intel_spec.cli.chat_arguments import add_chat_arguments, opening_messages, template_variables
-from intel_spec.cli.decoding_arguments import add_decoding_arguments, generate_keywords
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
+from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
 from intel_spec.cli.piped import MAX_PROMPT_BYTES, PipedText
 from intel_spec.errors import UsageError
 from intel_spec.progress import say

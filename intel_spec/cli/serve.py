@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from intel_spec.cli.decoding_arguments import add_speculation_arguments, generate_keywords
-from intel_spec.cli.flag_types import within
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.decoding import add_speculation_arguments, generate_keywords
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.serving.options import Options

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.audio.transcript import FORMATS
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 

@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from intel_spec.cli.model_arguments import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,10 +14,10 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.conversion.checkpoint import save_model
 from intel_spec.export.conversion.text_files import copy_tokenizer
-from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
+from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
+from intel_spec.modeling.generation.settings import config_entries
 from intel_spec.modeling.loading import Choice, Prepared
 from intel_spec.modeling.pair import Pair
-from intel_spec.modeling.settings import config_entries
 from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.models.writing import writing
 from intel_spec.text.byte_tokens import differing_ids

@@ -21,15 +21,15 @@ from intel_spec.decoding.loop import check_request
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
 from intel_spec.modeling.assistants import assistant_settings
-from intel_spec.modeling.call import Call
 from intel_spec.modeling.compatibility import check_config, translate_arguments
+from intel_spec.modeling.generation.call import Call
+from intel_spec.modeling.generation.scoring import Callbacks, Host
+from intel_spec.modeling.generation.settings import fill_config, resolve_settings
 from intel_spec.modeling.inputs import Batch, as_id_matrix, as_token_list
 from intel_spec.modeling.loading import Choice, Name, choose, read_generation_config
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.pairs import Pairs, check_drafting
 from intel_spec.modeling.saving import save_bundle
-from intel_spec.modeling.scoring import Callbacks, Host
-from intel_spec.modeling.settings import fill_config, resolve_settings
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.text.tokenizer import load_tokenizer

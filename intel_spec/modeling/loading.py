@@ -16,9 +16,9 @@ from intel_spec.export.conversion.job import Job
 from intel_spec.export.conversion.requantize import Compression, requantize
 from intel_spec.export.planning.options import SELF, check_options
 from intel_spec.export.planning.quantization import default_quantization
-from intel_spec.modeling.keywords import check_setting
+from intel_spec.modeling.generation.keywords import check_setting
+from intel_spec.modeling.generation.settings import config_names
 from intel_spec.modeling.pair import Pair, share_cache
-from intel_spec.modeling.settings import config_names
 from intel_spec.models.bundle import Json, ModelFolder, open_bundle
 from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import Hub, Source, find_source

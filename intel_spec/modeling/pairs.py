@@ -7,7 +7,7 @@ from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.modeling.assistants import pair_with
-from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
+from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.loading import Choice, Prepared
 from intel_spec.modeling.pair import Pair
 

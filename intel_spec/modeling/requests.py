@@ -9,9 +9,9 @@ from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
 from intel_spec.errors import UsageError
-from intel_spec.modeling.keywords import LOOKAHEAD_KEYWORDS
+from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
+from intel_spec.modeling.generation.settings import Settings, eos_ids, has_other_filters
 from intel_spec.modeling.pair import Pair
-from intel_spec.modeling.settings import Settings, eos_ids, has_other_filters
 
 # The defaults of transformers.
 _DEFAULT_NEW_TOKENS = 20

@@ -15,10 +15,10 @@ from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.runner import EncoderInput, Floats
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import IntelSpecError, UsageError, summarize
-from intel_spec.modeling.call import Call
-from intel_spec.modeling.scoring import Host
+from intel_spec.modeling.generation.call import Call
+from intel_spec.modeling.generation.scoring import Host
+from intel_spec.modeling.generation.settings import fill_config, to_config
 from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
-from intel_spec.modeling.settings import fill_config, to_config
 
 _STRIDES = 1, 2  # of the encoder's two convolutions
 _TOKENS_PER_FRAME = 0.04  # four for each second of speech

@@ -18,11 +18,11 @@ from intel_spec.serving.bodies import explain_invalid
 from intel_spec.serving.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.guard import Admission, Guard
 from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.openai.planner import Planner
+from intel_spec.serving.openai.protocol import Json
+from intel_spec.serving.openai.speech_routes import SpeechService
+from intel_spec.serving.openai.text_routes import TextService
 from intel_spec.serving.options import Options
-from intel_spec.serving.planner import Planner
-from intel_spec.serving.protocol import Json
-from intel_spec.serving.speech_routes import SpeechService
-from intel_spec.serving.text_routes import TextService
 
 
 def create_app(

@@ -12,7 +12,7 @@ from intel_spec.decoding.generation import FinishReason, Request
 from intel_spec.decoding.runner import Floats
 from intel_spec.decoding.stats import Stats
 from intel_spec.serving.grammar import Constraint
-from intel_spec.serving.protocol import TextRequest
+from intel_spec.serving.openai.protocol import TextRequest
 from intel_spec.text.detokenizer import Detokenizer
 from intel_spec.text.pieces import Pieces
 from intel_spec.text.reply import (

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import UsageError, summarize
+from intel_spec.serving.openai.protocol import Function, Json
 from intel_spec.serving.options import MAX_SCHEMA_BYTES
-from intel_spec.serving.protocol import Function, Json
 from intel_spec.text.reply import CALL, END_CALL
 
 # With free spacing, a model can fill its whole answer with it.

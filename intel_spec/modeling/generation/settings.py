@@ -9,7 +9,7 @@ from typing import Any
 from transformers import GenerationConfig, WatermarkingConfig
 
 from intel_spec.errors import UsageError
-from intel_spec.modeling.keywords import DEFAULTS, TRANSFORMERS_DEFAULTS, check_setting
+from intel_spec.modeling.generation.keywords import DEFAULTS, TRANSFORMERS_DEFAULTS, check_setting
 from intel_spec.values import as_builtin
 
 logger = logging.getLogger(__name__)

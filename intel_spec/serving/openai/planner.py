@@ -11,9 +11,8 @@ from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
 from intel_spec.serving.choice import Alphabet, Choice, Reading
 from intel_spec.serving.errors import ApiError
 from intel_spec.serving.grammar import Constraint, Grammars
-from intel_spec.serving.options import MAX_CHOICES
-from intel_spec.serving.prompts import Prompts
-from intel_spec.serving.protocol import (
+from intel_spec.serving.openai.prompts import Prompts
+from intel_spec.serving.openai.protocol import (
     ChatRequest,
     CompletionRequest,
     Function,
@@ -22,6 +21,7 @@ from intel_spec.serving.protocol import (
     Tool,
     text_of,
 )
+from intel_spec.serving.options import MAX_CHOICES
 from intel_spec.text.tokenizer import load_tokenizer, turn_ends
 
 _COMPLETION_TOKENS = 16  # OpenAI's default

@@ -8,12 +8,12 @@ from starlette.responses import Response
 
 from intel_spec.serving.bodies import JsonRoute
 from intel_spec.serving.errors import check_model
-from intel_spec.serving.formats import ChatFormat, CompletionFormat
 from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.openai.formats import ChatFormat, CompletionFormat
+from intel_spec.serving.openai.planner import Planner
+from intel_spec.serving.openai.protocol import ChatRequest, CompletionRequest
+from intel_spec.serving.openai.responses import TextResponse
 from intel_spec.serving.options import Options
-from intel_spec.serving.planner import Planner
-from intel_spec.serving.protocol import ChatRequest, CompletionRequest
-from intel_spec.serving.responses import TextResponse
 from intel_spec.serving.scheduler import Scheduler
 
 

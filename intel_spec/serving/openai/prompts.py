@@ -6,7 +6,7 @@ from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.serving.errors import ApiError
-from intel_spec.serving.protocol import ChatRequest, Function, Json, Message, text_of
+from intel_spec.serving.openai.protocol import ChatRequest, Function, Json, Message, text_of
 from intel_spec.text.byte_tokens import ByteVocabulary
 from intel_spec.text.infill import encode_infill
 from intel_spec.text.reply import END_THINK, THINK, Phase

@@ -5,7 +5,7 @@ from typing import Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.backends.placement import KERNELS
-from intel_spec.cli.flag_types import name_and_value
+from intel_spec.cli.arguments.types import name_and_value
 from intel_spec.export.planning.quantization import WEIGHT_FORMATS
 
 _PASSED_ON = (

@@ -44,7 +44,7 @@ def add_speculation_arguments(parser: argparse.ArgumentParser) -> Any:
 
 
 def generate_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    from intel_spec.modeling.keywords import check_setting
+    from intel_spec.modeling.generation.keywords import check_setting
 
     names = ("max_new_tokens", *_SAMPLING, *_LOOKAHEAD)
     keywords = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from intel_spec.decoding.stats import Stats
 from intel_spec.serving.choice import Choice, Delta, Logprob
-from intel_spec.serving.protocol import Json
+from intel_spec.serving.openai.protocol import Json
 from intel_spec.text.byte_tokens import ByteVocabulary
 
 

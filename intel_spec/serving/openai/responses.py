@@ -8,9 +8,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from intel_spec.serving.choice import Choice, Delta
-from intel_spec.serving.formats import CompletionFormat, usage_of
+from intel_spec.serving.openai.formats import CompletionFormat, usage_of
+from intel_spec.serving.openai.protocol import TextRequest
 from intel_spec.serving.outlet import STREAM_END, STREAM_HEADERS, stream_event
-from intel_spec.serving.protocol import TextRequest
 from intel_spec.serving.scheduler import Job, Scheduler
 
 

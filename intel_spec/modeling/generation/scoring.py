@@ -13,7 +13,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from intel_spec.decoding.generation import FinishReason
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import UsageError, summarize
-from intel_spec.modeling.settings import Settings, has_other_filters, to_config
+from intel_spec.modeling.generation.settings import Settings, has_other_filters, to_config
 
 # The loop applies these itself, faster. They run only to report scores.
 _BUILT_IN_FILTERS = (

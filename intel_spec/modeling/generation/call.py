@@ -13,13 +13,13 @@ from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
-from intel_spec.modeling.beams import search_beams
+from intel_spec.modeling.generation.beams import search_beams
+from intel_spec.modeling.generation.outputs import Columns, SpeculativeOutput, join_rows
+from intel_spec.modeling.generation.scoring import Callbacks, Host, Scoring
+from intel_spec.modeling.generation.settings import Settings, pad_id
 from intel_spec.modeling.inputs import Batch
-from intel_spec.modeling.outputs import Columns, SpeculativeOutput, join_rows
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.requests import make_request, max_new_tokens
-from intel_spec.modeling.scoring import Callbacks, Host, Scoring
-from intel_spec.modeling.settings import Settings, pad_id
 
 logger = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from intel_spec.decoding.generation import Generation, Request
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.stats import Stats
+from intel_spec.modeling.generation.outputs import SpeculativeOutput
+from intel_spec.modeling.generation.scoring import Callbacks, Host
+from intel_spec.modeling.generation.settings import Settings, eos_ids
 from intel_spec.modeling.inputs import Batch
-from intel_spec.modeling.outputs import SpeculativeOutput
 from intel_spec.modeling.requests import max_new_tokens
-from intel_spec.modeling.scoring import Callbacks, Host
-from intel_spec.modeling.settings import Settings, eos_ids
 
 logger = logging.getLogger(__name__)
 

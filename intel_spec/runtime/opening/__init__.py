@@ -1,0 +1,1 @@
+"""The way from the names that a user gives to models on their devices."""

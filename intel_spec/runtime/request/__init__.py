@@ -1,0 +1,1 @@
+"""What a caller asks for. Each option is checked, and each rule written, here alone."""

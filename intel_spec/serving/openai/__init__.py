@@ -1,0 +1,1 @@
+"""OpenAI's wire protocol: its bodies, routes and answers."""
