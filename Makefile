@@ -8,8 +8,8 @@ DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
-TORCH_TESTS := tests/test_static.py tests/test_runners.py -k "test_static or torch"
-KERNEL_TESTS := tests/test_linear_kernel.py tests/test_attention_kernel.py tests/test_layer_kernel.py
+TORCH_TESTS := tests/backends/test_static.py tests/backends/test_runners.py -k "test_static or torch"
+KERNEL_TESTS := tests/native_kernels/test_linear_kernel.py tests/native_kernels/test_attention_kernel.py tests/native_kernels/test_layer_kernel.py
 
 .PHONY: demo test test-real test-sanitized test-slow lint format test-gemma test-ray test-habana \
   test-ipex check-images check-mingw
@@ -26,7 +26,7 @@ test: $(VENV)/installed
 
 # SmolLM2-135M from the hub, through the commands.
 test-real: $(VENV)/installed
-	$(BIN)/pytest -q tests/test_export_to_text.py $(PYTEST_ARGS)
+	$(BIN)/pytest -q tests/cli/test_export_to_text.py $(PYTEST_ARGS)
 
 # Python itself is not sanitized, so the runtime is preloaded, with the C++ library whose exceptions
 # it intercepts. Its reports go straight to the descriptor, which pytest must leave alone.
@@ -58,13 +58,13 @@ format: $(VENV)/installed
 # optimum-intel exports Gemma 3 only up to transformers 5.0.
 test-gemma: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
-	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/test_architectures.py -k gemma3
+	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/modeling/test_architectures.py -k gemma3
 
 # Ray listens on every interface, so it gets a network namespace that has only the loopback.
 test-ray: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --extra ray
 	RAY_USAGE_STATS_ENABLED=0 unshare --map-root-user --net \
-	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/ray_replicas.py'
+	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/serving/ray_replicas.py'
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed

@@ -9,7 +9,7 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning
 from intel_spec.export.planning.plan import Part
 
-# Those that tests/test_architectures.py and the encoder-decoders' tests find covered.
+# Those that tests/modeling/test_architectures.py and the encoder-decoders' tests find covered.
 _NATIVE_TYPES = frozenset(
     """codegen gemma3_text gpt2 gpt_bigcode gpt_neox llama mistral opt phi3 qwen2 qwen3 starcoder2
     t5 whisper""".split()  # noqa: SIM905

@@ -222,7 +222,7 @@ def test_cors_is_for_the_named_origins_alone(smol):
 
 
 def test_the_agent_example_calls_its_tool(checkpoint, exported):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "agent.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "agent.py"))
     with (puppet := Puppet(exported(checkpoint(max_position_embeddings=2048)))).http:
         for name, arguments in (
             ("count_letter", {"word": "banana", "letter": "a"}),
