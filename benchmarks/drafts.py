@@ -16,7 +16,7 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
@@ -42,7 +42,7 @@ def race(pairs: dict[str, Pair], rule: Rule, prompt: list[int], limit: int) -> d
         eos = frozenset(pair.target.folder.eos_token_ids)
         lookahead = None if name == PLAIN else CostAware(pair.experience)
         loops[name] = pair.new_loop()
-        generations[name] = loops[name].add(Request(prompt, limit, eos, rule, lookahead))
+        generations[name] = loops[name].add(Task(prompt, limit, eos, rule, lookahead))
         loops[name].step()
     while running := [name for name, loop in loops.items() if loop.active]:
         name = min(running, key=lambda name: len(generations[name].tokens))

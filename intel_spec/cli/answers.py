@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from intel_spec.backends.engine import Engine
-from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
 from intel_spec.progress import say
@@ -24,7 +24,7 @@ _AT_ONCE = 8
 
 
 class Answer:
-    def __init__(self, loop: Loop, request: Request, tokenizer: Any) -> None:
+    def __init__(self, loop: Loop, request: Task, tokenizer: Any) -> None:
         self.generation: Generation = loop.add(request)
         self.text = ""
         self._loop = loop
@@ -61,7 +61,7 @@ class Answer:
         return json.dumps(answer, ensure_ascii=False)
 
     def _catch_up(self, echo: bool, colours: bool) -> None:
-        tokens, sources = self.generation.new_tokens, self.generation.sources
+        tokens, sources = self.generation.new_tokens, self.generation.origins
         for token, source in zip(tokens[self._read :], sources[self._read :], strict=False):
             self._read += 1
             colour = _COLOURS[source] if colours and source else None
@@ -73,7 +73,7 @@ class Answer:
             print(colour + text + _PLAIN if colour else text, end="", flush=True)
 
 
-def answer_all(loop: Loop, requests: Iterable[Request], tokenizer: Any) -> Iterator[Answer]:
+def answer_all(loop: Loop, requests: Iterable[Task], tokenizer: Any) -> Iterator[Answer]:
     """In order, with several running at once."""
     running: deque[Answer] = deque()
     for request in requests:
@@ -86,7 +86,7 @@ def answer_all(loop: Loop, requests: Iterable[Request], tokenizer: Any) -> Itera
         yield answer
 
 
-def as_chat(request: Request, tokenizer: Any) -> Request:
+def as_chat(request: Task, tokenizer: Any) -> Task:
     return replace(request, eos_token_ids=request.eos_token_ids | turn_ends(tokenizer))
 
 

@@ -12,7 +12,7 @@ from intel_spec.decoding.policy.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, NotFiniteError, is_finite
 from intel_spec.decoding.stats import Stats
-from intel_spec.decoding.verification import Greedy, Rule, Source, parent_of
+from intel_spec.decoding.verification import Greedy, Origin, Rule, parent_of
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 
@@ -24,7 +24,7 @@ StopRule = Callable[[Sequence[int]], FinishReason | None]
 
 
 @dataclass(frozen=True)
-class Request:
+class Task:
     prompt: Sequence[int]
     max_new_tokens: int
     eos_token_ids: frozenset[int] = frozenset()
@@ -49,17 +49,17 @@ class _Round:
 
 
 class Generation:
-    def __init__(self, request: Request, context: int, model_name: str) -> None:
-        self.request = request
-        self.tokens = list(request.prompt)
-        self.sources: list[Source | None] = []  # who guessed each new token, if anyone
+    def __init__(self, task: Task, context: int, model_name: str) -> None:
+        self.task = task
+        self.tokens = list(task.prompt)
+        self.origins: list[Origin | None] = []  # who guessed each new token, if anyone
         self.finish_reason: FinishReason | None = None
         self.error: Exception | None = None  # what its own callbacks raised
         self.stats = Stats(prompt_tokens=len(self.tokens))
         self.lease: Lease | None = None
         self.is_reading = True  # until a pass in its present slot has reached the newest token
         self.strays: list[int] = []  # where the cache holds the accepted guesses of a side branch
-        self._max_length = min(len(self.tokens) + request.max_new_tokens, context)
+        self._max_length = min(len(self.tokens) + task.max_new_tokens, context)
         self._model_name = model_name
         self._round: _Round | None = None
         self._started = time.perf_counter()
@@ -75,7 +75,7 @@ class Generation:
 
     @property
     def is_cut_by_context(self) -> bool:
-        is_short = self.stats.new_tokens < self.request.max_new_tokens
+        is_short = self.stats.new_tokens < self.task.max_new_tokens
         return self.finish_reason == "length" and is_short and len(self.tokens) == self._max_length
 
     def seat(self, lease: Lease) -> None:
@@ -85,20 +85,20 @@ class Generation:
 
     def draft_request(self, batch: int) -> DraftRequest | None:
         """The first token never waits for a draft, and the last is always the target's own."""
-        request, limit = self.request, self._max_length - len(self.tokens) - 1
-        if not (request.lookahead and self.lease and limit) or self.is_reading:
+        task, limit = self.task, self._max_length - len(self.tokens) - 1
+        if not (task.lookahead and self.lease and limit) or self.is_reading:
             return None
         return DraftRequest(
             self,
             self.tokens,
             limit,
-            request.rule,
-            request.lookahead,
-            request.prediction,
+            task.rule,
+            task.lookahead,
+            task.prediction,
             batch,
-            request.scope,
+            task.scope,
             self.lease,
-            request.guide,
+            task.guide,
         )
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
@@ -128,7 +128,7 @@ class Generation:
 
     def verify(self) -> None:
         """Commits the target's tokens for as long as they equal the draft's."""
-        processor, stop = self.request.processor, self.request.stop
+        processor, stop = self.task.processor, self.task.stop
         while self._round:
             self.commit(self.decide(processor(self.tokens, self.logits()) if processor else None))
             if stop and (reason := stop(self.tokens)):
@@ -151,17 +151,17 @@ class Generation:
         draft, row = self._round.draft, self._round.row
         guess = draft[row] if row < len(draft) else None
         rows = (self._round.logits, row) if scores is None else (HostLogits(scores[None]), 0)
-        return self.request.rule.decide(*rows, len(self.tokens), guess)
+        return self.task.rule.decide(*rows, len(self.tokens), guess)
 
     def commit(self, token: int) -> None:
         assert self._round
         draft, row = self._round.draft, self._round.row
-        self._count(draft[row - 1].source if row else None)
+        self._count(draft[row - 1].origin if row else None)
         self.tokens.append(token)
         matches = (n for n in range(row, len(draft)) if draft[n].token == token)
         child = next((n for n in matches if parent_of(draft, n) == row - 1), None)
-        self.sources.append(None if child is None else draft[child].source)
-        if token in self.request.eos_token_ids:
+        self.origins.append(None if child is None else draft[child].origin)
+        if token in self.task.eos_token_ids:
             self.finish("stop")
         elif len(self.tokens) == self._max_length:
             self.finish("length")
@@ -173,8 +173,8 @@ class Generation:
                 self.strays.append(place)
         else:
             self._round = None
-            if self.request.lookahead and self.stats.decoded_tokens:
-                self.request.lookahead.observe(draft, row)
+            if self.task.lookahead and self.stats.decoded_tokens:
+                self.task.lookahead.observe(draft, row)
 
     def finish(self, reason: FinishReason) -> None:
         """A stop on the last token allowed is still a stop."""
@@ -182,7 +182,7 @@ class Generation:
             self.finish_reason = reason
         self._round = None
 
-    def _count(self, after: Source | None) -> None:
+    def _count(self, after: Origin | None) -> None:
         """A guess counts as accepted once it has saved a pass: when a token follows it."""
         stats, elapsed = self.stats, time.perf_counter() - self._started
         if stats.new_tokens:

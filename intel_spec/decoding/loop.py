@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from intel_spec.decoding.drafter import Draft, Drafter
-from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.prefixes import PrefixCache, common_length
 from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.errors import UsageError
@@ -31,9 +31,9 @@ class Loop:
         self._prefixes = prefixes or PrefixCache(target)
         self.active: list[Generation] = []
 
-    def add(self, request: Request) -> Generation:
-        check_request(request, self._target.limits)
-        generation = Generation(request, self._target.limits.context, self._model_name)
+    def add(self, task: Task) -> Generation:
+        check_task(task, self._target.limits)
+        generation = Generation(task, self._target.limits.context, self._model_name)
         self.active.append(generation)
         return generation
 
@@ -42,8 +42,8 @@ class Loop:
             generation.finish("cancelled")
             self.active.remove(generation)
             self._unseat(generation)
-            scope = generation.request.scope
-            if scope and not any(each.request.scope is scope for each in self.active):
+            scope = generation.task.scope
+            if scope and not any(each.task.scope is scope for each in self.active):
                 self._prefixes.forget(scope)
 
     def close(self) -> None:
@@ -63,7 +63,7 @@ class Loop:
 
         for generation, feed, rows in zip(shares, feeds, logits, strict=True):
             generation.receive(feed, drafts[generation], rows, seconds)
-        ready = [each for each in shares if each.has_logits and not each.request.steered]
+        ready = [each for each in shares if each.has_logits and not each.task.steered]
         return {generation: self._verify(generation) for generation in ready}
 
     def _seat(self) -> list[Generation]:
@@ -91,7 +91,7 @@ class Loop:
             if generation in shares or room <= 0 or self._should_wait(generation, readers):
                 continue
             if not (lease := generation.lease):
-                lease = self._prefixes.acquire(generation.tokens, generation.request.scope)
+                lease = self._prefixes.acquire(generation.tokens, generation.task.scope)
                 lease.evict = partial(self._unseat, generation)
                 generation.seat(lease)
             shares[generation] = room
@@ -103,10 +103,10 @@ class Loop:
     def _should_wait(self, generation: Generation, readers: list[Generation]) -> bool:
         if generation.lease or not (readers and self._target.limits.forks):
             return False
-        tokens, scope = generation.tokens, generation.request.scope
+        tokens, scope = generation.tokens, generation.task.scope
         enough = self._prefixes.reusable(tokens, scope) + _WORTH_WAITING
         return any(
-            each.request.scope is scope and common_length(tokens, each.tokens, len(tokens)) > enough
+            each.task.scope is scope and common_length(tokens, each.tokens, len(tokens)) > enough
             for each in readers
         )
 
@@ -139,8 +139,8 @@ class Loop:
             self._prefixes.give_back(lease)
 
 
-def check_request(request: Request, limits: Limits) -> None:
-    length = len(request.prompt)
+def check_task(task: Task, limits: Limits) -> None:
+    length = len(task.prompt)
     if not length:
         raise UsageError("The prompt is empty. Give at least one token.")
     if length >= limits.context:
@@ -150,9 +150,9 @@ def check_request(request: Request, limits: Limits) -> None:
             f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}"
             + (f", or raise {option}." if option else ".")
         )
-    check_ids(request.prompt, limits)
-    if request.max_new_tokens < 1:
-        raise UsageError(f"max_new_tokens is {request.max_new_tokens}. It must be at least 1.")
+    check_ids(task.prompt, limits)
+    if task.max_new_tokens < 1:
+        raise UsageError(f"max_new_tokens is {task.max_new_tokens}. It must be at least 1.")
 
 
 def check_ids(tokens: Sequence[int], limits: Limits) -> None:

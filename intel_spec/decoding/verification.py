@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from intel_spec.decoding.runner import Ids, Logits
 from intel_spec.decoding.sampling import Distribution, Filters, Noise
 
-Source = Literal["model", "lookup", "both"]
+Origin = Literal["model", "lookup", "both"]
 ROOT = -1  # as a parent: the newest committed token
 
 
@@ -24,7 +24,7 @@ class Guess:
     token: int  # in the target's vocabulary
     confidence: float
     draft_probs: Distribution | None = None  # what it was drawn from; None if it was not drawn
-    source: Source = "model"
+    origin: Origin = "model"
     rivals: tuple["Guess", ...] = ()  # other choices for the same position
     parent: int | None = None  # its place in a draft that is a tree; None for the guess before
     share: float | None = None  # of a rival in a tree: its part of what the favourite leaves
@@ -32,7 +32,7 @@ class Guess:
     def seconded(self, other: "Guess") -> "Guess":
         """When the other source has made the same guess."""
         doubt = (1 - self.confidence) * (1 - other.confidence)
-        return replace(self, confidence=1 - doubt, source="both")
+        return replace(self, confidence=1 - doubt, origin="both")
 
 
 def parent_of(draft: Sequence[Guess], index: int) -> int:

@@ -63,11 +63,11 @@ class CombinedDrafter:
             situation = Situation(
                 draft, request.limit, hint, backlog, request.batch, is_cold, expected
             )
-            choice = request.lookahead.next_source(situation)
-            if self._model and choice == "recent":
+            action = request.lookahead.next_action(situation)
+            if self._model and action == "recent":
                 self._model.skip_to(request, len(request.tokens) + len(draft) - RECENT_TOKENS)
-            if not (hint and choice == "lookup"):
-                return choice is not None
+            if not (hint and action == "lookup"):
+                return action is not None
             draft.append(hint)
         return False
 

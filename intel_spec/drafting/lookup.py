@@ -33,7 +33,7 @@ class SuffixIndex:
             if length <= len(tail) and (found := self._seen.get(hash(tail[-length:]))):
                 token, lead, votes = found
                 doubt = (1 - reliability) / min(lead, 3) ** 0.7
-                return Guess(token, (1 - doubt) * (lead + votes) / (2 * votes), source="lookup")
+                return Guess(token, (1 - doubt) * (lead + votes) / (2 * votes), origin="lookup")
         return None
 
     def _add(self, tokens: Sequence[int], start: int) -> None:

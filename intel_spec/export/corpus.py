@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.runner import Floats, Ids, Runner
 from intel_spec.decoding.sampling import Filters, Noise
@@ -144,7 +144,7 @@ class Corpus:
         loop, recorders = Loop(self._runner), [_Recorder() for _ in prompts]
         generations = [
             loop.add(
-                Request(prompt, min(limit, self._context - len(prompt)), self._eos, rule, None, to)
+                Task(prompt, min(limit, self._context - len(prompt)), self._eos, rule, None, to)
             )
             for prompt, rule, to in zip(prompts, rules, recorders, strict=True)
         ]

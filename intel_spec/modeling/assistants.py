@@ -16,7 +16,7 @@ from intel_spec.export.conversion.checkpoint import save_model
 from intel_spec.export.conversion.text_files import copy_tokenizer
 from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.generation.settings import config_entries
-from intel_spec.modeling.loading import Choice, Prepared
+from intel_spec.modeling.loading import Prepared, Selection
 from intel_spec.modeling.pair import Pair
 from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.models.writing import writing
@@ -33,7 +33,7 @@ def assistant_settings(assistant: Any) -> dict[str, Any]:
 def pair_with(
     assistant: Any,
     tokenizers: Sequence[Any],
-    choice: Choice,
+    selection: Selection,
     prepared: Prepared,
     target: LoadedModel,
 ) -> Pair:
@@ -43,22 +43,24 @@ def pair_with(
     """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         if hasattr(assistant, "draft_engine"):  # one of ours
-            source = find_source(assistant.model_save_dir, choice.trusted)
+            source = find_source(assistant.model_save_dir, selection.trusted)
         else:
-            source = _save(assistant, tokenizers[1], Path(name), choice)
-        draft = choice.load_draft(source, prepared)
+            source = _save(assistant, tokenizers[1], Path(name), selection)
+        draft = selection.load_draft(source, prepared)
         ours, theirs = (
-            load_tokenizer(path, choice.trusted) if given is None and has_tokenizer(path) else given
+            load_tokenizer(path, selection.trusted)
+            if given is None and has_tokenizer(path)
+            else given
             for given, path in zip(
                 tokenizers, (target.folder.path, source.folder.path), strict=True
             )
         )
-    draft.limit_cache(target.prefixes.kept_tokens, bool(choice.asked.cache_size))
+    draft.limit_cache(target.prefixes.kept_tokens, bool(selection.asked.cache_size))
     differ = ours is not None and theirs is not None and differing_ids(ours, theirs)
     return Pair(target, draft, (ours, theirs) if differ else ())
 
 
-def _save(assistant: Any, tokenizer: Any, folder: Path, choice: Choice) -> Source:
+def _save(assistant: Any, tokenizer: Any, folder: Path, selection: Selection) -> Source:
     """What it is now, which may no longer be what it was loaded from."""
     name = getattr(assistant.config, "name_or_path", "")
     with writing(folder):
@@ -67,10 +69,10 @@ def _save(assistant: Any, tokenizer: Any, folder: Path, choice: Choice) -> Sourc
             tokenizer.save_pretrained(folder)
         elif name:
             with contextlib.suppress(IntelSpecError):  # it is then taken to share the target's
-                origin = find_source(name, choice.trusted, Hub(local_files_only=True))
-                load_tokenizer(origin.folder.path, choice.trusted)
+                origin = find_source(name, selection.trusted, Hub(local_files_only=True))
+                load_tokenizer(origin.folder.path, selection.trusted)
                 copy_tokenizer(origin, folder)
-    source = replace(find_source(folder, choice.trusted), name=name or "the assistant")
+    source = replace(find_source(folder, selection.trusted), name=name or "the assistant")
     return (
         replace(source, digest=_digest(folder))
         if isinstance(assistant, torch.nn.Module)

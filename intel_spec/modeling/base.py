@@ -16,8 +16,8 @@ from transformers import AutoConfig, GenerationConfig, GenerationMixin, Pretrain
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
-from intel_spec.decoding.generation import Request
-from intel_spec.decoding.loop import check_request
+from intel_spec.decoding.generation import Task
+from intel_spec.decoding.loop import check_task
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import UsageError
 from intel_spec.modeling.assistants import assistant_settings
@@ -26,7 +26,7 @@ from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.scoring import Callbacks, Host
 from intel_spec.modeling.generation.settings import fill_config, resolve_settings
 from intel_spec.modeling.inputs import Batch, as_id_matrix, as_token_list
-from intel_spec.modeling.loading import Choice, Name, choose, read_generation_config
+from intel_spec.modeling.loading import Name, Selection, read_generation_config, select
 from intel_spec.modeling.pair import Pair
 from intel_spec.modeling.pairs import Pairs, check_drafting
 from intel_spec.modeling.saving import save_bundle
@@ -48,11 +48,11 @@ class SpeculativeModel(abc.ABC):
     input_modalities: ClassVar[Any] = "text"
     output_modalities: ClassVar[Any] = ("text",)
 
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, selection: Selection) -> None:
         """Use `from_pretrained`."""
-        _check_class(type(self), choice.source)
-        self._choice = choice
-        self._prepared = choice.prepare()
+        _check_class(type(self), selection.source)
+        self._selection = selection
+        self._prepared = selection.prepare()
         self._loaded: Pairs | None = None
         self._lock = threading.RLock()  # a callback may call the model again
         self._has_mentioned_beams = False
@@ -105,7 +105,7 @@ class SpeculativeModel(abc.ABC):
         )
         placement, hub, compression = translate_arguments(placement, others)
         draft_device = draft_device and str(draft_device)
-        model = cls(choose(model_id, draft_model, placement, draft_device, hub, compression))
+        model = cls(select(model_id, draft_model, placement, draft_device, hub, compression))
         if config is not None:
             check_config(config, model.config)
         if compile:
@@ -116,7 +116,9 @@ class SpeculativeModel(abc.ABC):
     def config(self) -> PretrainedConfig:
         folder = self._prepared.target
         try:
-            return AutoConfig.from_pretrained(folder.path, trust_remote_code=self._choice.trusted)
+            return AutoConfig.from_pretrained(
+                folder.path, trust_remote_code=self._selection.trusted
+            )
         except (ValueError, OSError):  # a ready IR needs none of its architecture's code
             return PretrainedConfig.from_dict(dict(folder.config))
 
@@ -138,7 +140,7 @@ class SpeculativeModel(abc.ABC):
         """Puts the model on its device, which its first use would do too."""
         with self._lock:
             if not self._loaded:
-                self._loaded = Pairs(self._choice, self._prepared)
+                self._loaded = Pairs(self._selection, self._prepared)
 
     def warm_up(self) -> None:
         """Compiles every static shape now, so that no later call has to."""
@@ -154,11 +156,11 @@ class SpeculativeModel(abc.ABC):
                 logger.warning("OpenVINO does not use torch's %s, so the model stays.", device)
             return self
         with self._lock:
-            choice = self._choice.moved(str(device))
-            prepared, was_loaded = choice.prepare(), bool(self._loaded)
+            selection = self._selection.moved(str(device))
+            prepared, was_loaded = selection.prepare(), bool(self._loaded)
             if prepared != self._prepared:
-                loaded = Pairs(choice, prepared) if was_loaded else None
-                self._choice, self._prepared, self._loaded = choice, prepared, loaded
+                loaded = Pairs(selection, prepared) if was_loaded else None
+                self._selection, self._prepared, self._loaded = selection, prepared, loaded
         return self
 
     def eval(self) -> Self:
@@ -169,7 +171,7 @@ class SpeculativeModel(abc.ABC):
 
     def save_pretrained(self, save_directory: Name) -> None:
         """Writes a bundle, with the draft. Other files in the folder stay."""
-        folders = self._choice.exported(self._prepared)
+        folders = self._selection.exported(self._prepared)
         save_bundle(Path(save_directory).expanduser(), *folders, self.generation_config)
 
     def compute_transition_scores(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
@@ -197,7 +199,7 @@ class SpeculativeModel(abc.ABC):
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return load_tokenizer(self.model_save_dir, self._choice.trusted)
+        return load_tokenizer(self.model_save_dir, self._selection.trusted)
 
     def _prepare_generation_config(
         self, generation_config: GenerationConfig, use_model_defaults: bool = True, **keywords: Any
@@ -213,7 +215,7 @@ class SpeculativeModel(abc.ABC):
         return config, config.update(**keywords)
 
     def _scope(self, use_cache: bool | None) -> Scope | None:
-        return None if use_cache is not False and self._choice.asked.prefix_cache else Scope()
+        return None if use_cache is not False and self._selection.asked.prefix_cache else Scope()
 
     @contextlib.contextmanager
     def _taking_a_turn(self, streamer: Any) -> Iterator[None]:
@@ -254,12 +256,12 @@ def pair_of(model: SpeculativeModel) -> Pair:
 
 def requests_for(
     model: SpeculativeModel, prompt: list[int], **keywords: Any
-) -> tuple[Pair, list[Request]]:
+) -> tuple[Pair, list[Task]]:
     """What `generate` would put to a loop, for this package's own drivers of one."""
     call = model._new_call(None, {"num_beams": 1, "num_return_sequences": 1} | keywords)
     batch = Batch.of(as_id_matrix("The prompt", [prompt]), None, [model._scope(None)])
     requests, _ = call.row_requests(batch.repeated(call.settings["num_return_sequences"]))
-    check_request(requests[0], call.pair.target.runner.limits)
+    check_task(requests[0], call.pair.target.runner.limits)
     return call.pair, requests
 
 

@@ -63,7 +63,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     """What the user asked for."""
 
     source: Source
@@ -77,7 +77,7 @@ class Choice:
     def trusted(self) -> bool:
         return self.asked.trust_remote_code
 
-    def moved(self, device: str) -> "Choice":
+    def moved(self, device: str) -> "Selection":
         return replace(self, asked=replace(self.asked, device=device))
 
     def prepare(self) -> Prepared:
@@ -135,21 +135,21 @@ class Choice:
         return requantize(self.source, config)
 
 
-def choose(
+def select(
     name: Name,
     draft_name: Name | None,
     asked: Placement,
     draft_device: str | None,
     hub: Hub,
     compression: Compression,
-) -> Choice:
+) -> Selection:
     check_options({"weight_format": asked.weight_format})
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
         settle(replace(asked, device=device, backend=None, kernels="auto"), None)
     source = find_source(name, asked.trust_remote_code, hub)
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
-    return Choice(source, draft, asked, draft_device, compression, translates)
+    return Selection(source, draft, asked, draft_device, compression, translates)
 
 
 def read_generation_config(folder: ModelFolder) -> GenerationConfig:

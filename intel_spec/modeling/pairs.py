@@ -8,7 +8,7 @@ from typing import Any
 from intel_spec.errors import UsageError
 from intel_spec.modeling.assistants import pair_with
 from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
-from intel_spec.modeling.loading import Choice, Prepared
+from intel_spec.modeling.loading import Prepared, Selection
 from intel_spec.modeling.pair import Pair
 
 logger = logging.getLogger(__name__)
@@ -17,9 +17,9 @@ logger = logging.getLogger(__name__)
 class Pairs:
     """All share one loaded target. Each is made on first use, and keeps what it has learned."""
 
-    def __init__(self, choice: Choice, prepared: Prepared) -> None:
+    def __init__(self, selection: Selection, prepared: Prepared) -> None:
         self.own = prepared.load()
-        self._choice, self._prepared = choice, prepared
+        self._selection, self._prepared = selection, prepared
         self._assisted: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
         self._exits: dict[int, Pair] = {}
 
@@ -38,7 +38,7 @@ class Pairs:
                 "assistant_model must be a loaded model. For a name, load with draft_model."
             )
         if assistant not in self._assisted:
-            place = self._choice, self._prepared, self.own.target
+            place = self._selection, self._prepared, self.own.target
             self._assisted[assistant] = pair_with(assistant, tokenizers, *place)
         return self._assisted[assistant]
 

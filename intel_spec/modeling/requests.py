@@ -2,7 +2,7 @@
 
 import torch
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.policy.tree import Branching
@@ -20,8 +20,8 @@ _SCHEDULE_LENGTH = 5
 
 def make_request(
     prompt: list[int], padded_length: int, settings: Settings, pair: Pair, sample: int
-) -> Request:
-    return Request(
+) -> Task:
+    return Task(
         prompt,
         max_new_tokens=max_new_tokens(padded_length, settings),
         eos_token_ids=frozenset(eos_ids(settings)),
@@ -54,7 +54,7 @@ def make_rule(settings: Settings, sample: int = 0) -> Rule:
 
 
 def _lookahead(settings: Settings, pair: Pair) -> Lookahead:
-    """Naming a length, a schedule or a threshold turns the automatic choice off."""
+    """Naming a length, a schedule or a threshold turns the automatic selection off."""
     if settings["prompt_lookup_num_tokens"]:
         return Constant(
             settings["prompt_lookup_num_tokens"], 0, True, settings["max_matching_ngram_size"]

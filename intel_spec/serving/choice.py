@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.decoding.generation import FinishReason, Request
+from intel_spec.decoding.generation import FinishReason, Task
 from intel_spec.decoding.runner import Floats
 from intel_spec.decoding.stats import Stats
 from intel_spec.serving.grammar import Constraint
@@ -83,7 +83,7 @@ class Alphabet:
 
 class Choice:
     def __init__(
-        self, index: int, request: Request, body: TextRequest, reading: Reading, alphabet: Alphabet
+        self, index: int, request: Task, body: TextRequest, reading: Reading, alphabet: Alphabet
     ) -> None:
         self.reasoning_tokens = 0
         self.stats = Stats()
@@ -98,7 +98,7 @@ class Choice:
         self._counts: Counter[int] = Counter()
         self._logits: Floats | None = None
 
-    def request(self) -> Request:
+    def request(self) -> Task:
         """It is not kept, since the cycle would hold each finished answer until a collection."""
         body = self._body
         adjusts = body.logit_bias or body.frequency_penalty or body.presence_penalty

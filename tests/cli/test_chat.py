@@ -32,7 +32,7 @@ def turns(monkeypatch):
 
 
 def prompt_of(answer):
-    return byte_tokenizer().decode(answer.generation.request.prompt)
+    return byte_tokenizer().decode(answer.generation.task.prompt)
 
 
 def test_turns_build_on_each_other_until_a_reset(cli, bundle, pipe, turns):
@@ -42,7 +42,7 @@ def test_turns_build_on_each_other_until_a_reset(cli, bundle, pipe, turns):
     assert (status, out) == (0, "".join(each.text + "\n" for each in turns))
     assert prompt_of(first).startswith("<|im_start|>system\nBe brief.")
     assert prompt_of(second).startswith(prompt_of(first) + first.text)
-    assert second.generation.request.prompt.count(2) == 4
+    assert second.generation.task.prompt.count(2) == 4
     assert second.generation.stats.cached_tokens >= first.generation.stats.prompt_tokens
     assert prompt_of(third) == prompt_of(first).replace("One", "Three")
     assert "context of 512" in err
@@ -133,4 +133,4 @@ def test_a_chat_stops_at_the_tokenizers_end_token_and_raw_text_does_not(cli, bun
     cli("chat", "-m", bundle, *SHORT)
     cli("generate", "-m", bundle, "-p", "One", *SHORT)
     cli("generate", "-m", bundle, "-p", "One", "--raw", *SHORT)
-    assert [each.generation.request.eos_token_ids for each in turns] == [{2}, {2}, set()]
+    assert [each.generation.task.eos_token_ids for each in turns] == [{2}, {2}, set()]

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, TimedRunner
@@ -83,7 +83,7 @@ class Machine:
 
     def speedup(self, tokens=400, policy=None, prompt=8, batch=1):
         requests = [
-            Request([0] * prompt, tokens, lookahead=policy or CostAware(self.experience))
+            Task([0] * prompt, tokens, lookahead=policy or CostAware(self.experience))
             for _ in range(batch)
         ]
         self.target.feeds.clear()
@@ -174,7 +174,7 @@ def test_the_draft_reads_no_prompt_while_a_batch_that_cannot_pay_for_it_fills(wa
     loop = Loop(machine.target, drafter)
     for arrivals in 1, waiting:
         for _ in range(arrivals):
-            loop.add(Request([0] * 64, 48, lookahead=CostAware(machine.experience)))
+            loop.add(Task([0] * 64, 48, lookahead=CostAware(machine.experience)))
         loop.step()
     assert bool(machine.draft.feeds) == drafts
 
@@ -185,7 +185,7 @@ def test_a_batch_drafts_only_for_a_gain_that_is_clear_of_timing_noise(sixteen_to
     experience = Experience(check, CostCurve({1: 5, 48: 45}))
     experience.model_hits.hits, experience.model_hits.tries = 75, 100
     situation = Situation([], 46, None, 41, batch=8)
-    assert (CostAware(experience).next_source(situation) == "model") == drafts
+    assert (CostAware(experience).next_action(situation) == "model") == drafts
 
 
 def recorded(skill, length=600):
@@ -232,4 +232,4 @@ def test_a_drafts_encoder_runs_only_for_an_answer_that_can_pay(expected, drafts)
     experience = Machine(lambda _: 0.8).experience
     experience.draft.opening = 15
     situation = Situation([], 400, None, 4, is_cold=True, expected=expected)
-    assert (CostAware(experience).next_source(situation) == "model") == drafts
+    assert (CostAware(experience).next_action(situation) == "model") == drafts

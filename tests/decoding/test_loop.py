@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.lookahead import Constant, Heuristic, Situation
@@ -40,7 +40,7 @@ rules = st.just(Greedy()) | st.builds(
     st.builds(Noise, st.integers(0, 99)),
 )
 requests = st.builds(
-    Request,
+    Task,
     prompt=st.lists(tokens, min_size=1, max_size=9),
     max_new_tokens=st.integers(1, 30),
     eos_token_ids=st.frozensets(tokens, max_size=2),
@@ -73,7 +73,7 @@ targets = st.builds(
 @given(st.lists(requests, min_size=1, max_size=4), drafters, targets)
 def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter, target):
     for generation in run(target, drafter, *batch):
-        [plain] = run(ToyRunner(), None, replace(generation.request, lookahead=None))
+        [plain] = run(ToyRunner(), None, replace(generation.task, lookahead=None))
         assert generation.tokens == plain.tokens
         assert generation.finish_reason == plain.finish_reason
         stats = generation.stats
@@ -84,7 +84,7 @@ def test_any_drafter_policy_stop_and_batch_gives_the_plain_tokens(batch, drafter
 
 @pytest.mark.parametrize("wrong", range(4, 16))
 def test_a_wrong_guess_at_each_position(wrong):
-    request = Request(PROMPT, 20, lookahead=Constant(20))
+    request = Task(PROMPT, 20, lookahead=Constant(20))
     [generation] = run(ToyRunner(), scripted_drafter({wrong}), request)
     assert generation.new_tokens == greedy_tokens(PROMPT, 20)
     assert generation.stats.target_passes == 3
@@ -95,7 +95,7 @@ def test_a_wrong_guess_at_each_position(wrong):
 @pytest.mark.parametrize("eos", range(VOCABULARY))
 def test_the_earlier_of_a_stop_and_the_limit_is_the_reason(limit, eos):
     expected = greedy_tokens(PROMPT, limit, {eos})
-    request = Request(PROMPT, limit, frozenset({eos}), lookahead=Constant(5))
+    request = Task(PROMPT, limit, frozenset({eos}), lookahead=Constant(5))
     [generation] = run(ToyRunner(), scripted_drafter(), request)
     assert generation.new_tokens == expected
     assert generation.finish_reason == ("stop" if expected[-1] == eos else "length")
@@ -104,13 +104,13 @@ def test_the_earlier_of_a_stop_and_the_limit_is_the_reason(limit, eos):
 def test_a_draft_that_always_proposes_the_end_does_not_end_the_text():
     eos = VOCABULARY - 1
     drafter = model_drafter(ToyRunner(lambda _: np.arange(VOCABULARY)))
-    [generation] = run(ToyRunner(), drafter, Request([eos], 30, {eos}, lookahead=Constant(3)))
+    [generation] = run(ToyRunner(), drafter, Task([eos], 30, {eos}, lookahead=Constant(3)))
     assert generation.new_tokens == greedy_tokens([eos], 30, {eos})
     assert generation.stats.drafted_tokens > 0
 
 
 def test_the_context_ends_the_text():
-    request = Request(PROMPT, 100, lookahead=Constant(7))
+    request = Task(PROMPT, 100, lookahead=Constant(7))
     [generation] = run(ToyRunner(context=14), scripted_drafter(), request)
     assert generation.new_tokens == greedy_tokens(PROMPT, 11)
     assert generation.finish_reason == "length"
@@ -123,7 +123,7 @@ def test_a_processor_never_sees_a_rejected_token():
         seen.append(list(tokens))
         return logits
 
-    request = Request(PROMPT, 25, lookahead=Constant(4), processor=processor)
+    request = Task(PROMPT, 25, lookahead=Constant(4), processor=processor)
     [generation] = run(ToyRunner(), noisy_drafter(), request)
     assert seen == [generation.tokens[:end] for end in range(3, 28)]
     assert_accepted_and_rejected(generation.stats)
@@ -131,10 +131,8 @@ def test_a_processor_never_sees_a_rejected_token():
 
 def test_a_failing_callback_ends_its_own_sequence_alone():
     loop = Loop(ToyRunner(), noisy_drafter())
-    failing = loop.add(
-        Request([1], 30, lookahead=Constant(3), stop=lambda text: 0 / (9 - len(text)))
-    )
-    neighbour = loop.add(Request([2], 30, lookahead=Constant(3)))
+    failing = loop.add(Task([1], 30, lookahead=Constant(3), stop=lambda text: 0 / (9 - len(text))))
+    neighbour = loop.add(Task([2], 30, lookahead=Constant(3)))
     while loop.active:
         loop.step()
     assert (type(failing.error), failing.finish_reason) == (ZeroDivisionError, "error")
@@ -143,9 +141,9 @@ def test_a_failing_callback_ends_its_own_sequence_alone():
 
 def test_a_long_prompt_is_read_in_chunks_while_others_go_on():
     loop = Loop(ToyRunner(chunk=20))
-    early = loop.add(Request([1], 30))
+    early = loop.add(Task([1], 30))
     loop.step()
-    late = loop.add(Request([2] * 100, 1))
+    late = loop.add(Task([2] * 100, 1))
     assert [list(loop.step()) for _ in range(5)] == [[early]] * 4 + [[early, late]]
     assert late.new_tokens == greedy_tokens([2] * 100, 1)
 
@@ -153,10 +151,10 @@ def test_a_long_prompt_is_read_in_chunks_while_others_go_on():
 def test_sequences_join_and_leave_between_rounds():
     target, draft = ToyRunner(), ToyRunner(noisy_logits)
     loop = Loop(target, model_drafter(draft))
-    first, leaver = (loop.add(Request([n], 30, lookahead=Constant(3))) for n in (1, 2))
+    first, leaver = (loop.add(Task([n], 30, lookahead=Constant(3))) for n in (1, 2))
     streamed = loop.step()[first] + loop.step()[first]
     loop.cancel(leaver)
-    late = loop.add(Request([3], 9, lookahead=Constant(2)))
+    late = loop.add(Task([3], 9, lookahead=Constant(2)))
     while loop.active:
         streamed += loop.step().get(first, [])
     assert streamed == greedy_tokens([1], 30)
@@ -169,7 +167,7 @@ def test_sequences_join_and_leave_between_rounds():
 def test_the_draft_model_is_fed_each_committed_token_once():
     draft = ToyRunner()
     drafter = model_drafter(draft)
-    [generation] = run(ToyRunner(), drafter, Request(PROMPT, 21, lookahead=Constant(4)))
+    [generation] = run(ToyRunner(), drafter, Task(PROMPT, 21, lookahead=Constant(4)))
     assert [token for feed in draft.feeds for token in feed.tokens] == generation.tokens[:-2]
 
 
@@ -179,7 +177,7 @@ def test_a_padded_vocabulary_on_either_side(rule, target_size, draft_size):
     def runner(size):
         return ToyRunner(lambda prefix: toy_logits([len(prefix)])[:size], vocabulary=size)
 
-    request = Request(PROMPT, 60, rule=rule)
+    request = Task(PROMPT, 60, rule=rule)
     [plain] = run(runner(target_size), None, request)
     drafter = model_drafter(runner(draft_size), 8)
     [fast] = run(runner(target_size), drafter, replace(request, lookahead=Constant(4)))
@@ -194,7 +192,7 @@ def test_a_padded_vocabulary_on_either_side(rule, target_size, draft_size):
 def test_a_bad_prompt_is_refused(prompt, message):
     target = ToyRunner()
     with pytest.raises(UsageError, match=message):
-        Loop(target).add(Request(prompt, 5))
+        Loop(target).add(Task(prompt, 5))
     assert not target.caches
 
 
@@ -202,7 +200,7 @@ def test_the_threshold_keeps_the_doubtful_guess_and_stops():
     policy = Constant(3, threshold=0.4)
     sure, doubtful = Guess(0, 0.4), Guess(0, 0.39)
     drafts = [], [sure, sure], [sure, doubtful], [sure] * 3
-    sources = [policy.next_source(Situation(draft, 9, None, 1)) for draft in drafts]
+    sources = [policy.next_action(Situation(draft, 9, None, 1)) for draft in drafts]
     assert sources == ["model", "model", None, None]
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.lookahead import Constant
 from intel_spec.decoding.prefixes import PrefixCache, Scope
 from support.toy import ToyRunner, greedy_tokens, model_drafter, noisy_logits, run
@@ -17,7 +17,7 @@ class Chat:
 
     def ask(self, *prompts, scope=None):
         self.target.feeds, self.draft.feeds = [], []
-        requests = [Request(each, 12, lookahead=Constant(3), scope=scope) for each in prompts]
+        requests = [Task(each, 12, lookahead=Constant(3), scope=scope) for each in prompts]
         generations = run(self.target, self.drafter, *requests, prefixes=self.prefixes)
         for prompt, generation in zip(prompts, generations, strict=True):
             assert generation.new_tokens == greedy_tokens(prompt, 12)

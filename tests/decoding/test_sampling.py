@@ -8,7 +8,7 @@ import torch
 from scipy.stats import chisquare
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.lookahead import Constant
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.stats import Stats
@@ -53,7 +53,7 @@ def p_value_of_joint(rule, filters, policy=lambda: Constant(2, 0.4)):
     """Over the three tokens that follow the first, which is never drafted."""
     drafter = model_drafter(ToyRunner(lambda prefix: DRAFT[prefix[-1]]), 3)
     requests = [
-        Request(
+        Task(
             [0],
             LENGTH,
             rule=rule(filters, Noise(seed).at(0)),

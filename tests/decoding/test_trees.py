@@ -1,7 +1,7 @@
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.policy.tree import Branching
@@ -18,7 +18,7 @@ def decode(policy, check):
         ToyRunner(trees=True),
         Experience(CostCurve(check), CostCurve({1: 0.1, 24: 0.2})),
     )
-    request = Request([1, 2, 3], 190, lookahead=policy(experience))
+    request = Task([1, 2, 3], 190, lookahead=policy(experience))
     [generation] = run(target, model_drafter(ToyRunner(noisy_logits)), request)
     assert generation.new_tokens == greedy_tokens([1, 2, 3], 190)
     return generation.stats, target.feeds[1:]

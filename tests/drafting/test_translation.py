@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.decoding.generation import Request
+from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.policy.lookahead import Constant
 from intel_spec.decoding.prefixes import PrefixCache
@@ -87,7 +87,7 @@ def recite(names, text, draft_text, context=1000):
         len(target.pieces),
         CostCurve({1: 1}),
     )
-    request = Request(tokens[:3], len(tokens) - 3, lookahead=Constant(4))
+    request = Task(tokens[:3], len(tokens) - 3, lookahead=Constant(4))
     [generation] = run(reciter(target, text), CombinedDrafter(guesser), request)
     assert generation.tokens == tokens
     assert not draft.caches

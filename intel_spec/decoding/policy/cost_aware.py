@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, RECENT_TOKENS, Choice, Hints, Situation
-from intel_spec.decoding.verification import Guess, Source
+from intel_spec.decoding.policy.lookahead import MAX_DRAFT, RECENT_TOKENS, Action, Hints, Situation
+from intel_spec.decoding.verification import Guess, Origin
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again
 _PROBE_ANSWER_SHARE = 0.05  # and no probe takes more than this of an answer's time so far
@@ -54,10 +54,10 @@ class Experience:
     check: CostCurve
     draft: CostCurve | None
     model_hits: _Tally = field(default_factory=_Tally)
-    hits_by_confidence: dict[tuple[Source, int], _Tally] = field(
+    hits_by_confidence: dict[tuple[Origin, int], _Tally] = field(
         default_factory=lambda: defaultdict(_Tally)
     )
-    rival_hits: dict[tuple[Source, int], _Tally] = field(
+    rival_hits: dict[tuple[Origin, int], _Tally] = field(
         default_factory=lambda: defaultdict(_Tally)
     )
     answer_lengths: _Tally = field(default_factory=_Tally)  # tokens as hits, and answers as tries
@@ -65,19 +65,19 @@ class Experience:
 
     def chance(self, guess: Guess) -> float:
         """That the guess is accepted, if those before it are."""
-        prior = guess.confidence if guess.source == "lookup" else guess.confidence**0.6
+        prior = guess.confidence if guess.origin == "lookup" else guess.confidence**0.6
         return self.tally(guess).rate(min(prior, 0.98), _PRIOR_WEIGHT)
 
     def tally(self, guess: Guess) -> _Tally:
-        return self.hits_by_confidence[guess.source, _bin(guess.confidence)]
+        return self.hits_by_confidence[guess.origin, _bin(guess.confidence)]
 
     def rival_chance(self, rival: Guess) -> float:
         """That it is right where the favourite is wrong."""
         share = rival.share or 0.0
-        return self.rival_hits[rival.source, _bin(share)].rate(min(share, _RESCUE), _PRIOR_WEIGHT)
+        return self.rival_hits[rival.origin, _bin(share)].rate(min(share, _RESCUE), _PRIOR_WEIGHT)
 
     def learn_rival(self, rival: Guess, hit: bool) -> None:
-        self.rival_hits[rival.source, _bin(rival.share or 0.0)].add(hit, _LONG_MEMORY)
+        self.rival_hits[rival.origin, _bin(rival.share or 0.0)].add(hit, _LONG_MEMORY)
 
 
 def _bin(fraction: float) -> int:
@@ -99,13 +99,13 @@ class CostAware:
         self._batch = 1
         self._probing = False
 
-    def next_source(self, situation: Situation) -> Choice | None:
+    def next_action(self, situation: Situation) -> Action | None:
         self._batch = situation.batch
         length, hint, backlog = len(situation.draft), situation.hint, situation.backlog
         room = min(situation.limit, MAX_DRAFT) - length
         alive = self._survival(situation.draft)[-1]
         hinted = self._known.chance(hint) if hint else 0.0
-        values: dict[Choice | None, float] = {None: 0.0}
+        values: dict[Action | None, float] = {None: 0.0}
         if hint:
             values["lookup"] = self._value(length, room, alive, hinted, 0.0, bool(backlog))
         if backlog and (reading := self._best_reading(backlog, situation)):
@@ -143,7 +143,7 @@ class CostAware:
             self._recent_hits.fade(_KEPT_AFTER_PROBE)
             self._probing = False
         self._known.tally(guess).add(hit, _LONG_MEMORY)
-        if guess.source != "lookup":
+        if guess.origin != "lookup":
             self._known.model_hits.add(hit, _LONG_MEMORY)
             self._recent_hits.add(hit, _SHORT_MEMORY)
 
@@ -177,7 +177,7 @@ class CostAware:
                 break
         return best
 
-    def _best_reading(self, backlog: int, situation: Situation) -> Choice | None:
+    def _best_reading(self, backlog: int, situation: Situation) -> Action | None:
         """How much catching up the rest of the answer can pay for."""
         reading, remaining = self._known.draft, situation.limit
         opening = self._opening(situation)
@@ -194,7 +194,7 @@ class CostAware:
             for n in range(MAX_DRAFT // 2)
         )
         saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
-        gains: dict[Choice | None, float] = {None: opening, "model": saving - reading(backlog)}
+        gains: dict[Action | None, float] = {None: opening, "model": saving - reading(backlog)}
         if situation.batch > 1 and backlog > _LONGEST_SHARED_READING:
             del gains["model"]
         if backlog > RECENT_TOKENS:

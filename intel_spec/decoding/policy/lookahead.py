@@ -11,7 +11,7 @@ RECENT_TOKENS = 48
 
 # "recent" is the model too, but it forgets all except the last RECENT_TOKENS of the text. That
 # bounds the cost of catching up, and can only cost guesses.
-Choice = Literal["model", "recent", "lookup"]
+Action = Literal["model", "recent", "lookup"]
 Hints = Callable[[list[Guess]], Guess | None]  # what the text suggests after some guesses
 
 
@@ -35,7 +35,7 @@ class Lookahead(Protocol):
     longest_match: int | None  # the most tokens that a hint may be looked up by
     rivals: int  # the other choices that it wants with each guess
 
-    def next_source(self, situation: Situation) -> Choice | None:
+    def next_action(self, situation: Situation) -> Action | None:
         """Asked before each guess. None ends the draft."""
 
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
@@ -58,7 +58,7 @@ class Constant:
     longest_match: int | None = None
     rivals: int = 0
 
-    def next_source(self, situation: Situation) -> Choice | None:
+    def next_action(self, situation: Situation) -> Action | None:
         draft = situation.draft
         if len(draft) >= self.length or (draft and draft[-1].confidence < self.threshold):
             return None

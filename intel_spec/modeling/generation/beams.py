@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers.modeling_outputs import CausalLMOutput
 
-from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.stats import Stats
@@ -38,7 +38,7 @@ class _Beams:
             if beam := parents.pop((scope, tokens[:-1]), None):
                 beam.commit(tokens[-1])
             else:
-                beam = self._loop.add(Request(tokens, self._new_tokens, scope=scope, steered=True))
+                beam = self._loop.add(Task(tokens, self._new_tokens, scope=scope, steered=True))
             self._live[scope, tokens] = beam
         for dead in parents.values():
             self._loop.cancel(dead)

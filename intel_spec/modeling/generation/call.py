@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import TextStreamer
 
-from intel_spec.decoding.generation import Generation, Request
+from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
@@ -53,7 +53,7 @@ class Call:
         output.stats = Stats.of_batch([output.stats, shapes])
         return output
 
-    def row_requests(self, batch: Batch) -> tuple[list[Request], list[Scoring]]:
+    def row_requests(self, batch: Batch) -> tuple[list[Task], list[Scoring]]:
         """Each row has processors of its own, which see no padding, as in a solo run."""
         requests, scorings = [], []
         for row, request in enumerate(self._requests(batch)):
@@ -100,7 +100,7 @@ class Call:
                     loop.cancel(each)
         return _output(ids, generations, [scoring])
 
-    def _requests(self, batch: Batch) -> list[Request]:
+    def _requests(self, batch: Batch) -> list[Task]:
         samples = self.settings["num_return_sequences"]
         return [
             replace(
@@ -119,7 +119,7 @@ class Call:
         return Scoring(processors, criteria, self.settings, self.callbacks)
 
     def _start(
-        self, loop: Loop, batch: Batch, requests: list[Request]
+        self, loop: Loop, batch: Batch, requests: list[Task]
     ) -> tuple[list[Generation], Columns]:
         generations, streamer = [loop.add(each) for each in requests], self.callbacks.streamer
         if streamer:
