@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
+from intel_spec.text.loading import load_tokenizer
 
 PROMPT = "Explain how a bicycle's gears work, then write a Python function for the gear ratio."
 
@@ -33,9 +33,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     folders = parser.parse_args().folders
-    prompt = encode_prompt(load_tokenizer(folders[0]), PROMPT)
-    model = SpeculativeModelForCausalLM.from_pretrained(folders[0])
-    tokens = model.generate([prompt], max_new_tokens=128, do_sample=False)[0].tolist()
+    prompt = load_tokenizer(folders[0]).encode_turn(PROMPT)
+    session = Session(folders[0])
+    tokens = prompt + session.generate(prompt, max_new_tokens=128, do_sample=False).token_ids
 
     print("| IR | Mean KL from stock | 64 at once equal 64 steps |\n|---|---|---|")
     for folder in folders:

@@ -6,25 +6,23 @@ from collections.abc import Callable
 
 from common import BATCH, in_turns, parse_batch_arguments, seconds_of, shortest_first
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
-from intel_spec.modeling.base import pair_of
-from intel_spec.text.tokenizer import encode_chat, load_tokenizer
 
 SYSTEM_TOKENS = 1000
 
 
-def print_turns(model: SpeculativeModelForCausalLM, text: list[int], repeats: int) -> None:
-    tokenizer, times = load_tokenizer(model.model_save_dir), []
-    system = tokenizer.decode(text, skip_special_tokens=True)
-    system = tokenizer.decode(tokenizer.encode(system, verbose=False)[:SYSTEM_TOKENS])
+def print_turns(session: Session, text: list[int], repeats: int) -> None:
+    tokenizer, times = session.models.tokenizer, []
+    system = tokenizer.decode(text)
+    system = tokenizer.decode(tokenizer.encode(system)[:SYSTEM_TOKENS])
     for _ in range(repeats):
-        pair_of(model).forget_prefixes()
+        session.models.pair().forget_prefixes()
         chat, runs = [{"role": "system", "content": system}], []
         for question in "What is this text about?", "Now say that in fewer words, please.":
             chat.append({"role": "user", "content": question})
-            runs.append(run := decode(model, encode_chat(tokenizer, chat), 48, use_cache=True))
-            answer = tokenizer.decode(run.tokens, skip_special_tokens=True)
+            runs.append(run := decode(session, tokenizer.encode_chat(chat), 48, use_cache=True))
+            answer = tokenizer.decode(run.tokens)
             chat.append({"role": "assistant", "content": answer})
         times.append([run.stats.first_token_seconds for run in runs])
     first, second = map(statistics.median, zip(*times, strict=True))
@@ -32,20 +30,21 @@ def print_turns(model: SpeculativeModelForCausalLM, text: list[int], repeats: in
 
 
 def print_batches(
-    model: SpeculativeModelForCausalLM, prompts: list[list[int]], new_tokens: int, repeats: int
+    session: Session, prompts: list[list[int]], new_tokens: int, repeats: int
 ) -> None:
-    width = max(map(len, prompts))
-    generate = functools.partial(
-        model.generate, max_new_tokens=new_tokens, do_sample=False, use_cache=False
+    start = functools.partial(
+        session.stream, max_new_tokens=new_tokens, do_sample=False, use_cache=False
     )
-    batch = {
-        "input_ids": [[0] * (width - len(each)) + each for each in prompts],
-        "attention_mask": [[0] * (width - len(each)) + [1] * len(each) for each in prompts],
-    }
+
+    def as_a_batch(**options: bool) -> None:
+        streams = [start(each, **options) for each in prompts]
+        for stream in streams:
+            stream.complete()
+
     modes: dict[str, Callable[[], object]] = {
-        "A batch": lambda: generate(**batch),
-        "A batch without speculation": lambda: generate(**batch, speculate=False),
-        "One after another": lambda: [generate([each]) for each in prompts],
+        "A batch": as_a_batch,
+        "A batch without speculation": lambda: as_a_batch(speculate=False),
+        "One after another": lambda: [start(each).complete() for each in prompts],
     }
     seconds = dict.fromkeys(modes, 0.0)
     for repeat in range(repeats):
@@ -58,10 +57,10 @@ def print_batches(
 def main() -> None:
     arguments = parse_batch_arguments(__doc__)
     texts, warm_up = shortest_first(arguments)
-    model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
-    decode(model, warm_up, WARM_UP_TOKENS)
-    print_turns(model, [token for text in texts[::-1] for token in text], arguments.repeats)
-    print_batches(model, texts[:BATCH], arguments.max_new_tokens, arguments.repeats)
+    session = Session(arguments.bundle)
+    decode(session, warm_up, WARM_UP_TOKENS)
+    print_turns(session, [token for text in texts[::-1] for token in text], arguments.repeats)
+    print_batches(session, texts[:BATCH], arguments.max_new_tokens, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from common import add_prompt_arguments, read_prompts, require_equal_texts
 from tqdm import tqdm
-from transformers import GenerationConfig
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
@@ -20,10 +19,9 @@ from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
-from intel_spec.modeling.generation.settings import resolve_settings
-from intel_spec.modeling.pair import Pair
-from intel_spec.modeling.requests import make_rule
 from intel_spec.models.bundle import WEIGHTS, open_bundle
+from intel_spec.runtime.opening.pair import Pair
+from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.training.estimate import record_guesses
 from intel_spec.training.samples import Sample, acceptance
 
@@ -67,8 +65,7 @@ def main() -> None:
     sources = {PLAIN: None, LOOKUPS: None, **drafts}
     pairs = {name: Pair(target, draft) for name, draft in sources.items()}
     prompts, warm_up = read_prompts(target.folder.path, arguments.prompts, arguments.per_kind)
-    sampling = {"do_sample": True, "temperature": arguments.temperature, "seed": 0}
-    rule = make_rule(resolve_settings(GenerationConfig(), None, sampling))
+    rule = Sampling(do_sample=True, temperature=arguments.temperature, seed=0).rule()
     race(pairs, rule, warm_up, WARM_UP_TOKENS)
     races = [race(pairs, rule, prompt.tokens, arguments.max_new_tokens) for prompt in tqdm(prompts)]
     runs = {name: [each[name] for each in races] for name in pairs}

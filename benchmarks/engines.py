@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.bench import runs
 from intel_spec.bench.runs import Run
 
@@ -29,8 +29,8 @@ class IntelSpec:
     threads: int
 
     def start(self) -> Decode:
-        model = SpeculativeModelForCausalLM.from_pretrained(self.bundle, threads=self.threads)
-        return functools.partial(runs.decode, model, do_sample=False)
+        session = Session(self.bundle, threads=self.threads)
+        return functools.partial(runs.decode, session, do_sample=False)
 
 
 class _Stopwatch:

@@ -8,12 +8,12 @@ from typing import Any
 
 from common import private_bytes, read_prompts, require_equal_texts
 
-from intel_spec import SpeculativeModelForCausalLM, SpeculativeModelForSeq2SeqLM
+from intel_spec import Session, SpeculativeModelForSeq2SeqLM
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import PLAIN, Run, decode, interleave
 from intel_spec.bench.summary import summarize_runs
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.text.tokenizer import encode_prompt, load_tokenizer
+from intel_spec.text.loading import load_tokenizer
 
 SCRIPTS = {
     "prose": "Tell a story about a lighthouse keeper who repairs clocks. It was a cold night, and",
@@ -42,11 +42,11 @@ def main() -> None:
     prompts, warm_up = read_prompts(arguments.bundle, arguments.prompts, arguments.per_kind)
     if not arguments.prompts:
         tokenizer = load_tokenizer(arguments.bundle)
-        prompts = [Prompt(kind, encode_prompt(tokenizer, text)) for kind, text in SCRIPTS.items()]
+        prompts = [Prompt(kind, tokenizer.encode_turn(text)) for kind, text in SCRIPTS.items()]
     if ModelFolder(arguments.bundle).is_encoder_decoder:
         model, run = SpeculativeModelForSeq2SeqLM.from_pretrained(arguments.bundle), decode_seq2seq
     else:
-        model, run = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle), decode
+        model, run = Session(arguments.bundle), decode
     keywords = {PLAIN: {"speculate": False}} | {mode: json.loads(mode) for mode in arguments.modes}
     modes = {
         name: functools.partial(run, model, **arguments.always, **each)

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from common import private_bytes, seconds_of
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
-from intel_spec.modeling.base import pair_of
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.loading import load_tokenizer
 
 TOKENS, REPEATS = (1, 2, 4, 8, 16), 9
 COMPLETION_IN, COMPLETION_OUT, COMPLETIONS = 2000, 16, 3
@@ -40,11 +39,11 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     runner.release(slot)
 
 
-def print_completions(model: SpeculativeModelForCausalLM, text: list[int]) -> None:
+def print_completions(session: Session, text: list[int]) -> None:
     starts = range(0, COMPLETIONS * COMPLETION_IN, COMPLETION_IN)
     prompts = [Prompt("", text[start : start + COMPLETION_IN]) for start in starts]
     modes = {
-        name: functools.partial(decode, model, do_sample=False, speculate=name != PLAIN)
+        name: functools.partial(decode, session, do_sample=False, speculate=name != PLAIN)
         for name in (PLAIN, DEFAULT)
     }
     runs = interleave(modes, prompts, COMPLETION_OUT, text[-50:])
@@ -58,11 +57,11 @@ def main() -> None:
     parser.add_argument("--contexts", nargs="+", type=int, default=[100, 800, 2000, 4000, 8000])
     parser.add_argument("--no-completions", action="store_true")
     arguments = parser.parse_args()
-    model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
-    text = load_tokenizer(arguments.bundle).encode(inspect.getsource(argparse), verbose=False)
-    print_passes(pair_of(model).target.runner, text, sorted(arguments.contexts))
+    session = Session(arguments.bundle)
+    text = load_tokenizer(arguments.bundle).encode(inspect.getsource(argparse))
+    print_passes(session.models.pair().target.runner, text, sorted(arguments.contexts))
     if not arguments.no_completions:
-        print_completions(model, text)
+        print_completions(session, text)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 import openai
 from common import BATCH, in_turns, parse_batch_arguments, shortest_first
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
 
 
@@ -41,10 +41,10 @@ def main() -> None:
     arguments = parse_batch_arguments(__doc__)
     texts, warm_up = shortest_first(arguments)
     texts, limit = texts[:BATCH], arguments.max_new_tokens
-    model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
+    session = Session(arguments.bundle)
 
     def library(prompt: list[int], limit: int) -> tuple[int, float]:
-        stats = decode(model, prompt, limit, do_sample=False).stats
+        stats = decode(session, prompt, limit, do_sample=False).stats
         return stats.decoded_tokens, stats.decode_seconds
 
     def crowd(client: openai.OpenAI) -> tuple[int, float]:

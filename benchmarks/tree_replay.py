@@ -8,7 +8,7 @@ from typing import Any
 
 from common import add_prompt_arguments, read_prompts
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import decode
@@ -74,10 +74,10 @@ def main() -> None:
     add_prompt_arguments(parser)
     arguments = parser.parse_args()
     if not arguments.answers.exists():
-        model = SpeculativeModelForCausalLM.from_pretrained(arguments.bundle)
+        session = Session(arguments.bundle)
         prompts, _ = read_prompts(arguments.bundle, arguments.prompts, arguments.per_kind)
         runs = [
-            (p.tokens, decode(model, p.tokens, arguments.max_new_tokens).tokens) for p in prompts
+            (p.tokens, decode(session, p.tokens, arguments.max_new_tokens).tokens) for p in prompts
         ]
         arguments.answers.write_text(json.dumps(runs))
     answers = json.loads(arguments.answers.read_text())

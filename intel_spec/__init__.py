@@ -13,17 +13,20 @@ if TYPE_CHECKING:
     from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
     from intel_spec.modeling.seq2seq_lm import SpeculativeModelForSeq2SeqLM
     from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
+    from intel_spec.runtime.session import Session
 
 __all__ = [
     "IntelSpecError",
+    "Session",
     "SpeculativeModelForCausalLM",
     "SpeculativeModelForSeq2SeqLM",
     "SpeculativeModelForSpeechSeq2Seq",
     "export_bundle",
 ]
 
-# These import torch, which takes seconds that `intel-spec --help` should not pay.
+# Most of these import torch, which takes seconds that a Session should not pay.
 _LAZY_NAMES = {
+    "Session": "intel_spec.runtime.session",
     "SpeculativeModelForCausalLM": "intel_spec.modeling.causal_lm",
     "SpeculativeModelForSeq2SeqLM": "intel_spec.modeling.seq2seq_lm",
     "SpeculativeModelForSpeechSeq2Seq": "intel_spec.modeling.speech",

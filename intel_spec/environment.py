@@ -1,9 +1,11 @@
-"""Where the cache lies, and what must be set before other libraries are imported."""
+"""The process's surroundings: its cache, its heap, and what other libraries read at import."""
 
+import ctypes
 import importlib.metadata
 import importlib.util
 import os
 import re
+import sys
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -32,6 +34,12 @@ def prepare_environment() -> None:
         os.environ.setdefault(
             "PT_HPU_RECIPE_CACHE_CONFIG", f"{recipes},false,{_RECIPE_CACHE_MEGABYTES}"
         )
+
+
+def return_free_memory() -> None:
+    """Passes of many sizes leave holes in the heap, which glibc would keep."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def gaudi_chip() -> str:

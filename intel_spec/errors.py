@@ -12,7 +12,15 @@ class IntelSpecError(Exception):
 
 
 class UsageError(IntelSpecError, ValueError):
-    """An option or an input that cannot be honoured."""
+    """An option or an input that cannot be honoured. `option` may name it, for a program."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+class ContextError(UsageError):
+    """An input that is too long for the model's context."""
 
 
 class ModelError(IntelSpecError, OSError):

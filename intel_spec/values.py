@@ -3,11 +3,15 @@
 import math
 import numbers
 import re
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from intel_spec.errors import UsageError
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Kind:
     def check(self, name: str, value: Any) -> None:
         """None means that the option is not given."""
         if value is not None and not self.allows(value):
-            raise UsageError(f"{name} is {value!r}. It must be {self.wanted}.")
+            raise UsageError(f"{name} is {_BRIEF.repr(value)}. It must be {self.wanted}.")
 
 
 def one_of(*choices: Any, spell: Callable[[Any], str] = repr) -> Kind:
@@ -54,9 +58,30 @@ def one_or_many(wanted: str, allows: Callable[[Any], bool]) -> Kind:
     return Kind(wanted, is_allowed)
 
 
+def list_of(wanted: str, allows: Callable[[Any], bool]) -> Kind:
+    return Kind(wanted, lambda value: isinstance(value, list | tuple) and all(map(allows, value)))
+
+
+def pair_of(wanted: str, first: Kind, second: Kind) -> Kind:
+    def is_allowed(value: Any) -> bool:
+        is_pair = isinstance(value, list | tuple) and len(value) == 2
+        return is_pair and first.allows(value[0]) and second.allows(value[1])
+
+    return Kind(wanted, is_allowed)
+
+
 def as_builtin(value: Any) -> Any:
-    """Callers also pass the numbers and arrays of numpy and torch."""
+    """Callers also pass the numbers and arrays of numpy and torch. Collections are copied."""
+    if type(value) in (list, tuple):
+        return type(value)(map(as_builtin, value))
+    if type(value) is dict:
+        return {key: as_builtin(each) for key, each in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_list(value: Any) -> list[Any]:
+    """Reads an option that takes one item or several."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _is(kind: type, value: Any) -> bool:

@@ -8,9 +8,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-import torch
-
-from intel_spec.backends.torch import gaudi
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError, summarize
@@ -42,7 +39,10 @@ def time_here(
 ) -> list[Run]:
     patches = importlib.import_module("optimum.habana.transformers.modeling_utils")
     patches.adapt_transformers_to_gaudi()
+    import torch
     from transformers import AutoModelForCausalLM
+
+    from intel_spec.backends.torch import gaudi
 
     device = gaudi.torch_device()
     model = AutoModelForCausalLM.from_pretrained(folder.path, torch_dtype=torch.bfloat16)

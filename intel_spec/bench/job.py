@@ -17,20 +17,17 @@ from intel_spec.bench.prompts import Prompt, encode_entries, warm_up_prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave, lookahead_modes
 from intel_spec.bench.summary import Summary, summarize_runs
 from intel_spec.bench.tune import pick_winner, time_candidates
-from intel_spec.modeling.base import pair_of
-from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
-from intel_spec.modeling.generation.settings import resolve_settings
-from intel_spec.modeling.requests import make_rule
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.sources import find_source
 from intel_spec.progress import say
+from intel_spec.runtime.session import Session
 from intel_spec.text.dataset import Entry
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.loading import load_tokenizer
 
 
 @dataclass(frozen=True)
 class BenchJob:
-    load: Callable[..., SpeculativeModelForCausalLM]  # takes changes to the user's own options
+    load: Callable[..., Session]  # takes changes to the user's own options
     entries: list[Entry]
     max_new_tokens: int
     temperature: float
@@ -44,19 +41,19 @@ class BenchJob:
 
     def compare(self, lengths: Sequence[int], baselines: Runs) -> tuple[dict[str, str], Summary]:
         """What it ran on, and the figures."""
-        model = self.load()
-        model.warm_up()
-        pair = pair_of(model)
-        prompts, warm_up = self._prompts(pair.target.folder, pair.target.runner.limits.context)
-        modes = lookahead_modes(model, lengths, self.sampling)
+        session = self.load()
+        session.warm_up()
+        pair = session.models.pair()
+        prompts, warm_up = self._prompts(pair.target.folder, pair.limits.context)
+        modes = lookahead_modes(session, lengths, self.sampling)
         runs = baselines | interleave(modes, prompts, self.max_new_tokens, warm_up)
-        rule = make_rule(resolve_settings(model.generation_config, None, self.sampling))
+        rule = session.requests.build(warm_up, self.sampling).sampling.rule()
         if not (pair.draft and pair.draft.folder.is_translated):  # it replays the target's tokens
             runs["oracle"] = [
                 oracle_run(pair, rule, prompt.tokens, plain)
                 for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
             ]
-        machine = {"cpu": cpu_name(), "engine": str(model.engine)}
+        machine = {"cpu": cpu_name(), "engine": str(session.engine)}
         return machine, summarize_runs(prompts, runs, PLAIN)
 
     def time_habana(self, name: str, device: str) -> list[Run]:
@@ -74,11 +71,11 @@ class BenchJob:
         folders = []
 
         def answer(tuning: Tuning) -> list[Run]:
-            model = self.load(device="cpu", backend=OPENVINO, **asdict(tuning))
-            target = pair_of(model).target
+            session = self.load(device="cpu", backend=OPENVINO, **asdict(tuning))
+            target = session.models.pair().target
             folders.append(target.folder)
             prompts, warm_up = self._prompts(target.folder, target.runner.limits.context)
-            modes = {DEFAULT: functools.partial(decode, model, **self.sampling)}
+            modes = {DEFAULT: functools.partial(decode, session, **self.sampling)}
             return interleave(modes, prompts, self.max_new_tokens, warm_up)[DEFAULT]
 
         speeds = time_candidates(answer)

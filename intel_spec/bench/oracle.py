@@ -10,7 +10,7 @@ from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rule
 from intel_spec.drafting.lookup import SuffixIndex
-from intel_spec.modeling.pair import Pair
+from intel_spec.runtime.opening.pair import Pair
 from intel_spec.training.estimate import last_rows
 
 

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from transformers import PreTrainedTokenizerBase
-
 from intel_spec.errors import UsageError
 from intel_spec.text.dataset import Entry, read_entries
+from intel_spec.text.tokenizer import Tokenizer
 
 _FUNCTION = """def total(items):
     result = 0
@@ -41,9 +40,7 @@ def choose_entries(dataset: str | None, per_kind: int) -> list[Entry]:
     return [entry for entries in kinds.values() for entry in entries[:per_kind]]
 
 
-def encode_entries(
-    entries: list[Entry], tokenizer: PreTrainedTokenizerBase, context: int
-) -> list[Prompt]:
+def encode_entries(entries: list[Entry], tokenizer: Tokenizer, context: int) -> list[Prompt]:
     prompts = [Prompt(entry.kind or "other", entry.encode(tokenizer)) for entry in entries]
     for entry, prompt in zip(entries, prompts, strict=True):
         if len(prompt.tokens) + 2 > context:
@@ -54,5 +51,5 @@ def encode_entries(
     return prompts
 
 
-def warm_up_prompt(tokenizer: PreTrainedTokenizerBase, context: int) -> list[int]:
-    return Entry((("user", _WARM_UP),)).encode(tokenizer)[-(context // 2) :]
+def warm_up_prompt(tokenizer: Tokenizer, context: int) -> list[int]:
+    return tokenizer.encode_turn(_WARM_UP)[-(context // 2) :]

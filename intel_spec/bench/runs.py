@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from intel_spec.bench.prompts import Prompt
 from intel_spec.decoding.stats import Stats
-from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+from intel_spec.runtime.session import Session
 
 PLAIN, DEFAULT = "plain", "cost-aware"
 WARM_UP_TOKENS = 24
@@ -31,20 +31,18 @@ Decode = Callable[[list[int], int], Run]  # from a prompt and a limit of new tok
 Runs = dict[str, list[Run]]  # by mode, one for each prompt
 
 
-def decode(
-    model: SpeculativeModelForCausalLM, prompt: list[int], max_new_tokens: int, **keywords: Any
-) -> Run:
+def decode(session: Session, prompt: list[int], max_new_tokens: int, **keywords: Any) -> Run:
     """Unless `use_cache` says otherwise, every run reads its whole prompt."""
     keywords = {"use_cache": False, "max_new_tokens": max_new_tokens} | keywords
-    output: Any = model.generate([prompt], return_dict_in_generate=True, **keywords)
-    return Run(output.sequences[0, len(prompt) :].tolist(), output.stats)
+    answer = session.generate(prompt, **keywords)
+    return Run(answer.token_ids, answer.stats)
 
 
 def lookahead_modes(
-    model: SpeculativeModelForCausalLM, lengths: Sequence[int], sampling: Mapping[str, Any]
+    session: Session, lengths: Sequence[int], sampling: Mapping[str, Any]
 ) -> dict[str, Decode]:
     modes: dict[str, dict[str, Any]] = {PLAIN: {"speculate": False}}
-    if model.draft_engine:
+    if session.draft_engine:
         modes |= {f"constant {length}": {"num_assistant_tokens": length} for length in lengths}
         modes["heuristic"] = {"num_assistant_tokens_schedule": "heuristic"}
         modes["threshold 0.4"] = {"assistant_confidence_threshold": 0.4}
@@ -52,7 +50,7 @@ def lookahead_modes(
         modes |= {f"lookup {length}": {"prompt_lookup_num_tokens": length} for length in lengths}
     modes[DEFAULT] = {}
     return {
-        name: functools.partial(decode, model, **sampling, **keywords)
+        name: functools.partial(decode, session, **sampling, **keywords)
         for name, keywords in modes.items()
     }
 

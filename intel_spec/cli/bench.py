@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, open_session
 from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 
@@ -37,13 +37,13 @@ def run(arguments: argparse.Namespace) -> None:
     from intel_spec.bench.job import BenchJob
     from intel_spec.bench.plot import check_plot
     from intel_spec.bench.prompts import choose_entries
-    from intel_spec.modeling.generation.keywords import check_setting
+    from intel_spec.runtime.request.sampling import Sampling
 
-    check_setting("temperature", arguments.temperature)
+    Sampling(temperature=arguments.temperature)  # refuses a bad one before the model loads
     if arguments.plot:
         check_plot(arguments.plot)
     job = BenchJob(
-        lambda **changes: load_model(arguments, **changes),
+        lambda **changes: open_session(arguments, **changes),
         choose_entries(arguments.prompts, arguments.per_kind),
         arguments.max_new_tokens,
         arguments.temperature,

@@ -1,16 +1,25 @@
 """Answer a prompt, or a file of them."""
 
 import argparse
+import itertools
+from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
 from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
-from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, open_session
 from intel_spec.cli.piped import MAX_PROMPT_BYTES, PipedText
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.text.files import read_text
+
+if TYPE_CHECKING:
+    from intel_spec.runtime.request.request import Request
+    from intel_spec.runtime.session import Session
+    from intel_spec.text.dataset import Entry
+
+_AT_ONCE = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,68 +50,57 @@ def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None
     piped = PipedText()
     given = _given_prompt(arguments)
     text = given or _checked(piped.read(is_needed=True), arguments)
-    from intel_spec.cli.answers import Answer, describe, summary
-    from intel_spec.text.tokenizer import load_tokenizer
+    from intel_spec.cli.answers import as_json, describe, echo, summary
+    from intel_spec.text.dataset import Entry
 
-    model = load_model(arguments)
+    session = open_session(arguments)
     if given and (more := piped.read(is_needed=False)).strip():
         text += "\n\n" + _checked(more, arguments)
-    tokenizer = load_tokenizer(model.model_save_dir, arguments.trust_remote_code)
-    messages = [{"role": "user", "content": text}]
-    pair, request = _request(model, tokenizer, messages, False, arguments, keywords)
-    answer = Answer(pair.new_loop(), request, tokenizer)
-    try:
-        with pair.counting(answer.generation.stats):
-            answer.complete(echo=not arguments.json)
-    finally:
-        if arguments.json and not answer.generation.error:
-            print(answer.to_json())
-    say(f"Ran on {describe(model.engine)}.\n{summary(answer.generation.stats)}")
+    stream = session.start(_request(session, Entry((("user", text),)), arguments, keywords))
+    if arguments.json:
+        try:
+            stream.complete()
+        except KeyboardInterrupt:
+            print(as_json(stream.answer))
+            raise
+        print(as_json(stream.answer))
+    else:
+        echo(stream)
+    say(f"Ran on {describe(session.engine)}.\n{summary(stream.answer.stats)}")
 
 
 def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
-    from intel_spec.cli.answers import answer_all, describe
+    from intel_spec.cli.answers import as_json, describe
     from intel_spec.text.dataset import read_prompt_file
-    from intel_spec.text.tokenizer import load_tokenizer
 
     entries = read_prompt_file(arguments.prompts)
-    model, requests = load_model(arguments), []
-    tokenizer = load_tokenizer(model.model_save_dir, arguments.trust_remote_code)
+    session, requests = open_session(arguments), []
     for entry in entries:  # a bad one should not come to light an hour in
-        messages = [{"role": role, "content": content} for role, content in entry.messages]
         try:
-            pair, request = _request(model, tokenizer, messages, entry.is_text, arguments, keywords)
+            requests.append(_request(session, entry, arguments, keywords))
         except UsageError as error:
             raise UsageError(f"{entry.place}: {error}") from None
-        requests.append(request)
-    for answer in answer_all(pair.new_loop(), requests, tokenizer):
-        print(answer.to_json(), flush=True)
-    say(f"Answered {len(entries)} prompts on {describe(model.engine)}.")
+    streams = map(session.start, requests)
+    running = deque(itertools.islice(streams, _AT_ONCE))
+    while running:
+        print(as_json(running.popleft().complete()), flush=True)
+        running.extend(itertools.islice(streams, 1))
+    say(f"Answered {len(entries)} prompts on {describe(session.engine)}.")
 
 
 def _request(
-    model: Any,
-    tokenizer: Any,
-    messages: list[dict[str, str]],
-    is_text: bool,
-    arguments: argparse.Namespace,
-    keywords: dict[str, Any],
-) -> tuple[Any, Any]:
-    from intel_spec.cli.answers import as_chat
-    from intel_spec.modeling.base import requests_for
-    from intel_spec.text.tokenizer import encode_chat
+    session: "Session", entry: "Entry", arguments: argparse.Namespace, keywords: dict[str, Any]
+) -> "Request":
+    from intel_spec.cli.answers import verbatim
 
-    if is_text or arguments.raw or not tokenizer.chat_template:
-        if arguments.system or arguments.no_think:
-            flag = "--system" if arguments.system else "--no-think"
-            raise UsageError(f"{flag} needs a chat template, and this prompt gets none. Drop it.")
-        text = "\n".join(message["content"] for message in messages)
-        pair, [request] = requests_for(model, tokenizer.encode(text, verbose=False), **keywords)
-        return pair, request
-    variables = template_variables(tokenizer, arguments)
-    prompt = encode_chat(tokenizer, opening_messages(arguments) + messages, variables)
-    pair, [request] = requests_for(model, prompt, **keywords)
-    return pair, as_chat(request, tokenizer)
+    prompt = entry.as_prompt(bool(session.models.tokenizer.template) and not arguments.raw)
+    if not isinstance(prompt, str):
+        variables = template_variables(session, arguments)
+        return verbatim(session, opening_messages(arguments) + prompt, keywords | variables)
+    if arguments.system or arguments.no_think:
+        flag = "--system" if arguments.system else "--no-think"
+        raise UsageError(f"{flag} needs a chat template, and this prompt gets none. Drop it.")
+    return verbatim(session, prompt, keywords)
 
 
 def _given_prompt(arguments: argparse.Namespace) -> str:

@@ -11,21 +11,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from intel_spec.cli import bench, chat, check, devices, export, generate, serve, transcribe, warmup
 from intel_spec.errors import IntelSpecError
 from intel_spec.progress import say
 
-_COMMANDS = {
-    "export": export,
-    "generate": generate,
-    "chat": chat,
-    "serve": serve,
-    "transcribe": transcribe,
-    "bench": bench,
-    "check": check,
-    "devices": devices,
-    "warmup": warmup,
-}
+_COMMANDS = (
+    *("export", "generate", "chat", "serve", "transcribe"),
+    *("bench", "check", "devices", "warmup"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +31,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(wanted: str | None = None) -> argparse.ArgumentParser:
+    """If a command is `wanted`, no other is imported."""
     parser = _Parser(
         prog="intel-spec",
         description="Lossless speculative decoding for Intel hardware.",
@@ -47,7 +40,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        module = importlib.import_module(f"intel_spec.cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -59,7 +53,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # at the default, collecting takes a sixth of the imports' time
     _prepare_console()
-    arguments = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = build_parser(argv[0] if argv else None).parse_args(argv)
     logging.basicConfig(format="%(message)s")
     try:
         status: int | None = arguments.run(arguments)

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.cli.arguments.decoding import add_speculation_arguments, generate_keywords
-from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, load_whisper, open_session
 from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.serving.options import Options
 
 _KEY_VARIABLE = "INTEL_SPEC_API_KEY"
-_NEEDS = ("fastapi", "uvicorn", "llguidance", "prometheus_client", "python_multipart")
+_NEEDS = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
             return serve(make_app(None), listener, arguments.drain_seconds)
     from intel_spec.serving.replicas import serve_replicas
 
-    load_model(arguments, _model_class(arguments), compile=False)  # a mistake should show here
+    _load(arguments, compile=False)  # a mistake should show here
     return serve_replicas(
         make_app, options, (host, port), arguments.replicas, arguments.drain_seconds
     )
@@ -83,15 +83,14 @@ def _make_app(
     from intel_spec.serving.app import create_app
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
-    model = load_model(arguments, _model_class(arguments), max_batch=arguments.max_batch, **changes)
+    model = _load(arguments, max_batch=arguments.max_batch, **changes)
     model.warm_up()
     say(f"Running on {describe(model.engine)}.")
-    return create_app(model, options, speculation, arguments.trust_remote_code)
+    return create_app(model, options, speculation)
 
 
-def _model_class(arguments: argparse.Namespace) -> Any:
-    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
+def _load(arguments: argparse.Namespace, **changes: Any) -> Any:
     from intel_spec.models.sources import find_source
 
     is_speech = find_source(arguments.model).folder.model_type == "whisper"
-    return SpeculativeModelForSpeechSeq2Seq if is_speech else None
+    return (load_whisper if is_speech else open_session)(arguments, **changes)

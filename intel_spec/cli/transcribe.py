@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.audio.transcript import FORMATS
-from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, load_whisper
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 
@@ -57,10 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _load(arguments: argparse.Namespace) -> Any:
-    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
     from intel_spec.modeling.transcriber import Transcriber
 
-    return Transcriber(load_model(arguments, SpeculativeModelForSpeechSeq2Seq))
+    return Transcriber(load_whisper(arguments))
 
 
 def _output_files(arguments: argparse.Namespace) -> list[Path | None]:

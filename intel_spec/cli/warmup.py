@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from intel_spec.cli.arguments.model import add_model_arguments, load_model
+from intel_spec.cli.arguments.model import add_model_arguments, open_session
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
-    model = load_model(arguments)
-    model.warm_up()
-    for role, engine in ("target", model.engine), ("draft", model.draft_engine):
+    session = open_session(arguments)
+    session.warm_up()
+    for role, engine in ("target", session.engine), ("draft", session.draft_engine):
         if engine:
             kept = (
                 f"kept in {engine.compiled_cache}" if engine.compiled_cache else "nothing to keep"

@@ -8,7 +8,7 @@ from intel_spec.decoding.drafter import Draft, Drafter
 from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.prefixes import PrefixCache, common_length
 from intel_spec.decoding.runner import Limits, Runner
-from intel_spec.errors import UsageError
+from intel_spec.errors import ContextError, UsageError
 
 # Of prompts in one round while others are decoding, whose next tokens wait for that pass.
 _SHARED_CHUNK = 64
@@ -49,6 +49,11 @@ class Loop:
     def close(self) -> None:
         for generation in list(self.active):
             self.cancel(generation)
+
+    def vacate(self) -> None:
+        """Gives every slot back. The sequences go on later, from what is left of their caches."""
+        for generation in self.active:
+            self._unseat(generation)
 
     def step(self) -> dict[Generation, list[int]]:
         """One round: draft, check in one pass, commit. Returns each sequence's new tokens."""
@@ -140,19 +145,23 @@ class Loop:
 
 
 def check_task(task: Task, limits: Limits) -> None:
-    length = len(task.prompt)
-    if not length:
+    check_prompt(task.prompt, limits)
+    if task.max_new_tokens < 1:
+        raise UsageError(f"max_new_tokens is {task.max_new_tokens}. It must be at least 1.")
+
+
+def check_prompt(prompt: Sequence[int], limits: Limits) -> None:
+    if not (length := len(prompt)):
         raise UsageError("The prompt is empty. Give at least one token.")
     if length >= limits.context:
         option = "max_context" if limits.widths else "cache_size" if limits.cache_tokens else None
-        raise UsageError(
+        raise ContextError(
             f"The prompt has {length} tokens, and the context of {limits.context} "
             f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}"
-            + (f", or raise {option}." if option else ".")
+            + (f", or raise {option}." if option else "."),
+            "prompt",
         )
-    check_ids(task.prompt, limits)
-    if task.max_new_tokens < 1:
-        raise UsageError(f"max_new_tokens is {task.max_new_tokens}. It must be at least 1.")
+    check_ids(prompt, limits)
 
 
 def check_ids(tokens: Sequence[int], limits: Limits) -> None:

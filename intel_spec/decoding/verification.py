@@ -106,7 +106,7 @@ class _Sampling:
         values = logits.row(0)[: len(token_ids)]
         if not np.isfinite(values.max()):
             return None
-        draft_probs = self.filters.apply(values, token_ids)
+        draft_probs = self.filters.for_drafts.apply(values, token_ids)
         token = draft_probs.draw(noise)
         return Guess(token, draft_probs.prob_of(token), draft_probs)
 

@@ -21,7 +21,7 @@ from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.progress import stage
 from intel_spec.text.dataset import Entry
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.loading import load_tokenizer
 from intel_spec.training.heal import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample, Shard
 
@@ -110,19 +110,18 @@ class Corpus:
     def _invent(self, openers: list[str], noise: Noise) -> list[Entry]:
         """The target goes on from the first words of a user's turn."""
         before = ""
-        if self._tokenizer.chat_template:
+        if template := self._tokenizer.template:
             turn = [{"role": "user", "content": _PLACEHOLDER}]
-            chat = self._tokenizer.apply_chat_template(turn, tokenize=False)
-            before = chat.partition(_PLACEHOLDER)[0]
+            before = template.render(turn).partition(_PLACEHOLDER)[0]
         prompts = [
-            self._clip(self._tokenizer.encode(before + text, add_special_tokens=not before))
+            self._clip(self._tokenizer.encode(before + text, starts_text=not before))
             for text in openers
         ]
         rules = [SharedNoise(_QUESTIONS, noise.at(n)) for n in range(len(prompts))]
         entries, samples = [], self._write(prompts, rules, _QUESTION_TOKENS)
         for text, sample in zip(openers, samples, strict=True):
             rest = sample.tokens[-sample.answer_length :].tolist()
-            question = text + self._tokenizer.decode(rest, skip_special_tokens=True)
+            question = text + self._tokenizer.decode(rest)
             entries.append(Entry((("user", question),)))
         return entries
 
@@ -130,7 +129,7 @@ class Corpus:
         # Cut by characters first, so that one enormous entry is not tokenized whole.
         messages = tuple((role, text[: 8 * _PROMPT_TOKENS]) for role, text in entry.messages)
         tokens = replace(entry, messages=messages).encode(self._tokenizer)
-        if entry.is_text or not self._tokenizer.chat_template:
+        if entry.is_text or not self._tokenizer.template:
             return tokens[: self._context // 4]
         return self._clip(tokens)
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import tempfile
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,54 +11,75 @@ from typing import Any
 
 import torch
 
-from intel_spec.backends.loaded import LoadedModel
-from intel_spec.errors import IntelSpecError
+from intel_spec.errors import IntelSpecError, UsageError
 from intel_spec.export.conversion.checkpoint import save_model
 from intel_spec.export.conversion.text_files import copy_tokenizer
-from intel_spec.modeling.generation.keywords import LOOKAHEAD_KEYWORDS
 from intel_spec.modeling.generation.settings import config_entries
-from intel_spec.modeling.loading import Prepared, Selection
-from intel_spec.modeling.pair import Pair
 from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.models.writing import writing
+from intel_spec.runtime.opening.models import Models
+from intel_spec.runtime.opening.pair import Pair
+from intel_spec.runtime.opening.selection import Selection
+from intel_spec.runtime.request.speculation import FIXED_LOOKAHEAD
 from intel_spec.text.byte_tokens import differing_ids
-from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+from intel_spec.text.loading import has_tokenizer, load_tokenizer
+from intel_spec.text.pretrained import wrap
+from intel_spec.text.tokenizer import Tokenizer
 
 
 def assistant_settings(assistant: Any) -> dict[str, Any]:
     """transformers reads the lookahead from the assistant's own generation config."""
     entries = config_entries(getattr(assistant, "generation_config", None))
-    return {name: entries[name] for name in LOOKAHEAD_KEYWORDS if name in entries}
+    return {name: entries[name] for name in FIXED_LOOKAHEAD if name in entries}
 
 
-def pair_with(
-    assistant: Any,
-    tokenizers: Sequence[Any],
-    selection: Selection,
-    prepared: Prepared,
-    target: LoadedModel,
-) -> Pair:
+class Assistants:
+    """Each becomes a draft on its first use, and then keeps what it has learned."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        self._pairs: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
+
+    def pick(self, assistant: Any, tokenizers: tuple[Any, Any], exit_layers: int | None) -> Pair:
+        if assistant is None:
+            if tokenizers[1] is not None:
+                raise UsageError("assistant_tokenizer needs an assistant_model. Drop it.")
+            return self._models.pair(exit_layers)
+        if exit_layers:
+            raise UsageError("assistant_early_exit needs no assistant_model. Drop one.")
+        if not hasattr(assistant, "save_pretrained"):
+            raise UsageError(
+                "assistant_model must be a loaded model. For a name, load with draft_model."
+            )
+        if assistant not in self._pairs:
+            self._pairs[assistant] = _pair_with(assistant, tokenizers, self._models)
+        return self._pairs[assistant]
+
+
+def _pair_with(assistant: Any, tokenizers: Sequence[Any], models: Models) -> Pair:
     """It gets a runner of its own, so the object stays as it is and free for other uses.
 
     `tokenizers` are the target's and the assistant's, or None where the caller gave none.
     """
+    selection, target = models.selection, models.pair().target
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         if hasattr(assistant, "draft_engine"):  # one of ours
             source = find_source(assistant.model_save_dir, selection.trusted)
         else:
             source = _save(assistant, tokenizers[1], Path(name), selection)
-        draft = selection.load_draft(source, prepared)
-        ours, theirs = (
-            load_tokenizer(path, selection.trusted)
-            if given is None and has_tokenizer(path)
-            else given
-            for given, path in zip(
-                tokenizers, (target.folder.path, source.folder.path), strict=True
-            )
-        )
+        draft = selection.load_draft(source, models.prepared)
+        ours = _tokenizer(tokenizers[0], models.folder.path, selection.trusted)
+        theirs = _tokenizer(tokenizers[1], source.folder.path, selection.trusted)
     draft.limit_cache(target.prefixes.kept_tokens, bool(selection.asked.cache_size))
-    differ = ours is not None and theirs is not None and differing_ids(ours, theirs)
-    return Pair(target, draft, (ours, theirs) if differ else ())
+    if ours and theirs and differing_ids(ours, theirs):
+        return Pair(target, draft, (ours, theirs))
+    return Pair(target, draft)
+
+
+def _tokenizer(given: Any, folder: Path, trusted: bool) -> Tokenizer | None:
+    if given is not None:
+        return wrap(given)
+    return load_tokenizer(folder, trusted) if has_tokenizer(folder) else None
 
 
 def _save(assistant: Any, tokenizer: Any, folder: Path, selection: Selection) -> Source:

@@ -16,6 +16,7 @@ from intel_spec.modeling.forward import IGNORED_LABEL, compute_logits, cross_ent
 from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
 from intel_spec.modeling.inputs import Batch, as_id_matrix
+from intel_spec.runtime.session import Session
 
 MAX_INPUT_TOKENS = 8192  # the encoder's attention grows with the square
 
@@ -41,11 +42,15 @@ class EncoderDecoderModel(SpeculativeModel):
         return call
 
 
+class _T5Session(Session):
+    encoder_decoder = "t5"
+
+
 class SpeculativeModelForSeq2SeqLM(EncoderDecoderModel):
     """A T5 model that decodes with a draft, and gives the text it would alone."""
 
     _pipeline_task = "text2text-generation"
-    _model_types = ("t5",)
+    _session_class = _T5Session
 
     def generate(
         self,
@@ -93,7 +98,7 @@ class SpeculativeModelForSeq2SeqLM(EncoderDecoderModel):
         for text in texts:
             if not 0 < len(text) <= MAX_INPUT_TOKENS:
                 raise UsageError(f"An input has {len(text)} tokens. Give 1 to {MAX_INPUT_TOKENS}.")
-            check_ids(text, self._pair.target.runner.limits)
+            check_ids(text, self._pair.limits)
         return [Scope(EncoderInput(torch.tensor([text]).numpy())) for text in texts]
 
 

@@ -19,6 +19,7 @@ from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.scoring import Host
 from intel_spec.modeling.generation.settings import fill_config, to_config
 from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
+from intel_spec.runtime.session import Session
 
 _STRIDES = 1, 2  # of the encoder's two convolutions
 _TOKENS_PER_FRAME = 0.04  # four for each second of speech
@@ -35,13 +36,17 @@ _OF_WHISPER = set(inspect.signature(WhisperGenerationMixin.generate).parameters)
 }
 
 
+class _WhisperSession(Session):
+    encoder_decoder = "whisper"
+
+
 class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
     """A Whisper model that decodes with a draft, and gives the transcript it would alone."""
 
     main_input_name = "input_features"
     input_modalities = ("audio", "text")
     _pipeline_task = "automatic-speech-recognition"
-    _model_types = ("whisper",)
+    _session_class = _WhisperSession
 
     def generate(
         self,

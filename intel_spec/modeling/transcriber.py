@@ -13,13 +13,15 @@ from intel_spec.audio.transcript import Segment, Transcript
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.text.loading import reading_tokenizer
+from intel_spec.text.pretrained import load_pretrained
 
 
 class Transcriber:
     def __init__(self, model: SpeculativeModelForSpeechSeq2Seq) -> None:
         self._model = model
-        self._tokenizer = load_tokenizer(model.model_save_dir)
+        with reading_tokenizer(model.model_save_dir):  # only Whisper's class knows the timestamps
+            self._tokenizer = load_pretrained(model.model_save_dir, False, by_class=True)
         try:
             self._extractor = WhisperFeatureExtractor.from_pretrained(model.model_save_dir)
         except OSError as error:

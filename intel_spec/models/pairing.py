@@ -8,7 +8,7 @@ from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ENCODER_DECODERS, Json
 from intel_spec.models.sources import Source
 from intel_spec.text.byte_tokens import differing_ids
-from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
 _HEAD_ONLY_NAMES = re.compile(r"eagle|medusa|speculator|dflash|hydra|mtp", re.IGNORECASE)
 _HEAD_ONLY_KEYS = ("draft_vocab_size", "medusa_num_heads", "speculators_config", "dflash_config")
@@ -67,13 +67,14 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
         if target.folder.is_encoder_decoder:
             return Verdict("unusable", f"{facts} {_SAME_FAMILY}")
         return Verdict("needs translation", f"{facts} Its guesses are translated, with no flag.")
-    if sizes[0] != sizes[1] or len(ours) != len(theirs):
+    counts = [len(each.vocabulary()) for each in (ours, theirs)]
+    if sizes[0] != sizes[1] or counts[0] != counts[1]:
         return Verdict(
             "padded",
             f"The ids that both have mean the same. The target has {sizes[0]} rows and "
-            f"{len(ours)} tokens, and the draft {sizes[1]} and {len(theirs)}. No flag is needed.",
+            f"{counts[0]} tokens, and the draft {sizes[1]} and {counts[1]}. No flag is needed.",
         )
-    return Verdict("same vocabulary", f"All {len(ours)} ids mean the same in both.")
+    return Verdict("same vocabulary", f"All {counts[0]} ids mean the same in both.")
 
 
 def unfit_reason(source: Source) -> str | None:

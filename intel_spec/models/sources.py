@@ -7,17 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-    RepositoryNotFoundError,
-    RevisionNotFoundError,
-)
-from tqdm import tqdm
-
-from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import (
     DECODER_GRAPH,
     DRAFT_FOLDER,
@@ -29,6 +19,7 @@ from intel_spec.models.bundle import (
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
 
+SELF = "self"  # as the name of a draft: a copy of the target
 _SMALL_FILES = [
     "*.json",
     "*.txt",
@@ -127,7 +118,7 @@ def find_source(
     else:
         nested = [posixpath.join(hub.subfolder, "*/*")]
         path = _snapshot(
-            os.fspath(name), hub, _SMALL_FILES, ignore_patterns=nested, tqdm_class=_NoBar
+            os.fspath(name), hub, _SMALL_FILES, ignore_patterns=nested, shows_progress=False
         )
         commit = path.name
     path /= hub.subfolder
@@ -140,47 +131,12 @@ def find_source(
     return source
 
 
-class _NoBar(tqdm):  # type: ignore[type-arg]
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        options.pop("name", None)  # for the hub's own bars
-        options["disable"] = True
-        super().__init__(*arguments, **options)
+def _snapshot(
+    name: str, hub: Hub, patterns: list[str], shows_progress: bool = True, **options: Any
+) -> Path:
+    from intel_spec.models.download import download
 
-
-def _snapshot(name: str, hub: Hub, patterns: list[str], **options: Any) -> Path:
-    options |= asdict(hub) | {
-        "allow_patterns": [posixpath.join(hub.subfolder, p) for p in patterns]
-    }
-    del options["subfolder"]
-    try:
-        return Path(snapshot_download(name, **options))
-    except RevisionNotFoundError:
-        raise ModelError(f"{name} has no revision {hub.revision}. Check its name.") from None
-    except HFValidationError:
-        raise ModelError(
-            f"There is no folder {name}, and it is no hub id. Check the name."
-        ) from None
-    except GatedRepoError:
-        raise ModelError(
-            f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`."
-        ) from None
-    except RepositoryNotFoundError:
-        raise ModelError(
-            f"There is no folder or hub model named {name}. "
-            "Check the name; for a private model, run `hf auth login`."
-        ) from None
-    except LocalEntryNotFoundError as error:
-        if hub.local_files_only:
-            raise ModelError(
-                f"There is no folder {name}, and it is not in the download cache. "
-                "Check the name, or drop local_files_only."
-            ) from None
-        raise ModelError(
-            f"There is no folder {name}, and the hub did not supply it "
-            f"({summarize(error.__cause__ or error)}). Check the name and the connection."
-        ) from error
-    except Exception as error:  # the hub's HTTP client has errors of its own
-        raise ModelError(
-            f"Cannot download {name} ({summarize(error)}). "
-            "Check the name, the connection and the free disk space."
-        ) from error
+    options |= asdict(hub)
+    subfolder = options.pop("subfolder")
+    patterns = [posixpath.join(subfolder, pattern) for pattern in patterns]
+    return download(name, shows_progress, allow_patterns=patterns, **options)

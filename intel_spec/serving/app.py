@@ -3,37 +3,44 @@
 import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 
-from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
-from intel_spec.modeling.transcriber import Transcriber
+from intel_spec.runtime.session import Session
 from intel_spec.serving.bodies import explain_invalid
 from intel_spec.serving.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.guard import Admission, Guard
 from intel_spec.serving.metrics import Metrics
-from intel_spec.serving.openai.planner import Planner
 from intel_spec.serving.openai.protocol import Json
-from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.openai.text_routes import TextService
 from intel_spec.serving.options import Options
 
 
-def create_app(
-    model: Any, options: Options, speculation: Mapping[str, Any], trusted: bool
-) -> FastAPI:
-    """`speculation` holds keywords of `generate` for every request."""
+class Service(Protocol):
+    router: APIRouter
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def stop(self) -> None: ...
+
+
+def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> FastAPI:
+    """`model` is a Session or a Whisper model. `speculation` holds options for every request."""
     metrics, admission = Metrics(), Admission(options)
-    service: TextService | SpeechService
-    if isinstance(model, SpeculativeModelForCausalLM):
-        service = TextService(Planner(model, speculation, trusted), options, metrics)
-    else:
+    service: Service
+    if isinstance(model, Session):
+        service = TextService(model, speculation, options, metrics)
+    else:  # only speech needs torch
+        from intel_spec.modeling.transcriber import Transcriber
+        from intel_spec.serving.openai.speech_routes import SpeechService
+
         service = SpeechService(Transcriber(model), speculation, options, metrics)
 
     @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from intel_spec.errors import ModelError, UsageError
+from intel_spec.errors import ContextError, ModelError, UsageError
 from intel_spec.serving.options import Options
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, UsageError):
-        return ApiError(400, str(error))
+        code = "context_length_exceeded" if isinstance(error, ContextError) else None
+        return ApiError(400, str(error), error.option, code)
     if isinstance(error, ModelError):
         logger.error("%s", error)
         return ApiError(500, str(error))

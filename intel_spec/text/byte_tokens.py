@@ -2,22 +2,20 @@
 
 import bisect
 import codecs
-from typing import Any
 
-from intel_spec.text.pieces import Pieces
+from intel_spec.text.tokenizer import Tokenizer
 
 # SentencePiece puts a space before a text. After a line break, it spells the text as it is.
 _ANCHOR = "\n"
 
 
 class ByteVocabulary:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self.pieces = list(map(Pieces(tokenizer), range(max(tokenizer.get_vocab().values()) + 1)))
+        self.pieces = list(map(tokenizer.piece, range(max(tokenizer.vocabulary().values()) + 1)))
         # Of two spellings, such as "a" and <0x61>, the tokenizer uses the later.
         self.ids = {piece: token for token, piece in enumerate(self.pieces) if piece}
-        self.bos: int | None = tokenizer.bos_token_id
-        self.eos: int | None = tokenizer.eos_token_id
+        self.bos, self.eos = tokenizer.bos, tokenizer.eos
         self.starts_with_bos = self.bos is not None and tokenizer.encode("a")[0] == self.bos
         self._sorted = sorted(self.ids)
         self._longest = max(map(len, self._sorted))
@@ -55,7 +53,7 @@ class ByteVocabulary:
         )
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self._tokenizer.encode(text, starts_text=False)
 
     def _match(self, data: bytes) -> list[tuple[int, int]]:
         """By longest match. A byte that no token has gets a stand-in."""
@@ -63,13 +61,13 @@ class ByteVocabulary:
         while at < len(data):
             lengths = range(min(self._longest, len(data) - at), 0, -1)
             length = next((n for n in lengths if data[at : at + n] in self.ids), 1)
-            unknown = self._tokenizer.unk_token_id or 0
+            unknown = self._tokenizer.unknown or 0
             tokens.append((self.ids.get(data[at : at + length], unknown), length))
             at += length
         return tokens
 
 
-def differing_ids(first: Any, second: Any) -> dict[int, tuple[str, str]]:
+def differing_ids(first: Tokenizer, second: Tokenizer) -> dict[int, tuple[str, str]]:
     """The ids with two meanings. A token that only one side has is harmless."""
-    ours, theirs = ({n: token for token, n in t.get_vocab().items()} for t in (first, second))
+    ours, theirs = ({n: token for token, n in t.vocabulary().items()} for t in (first, second))
     return {n: (ours[n], token) for n, token in theirs.items() if ours.get(n, token) != token}

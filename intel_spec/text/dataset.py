@@ -14,7 +14,7 @@ from intel_spec.text import tables
 from intel_spec.text.files import read_text
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from intel_spec.text.tokenizer import Tokenizer
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 20_000  # at a few hundred tokens an answer, more than a day's healing
@@ -34,15 +34,17 @@ class Entry:
     place: str = field(default="", compare=False)  # for error messages
     kind: str = field(default="", compare=False)  # its category, by which benchmarks group it
 
-    def encode(self, tokenizer: "PreTrainedTokenizerBase") -> list[int]:
-        from intel_spec.text.tokenizer import encode_chat  # which imports transformers
+    def as_prompt(self, has_template: bool) -> str | list[dict[str, str]]:
+        if self.is_text or not has_template:
+            return "\n".join(content for _, content in self.messages)
+        return [{"role": role, "content": content} for role, content in self.messages]
 
-        if self.is_text or not tokenizer.chat_template:
-            text = "\n".join(content for _, content in self.messages)
-            return list(tokenizer.encode(text, verbose=False))
-        chat = [{"role": role, "content": content} for role, content in self.messages]
+    def encode(self, tokenizer: "Tokenizer") -> list[int]:
+        given = self.as_prompt(bool(tokenizer.template))
         try:
-            return encode_chat(tokenizer, chat)
+            return (
+                tokenizer.encode(given) if isinstance(given, str) else tokenizer.encode_chat(given)
+            )
         except UsageError as error:
             raise UsageError(f"{self.place}: {error}") from None
 

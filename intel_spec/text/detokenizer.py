@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
-from intel_spec.text.pieces import Pieces
+from intel_spec.text.tokenizer import Tokenizer
 
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
@@ -11,17 +11,17 @@ _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 class Detokenizer:
     """Control tokens give no text. A character that is split across tokens waits for its end."""
 
-    def __init__(self, pieces: Pieces, prompt: Sequence[int] = ()) -> None:
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int] = ()) -> None:
         """With a `prompt` the text continues it, and so keeps its first space."""
-        self._pieces, self._starts_text = pieces, True
+        self._tokenizer, self._starts_text = tokenizer, True
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.add(prompt[-_LONGEST_CHARACTER:])
 
     def add(self, tokens: Sequence[int]) -> str:
         data = b""
         for token in tokens:
-            if token not in self._pieces.controls:
-                data += self._pieces(token, self._starts_text)
+            if token not in self._tokenizer.controls:
+                data += self._tokenizer.piece(token, self._starts_text)
                 self._starts_text = False
         return self._decoder.decode(data)
 

@@ -1,23 +1,27 @@
 """Fill-in-the-middle prompts."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from intel_spec.errors import UsageError
+from intel_spec.text.tokenizer import Tokenizer
 
 # StarCoder's spelling, and Qwen-Coder's.
 _FORMS = ("<{}>", "<|{}|>")
 _ENDS = ("endoftext", "fim_pad", "file_sep", "repo_name", "fim_prefix")
 
 
-def encode_infill(tokenizer: Any, prefix: list[int], suffix: str) -> tuple[list[int], set[int]]:
-    """The prompt, and the tokens that end the middle."""
-    added = tokenizer.get_added_vocab()
+def encode_infill(
+    tokenizer: Tokenizer, prefix: Sequence[int], suffix: str
+) -> tuple[list[int], list[int]]:
+    """Returns the prompt, and the tokens that end the middle."""
+    added = tokenizer.added
     for form in _FORMS:
-        marks = [added.get(form.format(f"fim_{part}")) for part in ("prefix", "suffix", "middle")]
-        if None not in marks:
-            after = tokenizer.encode(suffix, add_special_tokens=False, split_special_tokens=True)
-            ends = {added.get(each.format(name)) for each in _FORMS for name in _ENDS} - {None}
-            return [marks[0], *prefix, marks[1], *after, marks[2]], ends
+        names = [form.format(f"fim_{part}") for part in ("prefix", "suffix", "middle")]
+        if added.keys() >= set(names):
+            first, second, third = (added[name] for name in names)
+            ends = (each.format(name) for each in _FORMS for name in _ENDS)
+            prompt = [first, *prefix, second, *tokenizer.encode_parts([suffix]), third]
+            return prompt, [added[name] for name in ends if name in added]
     raise UsageError(
         "This model has no fill-in-the-middle tokens. Drop suffix, or use a code model."
     )

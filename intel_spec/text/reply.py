@@ -68,10 +68,11 @@ class Reasoning:
 class Stops:
     """Ends the text before the stop string that is complete first."""
 
-    def __init__(self, strings: Sequence[str]) -> None:
+    def __init__(self, strings: Sequence[str], before: str = "") -> None:
+        """A stop string may begin in the text `before`, which is not shown."""
         self.is_reached = False
-        self._strings, self._held = strings, ""
-        self._shown: list[bool] = []  # for each held character
+        self._strings, self._held = strings, before
+        self._shown = [False] * len(before)  # for each held character
 
     def add(self, text: str, is_last: bool = False) -> str:
         return self._add(text, True, is_last)
@@ -85,7 +86,8 @@ class Stops:
         if self.is_reached:
             return ""
         text, shown = self._held + text, self._shown + [is_shown] * len(text)
-        if found := [(at + len(s), at) for s in self._strings if (at := text.find(s)) >= 0]:
+        places = ((s, text.find(s, max(0, len(self._held) - len(s) + 1))) for s in self._strings)
+        if found := [(at + len(string), at) for string, at in places if at >= 0]:
             self.is_reached, end = True, min(found)[1]
         else:
             end = len(text) if is_last else _before_partial(text, self._strings)

@@ -1,130 +1,187 @@
-"""Loads a model's tokenizer, and turns what a user typed into a prompt."""
+"""Turns text and chats into tokens, and tokens into bytes."""
 
+import abc
 import functools
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
-from tokenizers import AddedToken, Tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+import tokenizers
 
-from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.errors import UsageError
+from intel_spec.text.template import ChatTemplate, Message
 
-_VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 # No one can type it, and no normalizer changes it.
 _MARK = str(uuid.uuid4().int)
+# Byte-level BPE spells the printable bytes as themselves, and numbers the others from 256.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+_BYTE_OF = {chr(b): b for b in _PRINTABLE} | {chr(256 + n): b for n, b in enumerate(_OTHERS)}
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-def has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _VOCABULARY_FILES)
+class Tokenizer(abc.ABC):
+    """Any thread may use one. A control token is one that the files call special."""
 
-
-def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
-    cure = "Copy the model's tokenizer files there, or export it again."
-    if not has_tokenizer(folder):
-        raise ModelError(f"{folder} has no tokenizer. {cure}")
-    # The class that a config names may rebuild the tokenizer against what tokenizer.json says.
-    # Whisper's is needed, since it knows the timestamps.
-    is_whole = (folder / "tokenizer.json").is_file() and not any(folder.glob("preprocessor*"))
-    kind = PreTrainedTokenizerFast if is_whole else AutoTokenizer
-    try:
-        tokenizer = kind.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except Exception as error:  # the tokenizers library raises plain Exception
-        raise ModelError(
-            f"The tokenizer in {folder} does not load ({summarize(error)}). {cure}"
-        ) from error
-    # Without its vocabulary file, transformers builds a tokenizer of the special tokens alone.
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
-        raise ModelError(f"The tokenizer in {folder} has no vocabulary. {cure}")
-    return tokenizer
-
-
-def encode_prompt(tokenizer: PreTrainedTokenizerBase, text: str, raw: bool = False) -> list[int]:
-    """As a user's turn where the model has a chat template, and as it stands otherwise."""
-    if raw or not tokenizer.chat_template:
-        return list(tokenizer.encode(text, verbose=False))
-    return encode_chat(tokenizer, [{"role": "user", "content": text}])
-
-
-def encode_chat(
-    tokenizer: PreTrainedTokenizerBase,
-    messages: Sequence[Mapping[str, Any]],
-    variables: Mapping[str, Any] | None = None,
-) -> list[int]:
-    """Applies the chat template. A control token that was typed in a message stays text."""
-    controls = {
-        token.content: token_id
-        for token_id, token in tokenizer.added_tokens_decoder.items()
-        if token.special
-    }
-    longest_first = sorted(controls, key=len, reverse=True)
-    control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-    # A mark inside each typed control token tells it from the template's own.
-    mark = _MARK
-
-    def marked(value: Any) -> Any:
-        if isinstance(value, str):
-            return control.sub(lambda found: found[0][0] + mark + found[0][1:], value)
-        if isinstance(value, Mapping):
-            return {marked(key): marked(each) for key, each in value.items()}
-        return list(map(marked, value)) if isinstance(value, list | tuple) else value
-
-    try:
-        text = tokenizer.apply_chat_template(
-            marked(messages), tokenize=False, add_generation_prompt=True, **marked(variables or {})
+    def __init__(
+        self, added: Mapping[int, Any], roles: Mapping[str, str], template: ChatTemplate | None
+    ) -> None:
+        """`added` holds the AddedToken of each id, and `roles` names tokens such as eos_token."""
+        self.template = template
+        self.added = {each.content: token for token, each in added.items()}
+        self.controls = {token: each.content for token, each in added.items() if each.special}
+        self.bos, self.eos, self.unknown = (
+            self.id_of(roles[role]) if role in roles else None
+            for role in ("bos_token", "eos_token", "unk_token")
         )
-    except (TemplateError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"The model's chat template refuses it ({summarize(error)}). Correct the messages."
-        ) from None
-    options = {"add_special_tokens": False, "verbose": False}
-    if mark not in text:
-        return list(tokenizer.encode(text, **options))
-    if not tokenizer.is_fast:
-        ids: list[int] = []
-        for piece in control.split(text):
-            plain = piece.replace(mark, "")
-            is_control = piece in controls
-            ids += tokenizer.encode(plain, split_special_tokens=not is_control, **options)
-        return ids
-    # In one piece, since SentencePiece would put a space before each of several.
-    aliased = _with_aliases(tokenizer)
-    text = "".join(
-        _alias(controls[piece]) if piece in controls else piece.replace(mark, "")
-        for piece in control.split(text)
-    )
-    real = {aliased.token_to_id(_alias(token)): token for token in controls.values()}
-    return [real.get(token, token) for token in aliased.encode(text, add_special_tokens=False).ids]
+
+    @abc.abstractmethod
+    def encode(self, text: str, starts_text: bool = True) -> list[int]:
+        """Control tokens count. A text's start gets whatever the model expects there."""
+
+    @abc.abstractmethod
+    def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
+        """Encodes texts, in which control tokens stay text, with control tokens between them."""
+
+    @abc.abstractmethod
+    def decode(self, tokens: Sequence[int], shows_controls: bool = False) -> str: ...
+
+    @abc.abstractmethod
+    def vocabulary(self) -> dict[str, int]: ...
+
+    @abc.abstractmethod
+    def id_of(self, name: str) -> int | None: ...
+
+    @abc.abstractmethod
+    def name_of(self, token: int) -> str: ...
+
+    def piece(self, token: int, starts_text: bool = False) -> bytes:
+        """Gives the bytes of a token. SentencePiece drops the space of one that starts a text."""
+        name = self.name_of(token)
+        if found := _FALLBACK_BYTE.fullmatch(name):
+            return bytes.fromhex(found[1])
+        if self._is_byte_level:
+            is_mapped = name not in self.added and _BYTE_OF.keys() >= set(name)
+            return bytes(map(_BYTE_OF.__getitem__, name)) if is_mapped else name.encode()
+        before = [] if starts_text else self._anchor
+        return self.decode([*before, token], True)[len(self.decode(before, True)) :].encode()
+
+    def encode_turn(self, text: str) -> list[int]:
+        """Encodes a user's turn if the model has a chat template, and else the text as it is."""
+        chat = [{"role": "user", "content": text}]
+        return self.encode_chat(chat) if self.template else self.encode(text)
+
+    def encode_chat(self, messages: Sequence[Message], /, **variables: Any) -> list[int]:
+        """Applies the chat template. A control token that was typed in a message stays text."""
+        if not self.template:
+            raise UsageError("This model has no chat template. Give it plain text to continue.")
+        marked = self._marked(variables) | {"add_generation_prompt": True}
+        text = self.template.render(self._marked(messages), **marked)
+        if _MARK not in text:
+            return self.encode(text, starts_text=False)
+        parts = enumerate(self._control_pattern.split(text))
+        return self.encode_parts(
+            [self.added[part] if n % 2 else part.replace(_MARK, "") for n, part in parts]
+        )
+
+    @functools.cached_property
+    def turn_ends(self) -> frozenset[int]:
+        """Holds the tokens with which the tokenizer and its template end an assistant's turn."""
+        chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _MARK}]
+        try:
+            after = self.template.render(chat).partition(_MARK)[2].lstrip() if self.template else ""
+        except UsageError:
+            after = ""
+        ends = [token for token, name in self.controls.items() if after.startswith(name)]
+        return frozenset(ends if self.eos is None else [*ends, self.eos])
+
+    def _marked(self, value: Any) -> Any:
+        """A mark inside each typed control token tells it from the template's own."""
+        if isinstance(value, str):
+            return self._control_pattern.sub(
+                lambda found: found[0][0] + _MARK + found[0][1:], value
+            )
+        if isinstance(value, Mapping):
+            return {self._marked(key): self._marked(each) for key, each in value.items()}
+        return list(map(self._marked, value)) if isinstance(value, list | tuple) else value
+
+    @functools.cached_property
+    def _control_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self.controls.values(), key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    @functools.cached_property
+    def _is_byte_level(self) -> bool:
+        return self.id_of("Ġthe") is not None
+
+    @functools.cached_property
+    def _anchor(self) -> list[int]:
+        return self.encode("a", starts_text=False)
 
 
-def turn_ends(tokenizer: PreTrainedTokenizerBase) -> set[int]:
-    """The tokens with which the tokenizer and its template end an assistant's turn."""
-    ends = {tokenizer.eos_token_id} - {None}
-    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _MARK}]
-    try:
-        after = tokenizer.apply_chat_template(chat, tokenize=False).partition(_MARK)[2]
-    except (TemplateError, TypeError, ValueError):
-        return ends
-    added = tokenizer.added_tokens_decoder.items()
-    return ends | {
-        n for n, each in added if each.special and after.lstrip().startswith(each.content)
-    }
+class FastTokenizer(Tokenizer):
+    """It runs on the tokenizers library, and owns the `backend` that it is given."""
+
+    def __init__(
+        self, backend: tokenizers.Tokenizer, roles: Mapping[str, str], template: ChatTemplate | None
+    ) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend = backend
+        super().__init__(backend.get_added_tokens_decoder(), roles, template)
+
+    def encode(self, text: str, starts_text: bool = True) -> list[int]:
+        return _encode(self.backend, text, starts_text)
+
+    def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
+        # In one piece, since SentencePiece would put a space before each of several.
+        text = "".join(part if isinstance(part, str) else _alias(part) for part in parts)
+        real = {self._aliased.token_to_id(_alias(token)): token for token in self.controls}
+        return [real.get(token, token) for token in _encode(self._aliased, text, False)]
+
+    def decode(self, tokens: Sequence[int], shows_controls: bool = False) -> str:
+        return str(self.backend.decode(tokens, skip_special_tokens=not shows_controls))
+
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self.backend.get_vocab())
+
+    def id_of(self, name: str) -> int | None:
+        token: int | None = self.backend.token_to_id(name)
+        return token
+
+    def name_of(self, token: int) -> str:
+        return self.backend.id_to_token(token) or ""
+
+    @functools.cached_property
+    def _is_byte_level(self) -> bool:
+        decoder = self.backend.decoder.__getstate__() if self.backend.decoder else b""
+        return b"ByteLevel" in decoder or self.id_of("Ġthe") is not None
+
+    @functools.cached_property
+    def _aliased(self) -> tokenizers.Tokenizer:
+        """This copy takes control tokens for text, and knows each under an alias."""
+        copy = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        copy.encode_special_tokens = True
+        aliases = [
+            tokenizers.AddedToken(
+                _alias(token), lstrip=each.lstrip, rstrip=each.rstrip, normalized=each.normalized
+            )
+            for token, each in self.backend.get_added_tokens_decoder().items()
+            if each.special
+        ]
+        copy.add_tokens(aliases)
+        return copy
 
 
 def _alias(token: int) -> str:
     return f"<{_MARK}:{token}>"
 
 
-@functools.lru_cache(4)
-def _with_aliases(tokenizer: PreTrainedTokenizerBase) -> Tokenizer:
-    """A copy that takes control tokens for text, and knows each under an alias."""
-    copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    copy.encode_special_tokens = True
-    for token, each in tokenizer.added_tokens_decoder.items():
-        if each.special:
-            flags = {name: getattr(each, name) for name in ("lstrip", "rstrip", "normalized")}
-            copy.add_tokens([AddedToken(_alias(token), **flags)])
-    return copy
+def _encode(backend: tokenizers.Tokenizer, text: str, starts_text: bool) -> list[int]:
+    """Only a batch lets other threads run meanwhile."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UsageError("The text holds half of a character. Pass valid Unicode.") from None
+    return list(backend.encode_batch_fast([text], add_special_tokens=starts_text)[0].ids)

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.text.tokenizer import encode_prompt
+from intel_spec.text.pretrained import wrap
 from support.checks import (
     NPUW_ON_CPU,
     assert_accepted_and_rejected,
@@ -48,7 +48,7 @@ def folders(request, library, pair):
 @pytest.fixture(scope="module")
 def prompt():
     text = "Tell a long story about a lighthouse keeper who repairs clocks."
-    return encode_prompt(AutoTokenizer.from_pretrained(SMALL), text)
+    return wrap(AutoTokenizer.from_pretrained(SMALL)).encode_turn(text)
 
 
 @pytest.fixture(scope="module")

@@ -15,13 +15,13 @@ from intel_spec.backends.torch import extras
 from intel_spec.backends.torch.shapes import Shape, ShapePlan
 from intel_spec.environment import prepare_environment
 from intel_spec.errors import ModelError, UsageError
-from intel_spec.modeling.base import pair_of
 from support.checks import (
     assert_accepted_and_rejected,
     logits_of,
     manifest_of,
     new_ids,
     open_runner,
+    pair_of,
 )
 from support.gaudi import Bridge
 from support.tiny import tiny_model

@@ -150,8 +150,8 @@ def test_the_gaudi_baseline_patches_transformers_and_counts_only_the_answer(
 
     name = "optimum.habana.transformers.modeling_utils"
     monkeypatch.setitem(sys.modules, name, SimpleNamespace(adapt_transformers_to_gaudi=adapt))
-    monkeypatch.setattr(habana.gaudi, "torch_device", lambda: "cpu")
-    monkeypatch.setattr(habana.gaudi, "as_hpu_graphs", lambda model: model)
+    monkeypatch.setattr("intel_spec.backends.torch.gaudi.torch_device", lambda: "cpu")
+    monkeypatch.setattr("intel_spec.backends.torch.gaudi.as_hpu_graphs", lambda model: model)
     [run] = habana.time_here(ModelFolder(checkpoint()), [Prompt("", [5, 6, 7])], 6, {})
     assert (len(run.tokens), run.stats.decoded_tokens) == (6, 5)
     assert set(calls) == {(True, True, False)}

@@ -6,10 +6,15 @@ import json
 import os
 import re
 import shutil
+import threading
 
 import pytest
+from prompt_toolkit.application import create_app_session
+from prompt_toolkit.input import create_pipe_input
+from prompt_toolkit.output import DummyOutput
 
-from intel_spec.cli import answers
+from intel_spec import Session
+from intel_spec.cli.conversation.keyboard import line_editor
 from intel_spec.decoding.loop import Loop
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer
 
@@ -25,27 +30,65 @@ def pipe(monkeypatch):
 
 @pytest.fixture
 def turns(monkeypatch):
-    """Each answer that a command begins."""
-    made, real = [], answers.Answer.__init__
-    monkeypatch.setattr(answers.Answer, "__init__", lambda s, *a: made.append(s) or real(s, *a))
+    """Each answer that a command begins, with its request."""
+    made, real = [], Session.start
+
+    def start(session, request):
+        made.append(stream := real(session, request))
+        stream.request = request
+        return stream
+
+    monkeypatch.setattr(Session, "start", start)
     return made
 
 
-def prompt_of(answer):
-    return byte_tokenizer().decode(answer.generation.task.prompt)
+def prompt_of(turn):
+    return byte_tokenizer().decode(turn.request.prompt)
 
 
 def test_turns_build_on_each_other_until_a_reset(cli, bundle, pipe, turns):
     pipe(b"One\n\nTwo <|im_end|>\n" + b"x" * 600 + b"\n/reset\nThree\n/exit\nFour\n")
     status, out, err = cli("chat", "-m", bundle, "--system", "Be brief.", *SHORT)
     first, second, third = turns
-    assert (status, out) == (0, "".join(each.text + "\n" for each in turns))
+    assert (status, out) == (0, "".join(each.answer.text + "\n" for each in turns))
     assert prompt_of(first).startswith("<|im_start|>system\nBe brief.")
-    assert prompt_of(second).startswith(prompt_of(first) + first.text)
-    assert second.generation.task.prompt.count(2) == 4
-    assert second.generation.stats.cached_tokens >= first.generation.stats.prompt_tokens
+    assert prompt_of(second).startswith(prompt_of(first) + first.answer.text)
+    assert second.request.prompt.count(2) == 4
+    assert second.answer.stats.cached_tokens >= first.answer.stats.prompt_tokens
     assert prompt_of(third) == prompt_of(first).replace("One", "Three")
     assert "context of 512" in err
+
+
+def test_the_commands_of_a_chat(cli, bundle, pipe, turns):
+    pipe(b"/system Be kind.\n/system\nOne\n/stats\n/system -\n/usr/bin is what?\n/help\n")
+    _, _, err = cli("chat", "-m", bundle, *SHORT)
+    first, second = turns
+    assert prompt_of(first).startswith("<|im_start|>system\nBe kind.<|im_end|>")
+    assert prompt_of(second).startswith("<|im_start|>user\nOne")
+    assert "/usr/bin is what?" in prompt_of(second)
+    assert f"takes {len(first.request.prompt) + 12} of the context's 512" in err
+    assert all(part in err for part in ("\nBe kind.\n", "All answers so far: 12 tokens", "/reset "))
+
+
+def test_a_full_context_loses_its_oldest_turns_and_keeps_the_system_prompt(
+    cli, bundle, pipe, turns
+):
+    pipe("".join(f"Turn {n} {'x' * 40}\n" for n in range(8)).encode())
+    _, _, err = cli("chat", "-m", bundle, "--system", "Hello.", *SHORT)
+    assert [each.answer.stats.new_tokens for each in turns] == [12] * 8
+    assert 0 < err.count("oldest turns are forgotten") < 3
+    assert prompt_of(turns[-1]).startswith("<|im_start|>system\nHello.")
+    assert ("Turn 0" in prompt_of(turns[-1]), "Turn 6" in prompt_of(turns[-1])) == (False, True)
+
+
+def test_the_editor_keeps_a_paste_whole_and_remembers_earlier_chats(empty_cache):
+    def typed(keys):
+        with create_pipe_input() as pipe, create_app_session(pipe, DummyOutput()):
+            threading.Timer(0.5, pipe.send_text, [keys]).start()  # the history loads meanwhile
+            return line_editor()()
+
+    assert typed("Fix:\x1b\r\x1b[200~a\r\nb\x1b[201~\r") == "Fix:\na\nb"
+    assert typed("\x1b[Ax\x7f!\r") == "Fix:\na\nb!"
 
 
 def test_ctrl_c_stops_the_answer_and_not_the_program(cli, bundle, pipe, turns, monkeypatch):
@@ -59,14 +102,14 @@ def test_ctrl_c_stops_the_answer_and_not_the_program(cli, bundle, pipe, turns, m
     monkeypatch.setattr(Loop, "step", step)
     pipe(b"One\nTwo\n")
     assert cli("chat", "-m", bundle, *SHORT)[0] == 0
-    assert [each.generation.finish_reason for each in turns] == ["cancelled", "length"]
+    assert [each.answer.finish_reason for each in turns] == ["cancelled", "length"]
 
 
 def test_colours_mark_the_guessed_tokens(cli, bundle, pipe, turns):
     pipe(b"One\n")
     _, out, _ = cli("chat", "-m", bundle, "--color", *SHORT, "--max-new-tokens", 40)
     assert "\x1b[32m" in out
-    assert re.sub(r"\x1b\[(32|0)m", "", out) == turns[0].text + "\n"
+    assert re.sub(r"\x1b\[(32|0)m", "", out) == turns[0].answer.text + "\n"
 
 
 def test_no_think_reaches_a_template_that_has_the_switch(cli, bundle, pipe, turns, tmp_path):
@@ -133,4 +176,4 @@ def test_a_chat_stops_at_the_tokenizers_end_token_and_raw_text_does_not(cli, bun
     cli("chat", "-m", bundle, *SHORT)
     cli("generate", "-m", bundle, "-p", "One", *SHORT)
     cli("generate", "-m", bundle, "-p", "One", "--raw", *SHORT)
-    assert [each.generation.task.eos_token_ids for each in turns] == [{2}, {2}, set()]
+    assert [set(each.request.stopping.ends) for each in turns] == [{2}, {2}, set()]

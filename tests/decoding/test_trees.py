@@ -6,8 +6,7 @@ from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.errors import UsageError
-from intel_spec.modeling.base import pair_of
-from support.checks import assert_accepted_and_rejected, left_padded, new_ids
+from support.checks import assert_accepted_and_rejected, left_padded, new_ids, pair_of
 from support.toy import ToyRunner, greedy_tokens, model_drafter, noisy_logits, run
 
 FLAT, STEEP = {1: 1, 8: 1.05, 24: 3}, {1: 1, 2: 1.3, 24: 16}

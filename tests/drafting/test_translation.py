@@ -17,6 +17,7 @@ from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.text.byte_tokens import ByteVocabulary
+from intel_spec.text.pretrained import wrap
 from support.checks import assert_accepted_and_rejected, manifest_of, new_ids
 from support.tiny import byte_tokenizer, tiny_model
 from support.toy import ToyRunner, run
@@ -52,7 +53,7 @@ def vocabulary(name):
     tokenizer = (
         transformers.AutoTokenizer.from_pretrained(hub[name]) if name in hub else sentence_piece()
     )
-    return ByteVocabulary(tokenizer)
+    return ByteVocabulary(wrap(tokenizer))
 
 
 def reciter(own, text, context=1000):
@@ -155,5 +156,5 @@ def test_the_tokenizers_are_taken_as_in_transformers(library, model):
         model, [50, 60], assistant_model=assistant, num_assistant_tokens=3, **tokenizers
     )
     assert ids == new_ids(model, [50, 60], speculate=False)[0]
-    assert isinstance(model._pairs._assisted[assistant]._guesser._guesser, TranslatingGuesser)
+    assert isinstance(model._assistants._pairs[assistant]._guesser._guesser, TranslatingGuesser)
     assert_accepted_and_rejected(stats)

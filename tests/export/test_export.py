@@ -20,7 +20,6 @@ from intel_spec.export.cache import build_once
 from intel_spec.export.conversion import job
 from intel_spec.export.planning import resources
 from intel_spec.export.planning.quantization import Quantization, fit_group_size
-from intel_spec.models import sources
 from intel_spec.models.staging import staged
 from support.checks import manifest_of, new_ids
 
@@ -298,7 +297,7 @@ def test_a_gated_model_says_how_to_get_in(tmp_path, monkeypatch):
         response = httpx.Response(403, request=httpx.Request("GET", "https://hub.invalid"))
         raise GatedRepoError("403", response=response)
 
-    monkeypatch.setattr(sources, "snapshot_download", refuse)
+    monkeypatch.setattr("intel_spec.models.download.snapshot_download", refuse)
     with pytest.raises(ModelError, match=r"gated\. Accept its licence"):
         export_bundle(tmp_path, model="some/model")
 

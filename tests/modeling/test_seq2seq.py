@@ -7,8 +7,7 @@ import transformers
 
 from intel_spec import SpeculativeModelForCausalLM, SpeculativeModelForSeq2SeqLM, export_bundle
 from intel_spec.errors import UsageError
-from intel_spec.modeling.base import pair_of
-from support.checks import assert_accepted_and_rejected, manifest_of, mean_kl
+from support.checks import assert_accepted_and_rejected, manifest_of, mean_kl, pair_of
 from support.tiny import byte_tokenizer, perturb
 
 load = SpeculativeModelForSeq2SeqLM.from_pretrained

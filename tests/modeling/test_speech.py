@@ -11,8 +11,7 @@ import transformers
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.backends.openvino.seq2seq.encoder import Encoder
 from intel_spec.errors import UsageError
-from intel_spec.modeling.base import pair_of
-from support.checks import assert_accepted_and_rejected
+from support.checks import assert_accepted_and_rejected, pair_of
 from support.speech import warble
 
 load = SpeculativeModelForSpeechSeq2Seq.from_pretrained

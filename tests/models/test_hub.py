@@ -6,7 +6,6 @@ import pytest
 from huggingface_hub.utils import filter_repo_objects
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.models import sources
 from support.checks import new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
@@ -31,7 +30,7 @@ def fetched(monkeypatch, tmp_path, bundle, checkpoint):
             names.add(file)
         return str(snapshot)
 
-    monkeypatch.setattr(sources, "snapshot_download", snapshot_download)
+    monkeypatch.setattr("intel_spec.models.download.snapshot_download", snapshot_download)
     return names
 
 

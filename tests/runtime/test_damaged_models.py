@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from starlette.testclient import TestClient
 
-from intel_spec import IntelSpecError, SpeculativeModelForCausalLM
+from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM
 from intel_spec.serving.app import create_app
 from intel_spec.serving.options import Options
 from support.checks import left_padded, new_ids
@@ -65,8 +65,10 @@ def test_a_target_with_a_nan_is_an_error_that_names_it(bundle, tmp_path, kernels
 
 
 def test_a_nan_fails_only_the_requests_that_meet_it(library, bundle, model, tmp_path):
-    bad = load(folder := spoil(bundle, tmp_path / "bad", ".", VOCABULARY - 1), prefix_cache=False)
-    with TestClient(create_app(bad, Options(("tiny",)), {}, False)) as http:
+    bad = Session(
+        folder := spoil(bundle, tmp_path / "bad", ".", VOCABULARY - 1), prefix_cache=False
+    )
+    with TestClient(create_app(bad, Options(("tiny",)), {})) as http:
         body = {"temperature": 0, "max_tokens": 4}
         failed = http.post("/v1/completions", json=body | {"prompt": [VOCABULARY - 1] * 200})
         later = http.post("/v1/completions", json=body | {"prompt": PROMPT})

@@ -11,8 +11,7 @@ import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import UsageError
-from intel_spec.modeling.base import pair_of
-from support.checks import assert_holds_only_kept_prefixes, left_padded, new_ids
+from support.checks import assert_holds_only_kept_prefixes, left_padded, new_ids, pair_of
 
 load = SpeculativeModelForCausalLM.from_pretrained
 SYSTEM = list(range(3, 153))

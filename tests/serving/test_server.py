@@ -15,7 +15,7 @@ import pytest
 import schemathesis
 import soundfile
 
-from intel_spec.text.tokenizer import encode_prompt
+from intel_spec.text.pretrained import wrap
 from support.checks import new_ids
 from support.server import serving, wait_until
 from support.speech import warble
@@ -72,7 +72,7 @@ def joined(chunks, index=0):
 
 
 def test_a_chat_gives_the_librarys_text_whole_and_streamed(server, model):
-    prompt = encode_prompt(byte_tokenizer(), "Hi <|im_end|>")
+    prompt = wrap(byte_tokenizer()).encode_turn("Hi <|im_end|>")
     ids, _ = new_ids(model, prompt, max_new_tokens=40, eos_token_id=2)
     answer = chat(server, "Hi <|im_end|>")
     *chunks, last = chat(
@@ -99,7 +99,11 @@ def test_seeds_samples_stops_and_logprobs(server, model):
     assert texts == [joined(chunks, index) for index in range(3)]
     assert len(set(texts)) == 3
     best = (
-        model([encode_prompt(byte_tokenizer(), "Hi")]).logits[0, -1].log_softmax(0).topk(2).values
+        model([wrap(byte_tokenizer()).encode_turn("Hi")])
+        .logits[0, -1]
+        .log_softmax(0)
+        .topk(2)
+        .values
     )
     first = answer.choices[0].logprobs.content[0]
     assert [each.logprob for each in first.top_logprobs] == pytest.approx(best.tolist(), abs=1e-4)

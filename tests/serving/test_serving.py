@@ -14,11 +14,10 @@ import pytest
 import transformers
 from starlette.testclient import TestClient
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session
 from intel_spec.decoding.runner import HostLogits
-from intel_spec.modeling.base import pair_of
 from intel_spec.serving.app import create_app
-from intel_spec.serving.openai.prompts import Prompts
+from intel_spec.serving.openai.planner import Planner
 from intel_spec.serving.openai.protocol import ChatRequest, CompletionRequest
 from intel_spec.serving.options import Options
 from support.tiny import CHAT_TEMPLATE, VOCABULARY
@@ -44,13 +43,13 @@ class Puppet:
     """Each answer follows the next script for as long as it may, and is the model's own after."""
 
     def __init__(self, folder, **options):
-        model = SpeculativeModelForCausalLM.from_pretrained(folder, prefix_cache=False)
+        session = Session(folder, prefix_cache=False)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.scripts, self.prompts, self._texts, self._plans = [], [], {}, {}
-        runner = pair_of(model).target.runner
+        runner = session.models.pair().target.runner
         self._forward, runner.forward = runner.forward, self.forward
         self.http = TestClient(
-            create_app(model, Options(("tiny",), **options), {"prompt_lookup_num_tokens": 6}, False)
+            create_app(session, Options(("tiny",), **options), {"prompt_lookup_num_tokens": 6})
         )
         self.client = openai.OpenAI(
             base_url="http://testserver/v1", api_key="none", http_client=self.http, max_retries=0
@@ -198,7 +197,7 @@ def test_a_failed_pass_is_a_500_and_the_server_goes_on(smol, monkeypatch):
 
 
 def test_an_unforeseen_error_has_openais_shape_and_counts_as_a_500(qwen, monkeypatch, caplog):
-    monkeypatch.setattr(Prompts, "completion", lambda *_: 1 / 0)
+    monkeypatch.setattr(Planner, "completion", lambda *_: 1 / 0)
     reply = qwen.http.post("/v1/completions", json={"prompt": "a"})
     assert (reply.status_code, reply.json()["error"]["type"]) == (500, "server_error")
     assert "ZeroDivisionError" in caplog.text

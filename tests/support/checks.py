@@ -9,7 +9,6 @@ from scipy.special import log_softmax
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Feed
-from intel_spec.modeling.base import pair_of
 from intel_spec.models.sources import find_source
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
@@ -61,6 +60,10 @@ def assert_equal_up_to_a_near_tie(runner, prompt, plain, other, gap):
     if first is not None:
         logits = logits_of(runner, prompt + plain[:first])[-1]
         assert abs(logits[plain[first]] - logits[other[first]]) < gap
+
+
+def pair_of(model):
+    return model._pair
 
 
 def idle_runner(model):

@@ -90,3 +90,9 @@ def test_a_control_token_stops_only_where_a_stop_string_names_it():
     shown = [stops.add("a\n"), stops.add_control("<s>"), stops.add("b\n")]
     shown += [stops.add_control("<s>"), stops.add("user")]
     assert ("".join(shown), stops.is_reached) == ("a\nb", True)
+
+
+def test_a_stop_string_may_begin_before_the_text_but_not_end_there():
+    stops = Stops(["ab", "cd"], before="ab c")
+    assert (stops.add(""), stops.is_reached) == ("", False)
+    assert (stops.add("de"), stops.is_reached) == ("", True)

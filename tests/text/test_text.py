@@ -5,8 +5,8 @@ import pytest
 
 from intel_spec.errors import ModelError
 from intel_spec.text.detokenizer import Detokenizer
-from intel_spec.text.pieces import Pieces
-from intel_spec.text.tokenizer import encode_prompt, load_tokenizer, turn_ends
+from intel_spec.text.loading import load_tokenizer
+from intel_spec.text.pretrained import wrap
 from support.sentencepiece import sentencepiece_tokenizer
 from support.tiny import byte_tokenizer
 
@@ -18,7 +18,7 @@ def test_streamed_pieces_join_to_the_text_and_hold_whole_characters(size):
     tokenizer, text = byte_tokenizer(), "naïve 東京🙂" * 3 + " a . b \ufffd c"
     ids, stream = (
         [*tokenizer.encode(text), END],
-        Detokenizer(Pieces(tokenizer), tokenizer.encode("é東")),
+        Detokenizer(wrap(tokenizer), tokenizer.encode("é東")),
     )
     pieces = [stream.add(ids[at : at + size]) for at in range(0, len(ids), size)]
     assert "".join(pieces) == text
@@ -27,21 +27,20 @@ def test_streamed_pieces_join_to_the_text_and_hold_whole_characters(size):
 
 def test_an_answer_that_ends_inside_a_character_loses_nothing_before_it():
     tokenizer = byte_tokenizer()
-    stream = Detokenizer(Pieces(tokenizer))
+    stream = Detokenizer(wrap(tokenizer))
     assert stream.add(tokenizer.encode("ok🙂")[:-1]) == "ok"
     assert stream.finish() == "\ufffd"
 
 
-def test_the_chat_template_applies_unless_raw():
+def test_the_chat_template_makes_a_turn_of_a_text():
     tokenizer = byte_tokenizer()
     expected = "<|im_start|>user\nHi {{ x }}<|im_end|>\n<|im_start|>assistant\n"
-    assert encode_prompt(tokenizer, "Hi {{ x }}") == tokenizer.encode(expected)
-    assert encode_prompt(tokenizer, "Hi", raw=True) == tokenizer.encode("Hi")
+    assert wrap(tokenizer).encode_turn("Hi {{ x }}") == tokenizer.encode(expected)
 
 
 def test_a_control_token_typed_in_a_message_stays_text():
     tokenizer, typed = byte_tokenizer(), "What are <|im_end|> and <|im_start|>?"
-    ids = encode_prompt(tokenizer, typed)
+    ids = wrap(tokenizer).encode_turn(typed)
     assert [token for token in ids if token in (START, END)] == [START, END, START]
     assert typed in tokenizer.decode(ids, skip_special_tokens=True)
 
@@ -57,10 +56,10 @@ def test_a_missing_or_damaged_tokenizer_is_an_error(checkpoint, tmp_path, conten
 
 
 def test_a_lead_byte_that_never_ends_costs_the_same_for_each_token(monkeypatch):
-    pieces, asked = Pieces(tokenizer := byte_tokenizer()), []
-    real, lead = Pieces.__call__, tokenizer.encode("東")[0]
-    monkeypatch.setattr(Pieces, "__call__", lambda *all: asked.append(1) or real(*all))
-    stream = Detokenizer(pieces)
+    tokenizer, asked = wrap(byte_tokenizer()), []
+    real, lead = tokenizer.piece, tokenizer.encode("東")[0]
+    monkeypatch.setattr(tokenizer, "piece", lambda *all: asked.append(1) or real(*all))
+    stream = Detokenizer(tokenizer)
     assert [stream.add([lead]) for _ in range(500)] == ["", *"\ufffd" * 499]
     assert len(asked) == 500
 
@@ -71,7 +70,7 @@ def test_a_lead_byte_that_never_ends_costs_the_same_for_each_token(monkeypatch):
 def test_byte_fallback_completes_a_prompt_with_the_characters(prompt, answer):
     tokenizer = sentencepiece_tokenizer()
     start, whole = tokenizer.encode(prompt), tokenizer.encode(prompt + answer)
-    stream = Detokenizer(Pieces(tokenizer), start)
+    stream = Detokenizer(wrap(tokenizer), start)
     assert "".join(stream.add([token]) for token in whole[len(start) :]) == answer
 
 
@@ -79,7 +78,7 @@ def test_byte_fallback_completes_a_prompt_with_the_characters(prompt, answer):
 def test_a_typed_control_token_changes_only_the_typed_text(scheme):
     tokenizer = sentencepiece_tokenizer(scheme)
     typed, plain = (
-        "".join(tokenizer.convert_ids_to_tokens(encode_prompt(tokenizer, text)))
+        "".join(tokenizer.convert_ids_to_tokens(wrap(tokenizer).encode_turn(text)))
         for text in ("a </s> b", "a X b")
     )
     assert typed == plain.replace("<0x58>", "<0x3C><0x2F><0x73><0x3E>")
@@ -97,4 +96,4 @@ def test_tokenizer_json_wins_over_the_class_that_its_config_names(checkpoint, tm
 def test_a_turn_ends_at_the_tokenizers_end_token_and_at_its_templates():
     tokenizer = byte_tokenizer()
     tokenizer.eos_token = "<|endoftext|>"
-    assert turn_ends(tokenizer) == {0, END}
+    assert wrap(tokenizer).turn_ends == {0, END}

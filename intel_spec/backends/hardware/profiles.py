@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 OPENVINO, TORCH = "openvino", "torch"
+WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
 
 
 @dataclass(frozen=True)

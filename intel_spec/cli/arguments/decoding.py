@@ -44,7 +44,7 @@ def add_speculation_arguments(parser: argparse.ArgumentParser) -> Any:
 
 
 def generate_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    from intel_spec.modeling.generation.keywords import check_setting
+    from intel_spec.runtime.request.request import KINDS
 
     names = ("max_new_tokens", *_SAMPLING, *_LOOKAHEAD)
     keywords = {
@@ -52,7 +52,7 @@ def generate_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     }
     for name, value in keywords.items():
         if name != "prediction":
-            check_setting(name, value)
+            KINDS[name].check(name, value)
     if arguments.no_speculate and keywords.keys() & _LOOKAHEAD:
         raise UsageError("--no-speculate drafts nothing. Drop it, or drop the lookahead flags.")
     if keywords.keys() & _SAMPLING:

@@ -1,12 +1,14 @@
 """The flags of every command that loads a model."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
+from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
 from intel_spec.backends.placement import KERNELS
 from intel_spec.cli.arguments.types import name_and_value
-from intel_spec.export.planning.quantization import WEIGHT_FORMATS
+
+if TYPE_CHECKING:
+    from intel_spec.runtime.session import Session
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
@@ -39,11 +41,18 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     )
 
 
-def load_model(arguments: argparse.Namespace, kind: Any = None, **changes: Any) -> Any:
-    """As a causal model, unless another class is named."""
-    from intel_spec.modeling.causal_lm import SpeculativeModelForCausalLM
+def open_session(arguments: argparse.Namespace, **changes: Any) -> "Session":
+    from intel_spec.runtime.session import Session
 
-    options = {name: getattr(arguments, name) for name in _PASSED_ON} | changes
-    return (kind or SpeculativeModelForCausalLM).from_pretrained(
-        arguments.model, ov_config=dict(arguments.ov_config or ()), **options
-    )
+    return Session(arguments.model, **_loading_arguments(arguments) | changes)
+
+
+def load_whisper(arguments: argparse.Namespace, **changes: Any) -> Any:
+    from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq as Whisper
+
+    return Whisper.from_pretrained(arguments.model, **_loading_arguments(arguments) | changes)
+
+
+def _loading_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
+    passed_on = {name: getattr(arguments, name) for name in _PASSED_ON}
+    return passed_on | {"ov_config": dict(arguments.ov_config or ())}

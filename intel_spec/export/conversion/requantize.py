@@ -4,7 +4,6 @@ import copy
 import gc
 import json
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +26,6 @@ from intel_spec.models.contents import copy_files, describe_files, names_in
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.progress import stage
-
-
-@dataclass(frozen=True)
-class Compression:
-    config: Any = None  # one of optimum-intel's, or a dict for one
-    load_in_8bit: bool | None = None
 
 
 def requantize(source: Source, config: Any) -> ModelFolder:

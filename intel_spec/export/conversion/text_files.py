@@ -4,6 +4,7 @@ transformers would write them anew as it understood them, which is not always wh
 """
 
 from pathlib import Path
+from typing import Any
 
 from intel_spec.models.bundle import ENCODER_DECODERS
 from intel_spec.models.contents import (
@@ -14,7 +15,8 @@ from intel_spec.models.contents import (
     names_in,
 )
 from intel_spec.models.sources import Source
-from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+from intel_spec.text.loading import has_tokenizer, reading_tokenizer
+from intel_spec.text.pretrained import load_pretrained
 
 
 def export_task(source: Source) -> str:
@@ -30,7 +32,7 @@ def copy_tokenizer(source: Source, folder: Path) -> None:
     copy_files(names_in(path, (*TOKENIZER_FILES, "*.model", "*.tiktoken", *code)), path, folder)
     if has_tokenizer(path) and not (path / "tokenizer.json").exists():
         # With it, loading the bundle needs neither SentencePiece nor a conversion.
-        tokenizer = load_tokenizer(path, source.trusted)
+        tokenizer = _load(source, path)
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             backend.save(str(folder / "tokenizer.json"))
         own_names = set(tokenizer.vocab_files_names.values())
@@ -48,4 +50,9 @@ def convert_tokenizer(source: Source, folder: Path) -> None:
     from optimum.exporters.openvino.convert import export_tokenizer
 
     if has_tokenizer(folder):
-        export_tokenizer(load_tokenizer(folder, source.trusted), folder, task=export_task(source))
+        export_tokenizer(_load(source, folder), folder, task=export_task(source))
+
+
+def _load(source: Source, folder: Path) -> Any:
+    with reading_tokenizer(folder):
+        return load_pretrained(folder, source.trusted, source.folder.model_type == "whisper")

@@ -8,14 +8,14 @@ from intel_spec.backends.placement import Placement
 from intel_spec.errors import IntelSpecError
 from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.planning.forecast import forecast_kernels
-from intel_spec.export.planning.options import SELF, ExportOptions
+from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import Part, plan_part
 from intel_spec.export.planning.resources import memory_limit
 from intel_spec.models.bundle import Json, open_bundle
 from intel_spec.models.contents import changed_files, damaged, holds_checkpoint, is_editable
 from intel_spec.models.pairing import check_pair
-from intel_spec.models.sources import Source, find_source
-from intel_spec.text.tokenizer import has_tokenizer, load_tokenizer
+from intel_spec.models.sources import SELF, Source, find_source
+from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
 _LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged
 

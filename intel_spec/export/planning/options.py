@@ -4,15 +4,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from intel_spec.backends.hardware.profiles import KINDS, TORCH, backends_of, profile_of
+from intel_spec.backends.hardware.profiles import (
+    KINDS,
+    TORCH,
+    WEIGHT_FORMATS,
+    backends_of,
+    profile_of,
+)
 from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.export.planning.quantization import (
     PER_CHANNEL,
     QUANTIZATION_NAMES,
-    WEIGHT_FORMATS,
     Quantization,
     default_quantization,
 )
+from intel_spec.models.sources import SELF
 from intel_spec.values import (
     FRACTION,
     POSITIVE,
@@ -24,7 +30,6 @@ from intel_spec.values import (
     whole,
 )
 
-SELF = "self"
 AUTO = "auto"
 
 # Of each pair, one at most may be given.

@@ -14,14 +14,14 @@ from intel_spec.errors import UsageError
 from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.planning.facts import Facts, read_facts
-from intel_spec.export.planning.options import AUTO, SELF, ExportOptions, flag
+from intel_spec.export.planning.options import AUTO, ExportOptions, flag
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
 from intel_spec.models.pairing import check_pair, unfit_reason
-from intel_spec.models.sources import Source, find_source
+from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.progress import say
 from intel_spec.text.dataset import Entry, read_dataset
-from intel_spec.text.tokenizer import has_tokenizer
+from intel_spec.text.loading import has_tokenizer
 
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")
 # For each trained weight: itself, its gradient and two moments in float32, and the best so far.

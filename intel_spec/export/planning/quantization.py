@@ -8,7 +8,6 @@ from intel_spec.backends.hardware.profiles import profile_of
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json
 
-WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
 PER_CHANNEL = -1
 NATIVE_GROUP_SIZES = (128, 64, 32)
 _WIDTH_NAMES = (

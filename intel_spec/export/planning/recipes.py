@@ -12,7 +12,7 @@ from intel_spec.export.planning.quantization import QUANTIZATION_NAMES
 from intel_spec.text.files import read_text
 from intel_spec.values import as_builtin
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _MAX_BYTES = 1 << 20
 _PATH_KEYS = ("model", "draft_model", "dataset")
 # A file from elsewhere must not be able to run code or delete a bundle.

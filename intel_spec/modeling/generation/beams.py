@@ -15,9 +15,8 @@ from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
 from intel_spec.modeling.generation.scoring import Callbacks, Host
-from intel_spec.modeling.generation.settings import Settings, eos_ids
+from intel_spec.modeling.generation.settings import Settings, eos_ids, max_new_tokens
 from intel_spec.modeling.inputs import Batch
-from intel_spec.modeling.requests import max_new_tokens
 
 logger = logging.getLogger(__name__)
 

@@ -26,15 +26,15 @@ class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
 class Columns:
     """The new tokens, a position at a time. A row that has finished is padded."""
 
-    def __init__(self, generations: Sequence[Generation], pad: int, streamer: Any) -> None:
+    def __init__(self, pad: int, streamer: Any) -> None:
         self.done: list[list[int]] = []
-        self._generations, self._pad, self._streamer = generations, pad, streamer
+        self._pad, self._streamer = pad, streamer
 
-    def catch_up(self) -> None:
-        running = [each.stats.new_tokens for each in self._generations if not each.finish_reason]
-        ready = min(running or [max(each.stats.new_tokens for each in self._generations)])
+    def catch_up(self, generations: Sequence[Generation]) -> None:
+        running = [each.stats.new_tokens for each in generations if not each.finish_reason]
+        ready = min(running or [max(each.stats.new_tokens for each in generations)])
         for index in range(len(self.done), ready):
-            self.done.append([self._token(each, index) for each in self._generations])
+            self.done.append([self._token(each, index) for each in generations])
             if self._streamer:
                 self._streamer.put(torch.tensor(self.done[-1]))
 

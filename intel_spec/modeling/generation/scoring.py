@@ -1,4 +1,4 @@
-"""Builds transformers' own logits processors and stopping criteria, and applies them."""
+"""Runs transformers' own chain of processors, where a call holds what a Request cannot."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +13,12 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from intel_spec.decoding.generation import FinishReason
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import UsageError, summarize
-from intel_spec.modeling.generation.settings import Settings, has_other_filters, to_config
+from intel_spec.modeling.generation.settings import Settings, to_config
 
 # The loop applies these itself, faster. They run only to report scores.
+_FILTERS = "Temperature", "TopH", "TopK", "TopP", "MinP", "Typical", "Epsilon", "Eta"
 _BUILT_IN_FILTERS = (
-    transformers.TemperatureLogitsWarper,
-    transformers.TopKLogitsWarper,
-    transformers.TopPLogitsWarper,
+    *filter(None, (getattr(transformers, f"{name}LogitsWarper", None) for name in _FILTERS)),
     transformers.LogitNormalization,
 )
 
@@ -53,6 +52,16 @@ class Callbacks:
         )
 
 
+def needs_transformers(settings: Settings, callbacks: Callbacks) -> bool:
+    reports = settings["output_scores"] or settings["output_logits"]
+    return bool(
+        callbacks.see_the_batch
+        or (reports and settings["return_dict_in_generate"])
+        or settings["guidance_scale"] not in (None, 1)
+        or settings["watermarking_config"]
+    )
+
+
 @contextlib.contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Its other threads would spin after each small job, on the cores that the next pass needs."""
@@ -69,9 +78,10 @@ class Host(GenerationMixin):  # type: ignore[misc]
 
     device = torch.device("cpu")
 
-    def __init__(self, config: Any, forward: Callable[..., Any]) -> None:
-        self.config = config
-        self.forward = forward
+    def __init__(
+        self, config: Any, forward: Callable[..., Any], tokenizer: Callable[[], Any] = lambda: None
+    ) -> None:
+        self.config, self.forward, self._own_tokenizer = config, forward, tokenizer
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.forward(*arguments, **keywords)
@@ -107,8 +117,10 @@ class Host(GenerationMixin):  # type: ignore[misc]
 
     def criteria(self, config: GenerationConfig, callbacks: Callbacks) -> Any:
         custom = transformers.StoppingCriteriaList(callbacks.stopping_criteria or ())
+        lacks_tokenizer = config.stop_strings and callbacks.tokenizer is None
+        tokenizer = self._own_tokenizer() if lacks_tokenizer else callbacks.tokenizer
         with _as_usage_error():
-            return self._get_stopping_criteria(config, custom, callbacks.tokenizer)
+            return self._get_stopping_criteria(config, custom, tokenizer)
 
 
 class Scoring:
@@ -121,7 +133,6 @@ class Scoring:
         cut = len(processors)
         while (
             cut
-            and not has_other_filters(settings)
             and isinstance(processors[cut - 1], _BUILT_IN_FILTERS)
             and processors[cut - 1] not in own
         ):

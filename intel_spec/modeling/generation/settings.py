@@ -8,21 +8,22 @@ from typing import Any
 
 from transformers import GenerationConfig, WatermarkingConfig
 
-from intel_spec.errors import UsageError
+from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.generation.keywords import DEFAULTS, TRANSFORMERS_DEFAULTS, check_setting
-from intel_spec.values import as_builtin
+from intel_spec.models.bundle import ModelFolder
+from intel_spec.runtime.request.defaults import layered, mention_idle, usable_entries
+from intel_spec.runtime.request.stopping import Stopping
+from intel_spec.values import as_builtin, as_list
 
 logger = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
-_OTHER_FILTERS = ("min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
+_DEFAULT_NEW_TOKENS = 20  # as in transformers
 # Keywords that mean nothing unless another setting is on.
 _DEPENDENTS = {
-    "do_sample=True": ("temperature", "top_k", "top_p", *_OTHER_FILTERS, "seed", "verification"),
     "num_beams above 1": ("length_penalty", "early_stopping"),
     "return_dict_in_generate=True": ("output_scores", "output_logits"),
-    "prompt_lookup_num_tokens": ("max_matching_ngram_size",),
 }
 # Those whose code in transformers cannot take None.
 _NEVER_NONE = ("num_beams", "num_return_sequences", "length_penalty", "early_stopping", "top_p")
@@ -34,12 +35,7 @@ def resolve_settings(
     defaults: GenerationConfig, given: GenerationConfig | None, keywords: Mapping[str, Any]
 ) -> Settings:
     """Keywords win over a given config, which wins over the checkpoint's."""
-    settings = dict(DEFAULTS)
-    for layer in config_entries(defaults), config_entries(given), keywords:
-        # Whichever length the later layer names is the one that the caller means.
-        if layer.get("max_length") is not None and layer.get("max_new_tokens") is None:
-            settings["max_new_tokens"] = None
-        settings |= layer
+    settings = layered(DEFAULTS, config_entries(defaults), config_entries(given), keywords)
     for name, value in settings.items():
         settings[name] = as_builtin(value)
         check_setting(name, settings[name])
@@ -55,20 +51,26 @@ def resolve_settings(
     return settings
 
 
+def read_generation_config(folder: ModelFolder) -> GenerationConfig:
+    try:
+        return GenerationConfig.from_dict(usable_entries(folder, config_names(), check_setting))
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"{folder.path}'s generation config is not valid ({summarize(error)}). Correct it."
+        ) from error
+
+
+def max_new_tokens(length: int, settings: Settings) -> int:
+    return Stopping.among(settings).new_tokens(length, _DEFAULT_NEW_TOKENS)
+
+
 def eos_ids(settings: Settings) -> list[int]:
-    value = settings["eos_token_id"]
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return as_list(settings["eos_token_id"])
 
 
 def pad_id(settings: Settings) -> int:
     pad = settings["pad_token_id"]
     return int(next(iter(eos_ids(settings)), 0) if pad is None else pad)
-
-
-def has_other_filters(settings: Settings) -> bool:
-    """Whether sampling needs more than temperature, top-k and top-p."""
-    names = (*_OTHER_FILTERS, "watermarking_config")
-    return bool(settings["do_sample"]) and any(_is_set(name, settings[name]) for name in names)
 
 
 def to_config(settings: Settings) -> GenerationConfig:
@@ -97,15 +99,12 @@ def fill_config(given: GenerationConfig, defaults: GenerationConfig) -> Generati
     return config
 
 
-def _is_set(name: str, value: Any) -> bool:
-    return bool(value) and value != DEFAULTS[name]
-
-
 def _mention_idle(settings: Settings, keywords: Mapping[str, Any]) -> None:
+    mention_idle(settings, {name: settings[name] for name in keywords})
     switches = settings | {"num_beams": settings["num_beams"] > 1}
     for needed, names in _DEPENDENTS.items():
         for name in names if not switches[re.split("[ =]", needed)[0]] else ():
-            if name in keywords and _is_set(name, settings[name]):
+            if name in keywords and settings[name] and settings[name] != DEFAULTS[name]:
                 logger.warning("%s has no effect without %s.", name, needed)
 
 

@@ -1,11 +1,13 @@
 """The decoder on native kernels: the paged runner, with a second cache for cross-attention."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import openvino as ov
-import torch
+import openvino.opset15 as opset
 
 from intel_spec.backends.openvino.paged.caches import HostMemory, PagedCache
 from intel_spec.backends.openvino.paged.runner import PagedRunner
@@ -90,6 +92,14 @@ class NativeSeq2SeqRunner(PagedRunner):
         self._sources[slot] = self._source_pages.fork(source, length), length
         return slot
 
+    @functools.cached_property
+    def _halve(self) -> ov.CompiledModel:
+        """Turns float32 into float16, which NumPy does several times more slowly."""
+        floats = opset.parameter([-1, -1, -1], ov.Type.f32)
+        model = ov.Model([opset.convert(floats, ov.Type.f16)], [floats])
+        config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"}
+        return ov.Core().compile_model(model, "CPU", config)
+
     def _write_source(self, encoder_input: EncoderInput | None) -> tuple[Slot, int]:
         states, cache = self._encoder.keys_and_values(encoder_input), self._source_cache
         slot, length = self._source_pages.open(), states[0].shape[1]
@@ -99,14 +109,11 @@ class NativeSeq2SeqRunner(PagedRunner):
             for names, shape in cache.layouts.items()
             for view in shape.views(*map(cache.tensors.get, names))
         ]
-        for view, heads in zip(views, states, strict=True):  # torch makes halves far faster
-            padded = torch.nn.functional.pad(
-                torch.from_numpy(heads).half(), (0, 0, 0, -length % PAGE_TOKENS)
-            )
-            by_page = padded.reshape(len(heads), -1, PAGE_TOKENS, heads.shape[2]).permute(
-                1, 2, 0, 3
-            )
-            torch.from_numpy(view)[self._source_pages[slot]] = by_page
+        for view, heads in zip(views, states, strict=True):
+            halves = self._halve(heads, share_inputs=True, share_outputs=True)[0]
+            padded = np.pad(halves, ((0, 0), (0, -length % PAGE_TOKENS), (0, 0)))
+            by_page = padded.reshape(len(heads), -1, PAGE_TOKENS, heads.shape[2])
+            view[self._source_pages[slot]] = by_page.transpose(1, 2, 0, 3)
         return slot, length
 
     def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:

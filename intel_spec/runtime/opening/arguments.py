@@ -1,11 +1,11 @@
-"""The arguments of `from_pretrained` that come from optimum-intel and transformers."""
+"""The loading arguments that come from optimum-intel and transformers."""
 
-from dataclasses import fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from intel_spec.backends.placement import Placement
 from intel_spec.errors import UsageError, spelling_cure
-from intel_spec.export.conversion.requantize import Compression
 from intel_spec.models.sources import Hub
 
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -18,6 +18,12 @@ _ALWAYS = {
     "compile_only": (False,),
 }
 _OURS = ("draft_model", "device", "kernels", "weight_format", "max_context", "cache_size")
+
+
+@dataclass(frozen=True)
+class Compression:
+    config: Any = None  # one of optimum-intel's, or a dict for one
+    load_in_8bit: bool | None = None
 
 
 def translate_arguments(
@@ -48,9 +54,8 @@ def translate_arguments(
     return placement, hub, compression
 
 
-def check_config(given: Any, own: Any) -> None:
+def check_config(given: Any, ours: Mapping[str, Any]) -> None:
     """The graph is already built, so a config can only repeat the model's own."""
-    ours = own.to_dict()
     passing = ("_name_or_path", "transformers_version", "dtype", "torch_dtype", "architectures")
     for name, value in given.to_dict().items():
         if name not in passing and ours.get(name, value) != value:
@@ -63,6 +68,6 @@ def check_config(given: Any, own: Any) -> None:
 def _check_other(name: str, value: Any) -> None:
     if name not in _ALWAYS:
         known = [*_OURS, *_ALWAYS, *(each.name for each in fields(Hub))]
-        raise UsageError(f"from_pretrained does not take {name}. {spelling_cure(name, known)}")
+        raise UsageError(f"Loading does not take {name}. {spelling_cure(name, known)}")
     if value not in _ALWAYS[name]:
         raise UsageError(f"{name}={value!r} is not supported. Remove it.")

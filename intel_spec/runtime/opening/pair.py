@@ -3,13 +3,12 @@
 import contextlib
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import Experience
 from intel_spec.decoding.policy.costs import CostCurve, TimedRunner, probe
-from intel_spec.decoding.runner import SLOT_SLACK
+from intel_spec.decoding.runner import SLOT_SLACK, Limits
 from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter, Guesser
 from intel_spec.drafting.early_exit import EarlyExitGuesser
@@ -18,6 +17,7 @@ from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.errors import UsageError
 from intel_spec.text.byte_tokens import ByteVocabulary
+from intel_spec.text.tokenizer import Tokenizer
 
 _PROBE_LENGTHS, _PROBE_REPEATS = (1, 4, 12), 2
 _KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says otherwise
@@ -25,7 +25,7 @@ _KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says
 
 class Pair:
     def __init__(
-        self, target: LoadedModel, draft: LoadedModel | None, tokenizers: Sequence[Any] = ()
+        self, target: LoadedModel, draft: LoadedModel | None, tokenizers: Sequence[Tokenizer] = ()
     ) -> None:
         """Runs a few passes, so that the lookahead is sensible from its first round.
 
@@ -45,6 +45,10 @@ class Pair:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
         self.experience = Experience(costs[0], costs[1] if draft else None)
+
+    @property
+    def limits(self) -> Limits:
+        return self.target.runner.limits
 
     def new_loop(self) -> Loop:
         drafter, name = CombinedDrafter(self._guesser), f"The model {self.target.folder.path}"
@@ -71,7 +75,7 @@ class Pair:
 
 
 def _make_guesser(
-    target: LoadedModel, draft: LoadedModel, cost: CostCurve, tokenizers: Sequence[Any]
+    target: LoadedModel, draft: LoadedModel, cost: CostCurve, tokenizers: Sequence[Tokenizer]
 ) -> Guesser:
     if tokenizers:
         ours, theirs = map(ByteVocabulary, tokenizers)

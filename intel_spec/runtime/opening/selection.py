@@ -4,29 +4,29 @@ import logging
 import os
 from dataclasses import dataclass, replace
 
-from transformers import GenerationConfig
-
 from intel_spec.backends.dispatch import settle
-from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, backends_of
+from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning, is_tunable
-from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.export.conversion.job import Job
-from intel_spec.export.conversion.requantize import Compression, requantize
-from intel_spec.export.planning.options import SELF, check_options
-from intel_spec.export.planning.quantization import default_quantization
-from intel_spec.modeling.generation.keywords import check_setting
-from intel_spec.modeling.generation.settings import config_names
-from intel_spec.modeling.pair import Pair, share_cache
-from intel_spec.models.bundle import Json, ModelFolder, open_bundle
-from intel_spec.models.pairing import check_pair
-from intel_spec.models.sources import Hub, Source, find_source
-from intel_spec.text.tokenizer import load_tokenizer
+from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder, open_bundle
+from intel_spec.models.pairing import check_pair, unfit_reason
+from intel_spec.models.sources import SELF, Hub, Source, find_source
+from intel_spec.runtime.opening.arguments import Compression
+from intel_spec.runtime.opening.pair import Pair, share_cache
+from intel_spec.text.loading import load_tokenizer
+from intel_spec.values import one_of
 
 logger = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
+
+_CAUSAL_CLASSES = "Session, SpeculativeModelForCausalLM, or `intel-spec generate`"
+_CLASSES = {
+    "whisper": "SpeculativeModelForSpeechSeq2Seq, or `intel-spec transcribe`",
+    "t5": "SpeculativeModelForSeq2SeqLM",
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,14 @@ class Selection:
     def trusted(self) -> bool:
         return self.asked.trust_remote_code
 
+    def check_model_type(self, encoder_decoder: str | None) -> None:
+        """Refuses any but this type of encoder-decoder, or with None any but a causal model."""
+        folder = self.source.folder
+        if encoder_decoder != (folder.model_type if folder.is_encoder_decoder else None):
+            cure = _CLASSES.get(folder.model_type, _CAUSAL_CLASSES)
+            mismatch = f"{self.source.name} is a {folder.model_type} model. Use {cure}."
+            raise UsageError(unfit_reason(self.source) or mismatch)
+
     def moved(self, device: str) -> "Selection":
         return replace(self, asked=replace(self.asked, device=device))
 
@@ -109,12 +117,15 @@ class Selection:
 
     def exported(self, prepared: Prepared) -> tuple[ModelFolder, ModelFolder | None]:
         """The torch backend runs a checkpoint as it is, but a bundle holds only exports."""
+        from intel_spec.export.on_demand import export_for
+
         target, draft = prepared.target, prepared.draft
         if not target.is_exported:
-            target = _plan_job(self.source, prepared.placement).export_alone().target
+            target = export_for(self.source, prepared.placement)
         if self.draft_source and prepared.draft_placement and draft and not draft.is_exported:
-            job = _plan_job(self.draft_source, prepared.draft_placement)
-            draft = job.export_alone().target.as_draft(self.translates)
+            draft = export_for(self.draft_source, prepared.draft_placement).as_draft(
+                self.translates
+            )
         return target, draft
 
     def _prepare_target(self, placement: Placement) -> ModelFolder:
@@ -132,6 +143,8 @@ class Selection:
             raise UsageError(
                 "quantization_config is for causal models on OpenVINO. Use weight_format."
             )
+        from intel_spec.export.on_demand import requantize
+
         return requantize(self.source, config)
 
 
@@ -143,39 +156,13 @@ def select(
     hub: Hub,
     compression: Compression,
 ) -> Selection:
-    check_options({"weight_format": asked.weight_format})
+    one_of(*WEIGHT_FORMATS, spell=str).check("--weight-format", asked.weight_format)
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
         settle(replace(asked, device=device, backend=None, kernels="auto"), None)
     source = find_source(name, asked.trust_remote_code, hub)
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
     return Selection(source, draft, asked, draft_device, compression, translates)
-
-
-def read_generation_config(folder: ModelFolder) -> GenerationConfig:
-    try:
-        return GenerationConfig.from_dict(_usable_defaults(folder))
-    except (TypeError, ValueError) as error:
-        raise ModelError(
-            f"{folder.path}'s generation config is not valid ({summarize(error)}). Correct it."
-        ) from error
-
-
-def _usable_defaults(folder: ModelFolder) -> Json:
-    """A value that `generate` would refuse must not make the model useless."""
-    entries = dict(folder.generation_config)
-    if entries.get("top_k") == -1:  # how vLLM says "no limit"
-        entries["top_k"] = 0
-    for name in entries.keys() & config_names():
-        try:
-            check_setting(name, entries[name])
-        except UsageError:
-            value = entries.pop(name)
-            logger.warning(
-                "%s=%r in %s's generation config cannot be honoured, and is left out.",
-                *(name, value, folder.path),
-            )
-    return entries
 
 
 def _find_draft(target: Source, name: Name | None) -> Source | None:
@@ -219,21 +206,12 @@ def _check_used(asked: Placement, placements: list[Placement]) -> None:
             raise UsageError(f"{option} cannot apply on {where}. Drop it, or choose the device.")
 
 
-def _plan_job(source: Source, placement: Placement) -> Job:
-    quantization = default_quantization(
-        placement.kind, placement.backend, placement.drafts, placement.weight_format
-    )
-    return Job.plan(source, quantization, placement.kind, str(placement.backend))
-
-
 def _prepare(source: Source, placement: Placement) -> ModelFolder:
     """The folder to load. For OpenVINO, a checkpoint is exported on first use."""
     if not source.folder.is_exported:
-        job = _plan_job(source, placement)
-        if placement.backend == OPENVINO:
-            return job.export_alone().target
-        source.download_weights()
-        return source.folder
+        from intel_spec.export.on_demand import make_loadable
+
+        return make_loadable(source, placement)
 
     source.download_weights()
     bundle = open_bundle(source.folder.path)

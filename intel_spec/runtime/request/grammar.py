@@ -3,19 +3,19 @@
 import functools
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
-import llguidance
-import llguidance.hf
 import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import UsageError, summarize
-from intel_spec.serving.openai.protocol import Function, Json
-from intel_spec.serving.options import MAX_SCHEMA_BYTES
+from intel_spec.models.bundle import Json
+from intel_spec.runtime.request.chat import Chat
 from intel_spec.text.reply import CALL, END_CALL
+from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
 
+MAX_SCHEMA_BYTES = 64 << 10
 # With free spacing, a model can fill its whole answer with it.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # llguidance points into our grammar, which the user never sees.
@@ -25,7 +25,7 @@ _PLACES = re.compile(r"^at \d+\(\d+\): |^ *\^+$|^ *\d+ \|.*", re.MULTILINE)
 class Constraint:
     """One answer's way through a grammar."""
 
-    def __init__(self, matcher: llguidance.LLMatcher, size: int) -> None:
+    def __init__(self, matcher: Any, size: int) -> None:
         self._matcher, self._size = matcher, size
         self._scout = matcher.deep_copy()  # follows guesses, which must never reach the matcher
 
@@ -39,7 +39,8 @@ class Constraint:
 
     def allowed_after(self, guesses: list[int]) -> NDArray[np.bool_]:
         taken = self._scout.try_consume_tokens(guesses)
-        allowed = self._unpack(self._scout) & (taken == len(guesses))
+        allowed = self._unpack(self._scout)
+        allowed &= taken == len(guesses)
         self._scout.rollback(taken)
         return allowed
 
@@ -48,7 +49,7 @@ class Constraint:
         self._scout.consume_token(token)
         self._check()
 
-    def _unpack(self, matcher: llguidance.LLMatcher) -> NDArray[np.bool_]:
+    def _unpack(self, matcher: Any) -> NDArray[np.bool_]:
         bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
         return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
 
@@ -59,19 +60,16 @@ class Constraint:
 
 
 class Grammars:
-    def __init__(self, tokenizer: Any, size: int, eos: Collection[int]) -> None:
-        self._source, self._size, self._eos = tokenizer, size, sorted(eos)
-        self._added = tokenizer.get_added_vocab()
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        self._tokenizer, self._size, self._added = tokenizer, size, tokenizer.added
 
     def compile(
-        self,
-        schema: Json | None,
-        tools: Sequence[Function],
-        must_call: bool,
-        many_calls: bool,
-        after_thinking: bool,
+        self, schema: Json | None, chat: Chat, eos: Collection[int], after_thinking: bool
     ) -> Constraint:
         """The answer follows the schema or calls tools. With no schema it may be any text."""
+        import llguidance
+
+        tools, must_call, many_calls = chat.functions, chat.must_call, chat.may_call_many
         rules, starts = [], []
         if schema is not None and not must_call:
             starts.append("answer")
@@ -90,23 +88,12 @@ class Grammars:
             raise UsageError(
                 f"The schemas are over the limit of {MAX_SCHEMA_BYTES >> 10} KiB. Shorten them."
             )
-        constraint = Constraint(
-            llguidance.LLMatcher(self._tokenizer, lark, log_level=0), self._size
-        )
+        vocabulary = _vocabulary(self._tokenizer, self._size, tuple(sorted(set(eos))))
+        constraint = Constraint(llguidance.LLMatcher(vocabulary, lark, log_level=0), self._size)
         constraint.allowed()  # so that a bad one fails now
         return constraint
 
-    @functools.cached_property
-    def _tokenizer(self) -> llguidance.LLTokenizer:
-        try:
-            size = max(self._size, len(self._source))
-            return llguidance.hf.from_tokenizer(self._source, size, self._eos or None)
-        except ValueError as error:
-            raise UsageError(
-                f"This model's tokenizer takes no grammar ({summarize(error)}). Drop the schema."
-            ) from error
-
-    def _call_rules(self, tools: Sequence[Function], is_free: bool, many: bool) -> list[str]:
+    def _call_rules(self, tools: list[Json], is_free: bool, many: bool) -> list[str]:
         opening, closing = (
             f"<[{self._added[tag]}]>" if tag in self._added else json.dumps(tag)
             for tag in (CALL, END_CALL)
@@ -120,13 +107,31 @@ class Grammars:
             "call: " + " | ".join(f"call{n}" for n in range(len(tools))),
         ]
         for number, tool in enumerate(tools):
-            start = json.dumps(f'{{"name": "{tool.name}", "arguments": ')
-            parameters = tool.parameters or {"additionalProperties": False}
+            start = json.dumps(f'{{"name": {json.dumps(tool["name"])}, "arguments": ')
+            parameters = tool.get("parameters") or {"additionalProperties": False}
             rules.append(
                 f'call{number}: {start} %json {_spell({"type": "object"} | parameters)} "}}"'
             )
         return rules
 
 
+@functools.lru_cache(2)
+def _vocabulary(tokenizer: Tokenizer, size: int, eos: tuple[int, ...]) -> Any:
+    import llguidance
+
+    try:
+        if not isinstance(tokenizer, FastTokenizer):
+            raise ValueError("it has no tokenizer.json")
+        size = max(size, tokenizer.backend.get_vocab_size())
+        return llguidance.LLTokenizer(tokenizer.backend.to_str(), size, list(eos) or None)
+    except ValueError as error:
+        raise UsageError(
+            f"This model's tokenizer takes no grammar ({summarize(error)}). Drop the schema."
+        ) from error
+
+
 def _spell(schema: Json) -> str:
-    return json.dumps(schema | {"x-guidance": _SPACING})
+    try:
+        return json.dumps(schema | {"x-guidance": _SPACING})
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The schema is not JSON ({summarize(error)}). Correct it.") from None

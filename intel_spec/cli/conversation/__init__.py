@@ -1,0 +1,1 @@
+"""What `intel-spec chat` reads, remembers and answers."""

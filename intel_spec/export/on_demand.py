@@ -1,0 +1,31 @@
+"""Exports a model that was named for loading and is not ready. A bundle never needs this."""
+
+from intel_spec.backends.hardware.profiles import OPENVINO
+from intel_spec.backends.placement import Placement
+from intel_spec.export.conversion.job import Job
+from intel_spec.export.conversion.requantize import requantize
+from intel_spec.export.planning.quantization import default_quantization
+from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.sources import Source
+
+__all__ = ["export_for", "make_loadable", "requantize"]
+
+
+def export_for(source: Source, placement: Placement) -> ModelFolder:
+    return _plan_job(source, placement).export_alone().target
+
+
+def make_loadable(source: Source, placement: Placement) -> ModelFolder:
+    """The torch backend runs a checkpoint as it is."""
+    if placement.backend == OPENVINO:
+        return export_for(source, placement)
+    _plan_job(source, placement)  # which refuses what cannot run there
+    source.download_weights()
+    return source.folder
+
+
+def _plan_job(source: Source, placement: Placement) -> Job:
+    quantization = default_quantization(
+        placement.kind, placement.backend, placement.drafts, placement.weight_format
+    )
+    return Job.plan(source, quantization, placement.kind, str(placement.backend))

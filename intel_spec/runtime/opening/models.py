@@ -1,0 +1,58 @@
+"""A session's models: chosen at once, and put on their devices when they are first needed."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
+from intel_spec.runtime.opening.pair import Pair
+from intel_spec.runtime.opening.selection import Selection
+from intel_spec.text.loading import load_tokenizer
+from intel_spec.text.tokenizer import Tokenizer
+
+
+class Models:
+    def __init__(
+        self, selection: Selection, pausing: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """While `pausing`, no one else uses the runners."""
+        self.selection, self.prepared = selection, selection.prepare()
+        self._pausing, self._is_closed = pausing, False
+        self._pairs: dict[int | None, Pair] = {}  # by early exit; all share one loaded target
+
+    @property
+    def folder(self) -> ModelFolder:
+        return self.prepared.target
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder.path, self.selection.trusted)
+
+    def pair(self, exit_layers: int | None = None) -> Pair:
+        """Gives the target with its own draft, or with its first layers as the draft."""
+        if pair := self._pairs.get(exit_layers):
+            return pair
+        target = self.pair().target if exit_layers else None
+        with self._pausing():
+            if self._is_closed:
+                raise UsageError("This session is closed. Open another.")
+            if exit_layers not in self._pairs:
+                self._pairs[exit_layers] = (
+                    Pair(target, target.early_exit(exit_layers))
+                    if target and exit_layers
+                    else self.prepared.load()
+                )
+            return self._pairs[exit_layers]
+
+    def move(self, device: str) -> None:
+        """If the new device fails, the models stay where they were."""
+        selection = self.selection.moved(device)
+        if (prepared := selection.prepare()) != self.prepared:
+            with self._pausing():
+                self._pairs = {None: prepared.load()} if self._pairs else {}
+                self.selection, self.prepared = selection, prepared
+
+    def close(self) -> None:
+        with self._pausing():
+            self._is_closed, self._pairs = True, {}

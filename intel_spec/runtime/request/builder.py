@@ -1,0 +1,149 @@
+"""From a prompt and keywords to a Request."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from intel_spec.decoding.prefixes import Scope
+from intel_spec.errors import ContextError, UsageError, spelling_cure
+from intel_spec.models.bundle import Json
+from intel_spec.runtime.opening.models import Models
+from intel_spec.runtime.request.chat import Chat
+from intel_spec.runtime.request.defaults import layered, mention_idle, read_defaults
+from intel_spec.runtime.request.grammar import Grammars
+from intel_spec.runtime.request.options import SWITCH, TOKEN_LIST, Group, Options, option
+from intel_spec.runtime.request.request import KINDS, Reading, Request
+from intel_spec.runtime.request.sampling import FILTERS
+from intel_spec.runtime.request.speculation import check_drafting
+from intel_spec.text.infill import encode_infill
+from intel_spec.text.reply import END_THINK, THINK, Phase
+from intel_spec.text.template import Message
+from intel_spec.values import Kind, as_builtin, as_list, whole
+
+Prompt = str | Sequence[int] | Sequence[Message]
+
+_MOST_CHARACTERS_PER_TOKEN = 32  # on average; longer text is refused before it is tokenized
+_ENDING_TOKENS = 16  # enough to spell a tag and the blank lines after it
+
+
+@dataclass(frozen=True)
+class _Others(Group):
+    json_schema: Json | None = option(None, Kind("a dict", lambda value: isinstance(value, dict)))
+    logprobs: int | None = option(None, whole("from 0 to 20", lambda value: 0 <= value <= 20))
+    suffix: str | None = option(None, Kind("text", lambda value: isinstance(value, str)))
+    use_cache: bool = option(True, SWITCH)
+
+
+_NAMES = frozenset({*KINDS, *Chat.kinds(), *_Others.kinds()})
+
+
+class RequestBuilder:
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    @functools.cached_property
+    def defaults(self) -> Json:
+        return read_defaults(self._models.folder)
+
+    def build(self, prompt: Prompt, keywords: Options) -> Request:
+        prompt = as_builtin(prompt)
+        is_chat = _is_chat(prompt)
+        given = self._given(keywords, is_chat)
+        chat, others, tokenizer = Chat.among(given), _Others.among(given), self._models.tokenizer
+        options = layered(self.defaults, given)
+        reading = Reading(logprobs=others.logprobs)
+        if is_chat:
+            tokens = self._encode_chat(prompt, chat)
+            phase = self._phase_after(tokens)
+            reading = Reading(False, phase, chat.most_calls, chat.must_call, others.logprobs)
+        else:
+            tokens, ends = self._encode_text(prompt, others.suffix)
+            options["stop_token_ids"] = [*as_list(options.get("stop_token_ids")), *ends]
+        eos = as_list(options.get("eos_token_id"))
+        is_strict = any(each.get("strict") for each in chat.functions)
+        has_grammar = others.json_schema is not None or chat.must_call or is_strict
+        if has_grammar or (is_chat and "eos_token_id" not in given):
+            options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends]
+
+        is_shared = others.use_cache and self._models.selection.asked.prefix_cache
+        scope, limits = None if is_shared else Scope(), self._models.pair().limits
+        request = Request.of(tokens, options, limits, reading=reading, scope=scope)
+        check_drafting(self._models.pair(request.speculation.assistant_early_exit), given)
+        mention_idle(options, given)
+        if not has_grammar:
+            return request
+        grammars, may_think = Grammars(tokenizer, limits.vocabulary), reading.phase != "answer"
+        return replace(request, grammar=grammars.compile(others.json_schema, chat, eos, may_think))
+
+    def _given(self, keywords: Options, is_chat: bool) -> Json:
+        """A keyword that is no option may be a variable of the chat template."""
+        given = {name: as_builtin(value) for name, value in keywords.items() if value is not None}
+        if misplaced := given.keys() & ({"suffix"} if is_chat else Chat.kinds()):
+            wanted = "text" if is_chat else "messages"
+            raise UsageError(f"{min(misplaced)} goes with a prompt of {wanted}. Drop it.")
+        if unknown := keywords.keys() - _NAMES:
+            template = self._models.tokenizer.template
+            variables = template.variables if template and is_chat else set()
+            for name in unknown - variables:
+                cure = spelling_cure(name, _NAMES | variables)
+                raise UsageError(f"generate does not take {name}. {cure}")
+            named = {name: given.pop(name) for name in unknown & given.keys()}
+            given["chat_template_kwargs"] = (Chat.among(given).chat_template_kwargs or {}) | named
+        if given.keys() & FILTERS:
+            given.setdefault("do_sample", True)
+        if isinstance(text := given.get("prediction"), str):
+            self._check_size(text, "prediction")
+            given["prediction"] = self._models.tokenizer.encode(text, starts_text=False)
+        return given
+
+    def _encode_chat(self, messages: Any, chat: Chat) -> list[int]:
+        tokenizer, variables = self._models.tokenizer, Json()
+        if tokenizer.template:
+            messages, variables = chat.inputs(messages, tokenizer.template)
+            spelled = json.dumps([messages, variables], ensure_ascii=False, default=str)
+            self._check_size(spelled, "messages")
+        return tokenizer.encode_chat(messages, **variables)
+
+    def _encode_text(self, prompt: Any, suffix: str | None) -> tuple[list[int], list[int]]:
+        """Returns the tokens, and any more that end the answer."""
+        tokenizer = self._models.tokenizer
+        if isinstance(prompt, str):
+            self._check_size(prompt, "prompt")
+            prompt = tokenizer.encode(prompt, starts_text=not suffix)
+        if not suffix:
+            return prompt, []
+        self._check_size(suffix, "suffix")
+        return encode_infill(tokenizer, prompt, suffix)
+
+    def _phase_after(self, prompt: list[int]) -> Phase:
+        """A template may open the thinking itself, or open and close it."""
+        tokenizer = self._models.tokenizer
+        if not (
+            THINK in tokenizer.added or (tokenizer.template and tokenizer.template.mentions(THINK))
+        ):
+            return "answer"
+        ending = tokenizer.decode(prompt[-_ENDING_TOKENS:], shows_controls=True).rstrip()
+        if ending.endswith(THINK):
+            return "thinking"
+        return "answer" if ending.endswith(END_THINK) else "unknown"
+
+    def _check_size(self, text: str, name: str) -> None:
+        if len(text) > _MOST_CHARACTERS_PER_TOKEN * (context := self._models.pair().limits.context):
+            raise ContextError(
+                f"The {name} has {len(text)} characters, too many for the context of {context} "
+                "tokens. Shorten it.",
+                name,
+            )
+
+
+def _is_chat(prompt: Any) -> bool:
+    if isinstance(prompt, str) or TOKEN_LIST.allows(prompt):
+        return False
+    if isinstance(prompt, list | tuple) and all(isinstance(each, Mapping) for each in prompt):
+        return True
+    raise UsageError(
+        "A prompt is a string, a list of token ids or a list of messages. Pass one of those, and "
+        "make a call for each prompt."
+    )

@@ -1,0 +1,86 @@
+"""One answer that a caller wants, as a checked value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from intel_spec.decoding.generation import Task
+from intel_spec.decoding.loop import check_prompt
+from intel_spec.decoding.prefixes import Scope
+from intel_spec.decoding.runner import Limits
+from intel_spec.errors import UsageError
+from intel_spec.runtime.opening.pair import Pair
+from intel_spec.runtime.request.grammar import Constraint
+from intel_spec.runtime.request.options import Options
+from intel_spec.runtime.request.penalties import Penalties
+from intel_spec.runtime.request.sampling import Sampling
+from intel_spec.runtime.request.speculation import Speculation
+from intel_spec.runtime.request.stopping import Stopping
+from intel_spec.text.reply import Phase
+
+_GROUPS = Sampling, Penalties, Stopping, Speculation
+KINDS = {name: kind for group in _GROUPS for name, kind in group.kinds().items()}
+DEFAULTS = {name: value for group in _GROUPS for name, value in vars(group()).items()}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Says how an answer's tokens become its text. The default continues the prompt as it is."""
+
+    continues_prompt: bool = True  # whether its first space depends on the prompt
+    phase: Phase = "answer"  # in which the prompt leaves a model that can think
+    most_calls: float = 0  # 0 leaves any tag as text
+    must_call: bool = False
+    logprobs: int | None = None  # the alternatives to report beside each token
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: tuple[int, ...]
+    limits: Limits = field(repr=False)  # of the model that it was checked for
+    sampling: Sampling
+    penalties: Penalties
+    stopping: Stopping
+    speculation: Speculation
+    reading: Reading = field(default_factory=Reading)
+    grammar: Constraint | None = None
+    scope: Scope | None = None
+    source: Sequence[int] | None = None  # an encoder's input, for the penalties that look at it
+    sample: int = 0  # which of a seed's answers
+
+    @classmethod
+    def of(
+        cls, prompt: Sequence[int], options: Options, limits: Limits, **others: Any
+    ) -> "Request":
+        groups: list[Any] = [group.among(options) for group in _GROUPS]
+        return cls(tuple(prompt), limits, *groups, **others)
+
+    def __post_init__(self) -> None:
+        check_prompt(self.prompt, self.limits)
+        named = self.penalties.named_tokens() | {
+            "stop_token_ids": self.stopping.stop_token_ids,
+            "prediction": self.speculation.prediction,
+        }
+        for name, tokens in named.items():
+            if not all(0 <= token < self.limits.vocabulary for token in tokens):
+                raise UsageError(
+                    f"{name} takes token ids below {self.limits.vocabulary}. Correct it."
+                )
+        self.stopping.new_tokens(len(self.prompt), 1)
+
+    def task(self, pair: Pair) -> Task:
+        """Makes what the loop runs. A Reader adds the stop strings and the grammar."""
+        length, ends = len(self.prompt), self.stopping.ends
+        new_tokens = self.stopping.new_tokens(length, self.limits.context - length)
+        rule, source = self.sampling.rule(self.sample), self.source or self.prompt
+        return Task(
+            self.prompt,
+            new_tokens,
+            frozenset(ends),
+            rule,
+            self.speculation.lookahead(pair, rule.binds_guesses),
+            self.penalties.processor(length, length + new_tokens, ends, source),
+            self.speculation.prediction,
+            self.stopping.time_limit(),
+            self.scope,
+        )

@@ -1,0 +1,69 @@
+"""The options that say how an answer is guessed. None of them changes its text."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from intel_spec.decoding.policy.cost_aware import CostAware
+from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
+from intel_spec.decoding.policy.tree import Branching
+from intel_spec.errors import UsageError
+from intel_spec.runtime.opening.pair import Pair
+from intel_spec.runtime.request.options import SWITCH, TOKEN_ID, Group, Options, option
+from intel_spec.values import FRACTION, POSITIVE_WHOLE, list_of, one_of
+
+logger = logging.getLogger(__name__)
+
+# Naming any of these turns the automatic choice off.
+FIXED_LOOKAHEAD = (
+    "num_assistant_tokens",
+    "num_assistant_tokens_schedule",
+    "assistant_confidence_threshold",
+)
+_SCHEDULE_LENGTH = 5  # as in transformers
+_SCHEDULES = one_of("constant", "heuristic", "heuristic_transient")
+
+
+@dataclass(frozen=True)
+class Speculation(Group):
+    speculate: bool = option(True, SWITCH)
+    num_assistant_tokens: int | None = option(None, POSITIVE_WHOLE)
+    num_assistant_tokens_schedule: str | None = option(None, _SCHEDULES)
+    assistant_confidence_threshold: float | None = option(None, FRACTION)
+    prompt_lookup_num_tokens: int | None = option(None, POSITIVE_WHOLE)
+    max_matching_ngram_size: int | None = option(None, POSITIVE_WHOLE)
+    assistant_early_exit: int | None = option(None, POSITIVE_WHOLE)
+    draft_tree: bool = option(False, SWITCH)
+    prediction: Sequence[int] = option((), list_of("text, or a list of token ids", TOKEN_ID.allows))
+
+    def lookahead(self, pair: Pair, binds_guesses: bool) -> Lookahead | None:
+        if not self.speculate:
+            return None
+        if self.prompt_lookup_num_tokens:
+            return Constant(self.prompt_lookup_num_tokens, 0, True, self.max_matching_ngram_size)
+        length, schedule, threshold = named = [getattr(self, name) for name in FIXED_LOOKAHEAD]
+        if named == [None] * 3 or not pair.draft:
+            branches = self.draft_tree and pair.limits.trees and not binds_guesses
+            return (Branching if branches else CostAware)(pair.experience)
+        if length is None and schedule is None:
+            return Constant(MAX_DRAFT, threshold)
+        policy = Constant if schedule in (None, "constant") else Heuristic
+        return policy(length or _SCHEDULE_LENGTH, threshold or 0.0)
+
+
+def check_drafting(pair: Pair, given: Options) -> None:
+    """Refuses what the caller has asked for and cannot have. A checkpoint's defaults may yield."""
+    named = [name for name in FIXED_LOOKAHEAD if given.get(name) is not None]
+    lookups = [n for n in ("prediction", "prompt_lookup_num_tokens") if given.get(n) is not None]
+    chains = [*named, *(name for name in lookups if name != "prediction")]
+    chains += ["verification"] * (given.get("verification") == "rejection")
+    if given.get("draft_tree") and chains:
+        raise UsageError(f"{chains[0]} drafts chains. Drop it, or drop draft_tree.")
+    if given.get("draft_tree") and not pair.limits.trees:
+        logger.warning("This runner has no tree masks, so it checks the best chain.")
+    if not named or given.get("speculate") is False:
+        return
+    if not pair.draft:
+        raise UsageError(f"{named[0]} needs a draft. Load the model with a draft model.")
+    if lookups:
+        raise UsageError(f"{named[0]} drafts from the model alone. Drop it, or drop {lookups[0]}.")
