@@ -77,7 +77,7 @@ check-images:
 	$(PYTHON) docker/replay_pip_steps.py $(REPLAY_ARGS) docker/Dockerfile.*
 
 check-mingw:
-	cmake -S intel_spec/kernels/csrc -B build/mingw -DINTEL_SPEC_ARITHMETIC_ONLY=ON \
+	cmake -S intel_spec/kernels/csrc -B build/mingw -DINTEL_SPEC_EXECUTOR_ONLY=ON \
 	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++
 	cmake --build build/mingw
 

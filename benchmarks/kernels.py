@@ -13,9 +13,10 @@ import openvino.opset15 as opset
 from common import seconds_of
 
 from intel_spec.backends.hardware.cpu import cpu_name, default_threads
+from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import Ops
-from intel_spec.kernels.weights import Matrix, WeightFormat, pack
+from intel_spec.kernels.weights import pack
 
 SHAPES = {  # rows, inputs
     "SmolLM2-135M up": (1536, 576),

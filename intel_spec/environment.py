@@ -10,7 +10,13 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+DISTRIBUTIONS = ("intel-spec", "intel-spec-slim")  # the same code, with other dependencies
 _RECIPE_CACHE_MEGABYTES = 16384
+
+
+def own_version() -> str:
+    found = (each for name in DISTRIBUTIONS for each in importlib.metadata.distributions(name=name))
+    return next((each.version for each in found), "unknown")
 
 
 def cache_root() -> Path:

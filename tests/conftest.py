@@ -163,7 +163,8 @@ def whisper_bundle(whisper, exported):
 @pytest.fixture(scope="session")
 def library():
     """Skips only where the kernels cannot exist. test_kernel_choice.py fails where they should."""
-    from intel_spec.kernels.library import NotCoveredError, load_library
+    from intel_spec.kernels.builds import NotCoveredError
+    from intel_spec.kernels.library import load_library
 
     try:
         return load_library()

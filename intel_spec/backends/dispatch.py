@@ -11,12 +11,14 @@ from intel_spec.backends.hardware.devices import (
     find_openvino_devices,
     find_torch_devices,
     has_openvino,
+    may_have_accelerators,
 )
 from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement, parse_device
 from intel_spec.decoding.runner import Runner
 from intel_spec.errors import UsageError
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
 
 _BEST_FIRST = ("hpu", "gpu", "xpu", "npu", "cpu")
@@ -84,14 +86,25 @@ def load_runner(
         from intel_spec.backends.openvino.npu import load_npu
 
         return load_npu(folder, device, placement, head_ids)
+    from intel_spec.backends.native.loading import load_native, wants_native
+
+    detour = None
+    if device.kind == "cpu" and wants_native(placement):
+        try:
+            return load_native(folder, placement, head_ids)
+        except NotCoveredError as reason:
+            detour = str(reason)
     from intel_spec.backends.openvino.paged.loading import load_paged
 
-    return load_paged(folder, device, placement, head_ids)
+    runner, engine = load_paged(folder, device, placement, head_ids)
+    if detour and engine.kernels == "native":
+        engine = replace(engine, reason=f"{engine.reason}, in OpenVINO's graph, since {detour}")
+    return runner, engine
 
 
 def find_devices() -> tuple[Device, ...]:
     """Lists the devices that can be found without torch, the CPU first."""
-    return (find_cpu(), *find_openvino_devices())
+    return (find_cpu(), *(find_openvino_devices() if may_have_accelerators() else ()))
 
 
 def _devices_for(backends: Sequence[str]) -> tuple[Device, ...]:

@@ -36,6 +36,9 @@ class Placement:
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
+    keeps_packed: bool = (
+        True  # whether its files will last, so that packed weights are worth keeping
+    )
     tuned_kernels: str | None = None  # what `auto` should prefer on this machine
 
     def __post_init__(self) -> None:

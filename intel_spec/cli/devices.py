@@ -31,7 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _native_kernels() -> str:
-    from intel_spec.kernels.library import NotCoveredError, load_library
+    from intel_spec.kernels.builds import NotCoveredError
+    from intel_spec.kernels.library import load_library
 
     try:
         return ", ".join(load_library().instruction_sets)

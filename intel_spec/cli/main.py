@@ -2,7 +2,7 @@
 
 import argparse
 import gc
-import importlib.metadata
+import importlib
 import io
 import logging
 import os
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from intel_spec.environment import own_version
 from intel_spec.errors import IntelSpecError
 from intel_spec.progress import say
 
@@ -27,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        print(f"intel-spec {importlib.metadata.version('intel-spec')}")
+        print(f"intel-spec {own_version()}")
         parser.exit()
 
 

@@ -10,7 +10,9 @@ _STATIC_WRITERS = 8
 
 
 def load_for_measuring(folder: ModelFolder, trusted: bool, drafts: bool = False) -> LoadedModel:
-    return LoadedModel.load(folder, Placement(trust_remote_code=trusted, drafts=drafts))
+    return LoadedModel.load(
+        folder, Placement(trust_remote_code=trusted, drafts=drafts, keeps_packed=False)
+    )
 
 
 def load_for_writing(folder: ModelFolder, context: int, trusted: bool) -> Runner:
@@ -20,5 +22,6 @@ def load_for_writing(folder: ModelFolder, context: int, trusted: bool) -> Runner
         max_context=context,
         max_batch=_STATIC_WRITERS if folder.has_safetensors else None,
         trust_remote_code=trusted,
+        keeps_packed=False,
     )
     return load_runner(folder, placement)[0]

@@ -6,9 +6,8 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from intel_spec.kernels.layers import PAGED_ATTENTION
-from intel_spec.kernels.library import NotCoveredError
-from intel_spec.kernels.ops import AttentionShape
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.ops import PAGED_ATTENTION, AttentionShape
 
 # Stock operations that compute each token's row from that row alone, and in one way.
 _ROW_WISE = frozenset(

@@ -1,4 +1,4 @@
-"""Makes the extension's nodes. Their headers in csrc/extension describe the inputs."""
+"""Makes the extension's nodes. Their header in csrc/openvino describes the inputs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,9 +8,10 @@ import openvino as ov
 import openvino.opset15 as opset
 from numpy.typing import NDArray
 
-from intel_spec.kernels.layers import Layer, Vector
-from intel_spec.kernels.library import LANES, PAGE_TOKENS, Library
-from intel_spec.kernels.weights import Matrix
+from intel_spec.kernels.arithmetic import LANES, PAGE_TOKENS, Matrix
+from intel_spec.kernels.library import Library
+
+PAGED_ATTENTION = "PagedAttentionExtension"
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,17 @@ class AttentionShape:
     head_size: int
     window: int  # 0 for none
     scale: float
-    layers: int = 1  # that share the cache
     reads_only: bool = False
     distance_biases: list[float] = field(default_factory=list)
 
     def page_bytes(self) -> tuple[int, int]:
         """Of the key cache and of the value cache."""
-        per_element = self.layers * self.kv_heads * PAGE_TOKENS * 2
+        per_element = self.kv_heads * PAGE_TOKENS * 2
         return per_element * self.head_size, per_element * -(-self.head_size // LANES) * LANES
 
     def views(self, keys: ov.Tensor, values: ov.Tensor) -> list[NDArray[np.float16]]:
         """Of both caches, each as [page, token, head, element]."""
-        heads = self.layers * self.kv_heads
+        heads = self.kv_heads
         by_element = keys.data.view(np.float16).reshape(-1, heads, self.head_size, PAGE_TOKENS)
         by_token = values.data.view(np.float16).reshape(len(by_element), heads, PAGE_TOKENS, -1)
         return [by_element.transpose(0, 3, 1, 2), by_token.swapaxes(1, 2)[..., : self.head_size]]
@@ -46,31 +46,6 @@ class Ops:
         self, source: ov.Output, stack: Sequence[Matrix], panels: NDArray[np.uint8]
     ) -> ov.Node:
         return self._create("IntelSpecLinear", [source, _shared(panels)], _describe(stack))
-
-    def layers(
-        self,
-        run: Sequence[Layer],
-        cache_inputs: Sequence[ov.Output],
-        shape: AttentionShape,
-        stack: Sequence[Matrix],
-        panels: NDArray[np.uint8],
-    ) -> ov.Node:
-        vectors: list[Vector] = []
-
-        def offset(vector: Vector | None) -> int:
-            if vector is None:
-                return -1
-            vectors.append(vector)
-            return sum(map(len, vectors[:-1]))
-
-        attributes = asdict(shape) | _describe(stack)
-        norms = [norm for layer in run for norm in layer.norms]
-        attributes["biases"] = [offset(each.bias) for layer in run for each in layer.projections]
-        attributes["norms"] = [offset(norm.weights if norm else None) for norm in norms]
-        attributes["epsilons"] = [norm.epsilon if norm else 0.0 for norm in norms]
-        constants = _shared(panels), _shared(np.concatenate(vectors))
-        inputs = [*cache_inputs, run[0].hidden, *run[0].rope, *constants]
-        return self._create("IntelSpecLayers", inputs, attributes)
 
     def attention(self, inputs: Sequence[ov.Output], shape: AttentionShape) -> ov.Node:
         return self._create("IntelSpecAttention", inputs, asdict(shape))

@@ -1,7 +1,7 @@
 """Swaps the native kernels into a graph that has paged attention."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import openvino as ov
@@ -9,14 +9,10 @@ import openvino.opset15 as opset
 from numpy.typing import NDArray
 
 from intel_spec.kernels import coverage
-from intel_spec.kernels.layers import PAGED_ATTENTION, Layer, find_layers
+from intel_spec.kernels.arithmetic import Matrix
 from intel_spec.kernels.library import load_library
-from intel_spec.kernels.ops import AttentionShape, Ops, named_input
-from intel_spec.kernels.weights import Matrix, pack, read_matrix
-
-# A run shares one cache, since every input costs time in each pass. A cache that grows is held
-# twice for a moment, so it must stay a small part of the whole.
-_LONGEST_RUN = 10
+from intel_spec.kernels.ops import PAGED_ATTENTION, AttentionShape, Ops, named_input
+from intel_spec.kernels.weights import pack, read_matrix
 
 Panels = NDArray[np.uint8]
 
@@ -30,15 +26,12 @@ class Rewrite:
     panels: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # by a stack's first product
 
     def pack(self, stacks: list[list[ov.Node]], matrices: dict[ov.Node, Matrix]) -> list[Panels]:
-        """A stack that begins a known one shares its memory."""
-        library, names = load_library(), [stack[0].get_friendly_name() for stack in stacks]
+        """An early exit finds its stacks packed already."""
+        names = [stack[0].get_friendly_name() for stack in stacks]
         weights = dict(zip(names, ([matrices[n] for n in stack] for stack in stacks), strict=True))
         new = [name for name in names if name not in self.panels]
-        self.panels |= zip(new, pack(library, [weights[name] for name in new]), strict=True)
-        return [
-            self.panels[name][: sum(library.packed_bytes(*m.format, m.rows) for m in weights[name])]
-            for name in names
-        ]
+        self.panels |= zip(new, pack(load_library(), [weights[name] for name in new]), strict=True)
+        return [self.panels[name] for name in names]
 
 
 def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite:
@@ -57,17 +50,6 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
     parents = named_input("parents", [-1], ov.Type.i32)
     model.add_parameters([parents])
 
-    # Backwards, since a run's input must be replaced after it has been read.
-    runs = _join(find_layers(model), shapes)[::-1]
-    products = [[each.matmul for layer in run for each in layer.projections] for run in runs]
-    for run, nodes, panels in zip(runs, products, rewrite.pack(products, matrices), strict=True):
-        first = run[0].attention
-        shape = rewrite.caches.setdefault(
-            _cache_names(first), replace(shapes[first], layers=len(run))
-        )
-        stack = [matrices[node] for node in nodes]
-        fused = ops.layers(run, _cache_inputs(first, shape, parents), shape, stack, panels)
-        run[-1].result.replace(fused.output(0))
     replace_products(model, ops, matrices, rewrite)
     for node in _nodes(model, "MatMul"):
         node.output(0).replace(_outer_product(node))
@@ -75,9 +57,6 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
         rewrite.caches[_cache_names(node)] = shapes[node]
         inputs = [*_cache_inputs(node, shapes[node], parents), *node.input_values()[:3]]
         node.output(0).replace(ops.attention(inputs, shapes[node]).output(0))
-    for layer in (layer for run in runs for layer in run[1:]):
-        for cache in layer.attention.input_values()[3:5]:
-            model.remove_parameter(cache.get_node())
     model.validate_nodes_and_infer_types()
     return rewrite
 
@@ -103,22 +82,6 @@ def _cache_names(attention: ov.Node) -> tuple[str, str]:
 
 def _nodes(model: ov.Model, kind: str) -> list[ov.Node]:
     return [node for node in model.get_ordered_ops() if node.get_type_name() == kind]
-
-
-def _join(layers: list[Layer], shapes: dict[ov.Node, AttentionShape]) -> list[list[Layer]]:
-    """Into runs of layers that follow each other, and attend alike."""
-    runs: list[list[Layer]] = []
-    for layer in layers:
-        before = runs[-1][-1] if runs else None
-        if not (
-            before
-            and (before.result, before.rope) == (layer.hidden, layer.rope)
-            and shapes[before.attention] == shapes[layer.attention]
-            and len(runs[-1]) < _LONGEST_RUN
-        ):
-            runs.append([])
-        runs[-1].append(layer)
-    return runs
 
 
 def replace_products(

@@ -2,38 +2,16 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from intel_spec.kernels.library import Library, NotCoveredError
+from intel_spec.kernels.arithmetic import Arithmetic, Matrix, WeightFormat, integer_values
+from intel_spec.kernels.builds import NotCoveredError
 
-_GROUP_STEP = 32
 _ALIGNMENT = 64
-
-
-class WeightFormat(NamedTuple):
-    """As in csrc/arithmetic/layout.hpp."""
-
-    bits: int
-    inputs: int
-    group: int
-
-
-@dataclass(frozen=True)
-class Matrix:
-    format: WeightFormat
-    signed: bool
-    weights: NDArray[np.uint8]  # a view of the IR's own bytes
-    scales: NDArray[np.float16]  # [rows, groups]
-    zero_points: NDArray[np.int16]  # [rows, groups]
-
-    @property
-    def rows(self) -> int:
-        return len(self.scales)
 
 
 def read_matrix(matmul: ov.Node) -> Matrix:
@@ -66,13 +44,8 @@ def read_matrix(matmul: ov.Node) -> Matrix:
         raise unknown
     if zero_points and zero_points.get_element_type() != kind:
         raise unknown
-    if group != inputs and group % _GROUP_STEP:
-        raise NotCoveredError(
-            f"the model's weights are in groups of {group}; "
-            f"export it with a group size that is a multiple of {_GROUP_STEP}"
-        )
 
-    def for_each_group(values: NDArray[np.generic]) -> NDArray[np.generic]:
+    def for_each_group(values: NDArray[Any]) -> NDArray[Any]:
         try:
             return np.broadcast_to(values, (*per_group, 1)).reshape(rows, -1)
         except ValueError:
@@ -80,15 +53,15 @@ def read_matrix(matmul: ov.Node) -> Matrix:
 
     offsets = _integer_values(zero_points) if zero_points else np.zeros(1)
     return Matrix(
-        WeightFormat(kind.bitwidth, inputs, -(-group // _GROUP_STEP) * _GROUP_STEP),
+        WeightFormat.of(kind.bitwidth, inputs, group),
         signed=kind.is_signed(),
         weights=integers.data.reshape(-1).view(np.uint8),
-        scales=np.require(for_each_group(scales.data), np.float16, "CA"),  # an IR aligns nothing
-        zero_points=np.ascontiguousarray(for_each_group(offsets), np.int16),
+        scales=for_each_group(scales.data),
+        zero_points=for_each_group(offsets),
     )
 
 
-def pack(library: Library, stacks: Sequence[Sequence[Matrix]]) -> list[NDArray[np.uint8]]:
+def pack(library: Arithmetic, stacks: Sequence[Sequence[Matrix]]) -> list[NDArray[np.uint8]]:
     """The panels of each stack of matrices. All share one allocation, which gets huge pages."""
     sizes = [[library.packed_bytes(*each.format, each.rows) for each in stack] for stack in stacks]
     arena = np.zeros(sum(sum(stack) + _ALIGNMENT for stack in sizes), np.uint8)
@@ -102,9 +75,7 @@ def pack(library: Library, stacks: Sequence[Sequence[Matrix]]) -> list[NDArray[n
 
     def pack_one(job: tuple[Matrix, NDArray[np.uint8]]) -> None:
         matrix, panels = job
-        source = matrix.weights, matrix.signed, matrix.scales, matrix.zero_points
-        rows = np.arange(matrix.rows, dtype=np.int64)
-        library.pack(*matrix.format, *source, rows, len(rows), panels)
+        library.pack(matrix, np.arange(matrix.rows, dtype=np.int64), panels)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(pack_one, jobs))
@@ -118,9 +89,5 @@ def _producer(node: ov.Node, index: int, skip: tuple[str, ...] = ("Convert",)) -
 
 def _integer_values(constant: ov.Node) -> NDArray[np.int16]:
     kind, shape = constant.get_element_type(), tuple(constant.shape)
-    if kind.bitwidth == 8:
-        return np.asarray(constant.data, np.int16)
-    pairs = constant.data.reshape(-1).view(np.uint8)
-    values = np.stack([pairs & 15, pairs >> 4], axis=1).reshape(-1).astype(np.int16)
-    values = values[: int(np.prod(shape))].reshape(shape)
-    return (values ^ 8) - 8 if kind.is_signed() else values
+    data, count = constant.data.reshape(-1).view(np.uint8), int(np.prod(shape))
+    return integer_values(data, kind.bitwidth, kind.is_signed(), count).reshape(shape)

@@ -14,8 +14,9 @@ import pytest
 import intel_spec.kernels
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import UsageError
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.coverage import check_operations
-from intel_spec.kernels.library import NotCoveredError, load_library
+from intel_spec.kernels.library import load_library
 from intel_spec.kernels.weights import read_matrix
 from support.checks import assert_accepted_and_rejected, new_ids
 

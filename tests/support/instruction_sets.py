@@ -2,7 +2,9 @@
 
 import pytest
 
-from intel_spec.kernels.library import INSTRUCTION_SETS, NotCoveredError, load_library
+from intel_spec.kernels.arithmetic import INSTRUCTION_SETS
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.library import load_library
 
 
 def _case(name):

@@ -3,7 +3,9 @@
 import functools
 import importlib
 import importlib.util
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from intel_spec.backends.hardware.cpu import cpu_name
 from intel_spec.environment import gaudi_chip
@@ -36,6 +38,13 @@ class Device:
 
 def has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
+
+
+def may_have_accelerators() -> bool:
+    """Linux reaches a GPU or an NPU through these. Asking OpenVINO would slow every start."""
+    return sys.platform != "linux" or any(
+        Path("/dev", name).exists() for name in ("dri", "accel", "dxg")
+    )
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
-from intel_spec.kernels.library import NotCoveredError
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.rewrite import Rewrite
 from intel_spec.models.bundle import ModelFolder
 

@@ -27,7 +27,8 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         engine = load_runner(folder, tuning.apply(placement) if tuning else placement)[1]
         return engine.kernels, engine.reason
 
-    from intel_spec.kernels.library import NotCoveredError, load_library
+    from intel_spec.kernels.builds import NotCoveredError
+    from intel_spec.kernels.library import load_library
 
     if "amx" in cpu.cpu_features():
         return "stock", "AMX, which the native kernels do not use"

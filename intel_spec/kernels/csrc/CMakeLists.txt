@@ -57,8 +57,19 @@ else()
   target_compile_options(arithmetic PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 endif()
 
-option(INTEL_SPEC_ARITHMETIC_ONLY "Skip the OpenVINO extension, as a portability check" OFF)
-if(INTEL_SPEC_ARITHMETIC_ONLY)
+# Both libraries build the shared operations, each over threads of its own.
+set(operations operations/attention.cpp operations/entry_points.cpp operations/linear.cpp)
+
+find_package(Threads REQUIRED)
+add_library(intel_spec_executor MODULE
+  executor/check.cpp executor/entry_points.cpp executor/run.cpp executor/team.cpp ${operations})
+target_link_libraries(intel_spec_executor PRIVATE arithmetic Threads::Threads)
+if(NOT MSVC)
+  target_compile_options(intel_spec_executor PRIVATE -ffp-contract=off)
+endif()
+
+option(INTEL_SPEC_EXECUTOR_ONLY "Skip the OpenVINO extension, as a portability check" OFF)
+if(INTEL_SPEC_EXECUTOR_ONLY)
   return()
 endif()
 
@@ -72,14 +83,15 @@ file(TO_CMAKE_PATH "${openvino_root}" openvino_root)
 find_package(OpenVINO REQUIRED COMPONENTS Runtime PATHS "${openvino_root}/cmake" NO_DEFAULT_PATH)
 find_package(TBB REQUIRED COMPONENTS tbb PATHS "${openvino_root}/cmake" NO_DEFAULT_PATH)
 
-add_library(intel_spec_kernels MODULE
-  extension/attention.cpp extension/entry_points.cpp extension/layers_op.cpp extension/linear.cpp
-  extension/ops.cpp)
+add_library(intel_spec_kernels MODULE openvino/extension.cpp openvino/ops.cpp ${operations})
 target_compile_definitions(intel_spec_kernels PRIVATE IMPLEMENT_OPENVINO_EXTENSION_API)
 target_link_libraries(intel_spec_kernels PRIVATE arithmetic openvino::runtime TBB::tbb)
 
-# The library fits one OpenVINO release. Python reads which, before it loads anything.
-file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/build_info.json" CONTENT
-  "{\"openvino\": \"${OpenVINO_VERSION}\", \"library\": \"$<TARGET_FILE_NAME:intel_spec_kernels>\"}\n")
-install(TARGETS intel_spec_kernels LIBRARY DESTINATION intel_spec/kernels)
+# The extension fits one OpenVINO release. Python reads which, before it loads that.
+file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/build_info.json" CONTENT "{
+  \"executor\": \"$<TARGET_FILE_NAME:intel_spec_executor>\",
+  \"library\": \"$<TARGET_FILE_NAME:intel_spec_kernels>\",
+  \"openvino\": \"${OpenVINO_VERSION}\"
+}\n")
+install(TARGETS intel_spec_executor intel_spec_kernels LIBRARY DESTINATION intel_spec/kernels)
 install(FILES "${CMAKE_BINARY_DIR}/build_info.json" DESTINATION intel_spec/kernels)

@@ -6,7 +6,7 @@ from typing import Any
 
 import openvino as ov
 
-from intel_spec.backends.openvino.paged.pages import PageTable
+from intel_spec.backends.paged.pages import PageTable
 from intel_spec.decoding.runner import Slot
 from intel_spec.kernels.ops import AttentionShape
 

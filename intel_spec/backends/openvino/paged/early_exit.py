@@ -4,7 +4,7 @@ import openvino as ov
 
 from intel_spec.backends.engine import check_exit
 from intel_spec.errors import UsageError
-from intel_spec.kernels.layers import PAGED_ATTENTION
+from intel_spec.kernels.ops import PAGED_ATTENTION
 
 
 def exit_after(model: ov.Model, layers: int) -> None:

@@ -12,10 +12,10 @@ from intel_spec.backends.openvino.config import choose_kernels, plugin_config, s
 from intel_spec.backends.openvino.graphs import compile_model
 from intel_spec.backends.openvino.paged.caches import DeviceMemory, HostMemory, PagedCache
 from intel_spec.backends.openvino.paged.graph import read_paged_model
-from intel_spec.backends.openvino.paged.runner import PagedRunner
+from intel_spec.backends.openvino.paged.runner import GraphRunner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits
-from intel_spec.kernels.library import PAGE_TOKENS
+from intel_spec.kernels.arithmetic import PAGE_TOKENS
 from intel_spec.kernels.rewrite import Rewrite, use_native_kernels
 from intel_spec.models.bundle import ModelFolder
 
@@ -26,7 +26,7 @@ _GPU_PASS_TOKENS = 1024
 
 def load_paged(
     folder: ModelFolder, device: Device, placement: Placement, head_ids: Sequence[int] | None
-) -> tuple[PagedRunner, Engine]:
+) -> tuple[GraphRunner, Engine]:
     config, users = plugin_config(device, placement)
     core = ov.Core()
     model, vocabulary = read_paged_model(core, folder, head_ids)
@@ -47,10 +47,10 @@ def load_paged(
         # [page, head, token, size]. It is 16 today, but the plugin's to choose.
         page_tokens = compiled.input("value_cache.0").get_partial_shape()[2].get_length()
         cache = PagedCache(compiled, page_tokens, DeviceMemory(compiled.get_context()), {})
-        runner = PagedRunner(compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, shorten)
+        runner = GraphRunner(compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, shorten)
         return runner, stock_engine(device, config)
 
     rewrite, engine = choose_kernels(model, use_native_kernels, folder, placement, config, users)
     compiled = compile_model(core, model, "CPU", config, users)
     cache = PagedCache(compiled, PAGE_TOKENS, HostMemory(), rewrite.caches if rewrite else {})
-    return PagedRunner(compiled, limits, cache, shorten), engine
+    return GraphRunner(compiled, limits, cache, shorten), engine

@@ -10,12 +10,13 @@ import openvino as ov
 import openvino.opset15 as opset
 
 from intel_spec.backends.openvino.paged.caches import HostMemory, PagedCache
-from intel_spec.backends.openvino.paged.runner import PagedRunner
+from intel_spec.backends.openvino.paged.runner import GraphRunner
 from intel_spec.backends.openvino.seq2seq.encoder import Encoder
 from intel_spec.backends.openvino.seq2seq.graph import Decoder
 from intel_spec.decoding.runner import EncoderInput, Feed, Limits, Slot
 from intel_spec.kernels import coverage
-from intel_spec.kernels.library import PAGE_TOKENS, load_library
+from intel_spec.kernels.arithmetic import PAGE_TOKENS
+from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import AttentionShape, Ops
 from intel_spec.kernels.rewrite import Rewrite, read_matrices, replace_products
 
@@ -54,7 +55,7 @@ def build_native(decoder: Decoder) -> tuple[ov.Model, Rewrite]:
     return model, rewrite
 
 
-class NativeSeq2SeqRunner(PagedRunner):
+class NativeSeq2SeqRunner(GraphRunner):
     def __init__(
         self, compiled: ov.CompiledModel, limits: Limits, rewrite: Rewrite, encoder: Encoder
     ) -> None:

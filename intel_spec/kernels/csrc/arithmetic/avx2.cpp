@@ -6,7 +6,7 @@
 
 namespace intel_spec {
 
-const Kernels kAvx2 = {quantize, multiply<Avx2>, remember<to_half>, attend<Avx2>, normalize, rotate,
-                       gate};
+const Kernels kAvx2 = {
+    quantize, multiply<Avx2>, remember<to_half>, attend<Avx2>, normalize, rotate, gate, gelu, cap};
 
 }  // namespace intel_spec

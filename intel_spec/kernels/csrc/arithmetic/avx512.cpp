@@ -7,6 +7,7 @@
 namespace intel_spec {
 
 const Kernels kAvx512 = {
-    quantize, multiply<Avx512>, remember<to_half>, attend<Avx512>, normalize, rotate, gate};
+    quantize, multiply<Avx512>, remember<to_half>, attend<Avx512>, normalize, rotate, gate, gelu,
+    cap};
 
 }  // namespace intel_spec

@@ -19,7 +19,14 @@ struct Avx512Vnni : Avx512 {
 
 }  // namespace
 
-const Kernels kAvx512Vnni = {
-    quantize, multiply<Avx512Vnni>, remember<to_half>, attend<Avx512Vnni>, normalize, rotate, gate};
+const Kernels kAvx512Vnni = {quantize,
+                             multiply<Avx512Vnni>,
+                             remember<to_half>,
+                             attend<Avx512Vnni>,
+                             normalize,
+                             rotate,
+                             gate,
+                             gelu,
+                             cap};
 
 }  // namespace intel_spec

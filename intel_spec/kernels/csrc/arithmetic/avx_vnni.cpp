@@ -24,6 +24,7 @@ struct AvxVnni : Avx2 {
 }  // namespace
 
 const Kernels kAvxVnni = {
-    quantize, multiply<AvxVnni>, remember<to_half>, attend<Avx2>, normalize, rotate, gate};
+    quantize, multiply<AvxVnni>, remember<to_half>, attend<Avx2>, normalize, rotate, gate, gelu,
+    cap};
 
 }  // namespace intel_spec

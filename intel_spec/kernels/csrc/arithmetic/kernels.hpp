@@ -25,6 +25,10 @@ struct Kernels {
   void (*rotate)(float* head, const float* cosines, const float* sines, size_t head_size);
   // values *= silu(gates)
   void (*gate)(const float* gates, float* values, size_t count);
+  // GELU in its tanh form, in place.
+  void (*gelu)(float* values, size_t count);
+  // values = limit * tanh(values / limit)
+  void (*cap)(float* values, size_t count, float limit);
 };
 
 extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
@@ -43,5 +47,8 @@ struct SourceMatrix {
 // Lays the given rows out as panels, into zeroed memory. Every value is kept exactly.
 void pack(const WeightFormat& format, const SourceMatrix& source, const int64_t* rows, size_t count,
           uint8_t* panels);
+
+// The weights of one row of a packed matrix, as floats.
+void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, float* result);
 
 }  // namespace intel_spec

@@ -104,6 +104,7 @@ struct Query {
   // Added to each score, by how far back its token lies. The last entry serves for all beyond.
   const float* biases = nullptr;
   size_t bias_count = 0;
+  float cap = 0;  // if not 0, the soft limit of its scores, as in Gemma 2
 
   constexpr float bias(size_t token) const {
     const size_t distance = end - 1 - token;

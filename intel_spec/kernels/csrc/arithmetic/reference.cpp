@@ -70,6 +70,7 @@ void attend_one(const HeadCache& cache, const Query& query, float scale, float* 
     for (size_t d = 0; d < cache.head_size; ++d)
       sum = fmaf(query.vector[d], from_half(cache.key(token)[d * kPageTokens]), sum);
     scores[token] = sum * scale;
+    if (query.cap) scores[token] = capped(scores[token], query.cap);
     if (query.biases) scores[token] += query.bias(token);
     peak = larger(scores[token], peak);
   }
@@ -95,6 +96,23 @@ void attend(const HeadCache& cache, const Query* queries, size_t count, float sc
 
 }  // namespace
 
-const Kernels kReference = {quantize, multiply, remember<to_half>, attend, normalize, rotate, gate};
+void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, float* result) {
+  const uint8_t* header = panels + row / kLanes * format.panel_bytes();
+  const size_t lane = row % kLanes;
+  for (size_t start = 0; start < format.inputs; start += format.group) {
+    const float scale = from_half(reinterpret_cast<const Half*>(header)[lane]);
+    const int zero_point = static_cast<int8_t>(header[kZeroPointsOffset + lane]);
+    for (size_t i = 0; i < smaller(format.group, format.inputs - start); ++i) {
+      const uint8_t byte = header[kGroupHeaderBytes + format.weight_offset(lane, i)];
+      const int weight =
+          format.bits == 8 ? static_cast<int8_t>(byte) : byte >> format.nibble_shift(i) & 15;
+      result[start + i] = static_cast<float>(weight - zero_point) * scale;
+    }
+    header += format.group_bytes();
+  }
+}
+
+const Kernels kReference = {quantize, multiply, remember<to_half>, attend, normalize, rotate, gate,
+                            gelu,     cap};
 
 }  // namespace intel_spec

@@ -148,11 +148,32 @@ inline void rotate(float* __restrict head, const float* cosines, const float* si
   }
 }
 
+// factor / (1 + e^-x)
+inline float times_sigmoid(float factor, float x) {
+  const float decay = exp_nonpositive(-fabsf(x));
+  return factor * (x > 0 ? 1.0f : decay) / (1.0f + decay);
+}
+
 inline void gate(const float* gates, float* __restrict values, size_t count) {
+  for (size_t i = 0; i < count; ++i) values[i] *= times_sigmoid(gates[i], gates[i]);
+}
+
+inline void gelu(float* values, size_t count) {
+  constexpr float kSlope = 1.5957691f, kCubic = 0.044715f;  // the first is 2 * sqrt(2 / pi)
   for (size_t i = 0; i < count; ++i) {
-    const float decay = exp_nonpositive(-fabsf(gates[i]));
-    values[i] *= gates[i] * (gates[i] > 0 ? 1.0f : decay) / (1.0f + decay);
+    const float x = values[i];
+    values[i] = times_sigmoid(x, kSlope * x * fmaf(kCubic * x, x, 1.0f));
   }
+}
+
+inline float capped(float value, float limit) {
+  const float decay = exp_nonpositive(-2.0f * fabsf(value) / limit);
+  const float size = limit * (1.0f - decay) / (1.0f + decay);
+  return is_nan(value) ? value : copysignf(size, value);
+}
+
+inline void cap(float* values, size_t count, float limit) {
+  for (size_t i = 0; i < count; ++i) values[i] = capped(values[i], limit);
 }
 
 }  // namespace

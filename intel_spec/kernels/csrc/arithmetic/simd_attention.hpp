@@ -110,6 +110,8 @@ void attend_tile(const HeadCache& cache, const Query* queries, float scale, floa
 
   float totals[Queries];
   for (size_t q = 0; q < Queries; ++q) {
+    if (queries[q].cap)
+      cap(table.row(q) + queries[q].begin, queries[q].end - queries[q].begin, queries[q].cap);
     if (queries[q].biases)
       for (size_t token = queries[q].begin; token < queries[q].end; ++token)
         table.row(q)[token] += queries[q].bias(token);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "attention.hpp"
+#include "../operations/attention.hpp"
 
 namespace intel_spec {
 
@@ -45,7 +45,7 @@ class NativeOp : public ov::op::Op {
 };
 
 struct LinearAttributes {
-  std::vector<int64_t> matrices;  // as linear.hpp describes
+  std::vector<int64_t> matrices;  // for each, its bits, inputs, group and rows
 
   void visit(ov::AttributeVisitor& visitor) { visitor.on_attribute("matrices", matrices); }
 };
@@ -56,57 +56,32 @@ class LinearOp : public NativeOp<LinearOp, LinearAttributes> {
   OPENVINO_OP("IntelSpecLinear", "intel_spec", ov::op::Op);
   enum Input {
     kInput,  // f32 [..., inputs]
-    kPanels  // u8
+    kPanels  // u8: the matrices one after another
   };
 
   void validate_and_infer_types() override;
   bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override;
 };
 
-// The output is shaped like the queries.
-class AttentionOp : public NativeOp<AttentionOp, AttentionShape> {
- public:
-  OPENVINO_OP("IntelSpecAttention", "intel_spec", ov::op::Op);
-  enum Input {
-    kQueries = kCacheInputs,  // f32 [token, heads * head_size]
-    kKeys,                    // f32 [token, kv_heads * head_size]
-    kValues                   // likewise
-  };
-
-  void validate_and_infer_types() override;
-  bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override;
-};
-
-// Each list goes through the layers in turn.
-struct LayerAttributes {
-  enum Matrix { kQuery, kKey, kValue, kOutput, kGate, kUp, kDown, kMatrices };
-  enum Norm { kAttentionNorm, kQueryNorm, kKeyNorm, kMlpNorm, kNorms };
-
-  AttentionShape attention;
-  std::vector<int64_t> matrices;
-  // Where each matrix's bias and each norm's weights start among the op's floats, or -1 for none.
-  std::vector<int64_t> biases, norms;
-  std::vector<float> epsilons;
-
-  // An early exit runs fewer layers than share the cache.
-  size_t count() const { return biases.size() / kMatrices; }
+struct AttentionAttributes : AttentionShape {
   void visit(ov::AttributeVisitor& visitor);
 };
 
-// A run of Llama-style layers, since a small model's step is otherwise mostly overhead between
-// nodes. Each does:
-//
-//   hidden += output(attend(rope(query), rope(key), value))   of norm(hidden)
-//   hidden += down(silu(gate) * up)                           of norm(hidden)
-class LayersOp : public NativeOp<LayersOp, LayerAttributes> {
+// The output is shaped like the queries.
+class AttentionOp : public NativeOp<AttentionOp, AttentionAttributes> {
  public:
-  OPENVINO_OP("IntelSpecLayers", "intel_spec", ov::op::Op);
+  OPENVINO_OP("IntelSpecAttention", "intel_spec", ov::op::Op);
   enum Input {
-    kHidden = kCacheInputs,  // f32 [token, ..., width], as is the output
-    kCosines,                // f32 [token, ..., head_size]
-    kSines,                  // likewise
-    kPanels,                 // u8
-    kFloats                  // f32
+    kKeyCache,     // u8 [page, bytes]: the plugin would convert, and so copy, an f16 input
+    kValueCache,   // likewise
+    kPastLengths,  // i32, as are the next four, which Batch describes
+    kTokenBegins,
+    kPages,
+    kPageBegins,
+    kParents,
+    kQueries,  // f32 [token, heads * head_size]
+    kKeys,     // f32 [token, kv_heads * head_size]
+    kValues    // likewise
   };
 
   void validate_and_infer_types() override;

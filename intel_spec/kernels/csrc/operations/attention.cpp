@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "checks.hpp"
 #include "parallel.hpp"
 
 namespace intel_spec {
@@ -13,22 +14,21 @@ class Span {
   size_t first, count, past;
   const int32_t* pages;
 
-  Span(const ov::Tensor* inputs, size_t index, const AttentionShape& shape)
+  Span(const Batch& batch, size_t index, const AttentionShape& shape, size_t capacity)
       : window_(shape.window), reads_only_(shape.reads_only) {
-    const auto ints = [&](size_t input) { return inputs[input].data<const int32_t>(); };
-    first = ints(kTokenBegins)[index];
-    count = ints(kTokenBegins)[index + 1] - first;
-    past = ints(kPastLengths)[index];
-    const size_t first_page = ints(kPageBegins)[index];
-    pages = ints(kPages) + first_page;
+    const int32_t begin = batch.token_begins[index], end = batch.token_begins[index + 1];
+    const int32_t first_page = batch.page_begins[index];
+    require(begin >= 0 && end >= begin && first_page >= 0 && batch.past_lengths[index] >= 0,
+            "a sequence has a negative size");
+    first = begin, count = end - begin, past = batch.past_lengths[index];
 
     const size_t used_pages = ceil_div(past + (reads_only_ ? 0 : count), kPageTokens);
-    OPENVINO_ASSERT(first + count <= inputs[kParents].get_size() &&
-                    first_page + used_pages <= inputs[kPages].get_size());
-    const size_t capacity = inputs[kKeyCache].get_shape()[0];
+    require(first + count <= batch.tokens && first_page + used_pages <= batch.table_length,
+            "a sequence lies outside its batch");
+    pages = batch.pages + first_page;
     for (size_t i = 0; i < used_pages; ++i)
-      OPENVINO_ASSERT(static_cast<size_t>(pages[i]) < capacity, "a page lies outside the cache");
-    trace_ancestors(ints(kParents) + first);
+      require(static_cast<size_t>(pages[i]) < capacity, "a page lies outside the cache");
+    trace_ancestors(batch.parents + first);
   }
 
   Query query(size_t token, const float* vector, float* output) const {
@@ -45,7 +45,7 @@ class Span {
   void trace_ancestors(const int32_t* parents) {
     bool is_chain = true;
     for (int32_t token = 0; token < static_cast<int32_t>(count); ++token) {
-      OPENVINO_ASSERT(parents[token] >= -1 && parents[token] < token, "a parent must come first");
+      require(parents[token] >= -1 && parents[token] < token, "a parent must come first");
       is_chain &= parents[token] == token - 1;
     }
     if (is_chain) return;
@@ -73,21 +73,18 @@ struct Tile {
 
 class Pass {
  public:
-  Pass(const Kernels& kernels, const AttentionShape& shape, size_t layer, const ov::Tensor* inputs)
+  Pass(const Kernels& kernels, const AttentionShape& shape, const Batch& batch,
+       const LayerCache& cache)
       : kernels_(kernels),
         scale_(shape.scale),
+        cap_(shape.cap),
         biases_(shape.distance_biases),
-        tokens_(inputs[kParents].get_size()),
+        tokens_(batch.tokens),
         kv_heads_(shape.kv_heads),
         group_(shape.heads / shape.kv_heads),
-        cache_{halves(inputs[kKeyCache]),
-               halves(inputs[kValueCache]),
-               nullptr,
-               kv_heads_ * shape.layers,
-               kv_heads_ * layer,
-               static_cast<size_t>(shape.head_size)} {
-    for (size_t i = 0; i < inputs[kPastLengths].get_size(); ++i)
-      spans_.emplace_back(inputs, i, shape);
+        cache_{
+            cache.keys, cache.values, nullptr, kv_heads_, 0, static_cast<size_t>(shape.head_size)} {
+    for (size_t i = 0; i < batch.sequences; ++i) spans_.emplace_back(batch, i, shape, cache.pages);
   }
 
   void remember(const float* keys, const float* values) const {
@@ -112,14 +109,10 @@ class Pass {
  private:
   static constexpr size_t kGrainElements = 1024;
 
-  static Half* halves(const ov::Tensor& cache) {
-    return reinterpret_cast<Half*>(const_cast<uint8_t*>(cache.data<const uint8_t>()));
-  }
-
   HeadCache cache(const Span& span, size_t head) const {
     HeadCache result = cache_;
     result.pages = span.pages;
-    result.head += head;
+    result.head = head;
     return result;
   }
 
@@ -143,6 +136,7 @@ class Pass {
       const size_t head = ((span.first + token) * kv_heads_ + tile.head) * group_ + member;
       const size_t at = head * cache_.head_size;
       queries[i] = span.query(token, vectors + at, output + at);
+      queries[i].cap = cap_;
       if (const size_t count = biases_.size() / (kv_heads_ * group_)) {
         queries[i].biases = &biases_[(tile.head * group_ + member) * count];
         queries[i].bias_count = count;
@@ -154,7 +148,7 @@ class Pass {
   }
 
   const Kernels& kernels_;
-  float scale_;
+  float scale_, cap_;
   const std::vector<float>& biases_;
   size_t tokens_, kv_heads_, group_;
   HeadCache cache_;
@@ -163,31 +157,10 @@ class Pass {
 
 }  // namespace
 
-void AttentionShape::visit(ov::AttributeVisitor& visitor) {
-  visitor.on_attribute("heads", heads);
-  visitor.on_attribute("kv_heads", kv_heads);
-  visitor.on_attribute("head_size", head_size);
-  visitor.on_attribute("window", window);
-  visitor.on_attribute("scale", scale);
-  visitor.on_attribute("layers", layers);
-  visitor.on_attribute("reads_only", reads_only);
-  visitor.on_attribute("distance_biases", distance_biases);
-}
-
-void AttentionShape::validate(const ov::Node& node) const {
-  NODE_VALIDATION_CHECK(&node, kv_heads > 0 && head_size > 0 && heads % kv_heads == 0);
-  const auto page_holds = [&](CacheInput cache, size_t elements) {
-    const size_t bytes = layers * kv_heads * kPageTokens * elements * sizeof(Half);
-    return node.get_input_partial_shape(cache)[1] == ov::Dimension(static_cast<int64_t>(bytes));
-  };
-  NODE_VALIDATION_CHECK(&node, page_holds(kKeyCache, head_size) &&
-                                   page_holds(kValueCache, round_up(head_size, kLanes)));
-}
-
-void attend(const Kernels& kernels, const AttentionShape& shape, size_t layer,
-            const ov::Tensor* cache_inputs, const float* queries, const float* keys,
-            const float* values, float* output) {
-  const Pass pass(kernels, shape, layer, cache_inputs);
+void attend(const Kernels& kernels, const AttentionShape& shape, const Batch& batch,
+            const LayerCache& cache, const float* queries, const float* keys, const float* values,
+            float* output) {
+  const Pass pass(kernels, shape, batch, cache);
   if (!shape.reads_only) pass.remember(keys, values);
   pass.attend(queries, output);
 }

@@ -1,7 +1,6 @@
 #include "linear.hpp"
 
 #include <cstring>
-#include <openvino/core/except.hpp>
 
 #include "parallel.hpp"
 
@@ -12,11 +11,6 @@ namespace {
 constexpr size_t kGrainBytes = 16 * 1024;
 // As a type, so that the compiler unrolls what it counts.
 constexpr std::integral_constant<size_t, kLanes> kWholePanel;
-
-Product describe(const int64_t* numbers, const uint8_t* panels) {
-  const auto number = [&](size_t index) { return static_cast<size_t>(numbers[index]); };
-  return {{number(0), number(1), number(2)}, number(3), panels};
-}
 
 // Room for a slab, which lasts until this thread asks for the next one.
 Activations allocate_slab(const WeightFormat& format, size_t tokens) {
@@ -81,27 +75,6 @@ void multiply_alike(const Kernels& kernels, const float* input, size_t tokens,
 }
 
 }  // namespace
-
-void validate_matrices(const std::vector<int64_t>& matrices, size_t bytes) {
-  OPENVINO_ASSERT(!matrices.empty() && matrices.size() % kNumbersPerMatrix == 0);
-  for (size_t i = 0; i < matrices.size(); i += kNumbersPerMatrix) {
-    const Product product = describe(&matrices[i], nullptr);
-    const auto [bits, inputs, group] = product.format;
-    OPENVINO_ASSERT((bits == 4 || bits == 8) && inputs > 0 && group > 0 && group % kMinBlock == 0);
-    bytes -= product.bytes();
-  }
-  OPENVINO_ASSERT(bytes == 0, "the panels do not fit the matrices");
-}
-
-std::vector<Product> locate_matrices(const std::vector<int64_t>& matrices, const uint8_t* panels) {
-  std::vector<Product> products;
-  products.reserve(matrices.size() / kNumbersPerMatrix);
-  for (size_t i = 0; i < matrices.size(); i += kNumbersPerMatrix) {
-    products.push_back(describe(&matrices[i], panels));
-    panels += products.back().bytes();
-  }
-  return products;
-}
 
 void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
               size_t count) {

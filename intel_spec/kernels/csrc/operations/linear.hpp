@@ -1,8 +1,6 @@
 // Matrix products, shared out among threads.
 #pragma once
 
-#include <vector>
-
 #include "../arithmetic/kernels.hpp"
 
 namespace intel_spec {
@@ -20,12 +18,6 @@ struct Product {
   size_t band_count() const { return ceil_div(panel_count(), kBandPanels); }
   size_t bytes() const { return panel_count() * format.panel_bytes(); }
 };
-
-// An op describes its matrices by four numbers each: bits, inputs, group and rows. Their panels lie
-// one after another. Throws unless they take exactly `bytes`.
-constexpr size_t kNumbersPerMatrix = 4;
-void validate_matrices(const std::vector<int64_t>& matrices, size_t bytes);
-std::vector<Product> locate_matrices(const std::vector<int64_t>& matrices, const uint8_t* panels);
 
 // Products of one input, [token][inputs]. Neighbours of one format share its quantization.
 void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,

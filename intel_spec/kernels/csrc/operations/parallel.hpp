@@ -1,8 +1,5 @@
-// Work sharing on the CPU plugin's own threads.
+// Work sharing. The executor and the OpenVINO extension each supply their own threads.
 #pragma once
-
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,9 +8,11 @@
 
 namespace intel_spec {
 
-inline size_t thread_count() {
-  return static_cast<size_t>(tbb::this_task_arena::max_concurrency());
-}
+size_t thread_count();
+
+// Calls work(context) on this thread, and at the same time on any others that are free, up to
+// `threads` in all. It returns when all those calls have.
+void run_on_threads(size_t threads, void (*work)(const void*), const void* context);
 
 // Scratch memory that only ever grows.
 template <class T>
@@ -32,7 +31,7 @@ void parallel_ranges(size_t count, size_t grain, const Body& body) {
   const size_t threads = std::min(thread_count(), count / grain);
   if (threads <= 1) return body(size_t{0}, count);
   std::atomic<size_t> next{0};
-  const auto work = [&](size_t) {
+  const auto work = [&] {
     size_t begin = next.load(std::memory_order_relaxed);
     while (begin < count) {
       const size_t end = std::min(count, begin + std::max(grain, (count - begin) / (2 * threads)));
@@ -41,7 +40,8 @@ void parallel_ranges(size_t count, size_t grain, const Body& body) {
       begin = next.load(std::memory_order_relaxed);
     }
   };
-  tbb::parallel_for(size_t{0}, threads, work, tbb::static_partitioner());
+  run_on_threads(
+      threads, [](const void* given) { (*static_cast<decltype(&work)>(given))(); }, &work);
 }
 
 // Calls body(token) for each token, on several threads if the rows of `width` floats are worth it.

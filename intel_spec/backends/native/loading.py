@@ -1,0 +1,65 @@
+"""Opens a described model on the executor, or says why it must go through OpenVINO."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware import cpu
+from intel_spec.backends.native import store
+from intel_spec.backends.native.cache import NativeCache
+from intel_spec.backends.native.packing import Packer
+from intel_spec.backends.native.runner import NativeModel, NativeRunner
+from intel_spec.backends.placement import Placement
+from intel_spec.decoding.runner import Limits
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.executor import load_executor
+from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.families import describe
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.readers.ir import IrWeights
+
+# OpenVINO's properties that ask for what the executor does anyway.
+_TRUE_ANYWAY = {
+    "PERFORMANCE_HINT": "LATENCY",
+    "NUM_STREAMS": "1",
+    "CACHE_DIR": "",
+    "INFERENCE_PRECISION_HINT": "f32",
+    "KV_CACHE_PRECISION": "f16",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+}
+
+
+def wants_native(placement: Placement) -> bool:
+    """With AMX, OpenVINO's own kernels are the default."""
+    wanted = placement.tuned_kernels or placement.kernels
+    return wanted == "native" or (wanted == "auto" and "amx" not in cpu.cpu_features())
+
+
+def load_native(
+    folder: ModelFolder, placement: Placement, head_ids: Sequence[int] | None
+) -> tuple[NativeRunner, Engine]:
+    """Raises NotCoveredError, with the reason, for a model that the executor cannot run."""
+    try:
+        description = describe(folder.config)
+    except UndescribedError as reason:
+        raise NotCoveredError(str(reason)) from None
+    for name, value in placement.ov_config.items():
+        if not name.startswith("NPU") and str(value) != _TRUE_ANYWAY.get(name):
+            raise NotCoveredError(f"ov_config sets {name}")
+    instruction_set = load_executor().instruction_sets[0]
+    threads = cpu.claim_cores(placement.threads, placement.numa_node)
+
+    def plan() -> Packer:
+        return Packer(description, IrWeights(folder.graph), head_ids)
+
+    sources = [folder.graph, folder.graph.with_suffix(".bin"), folder.path / "config.json"]
+    # A process that is bound to a node needs the weights in that node's memory.
+    is_shared = (
+        placement.keeps_packed and placement.numa_node is None and all(map(Path.exists, sources))
+    )
+    packed = store.kept(sources, head_ids, plan) if is_shared else store.in_memory(plan())
+    context = min(folder.context, placement.max_context or folder.context)
+    limits = Limits(context, description.vocabulary, slots=placement.max_batch, trees=True)
+    model = NativeModel(description, packed, instruction_set, threads)
+    engine = Engine("openvino", "cpu", "native", f"{instruction_set}, in the executor")
+    return NativeRunner(model, limits, NativeCache(description)), engine

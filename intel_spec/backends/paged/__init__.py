@@ -1,0 +1,1 @@
+"""What the runners with a paged cache share."""

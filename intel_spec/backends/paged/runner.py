@@ -1,0 +1,141 @@
+"""Runs ragged feeds in passes of a bounded size, over a paged cache."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from intel_spec.backends.paged.pages import PageTable
+from intel_spec.decoding.runner import (
+    SLOT_SLACK,
+    Counters,
+    EncoderInput,
+    Feed,
+    Floats,
+    HostLogits,
+    Limits,
+    Logits,
+    Slot,
+)
+
+# The most tokens in one pass. It bounds the activations' memory, whatever the prompt's length.
+PASS_TOKENS = 192
+
+
+class Cache(Protocol):
+    pages: PageTable
+
+    @property
+    def token_bytes(self) -> int: ...
+
+    def move(self, slot: Slot, start: int, places: Sequence[int]) -> None: ...
+
+
+class PagedRunner(abc.ABC):
+    def __init__(self, limits: Limits, cache: Cache) -> None:
+        self._pass_tokens = limits.chunk or PASS_TOKENS
+        self.limits = replace(
+            limits, chunk=self._pass_tokens, forks=True, token_bytes=cache.token_bytes
+        )
+        self._move, self.pages = cache.move, cache.pages
+        self.counters = Counters()
+
+    def limit_cache(self, tokens: int) -> None:
+        context = min(self.limits.context, tokens - SLOT_SLACK)
+        self.limits = replace(self.limits, context=context, cache_tokens=tokens)
+        self.pages.most_tokens = tokens
+
+    def open(self, encoder_input: EncoderInput | None = None) -> Slot:
+        return self.pages.open()
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        return self.pages.fork(slot, length)
+
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        self._move(slot, start, places)
+
+    def release(self, slot: Slot) -> None:
+        self.pages.release(slot)
+
+    def warm_up(self) -> None:
+        """A GPU builds its kernels for prefill and for checking on their first use."""
+        slot = self.open()
+        self.forward([Feed(slot, 0, [0] * min(self._pass_tokens, self.limits.context))])
+        self.release(slot)
+
+    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
+        for feed in feeds:
+            self.pages.prepare_write(feed.slot, feed.start, feed.start + len(feed.tokens))
+        for pieces in split_into_passes(feeds, self._pass_tokens):
+            logits, first = self._run(pieces), 0
+            for piece in pieces:
+                rows[piece.slot].append(logits[first : first + piece.num_logits])
+                first += piece.num_logits
+        return [
+            HostLogits(parts[0] if len(parts) == 1 else np.concatenate(parts))
+            for parts in rows.values()
+        ]
+
+    @abc.abstractmethod
+    def _run(self, pieces: Sequence[Feed]) -> Floats:
+        """Runs one pass, and returns the logits that the pieces ask for, in memory of their own."""
+
+    def _lay_out(self, pieces: Sequence[Feed]) -> dict[str, list[int]]:
+        """Lists the tokens of all pieces one after another, with where each belongs."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        parents: list[int] = []
+        pages: list[int] = []
+        logit_rows: list[int] = []
+        token_begins, page_begins = [0], [0]
+        for piece in pieces:
+            end = piece.start + len(piece.tokens)
+            tokens += piece.tokens
+            positions += _positions(piece)
+            parents += piece.parents or range(-1, len(piece.tokens) - 1)
+            pages += self.pages[piece.slot][: self.pages.count(end)]
+            logit_rows += range(len(tokens) - piece.num_logits, len(tokens))
+            token_begins.append(len(tokens))
+            page_begins.append(len(pages))
+        return {
+            "token_ids": tokens,
+            "positions": positions,
+            "parents": parents,
+            "past_lengths": [piece.start for piece in pieces],
+            "token_begins": token_begins,
+            "pages": pages,
+            "page_begins": page_begins,
+            "picked": logit_rows,
+        }
+
+
+def _positions(feed: Feed) -> Sequence[int]:
+    if feed.parents is None:
+        return range(feed.start, feed.start + len(feed.tokens))
+    positions: list[int] = []
+    for parent in feed.parents:
+        positions.append(feed.start if parent < 0 else positions[parent] + 1)
+    return positions
+
+
+def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:
+    """Cuts feeds into pieces, and groups those into passes of at most `pass_tokens` tokens."""
+    pieces: list[Feed] = []
+    room = pass_tokens
+    for feed in feeds:
+        if feed.parents and len(feed.tokens) > room:  # a tree stays whole
+            yield pieces
+            pieces, room = [], pass_tokens
+        done = 0
+        while done < len(feed.tokens):
+            end = min(len(feed.tokens), done + room)
+            pieces.append(feed.piece(done, end))
+            room, done = room - (end - done), end
+            if not room:
+                yield pieces
+                pieces, room = [], pass_tokens
+    if pieces:
+        yield pieces

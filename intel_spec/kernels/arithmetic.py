@@ -1,0 +1,106 @@
+"""What both compiled libraries offer: the instruction sets, and the packing of weights."""
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.ctypeslib import ndpointer
+from numpy.typing import NDArray
+
+from intel_spec.kernels.builds import NotCoveredError
+
+PAGE_TOKENS = 32
+LANES = 16
+INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first
+_GROUP_STEP = 32
+
+Bytes = NDArray[np.uint8]
+
+
+class WeightFormat(NamedTuple):
+    """As in csrc/arithmetic/layout.hpp."""
+
+    bits: int
+    inputs: int
+    group: int
+
+    @classmethod
+    def of(cls, bits: int, inputs: int, group: int) -> "WeightFormat":
+        if group != inputs and group % _GROUP_STEP:
+            raise NotCoveredError(
+                f"the model's weights are in groups of {group}; "
+                f"export it with a group size that is a multiple of {_GROUP_STEP}"
+            )
+        return cls(bits, inputs, -(-group // _GROUP_STEP) * _GROUP_STEP)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Holds integer weights, each of which stands for (weight - zero point) * scale."""
+
+    format: WeightFormat
+    signed: bool
+    weights: Bytes  # row by row, with the low nibble first; a view of the file's own bytes
+    scales: NDArray[np.float16]  # [rows, groups]
+    zero_points: NDArray[np.int16]  # [rows, groups]
+
+    @property
+    def rows(self) -> int:
+        return len(self.scales)
+
+
+class Arithmetic:
+    def __init__(self, path: Path) -> None:
+        self.functions, size = ctypes.CDLL(str(path)), ctypes.c_size_t
+
+        self.packed_bytes = self.functions.intel_spec_packed_bytes
+        self.packed_bytes.argtypes, self.packed_bytes.restype = [size] * 4, size
+
+        source = [array_of(np.uint8), ctypes.c_bool, array_of(np.float16), array_of(np.int16)]
+        self._pack = self.functions.intel_spec_pack
+        self._pack.argtypes = [
+            size,
+            size,
+            size,
+            *source,
+            array_of(np.int64),
+            size,
+            array_of(np.uint8),
+        ]
+        self._pack.restype = None
+
+        supports = self.functions.intel_spec_supports
+        supports.argtypes, supports.restype = [ctypes.c_char_p], ctypes.c_bool
+        self.instruction_sets = [name for name in INSTRUCTION_SETS if supports(name.encode())]
+        if not self.instruction_sets:
+            raise NotCoveredError("this CPU lacks AVX2; use one that has it")
+
+    def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
+        """Lays these rows out in zeroed memory. The C side trusts its sizes, so they are checked."""
+        bits, inputs, group = matrix.format
+        shape = matrix.rows, -(-inputs // group)
+        if not (
+            matrix.scales.shape == matrix.zero_points.shape == shape
+            and 8 * matrix.weights.size >= matrix.rows * inputs * bits
+            and 0 <= rows.min() <= rows.max() < matrix.rows
+            and panels.size == self.packed_bytes(*matrix.format, len(rows))
+        ):
+            raise ValueError("a matrix does not have the sizes of its format")
+        # A file aligns nothing.
+        scales = np.require(matrix.scales, np.float16, "CA")
+        zero_points = np.require(matrix.zero_points, np.int16, "CA")
+        source = matrix.weights, matrix.signed, scales, zero_points
+        self._pack(*matrix.format, *source, rows, len(rows), panels)
+
+
+def array_of(dtype: type) -> type:
+    return ndpointer(dtype, flags="C_CONTIGUOUS,ALIGNED")
+
+
+def integer_values(data: Bytes, bits: int, is_signed: bool, count: int) -> NDArray[np.int16]:
+    if bits == 8:
+        return (data.view(np.int8) if is_signed else data)[:count].astype(np.int16)
+    values = np.stack([data & 15, data >> 4], axis=1).reshape(-1)[:count].astype(np.int16)
+    return (values ^ 8) - 8 if is_signed else values

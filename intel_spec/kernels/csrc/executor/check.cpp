@@ -1,0 +1,135 @@
+// Proves, before a program runs, that none of its operations can leave its memory.
+#include <string>
+#include <utility>
+
+#include "../operations/checks.hpp"
+#include "program.hpp"
+
+namespace intel_spec {
+
+class Checker {
+ public:
+  Checker(const Program& program, const Operation& operation) : program_(program), op_(operation) {}
+
+  // No product of two or three such sizes can overflow.
+  static constexpr int64_t kMostSize = 1 << 20;
+  static bool is_size(int64_t value) { return value > 0 && value <= kMostSize; }
+
+  void check() const {
+    const Buffer& output = buffer(op_.output);
+    switch (op_.kind) {
+      case Kind::kEmbed:
+        require(!output.is_picked, "it needs a row for each token");
+        return check_matrix(output.width);
+      case Kind::kAngles:
+        require(!output.is_picked && output.width % 4 == 0, "its output does not fit");
+        return check_floats(op_.weights, output.width / 4);
+      case Kind::kLayerNorm:
+        check_floats(op_.bias, op_.size);
+        [[fallthrough]];
+      case Kind::kRmsNorm:
+        require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
+        check_alike(op_.input);
+        return check_floats(op_.weights, op_.size);
+      case Kind::kProduct:
+        require(op_.rows == output.width, "its output does not fit");
+        if (op_.other != kNone) check_alike(op_.other);
+        if (op_.bias != kNone) check_floats(op_.bias, op_.rows);
+        return check_matrix(apart(op_.input).width);
+      case Kind::kRotate:
+        require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
+        return require(apart(op_.input).width <= 2 * op_.size, "it has too many angles");
+      case Kind::kAttend:
+        return check_attention();
+      case Kind::kGate:
+      case Kind::kMultiply:
+      case Kind::kAdd:
+        apart(op_.input);
+        [[fallthrough]];
+      case Kind::kScale:
+        return check_alike(op_.input);
+      case Kind::kGelu:
+      case Kind::kCap:
+        return;
+      case Kind::kPick:
+        require(output.is_picked && !buffer(op_.input).is_picked, "its rows do not fit");
+        return require(buffer(op_.input).width == output.width, "its output does not fit");
+    }
+    require(false, "its kind is unknown");
+  }
+
+ private:
+  const Buffer& buffer(int64_t index) const {
+    require(static_cast<size_t>(index) < program_.buffers_.size(), "a buffer does not exist");
+    return program_.buffers_[index];
+  }
+
+  // Another buffer than the output, with as many rows.
+  const Buffer& apart(int64_t index) const {
+    require(index != op_.output, "it cannot work in place");
+    require(buffer(index).is_picked == buffer(op_.output).is_picked, "its rows do not fit");
+    return buffer(index);
+  }
+
+  void check_alike(int64_t index) const {
+    if (index != op_.output)
+      require(apart(index).width == buffer(op_.output).width, "its input does not fit");
+  }
+
+  void check_bytes(int64_t offset, size_t bytes) const {
+    const auto start = static_cast<size_t>(offset), total = program_.blob_bytes_;
+    require(start <= total && bytes <= total - start, "its weights lie outside the blob");
+    require(start % alignof(float) == 0, "its weights are not aligned");
+  }
+
+  void check_floats(int64_t offset, int64_t count) const {
+    require(is_size(count), "its size does not fit");
+    check_bytes(offset, count * sizeof(float));
+  }
+
+  void check_matrix(int64_t inputs) const {
+    require(op_.bits == 4 || op_.bits == 8, "its weights have neither 4 nor 8 bits");
+    require(is_size(op_.rows) && is_size(op_.group) && op_.group % kMinBlock == 0,
+            "its matrix has no valid size");
+    const WeightFormat format{size_t(op_.bits), size_t(inputs), size_t(op_.group)};
+    check_bytes(op_.weights, ceil_div(op_.rows, kLanes) * format.panel_bytes());
+  }
+
+  void check_attention() const {
+    require(static_cast<size_t>(op_.cache) < program_.caches_.size(), "its cache does not exist");
+    const CacheShape& cache = program_.caches_[op_.cache];
+    const int64_t width = cache.kv_heads * cache.head_size;
+    require(!buffer(op_.output).is_picked && op_.window >= 0, "its rows do not fit");
+    require(apart(op_.other).width == width && apart(op_.third).width == width &&
+                apart(op_.input).width % width == 0,
+            "its heads do not fit");
+    check_alike(op_.input);
+  }
+
+  const Program& program_;
+  const Operation& op_;
+};
+
+Program::Program(const Kernels& kernels, std::vector<Operation> operations,
+                 std::vector<Buffer> buffers, std::vector<CacheShape> caches, const uint8_t* blob,
+                 size_t blob_bytes)
+    : kernels_(kernels),
+      operations_(std::move(operations)),
+      buffers_(std::move(buffers)),
+      caches_(std::move(caches)),
+      blob_(blob),
+      blob_bytes_(blob_bytes) {
+  require(reinterpret_cast<uintptr_t>(blob) % alignof(float) == 0, "the blob is not aligned");
+  for (const Buffer& each : buffers_)
+    require(Checker::is_size(each.width), "a buffer has no valid width");
+  for (const CacheShape& each : caches_)
+    require(Checker::is_size(each.kv_heads) && Checker::is_size(each.head_size),
+            "a cache has no valid shape");
+  for (size_t i = 0; i < operations_.size(); ++i) try {
+      Checker(*this, operations_[i]).check();
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument("operation " + std::to_string(i) + ": " + error.what());
+    }
+}
+
+}  // namespace intel_spec

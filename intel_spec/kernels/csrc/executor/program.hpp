@@ -1,0 +1,82 @@
+// A model as a flat list of operations over numbered buffers. kernels/executor.py mirrors these.
+#pragma once
+
+#include <vector>
+
+#include "../operations/attention.hpp"
+
+namespace intel_spec {
+
+enum class Kind : int64_t {
+  kEmbed,      // output = each token's row of the matrix
+  kAngles,     // output = factor * [cos, cos, sin, sin](position * weights)
+  kRmsNorm,    // output = each `size` of the input, normalized, * weights; factor is epsilon
+  kLayerNorm,  // likewise, but centred first, and + bias
+  kProduct,    // output = matrix * input + bias + other
+  kRotate,     // turns the start of each `size` of the output by the angles in the input
+  kAttend,     // output = attention of the queries in input, keys in other and values in third
+  kGate,       // output *= silu(input)
+  kGelu,       // output = gelu(output)
+  kMultiply,   // output *= input
+  kAdd,        // output += factor * input
+  kScale,      // output = factor * input
+  kCap,        // output = cap * tanh(output / cap)
+  kPick,       // output = those rows of the input for which logits are due
+};
+
+constexpr int64_t kNone = -1;
+
+// Floats, [row][width]. It has a row for each token of the pass, or for each picked one.
+struct Buffer {
+  int64_t width;
+  int64_t is_picked;
+};
+
+struct Operation {
+  Kind kind;
+  int64_t output, input, other, third;  // buffers
+  int64_t weights, bias;                // offsets into the blob: of panels or of floats
+  int64_t bits, group, rows;            // of a matrix
+  int64_t size;                         // of a head, or of what a norm covers
+  int64_t cache, window;                // of attention
+  float factor, cap;
+};
+
+// What a layer's cache must hold for each token.
+struct CacheShape {
+  int64_t kv_heads, head_size;
+};
+
+struct Pass {
+  Batch batch;
+  const int32_t* token_ids;  // [token]
+  const int32_t* positions;  // [token]
+  size_t picked_count;
+  const int32_t* picked;     // the tokens for which logits are due
+  const LayerCache* caches;  // one for each of the program's shapes
+  float* const* results;     // [buffer]: the caller's memory for it, or null
+  size_t threads;
+};
+
+class Program {
+ public:
+  // Throws unless every operation stays within its buffers and the blob, which must outlive it.
+  Program(const Kernels& kernels, std::vector<Operation> operations, std::vector<Buffer> buffers,
+          std::vector<CacheShape> caches, const uint8_t* blob, size_t blob_bytes);
+
+  // Throws if the pass points outside the vocabulary, its own tokens or the cache.
+  void run(const Pass& pass) const;
+
+ private:
+  friend class Checker;
+  friend class Execution;
+
+  const Kernels& kernels_;
+  std::vector<Operation> operations_;
+  std::vector<Buffer> buffers_;
+  std::vector<CacheShape> caches_;
+  const uint8_t* blob_;
+  size_t blob_bytes_;
+};
+
+}  // namespace intel_spec

@@ -1,0 +1,165 @@
+// The thread that runs a pass never waits for a helper to arrive, only for those that have joined
+// to finish. So a helper that sleeps or has lost its core costs no more than its share of the work.
+#include "team.hpp"
+
+#include <immintrin.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "../operations/parallel.hpp"
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
+namespace intel_spec {
+namespace {
+
+// Rounds to nearest and keeps subnormals. Other libraries change that, and the bits would differ.
+constexpr unsigned kFloatSettings = 0x1f80;
+// Helpers stay awake over the gap between two passes, and give their core to any who want it.
+constexpr auto kAwake = std::chrono::milliseconds(2);
+constexpr unsigned kSpinsBeforeYielding = 256;
+
+// Returns true each time that it has offered its core to other threads.
+bool relax(unsigned& spins) {
+  if (++spins % kSpinsBeforeYielding) return _mm_pause(), false;
+  return std::this_thread::yield(), true;
+}
+
+}  // namespace
+
+class Team {
+ public:
+  std::mutex turn;
+  size_t size = 1;  // of the present turn
+
+  // If the system has no more threads to give, the team stays smaller.
+  void resize(size_t threads) {
+    try {
+      while (helpers_.size() + 1 < threads) {
+        auto helper = std::make_unique<Helper>();
+        helpers_.reserve(helpers_.size() + 1);
+        std::thread(&Team::help, this, helper.get(), helpers_.size() + 1).detach();
+        helpers_.push_back(std::move(helper));
+      }
+    } catch (const std::system_error&) {
+    }
+    size = std::min(threads, helpers_.size() + 1);
+  }
+
+  void run(size_t threads, void (*work)(const void*), const void* context) {
+    work_ = work, context_ = context;
+    wanted_ = threads;
+    state_ += kNextJob + kOpen;
+    for (size_t i = 0; i + 1 < threads; ++i)
+      if (Helper& helper = *helpers_[i]; helper.is_asleep) {
+        const std::lock_guard lock(helper.mutex);
+        helper.woken.notify_one();
+      }
+    do_work();
+    state_ -= kOpen;
+    for (unsigned spins = 0; state_ & kJoined;) relax(spins);
+    if (has_failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  struct Helper {
+    std::mutex mutex;
+    std::condition_variable woken;
+    std::atomic<bool> is_asleep{false};
+  };
+
+  // The state counts the helpers that have joined the job, says whether more may, and numbers it.
+  static constexpr uint64_t kOpen = 1 << 20, kJoined = kOpen - 1, kNextJob = 2 * kOpen;
+
+  void help(Helper* self, size_t place) {
+    _mm_setcsr(kFloatSettings);
+    for (uint64_t last_job = 0;;) {
+      uint64_t state;
+      wait_until(*self, [&] {
+        state = state_;
+        return state / kNextJob != last_job && place < wanted_;
+      });
+      const bool is_open = state & kOpen;
+      if (is_open && !state_.compare_exchange_strong(state, state + 1)) continue;
+      last_job = state / kNextJob;
+      if (!is_open) continue;
+      do_work();
+      --state_;
+    }
+  }
+
+  template <class Condition>
+  static void wait_until(Helper& self, const Condition& is_met) {
+    const auto bedtime = std::chrono::steady_clock::now() + kAwake;
+    for (unsigned spins = 0; !is_met();)
+      if (relax(spins) && std::chrono::steady_clock::now() > bedtime) {
+        std::unique_lock lock(self.mutex);
+        self.is_asleep = true;
+        self.woken.wait(lock, is_met);
+        self.is_asleep = false;
+        return;
+      }
+  }
+
+  void do_work() {
+    try {
+      work_(context_);
+    } catch (...) {
+      if (!has_failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  std::vector<std::unique_ptr<Helper>> helpers_;
+  void (*work_)(const void*) = nullptr;
+  const void* context_ = nullptr;
+  std::atomic<size_t> wanted_{0};
+  std::atomic<uint64_t> state_{0};
+  std::atomic<bool> has_failed_{false};
+  std::exception_ptr error_;
+};
+
+namespace {
+
+// No team is ever destroyed, since its helpers outlive main. A forked child has none of them, and
+// may have inherited a held lock, so it gets a new team.
+Team*& the_team() {
+  static Team* team = [] {
+#ifndef _WIN32
+    pthread_atfork(nullptr, nullptr, [] { the_team() = new Team; });
+#endif
+    return new Team;
+  }();
+  return team;
+}
+
+}  // namespace
+
+TeamTurn::TeamTurn(size_t threads) : team_(*the_team()), float_settings_(_mm_getcsr()) {
+  std::unique_lock lock(team_.turn);
+  team_.resize(threads);
+  lock.release();
+  _mm_setcsr(kFloatSettings);
+}
+
+TeamTurn::~TeamTurn() {
+  _mm_setcsr(float_settings_);
+  team_.turn.unlock();
+}
+
+size_t thread_count() { return the_team()->size; }
+
+void run_on_threads(size_t threads, void (*work)(const void*), const void* context) {
+  the_team()->run(threads, work, context);
+}
+
+}  // namespace intel_spec

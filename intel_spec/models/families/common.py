@@ -1,0 +1,108 @@
+"""The parts that most families share, named as in Llama's checkpoints."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from intel_spec.models.description import (
+    Attention,
+    Block,
+    Description,
+    FeedForward,
+    Linear,
+    Norm,
+    Rope,
+)
+from intel_spec.models.families.config import Config
+
+_MOST_LAYERS = 1024
+_ACTIVATIONS: dict[str, Literal["silu", "gelu"]] = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_new": "gelu",
+}
+
+
+class Parts:
+    """Makes the usual parts at a config's sizes. The arguments are the family's own defaults."""
+
+    def __init__(
+        self,
+        config: Config,
+        kv_heads: int | None = None,
+        head_size: int | None = None,
+        epsilon: tuple[str, float] = ("rms_norm_eps", 1e-6),
+        activation: tuple[str, str] = ("hidden_act", "silu"),
+        **norm_options: Any,
+    ) -> None:
+        self._config, self._norm_options = config, norm_options
+        self.layers = range(config.size("num_hidden_layers", most=_MOST_LAYERS))
+        self.width, self.inner = config.size("hidden_size"), config.size("intermediate_size")
+        self.heads = config.size("num_attention_heads")
+        self.kv_heads = config.size("num_key_value_heads", kv_heads or self.heads)
+        self.head_size = config.size("head_dim", head_size or self.width // self.heads, most=4096)
+        if self.heads % self.kv_heads:
+            raise config.unknown("num_key_value_heads")
+        self._epsilon = config.number(*epsilon)
+        if (name := str(config.get(*activation))) not in _ACTIVATIONS:
+            raise config.unknown(activation[0])
+        self.activation = _ACTIVATIONS[name]
+
+    def norm(self, layer: int, name: str, size: int | None = None) -> Norm:
+        return Norm(_in(layer, name), size or self.width, self._epsilon, **self._norm_options)
+
+    def linear(self, layer: int, name: str, inputs: int, rows: int, bias: Any = False) -> Linear:
+        return Linear(_in(layer, name), inputs, rows, bool(bias))
+
+    def attention(
+        self, layer: int, rope: Rope | None, window: float = 0, bias: Any = False
+    ) -> Attention:
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        return Attention(
+            self.linear(layer, "self_attn.q_proj", self.width, queries, bias),
+            self.linear(layer, "self_attn.k_proj", self.width, keys, bias),
+            self.linear(layer, "self_attn.v_proj", self.width, keys, bias),
+            self.linear(layer, "self_attn.o_proj", queries, self.width, bias),
+            self.head_size,
+            self.head_size**-0.5,
+            rope,
+            int(window),
+        )
+
+    def head_norms(self, layer: int) -> dict[str, Any]:
+        return {
+            "query_norm": self.norm(layer, "self_attn.q_norm", self.head_size),
+            "key_norm": self.norm(layer, "self_attn.k_norm", self.head_size),
+        }
+
+    def feed_forward(self, layer: int, bias: Any = False) -> FeedForward:
+        return FeedForward(
+            self.linear(layer, "mlp.gate_proj", self.width, self.inner, bias),
+            self.linear(layer, "mlp.up_proj", self.width, self.inner, bias),
+            self.linear(layer, "mlp.down_proj", self.inner, self.width, bias),
+            self.activation,
+        )
+
+    def block(self, layer: int, mixer: Attention, feed_forward: FeedForward | None = None) -> Block:
+        feed_forward = feed_forward or self.feed_forward(layer, self._config.get("mlp_bias"))
+        norms = self.norm(layer, "input_layernorm"), self.norm(layer, "post_attention_layernorm")
+        return Block(norms[0], mixer, norms[1], feed_forward)
+
+    def windows(self, size: float, usually_slides: Iterable[bool]) -> list[float]:
+        """Gives each layer's. A config's layer_types win over the family's usual pattern."""
+        usual = ["sliding_attention" if each else "full_attention" for each in usually_slides]
+        kinds = self._config.each("layer_types", usual)
+        if any(kind not in ("sliding_attention", "full_attention") for kind in kinds):
+            raise self._config.unknown("layer_types")
+        return [size if kind == "sliding_attention" else 0 for kind in kinds]
+
+    def model(self, blocks: Iterable[Block], is_tied: bool = False, **scales: float) -> Description:
+        embedding = Linear("model.embed_tokens", self.width, self._config.size("vocab_size"))
+        tied_to = embedding.name if self._config.get("tie_word_embeddings", is_tied) else None
+        head = Linear("lm_head", self.width, embedding.rows, tied_to=tied_to)
+        norm = Norm("model.norm", self.width, self._epsilon, **self._norm_options)
+        return Description(embedding, tuple(blocks), norm, head, **scales)
+
+
+def _in(layer: int, name: str) -> str:
+    return f"model.layers.{layer}.{name}"

@@ -1,0 +1,32 @@
+"""Llama, which SmolLM2 also is, and its close relatives."""
+
+from intel_spec.models.description import Description
+from intel_spec.models.families.common import Parts
+from intel_spec.models.families.config import Config
+from intel_spec.models.families.rope import read_rope
+
+
+def llama(config: Config) -> Description:
+    parts = Parts(config)
+    rope, bias = read_rope(config, parts.head_size), config.get("attention_bias")
+    return parts.model(parts.block(n, parts.attention(n, rope, bias=bias)) for n in parts.layers)
+
+
+def mistral(config: Config) -> Description:
+    parts = Parts(config, kv_heads=8)
+    rope, window = read_rope(config, parts.head_size), config.optional("sliding_window", 4096)
+    return parts.model(parts.block(n, parts.attention(n, rope, window)) for n in parts.layers)
+
+
+def smollm3(config: Config) -> Description:
+    """Every fourth layer has no positions. The list no_rope_layers marks those that do."""
+    parts = Parts(config, kv_heads=4)
+    rope, bias = read_rope(config, parts.head_size, 2e6), config.get("attention_bias")
+    interval = config.size("no_rope_layer_interval", 4)
+    turns = config.each("no_rope_layers", [(n + 1) % interval for n in parts.layers])
+    size = config.optional("sliding_window") * bool(config.get("use_sliding_window"))
+    windows = parts.windows(size, (not each for each in turns))
+    mixers = (
+        parts.attention(n, rope if turns[n] else None, windows[n], bias) for n in parts.layers
+    )
+    return parts.model(map(parts.block, parts.layers, mixers), is_tied=True)

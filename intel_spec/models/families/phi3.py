@@ -1,0 +1,32 @@
+"""Phi-3 and Phi-4, whose checkpoints join the matrices that read one input."""
+
+import itertools
+from dataclasses import replace
+
+from intel_spec.models.description import Block, Description, Linear
+from intel_spec.models.families.common import Parts
+from intel_spec.models.families.config import Config
+from intel_spec.models.families.rope import read_rope
+
+
+def phi3(config: Config) -> Description:
+    parts = Parts(config, epsilon=("rms_norm_eps", 1e-5))
+    rope, window = read_rope(config, parts.head_size), config.optional("sliding_window")
+    config.only("interpolate_factor", 1)
+    config.get("full_attn_mod")  # Phi-4-mini's config has it, and its code never reads it
+
+    def block(layer: int) -> Block:
+        mixer, usual = parts.attention(layer, rope, window), parts.feed_forward(layer)
+        sizes = mixer.query.rows, mixer.key.rows, mixer.value.rows
+        query, key, value = _split(parts, layer, "self_attn.qkv_proj", *sizes)
+        gate, up = _split(parts, layer, "mlp.gate_up_proj", parts.inner, parts.inner)
+        mixer = replace(mixer, query=query, key=key, value=value)
+        return parts.block(layer, mixer, replace(usual, gate=gate, up=up))
+
+    return parts.model(map(block, parts.layers))
+
+
+def _split(parts: Parts, layer: int, name: str, *sizes: int) -> list[Linear]:
+    whole = parts.linear(layer, name, parts.width, sum(sizes))
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [replace(whole, part=range(*each)) for each in bounds]

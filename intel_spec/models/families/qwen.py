@@ -1,0 +1,36 @@
+"""Qwen2, which Qwen2.5 also is, and Qwen3."""
+
+from dataclasses import replace
+
+from intel_spec.models.description import Block, Description
+from intel_spec.models.families.common import Parts
+from intel_spec.models.families.config import Config
+from intel_spec.models.families.rope import read_rope
+
+
+def qwen2(config: Config) -> Description:
+    parts = Parts(config, kv_heads=32)
+    rope, windows = read_rope(config, parts.head_size), _windows(config, parts)
+
+    def block(layer: int) -> Block:
+        mixer = parts.attention(layer, rope, windows[layer], bias=True)
+        return parts.block(layer, replace(mixer, output=replace(mixer.output, has_bias=False)))
+
+    return parts.model(map(block, parts.layers))
+
+
+def qwen3(config: Config) -> Description:
+    parts = Parts(config, kv_heads=32, head_size=128)
+    rope, windows = read_rope(config, parts.head_size), _windows(config, parts)
+
+    def block(layer: int) -> Block:
+        mixer = parts.attention(layer, rope, windows[layer], config.get("attention_bias"))
+        return parts.block(layer, replace(mixer, **parts.head_norms(layer)))
+
+    return parts.model(map(block, parts.layers))
+
+
+def _windows(config: Config, parts: Parts) -> list[float]:
+    size = config.optional("sliding_window", 4096) * bool(config.get("use_sliding_window"))
+    first = config.optional("max_window_layers", 28)
+    return parts.windows(size, (layer >= first for layer in parts.layers))

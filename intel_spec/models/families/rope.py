@@ -1,0 +1,116 @@
+"""Computes the frequencies of rotary positions, with each scaling that configs name."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.models.description import Rope
+from intel_spec.models.families.config import Config
+
+Frequencies = NDArray[np.float64]
+
+
+def read_rope(config: Config, head_size: int, theta: float = 10_000.0) -> Rope:
+    """transformers 5 writes rope_parameters, and earlier releases rope_theta and rope_scaling."""
+    scaling, parameters = config.get("rope_scaling"), config.get("rope_parameters")
+    return make_rope(config, scaling or parameters, head_size, config.number("rope_theta", theta))
+
+
+def make_rope(config: Config, given: Any, head_size: int, theta: float) -> Rope:
+    if not isinstance(given or {}, dict):
+        raise config.unknown("rope_parameters")
+    rope = Config(given or {}, "RoPE parameters")
+    share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1.0))
+    if not 2 <= (size := int(head_size * share)) <= head_size or size % 2:
+        raise config.unknown("partial_rotary_factor")
+    theta, kind = rope.number("rope_theta", theta), rope.get("rope_type", rope.get("type"))
+    if config.get("model_type") == "phi3" and kind in ("su", "yarn"):  # its earlier names
+        kind = "longrope"
+    if not (scale := _SCALINGS.get(str(kind or "default"))) or theta <= 1:
+        raise rope.unknown("rope_type" if theta > 1 else "rope_theta")
+    frequencies, factor = scale(theta ** -(np.arange(0, size, 2) / size), theta, rope, config)
+    rope.check_all_is_read()
+    return Rope(tuple(frequencies.astype(np.float32).tolist()), factor)
+
+
+def _lengths(rope: Config, config: Config) -> tuple[float, float]:
+    """Gives the context that the model was trained with, and the factor by which it has grown."""
+    name, stated = (
+        "original_max_position_embeddings",
+        config.number("max_position_embeddings", 2048),
+    )
+    original = config.number(name, rope.number(name, stated))
+    return original, rope.number("factor", stated / original)
+
+
+def _plain(usual: Frequencies, _: float, rope: Config, config: Config) -> tuple[Frequencies, float]:
+    return usual, 1.0
+
+
+def _dynamic(
+    usual: Frequencies, _: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    """Its factor acts only past the stated context, which is where ours ends."""
+    rope.get("factor")
+    return usual, 1.0
+
+
+def _linear(
+    usual: Frequencies, _: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    return usual / rope.number("factor"), 1.0
+
+
+def _llama3(
+    usual: Frequencies, _: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    original, factor = _lengths(rope, config)
+    turns = original * usual / (2 * math.pi)
+    kept = np.interp(
+        turns, [rope.number("low_freq_factor"), rope.number("high_freq_factor")], [0, 1]
+    )
+    return usual * (kept + (1 - kept) / factor), 1.0
+
+
+def _yarn(
+    usual: Frequencies, theta: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    original, factor = _lengths(rope, config)
+    low, high = (
+        len(usual) * math.log(original / (2 * math.pi * turns)) / math.log(theta)
+        for turns in (rope.number("beta_fast", 32), rope.number("beta_slow", 1))
+    )
+    if rope.get("truncate", True):
+        low, high = math.floor(low), math.ceil(high)
+    low, high = max(low, 0), min(high, 2 * len(usual) - 1)
+    scaled = np.clip((np.arange(len(usual)) - low) / (high - low or 0.001), 0, 1)
+    growth = 0.1 * math.log(max(factor, 1))
+    above, below = rope.optional("mscale"), rope.optional("mscale_all_dim")
+    size = (1 + growth * above) / (1 + growth * below) if above and below else 1 + growth
+    return usual * (1 - scaled + scaled / factor), rope.number("attention_factor", size)
+
+
+def _longrope(
+    usual: Frequencies, _: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    """The long factors act only past the original context, which is where ours ends."""
+    original, factor = _lengths(rope, config)
+    rope.get("long_factor")
+    short = rope.each("short_factor", [None] * len(usual))
+    if not all(type(each) in (int, float) and each > 0 for each in short) or original <= 1:
+        raise rope.unknown("short_factor")
+    size = math.sqrt(1 + math.log(max(factor, 1)) / math.log(original))
+    return usual / np.array(short), rope.number("attention_factor", size)
+
+
+_SCALINGS: dict[str, Callable[[Frequencies, float, Config, Config], tuple[Frequencies, float]]] = {
+    "default": _plain,
+    "dynamic": _dynamic,
+    "linear": _linear,
+    "llama3": _llama3,
+    "yarn": _yarn,
+    "longrope": _longrope,
+}

@@ -1,0 +1,68 @@
+"""Tensors as they lie in a mapped file."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.errors import ModelError
+from intel_spec.kernels.arithmetic import Bytes
+
+Floats = NDArray[np.float32]
+
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
+FLOAT_KINDS = ("f32", "f16", "bf16")
+GET_AGAIN = "Export or download the model again."
+
+
+@dataclass(frozen=True)
+class Tensor:
+    kind: str  # one of BITS
+    shape: tuple[int, ...]
+    data: Bytes
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def floats(self) -> Floats:
+        if self.kind == "bf16":
+            values = (self.data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        else:
+            values = self.data.view(np.float16 if self.kind == "f16" else np.float32).astype(
+                np.float32
+            )
+        return values.reshape(self.shape)
+
+
+def map_file(file: Path) -> Bytes:
+    """The array may be written to, as OpenVINO demands, and that never reaches the file."""
+    try:
+        with file.open("rb") as handle:
+            if not file.stat().st_size:
+                return np.zeros(0, np.uint8)
+            return np.frombuffer(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    except OSError as error:
+        raise ModelError(f"Cannot read {file}: {error.strerror}. {GET_AGAIN}") from None
+
+
+def cut_tensor(
+    file: Path, data: Bytes, name: str, kind: str, shape: Sequence[Any], begin: Any, end: Any
+) -> Tensor:
+    """Takes a header's word for nothing."""
+    if not all(type(number) is int and number >= 0 for number in (*shape, begin, end)):
+        raise damaged(file, f"{name} has no valid shape or place")
+    if (needed := -(-math.prod(shape) * BITS[kind] // 8)) != end - begin:
+        raise damaged(file, f"{name} takes {end - begin} bytes, and its shape needs {needed}")
+    if end > len(data):
+        raise damaged(file, f"{name} ends {end - len(data)} bytes past the end of the file")
+    return Tensor(kind, tuple(shape), data[begin:end])
+
+
+def damaged(file: Path, fault: str) -> ModelError:
+    return ModelError(f"{file} is damaged: {fault[:300]}. {GET_AGAIN}")
