@@ -9,9 +9,10 @@ PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/backends/test_static.py tests/backends/test_runners.py -k "test_static or torch"
-KERNEL_TESTS := tests/native_kernels/test_linear_kernel.py tests/native_kernels/test_attention_kernel.py tests/native_kernels/test_layer_kernel.py
+KERNEL_TESTS := tests/native_kernels/test_linear_kernel.py tests/native_kernels/test_attention_kernel.py \
+  tests/native_kernels/test_executor.py tests/models/test_readers.py
 
-.PHONY: demo test test-real test-sanitized test-slow lint format test-gemma test-ray test-habana \
+.PHONY: demo test test-real test-sanitized test-slow lint format test-ray test-habana \
   test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
@@ -55,11 +56,6 @@ format: $(VENV)/installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNEL_SOURCES)
 
-# optimum-intel exports Gemma 3 only up to transformers 5.0.
-test-gemma: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
-	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/modeling/test_architectures.py -k gemma3
-
 # Ray listens on every interface, so it gets a network namespace that has only the loopback.
 test-ray: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --extra ray
@@ -87,9 +83,9 @@ check-mingw:
 	$(@D)/bin/python -m pip install --quiet --editable '.[$*,test]' -C wheel.cmake=false
 	touch $@
 
-.venv-demo/installed: pyproject.toml $(KERNEL_SOURCES)
+.venv-demo/installed: slim/pyproject.toml $(KERNEL_SOURCES)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable '.[openvino]'
+	$(@D)/bin/python -m pip install --quiet --editable ./slim
 	touch $@
 
 out/intel_spec.json: | .venv-demo/installed

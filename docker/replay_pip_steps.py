@@ -27,7 +27,9 @@ def copy_context(destination: Path) -> None:
 def replay(dockerfile: Path, base_torch: str, default_index: bool) -> None:
     text = dockerfile.read_text()
     steps = python_steps(text)
-    if not any("TORCH_INDEX" in step for step in steps):  # the base image brings torch
+    if not any(
+        "TORCH_INDEX" in step or "slim" in step for step in steps
+    ):  # the base image brings torch
         steps.insert(0, f"pip install '{base_torch}'")
     if default_index:
         steps = [step.replace('--index-url "$TORCH_INDEX"', "") for step in steps]

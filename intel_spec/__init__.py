@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.environment import prepare_environment
+from intel_spec.environment import prepare_environment, require_full_install
 from intel_spec.errors import IntelSpecError
 
 prepare_environment()
@@ -24,7 +24,7 @@ __all__ = [
     "export_bundle",
 ]
 
-# Most of these import torch, which takes seconds that a Session should not pay.
+# The model classes import torch, which takes seconds that a Session should not pay.
 _LAZY_NAMES = {
     "Session": "intel_spec.runtime.session",
     "SpeculativeModelForCausalLM": "intel_spec.modeling.causal_lm",
@@ -37,4 +37,6 @@ _LAZY_NAMES = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name.startswith("SpeculativeModel"):
+        require_full_install(name)
     return getattr(importlib.import_module(_LAZY_NAMES[name]), name)

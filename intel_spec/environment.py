@@ -10,6 +10,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from intel_spec.errors import UsageError
+
 DISTRIBUTIONS = ("intel-spec", "intel-spec-slim")  # the same code, with other dependencies
 _RECIPE_CACHE_MEGABYTES = 16384
 
@@ -17,6 +19,14 @@ _RECIPE_CACHE_MEGABYTES = 16384
 def own_version() -> str:
     found = (each for name in DISTRIBUTIONS for each in importlib.metadata.distributions(name=name))
     return next((each.version for each in found), "unknown")
+
+
+def require_full_install(purpose: str, module: str = "torch") -> None:
+    if not importlib.util.find_spec(module):
+        raise UsageError(
+            f"{purpose} needs {module}, which intel-spec-slim leaves out. "
+            "Install intel-spec with its openvino extra instead."
+        )
 
 
 def cache_root() -> Path:

@@ -79,7 +79,7 @@ def cheap_collections():
 
 @pytest.fixture
 def no_slow_work(monkeypatch):
-    monkeypatch.setattr(job, "convert", lambda *_: pytest.fail("a conversion began"))
+    monkeypatch.setattr(job.Job, "_write", lambda *_: pytest.fail("a conversion began"))
 
 
 @pytest.fixture

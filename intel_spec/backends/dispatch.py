@@ -17,6 +17,7 @@ from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement, parse_device
 from intel_spec.decoding.runner import Runner
+from intel_spec.environment import require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
@@ -75,6 +76,7 @@ def load_runner(
     placement = settle(placement, folder)
     device = require_device(placement)
     if placement.backend == TORCH:
+        require_full_install("The torch backend")
         from intel_spec.backends.torch.loading import load_static
 
         return load_static(folder, device, placement, head_ids)

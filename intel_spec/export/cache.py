@@ -12,14 +12,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from intel_spec.environment import cache_root
+from intel_spec.environment import DISTRIBUTIONS, cache_root
 from intel_spec.errors import ModelError
 from intel_spec.models.bundle import open_bundle
 from intel_spec.models.staging import staged
 from intel_spec.progress import say
 
 _LIBRARIES = (
-    *("intel-spec", "openvino", "openvino-tokenizers", "optimum", "optimum-intel", "nncf"),
+    *DISTRIBUTIONS,
+    *("openvino", "openvino-tokenizers", "optimum", "optimum-intel", "nncf"),
     *("transformers", "tokenizers", "torch"),
 )
 _GENERATION = 2  # raise it when a fix changes what is cached, so that nothing older is reused

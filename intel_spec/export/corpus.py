@@ -22,14 +22,15 @@ from intel_spec.models.bundle import ModelFolder
 from intel_spec.progress import stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer
-from intel_spec.training.heal import WRITING_SHARE, Healing, Lessons
+from intel_spec.training.lessons import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample, Shard
 
 SHARD_PROMPTS = 24
 _GREEDY_TOKENS = 96
-# The two shards of greedy answers, which come before those that calibration and training read.
-_HELD_OUT, _VALIDATION = -1, -2
-_PARTS = {_HELD_OUT: "held-out text", _VALIDATION: "validation text"}
+# The shards of greedy answers, which come before those that calibration and training read.
+_HELD_OUT, _VALIDATION, _GLANCE = -1, -2, -3
+_PARTS = {_HELD_OUT: "held-out text", _VALIDATION: "validation text", _GLANCE: "held-out text"}
+_GLANCE_PROMPTS, _GLANCE_QUESTION_TOKENS, _GLANCE_ANSWER_TOKENS = 8, 20, 48
 _QUESTION_TOKENS, _PROMPT_TOKENS, _ANSWER_TOKENS = 56, 512, 224
 _TOP_K = 32
 _QUESTIONS, _ANSWERS = Filters(1.0, top_k=100), Filters(0.7, top_k=_TOP_K)
@@ -60,6 +61,10 @@ class Corpus:
         """These greedy answers are only for reporting. A choice made on them would flatter it."""
         return self._shard(_HELD_OUT).samples
 
+    def glance(self) -> list[Sample]:
+        """These are held out too, and take a fraction of the time."""
+        return self._shard(_GLANCE).samples
+
     def validation(self) -> list[Sample]:
         """These greedy answers are for choosing among drafts, such as depths or training steps."""
         return self._shard(_VALIDATION).samples
@@ -84,30 +89,38 @@ class Corpus:
         part = _PARTS.get(index, f"text, part {index + 1}")
         with stage(f"The target writes {part}"):
             started = time.perf_counter()
-            noise = Noise(0).at(2) if index == _VALIDATION else Noise(index + 1)
+            noise = Noise(0).at(-index) if index < _HELD_OUT else Noise(index + 1)
             prompts = self._prompts(index, noise.at(0))
             rules: list[Rule] = [
                 Greedy() if index < 0 else SharedNoise(_ANSWERS, noise.at(1, n))
                 for n in range(len(prompts))
             ]
-            samples = self._write(prompts, rules, _GREEDY_TOKENS if index < 0 else _ANSWER_TOKENS)
+            greedy = _GLANCE_ANSWER_TOKENS if index == _GLANCE else _GREEDY_TOKENS
+            samples = self._write(prompts, rules, greedy if index < 0 else _ANSWER_TOKENS)
             shard = Shard(samples, time.perf_counter() - started)
             shard.save(file)
         return shard
 
     def _prompts(self, index: int, noise: Noise) -> list[list[int]]:
         numbers = range(index * SHARD_PROMPTS, (index + 1) * SHARD_PROMPTS)
-        if not self._entries:
-            entries = self._invent([opener(number) for number in numbers], noise)
+        if not self._entries and index == _GLANCE:
+            openers = list(map(opener, range(_GLANCE_PROMPTS)))
+            entries = self._invent(openers, noise, _GLANCE_QUESTION_TOKENS)
+        elif not self._entries:
+            entries = self._invent(list(map(opener, numbers)), noise, _QUESTION_TOKENS)
         else:
             held_out, rest = _set_aside(self._entries)
             validation, rest = _set_aside(rest)
             rest = rest or validation  # of two prompts, one is held out and one does all else
-            aside = {_HELD_OUT: held_out, _VALIDATION: validation}
+            aside = {
+                _HELD_OUT: held_out,
+                _VALIDATION: validation,
+                _GLANCE: held_out[:_GLANCE_PROMPTS],
+            }
             entries = aside.get(index) or [rest[n % len(rest)] for n in numbers]
         return [self._encode(entry) for entry in entries]
 
-    def _invent(self, openers: list[str], noise: Noise) -> list[Entry]:
+    def _invent(self, openers: list[str], noise: Noise, limit: int) -> list[Entry]:
         """The target goes on from the first words of a user's turn."""
         before = ""
         if template := self._tokenizer.template:
@@ -118,7 +131,7 @@ class Corpus:
             for text in openers
         ]
         rules = [SharedNoise(_QUESTIONS, noise.at(n)) for n in range(len(prompts))]
-        entries, samples = [], self._write(prompts, rules, _QUESTION_TOKENS)
+        entries, samples = [], self._write(prompts, rules, limit)
         for text, sample in zip(openers, samples, strict=True):
             rest = sample.tokens[-sample.answer_length :].tolist()
             question = text + self._tokenizer.decode(rest)

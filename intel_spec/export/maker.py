@@ -4,25 +4,22 @@ import functools
 from dataclasses import dataclass, replace
 
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.export import surgery
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.planning.plan import Part, Plan
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json, ModelFolder, open_bundle
-from intel_spec.models.sources import Source
-from intel_spec.training.depth import choose_block, choose_by_speed
 from intel_spec.training.estimate import measure_costs
 from intel_spec.training.head import likeliest_tokens
-from intel_spec.training.heal import DEFAULT_LOSS, Healing
+from intel_spec.training.lessons import DEFAULT_LOSS, Healing
 
 
 @dataclass(frozen=True)
 class Made:
     folder: ModelFolder
     record: Json  # its entry for the manifest
-    checkpoint: Source | None  # what it was converted from; None for a ready IR
+    job: Job | None  # what has converted it; None for a ready IR
 
 
 class Maker:
@@ -51,13 +48,17 @@ class Maker:
         options, source = self._options, part.source
         notes: Json = {"source": source.name, "revision": source.revision}
         if layers := self._layers_to_cut(part, part.job):
-            source = surgery.prune(source, layers)
+            from intel_spec.export.surgery import prune  # only these steps need torch
+
+            source = prune(source, layers)
         notes["dropped_layers"] = layers
         if options.heals:
+            from intel_spec.export.surgery import distil
+
             healing = Healing(
                 options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens
             )
-            source, notes["healing"] = surgery.distil(source, self.corpus, healing)
+            source, notes["healing"] = distil(source, self.corpus, healing)
         job = replace(part.job, source=source)
         if self._calibrates(job):
             job = job.calibrated(self.corpus, options.num_samples)
@@ -88,6 +89,8 @@ class Maker:
         options = self._options
         if options.depth == 0:
             return options.dropped_layers
+        from intel_spec.training.depth import choose_block, choose_by_speed
+
         if options.depth:
             return choose_block(
                 part.source, options.depth, self.corpus.calibration(options.num_samples)
@@ -114,7 +117,7 @@ class Maker:
 
 def _converted(job: Job) -> Made:
     bundle = job.export()
-    return Made(bundle.target, bundle.manifest["target"], job.source)
+    return Made(bundle.target, bundle.manifest["target"], job)
 
 
 def _ready(part: Part) -> Made:

@@ -1,18 +1,25 @@
 """Exports a model that was named for loading and is not ready. A bundle never needs this."""
 
+from typing import Any
+
 from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
+from intel_spec.environment import require_full_install
 from intel_spec.export.conversion.job import Job
-from intel_spec.export.conversion.requantize import requantize
 from intel_spec.export.planning.quantization import default_quantization
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.sources import Source
 
-__all__ = ["export_for", "make_loadable", "requantize"]
-
 
 def export_for(source: Source, placement: Placement) -> ModelFolder:
     return _plan_job(source, placement).export_alone().target
+
+
+def requantize(source: Source, config: Any) -> ModelFolder:
+    require_full_install("quantization_config", "optimum")
+    from intel_spec.export.conversion import requantize
+
+    return requantize.requantize(source, config)
 
 
 def make_loadable(source: Source, placement: Placement) -> ModelFolder:

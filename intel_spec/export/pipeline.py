@@ -66,7 +66,7 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
         manifest["libraries"] = library_versions()
         if plan.options.report:
             write_manifest(folder, manifest)
-            manifest["report"] = _report(maker, made, folder, chosen.trust_remote_code)
+            manifest["report"] = _report(maker, made, folder, plan.options)
             (folder / MANIFEST).unlink()
         del maker  # it may have loaded a ready target from the destination itself
         _check_destination(destination, chosen)  # it may have appeared in the meantime
@@ -88,21 +88,21 @@ def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
     try:
         check_copy(made.folder, files["checksums"])
     except ModelError:
-        if made.checkpoint:  # or the next export would copy it from the cache again
+        if made.job:  # or the next export would copy it from the cache again
             shutil.rmtree(made.folder.path, ignore_errors=True)
         raise
     return made.record | files
 
 
-def _report(maker: Maker, made: dict[str, Made], folder: Path, trusted: bool) -> Json:
-    samples = maker.corpus.held_out()
+def _report(maker: Maker, made: dict[str, Made], folder: Path, options: ExportOptions) -> Json:
+    samples = maker.corpus.held_out() if options.full_report else maker.corpus.glance()
     maker.corpus.unload()
-    checkpoints = {role: each.checkpoint for role, each in made.items() if each.checkpoint}
+    jobs = {role: each.job for role, each in made.items() if each.job}
     if (draft := open_bundle(folder).draft) and draft.is_translated:
         say("The report leaves out a draft with another tokenizer. `intel-spec bench` measures it.")
-        checkpoints.pop("draft", None)
+        jobs.pop("draft", None)
     with stage("Measuring the bundle"):
-        report = make_report(open_bundle(folder), checkpoints, samples, trusted)
+        report = make_report(open_bundle(folder), jobs, samples, options)
     say(format_report(report))
     for role, agreement in report["agreement"].items():
         if agreement["suspect"]:  # or the next export would copy it again

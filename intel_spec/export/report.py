@@ -2,37 +2,40 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
-from intel_spec.decoding.runner import Runner
+from intel_spec.backends.loaded import LoadedModel
+from intel_spec.decoding.runner import Floats, Runner
+from intel_spec.export.conversion.job import Job
+from intel_spec.export.planning.options import ExportOptions
+from intel_spec.export.reference import source_logits
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json
-from intel_spec.models.sources import Source
-from intel_spec.training.estimate import (
-    answer_rows,
-    expected_speedup,
-    measure_costs,
-    record_guesses,
-)
-from intel_spec.training.inference import answer_logits, in_float32, load_checkpoint
-from intel_spec.training.samples import Sample, acceptance
+from intel_spec.training.estimate import answer_rows, measure_costs, record_guesses, replay
+from intel_spec.training.samples import Sample
 
 _PAYS_FROM = 1.05
-_AGREEMENT_SAMPLES = 4
+# For a quick report and a full one.
+_AGREEMENT_SAMPLES, _TIMINGS = {False: 2, True: 4}, {False: 3, True: 5}
+_RESAMPLES, _PERCENTILES = 1000, (5, 95)
 # Mean KL from the source, in nats: several times what rounding costs even a small model.
 _SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "bf16": 0.05, "fp16": 0.05, "fp32": 0.05}
 
 
 def make_report(
-    bundle: Bundle, checkpoints: Mapping[str, Source], samples: list[Sample], trusted: bool
+    bundle: Bundle, jobs: Mapping[str, Job], samples: list[Sample], options: ExportOptions
 ) -> Json:
-    """`checkpoints` has the source of each model that this export converted, by role."""
+    """`jobs` has that of each model which this export converted, by role."""
     report: Json = {"agreement": {}, "warnings": []}
-    compared = samples[:_AGREEMENT_SAMPLES]
+    compared, trusted = (
+        samples[: _AGREEMENT_SAMPLES[options.full_report]],
+        options.trust_remote_code,
+    )
     # Sources first, so that none is in memory beside the exported target.
-    expected = {role: _source_logits(source, compared) for role, source in checkpoints.items()}
+    expected = {role: source_logits(job, compared) for role, job in jobs.items()}
     target = load_for_measuring(bundle.target, trusted)
     for role, logits in expected.items():
         folder = bundle.draft if role == "draft" and bundle.draft else bundle.target
@@ -49,16 +52,7 @@ def make_report(
             )
     if bundle.draft and not bundle.draft.is_translated:
         draft = load_for_measuring(bundle.draft, trusted, drafts=True)
-        guesses = record_guesses(draft, samples)
-        check, step = measure_costs(target.runner, draft.runner, samples[0])
-        report |= {
-            "engine": str(target.engine),
-            "acceptance": acceptance(guesses),
-            "draft_step_seconds": step(1),
-            "check_seconds": {str(tokens): check(tokens) for tokens in (1, 4, 8)},
-            "expected_speedup": expected_speedup(guesses, check, step),
-            "expected_speedup_without_draft": expected_speedup(guesses, check, None),
-        }
+        report |= _speed(target, draft, samples, _TIMINGS[options.full_report])
     return report
 
 
@@ -68,16 +62,19 @@ def format_report(report: Json) -> str:
         for role, each in report["agreement"].items()
     ]
     if "expected_speedup" in report:
-        checks = ", ".join(
-            f"{n}: {1000 * each:.1f} ms" for n, each in report["check_seconds"].items()
-        )
+        intervals, seconds = report["intervals"], report["check_seconds"]
+        checks = ", ".join(f"{n}: {_ms(seconds[n], intervals[f'check_{n}'])}" for n in seconds)
         speedup, without = report["expected_speedup"], report["expected_speedup_without_draft"]
         lines += [
             f"Measured with {report['engine'].split(';')[0]}",
-            f"The draft guesses the target's token at {report['acceptance']:.0%} of positions",
-            f"A draft step: {1000 * report['draft_step_seconds']:.1f} ms",
+            f"The draft guesses the target's token at {report['acceptance']:.0%} of positions "
+            + _between(intervals["acceptance"], ".0%"),
+            f"A draft step: {_ms(report['draft_step_seconds'], intervals['draft_step_seconds'])}",
             f"A target pass, by tokens: {checks}",
-            f"Expected speed-up here: {speedup:.2f}x ({without:.2f}x from lookups alone)",
+            f"Expected speed-up here: {speedup:.2f}x "
+            + _between(intervals["expected_speedup"], ".2f"),
+            f"From lookups alone: {without:.2f}x "
+            + _between(intervals["expected_speedup_without_draft"], ".2f"),
         ]
         if speedup < _PAYS_FROM * max(without, 1):
             lines.append("This draft will not pay here. Try a smaller or a closer one, or none")
@@ -86,23 +83,72 @@ def format_report(report: Json) -> str:
     )
 
 
-def _describe(agreement: Json) -> str:
-    kl = "not finite" if agreement["kl"] is None else f"{agreement['kl']:.4f}"
-    return f"the same best token at {agreement['top1']:.1%} of positions, KL {kl}"
+def ratio_and_interval(above: ArrayLike, below: ArrayLike) -> tuple[float, list[float]]:
+    """Divides the sums, and finds by resampling the terms where nine in ten such ratios lie."""
+    terms = np.array([above, below], np.float64)
+    picks = np.random.default_rng(0).integers(terms.shape[1], size=(_RESAMPLES, terms.shape[1]))
+    if not terms[1].any():
+        return 1.0, [1.0, 1.0]
+    tops, bottoms = terms[:, picks].sum(axis=2)
+    ratios = tops[bottoms > 0] / bottoms[bottoms > 0]
+    return float(terms[0].sum() / terms[1].sum()), np.percentile(ratios, _PERCENTILES).tolist()
 
 
-def _source_logits(source: Source, samples: Sequence[Sample]) -> torch.Tensor:
-    model = load_checkpoint(source)
-    with in_float32(model):
-        return torch.cat([answer_logits(model, sample) for sample in samples])
+def _speed(target: LoadedModel, draft: LoadedModel, samples: list[Sample], timings: int) -> Json:
+    guesses = record_guesses(draft, samples)
+    costs = [measure_costs(target.runner, draft.runner, samples[0], 1) for _ in range(timings)]
+    check, step = sorted(costs, key=lambda pair: pair[0](4) / pair[0](1))[timings // 2]
+    hits = [(each.best == each.sample.top_ids[:, 0]).sum() for each in guesses]
+    figures = {
+        "acceptance": ratio_and_interval(hits, [each.answer_length for each in samples]),
+        "expected_speedup": ratio_and_interval(*replay(guesses, check, step).T),
+        "expected_speedup_without_draft": ratio_and_interval(*replay(guesses, check, None).T),
+        "draft_step_seconds": _spread([each(1) for _, each in costs]),
+    }
+    checks = {str(n): _spread([each(n) for each, _ in costs]) for n in (1, 4, 8)}
+    named = figures | {f"check_{tokens}": each for tokens, each in checks.items()}
+    return {name: value for name, (value, _) in figures.items()} | {
+        "engine": str(target.engine),
+        "check_seconds": {tokens: value for tokens, (value, _) in checks.items()},
+        "intervals": {name: interval for name, (_, interval) in named.items()},
+    }
 
 
-def _agreement(runner: Runner, samples: Sequence[Sample], expected: torch.Tensor) -> Json:
+def _spread(times: list[float]) -> tuple[float, list[float]]:
+    return float(np.median(times)), [min(times), max(times)]
+
+
+def _agreement(runner: Runner, samples: Sequence[Sample], expected: Floats) -> Json:
     rows = []
     for sample in samples:
         logits = answer_rows(runner, sample)
         rows += [logits.row(row) for row in range(sample.answer_length)]
-    actual, expected = torch.from_numpy(np.array(rows)).log_softmax(-1), expected.log_softmax(-1)
-    kl = float((expected.exp() * (expected - actual)).sum(-1).mean())
-    top1 = float((actual.argmax(-1) == expected.argmax(-1)).float().mean())
-    return {"top1": top1, "kl": max(kl, 0.0) if math.isfinite(kl) else None}
+    with np.errstate(all="ignore"):  # a broken export is what this looks for
+        actual, due, ones = _log_softmax(np.array(rows)), _log_softmax(expected), np.ones(len(rows))
+        kl, kls = ratio_and_interval((np.exp(due) * (due - actual)).sum(axis=1).clip(0), ones)
+    top1, tops = ratio_and_interval(actual.argmax(axis=1) == due.argmax(axis=1), ones)
+    if not math.isfinite(kl):
+        return {"top1": top1, "kl": None, "intervals": {"top1": tops}}
+    return {"top1": top1, "kl": kl, "intervals": {"top1": tops, "kl": kls}}
+
+
+def _log_softmax(logits: Floats) -> Any:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _describe(agreement: Json) -> str:
+    intervals, kl = agreement["intervals"], agreement["kl"]
+    return (
+        f"the same best token at {agreement['top1']:.1%} of positions "
+        f"{_between(intervals['top1'], '.0%')}, KL "
+        + ("not finite" if kl is None else f"{kl:.4f} {_between(intervals['kl'], '.4f')}")
+    )
+
+
+def _between(interval: Sequence[float], form: str) -> str:
+    return f"({interval[0]:{form}} to {interval[1]:{form}})"
+
+
+def _ms(seconds: float, interval: Sequence[float]) -> str:
+    return f"{1000 * seconds:.1f} ms {_between([1000 * each for each in interval], '.1f')}"

@@ -2,8 +2,6 @@
 
 from intel_spec.backends.hardware.devices import find_devices
 from intel_spec.backends.hardware.profiles import TORCH, backends_of
-from intel_spec.backends.torch.loading import plan_shapes
-from intel_spec.backends.torch.proof import count_static_graphs
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.trial import load_for_measuring
 from intel_spec.models.bundle import Bundle, Json, ModelFolder
@@ -13,6 +11,9 @@ from intel_spec.progress import stage
 def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:
     if backends_of(kind)[0] != TORCH:
         return {"device": kind, "shapes": {"max_context": options.max_context}}
+    from intel_spec.backends.torch.loading import plan_shapes
+    from intel_spec.backends.torch.proof import count_static_graphs
+
     plan = plan_shapes(folder, kind, options.max_context, options.max_batch)
     with stage(f"Capturing {len(list(plan.shapes()))} shapes as static graphs"):
         graphs = count_static_graphs(folder, plan, options.trust_remote_code)

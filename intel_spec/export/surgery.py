@@ -10,8 +10,9 @@ from intel_spec.export.corpus import Corpus, write_lessons
 from intel_spec.models.bundle import Json, ModelFolder, read_json
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
-from intel_spec.training.heal import Healing, heal
+from intel_spec.training.heal import heal
 from intel_spec.training.inference import load_checkpoint
+from intel_spec.training.lessons import Healing
 from intel_spec.training.prune import drop_layers
 
 _NOTES = "intel_spec_draft.json"

@@ -78,7 +78,7 @@ class Arithmetic:
             raise NotCoveredError("this CPU lacks AVX2; use one that has it")
 
     def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
-        """Lays these rows out in zeroed memory. The C side trusts its sizes, so they are checked."""
+        """Lays these rows out in zeroed memory. The C side trusts these sizes."""
         bits, inputs, group = matrix.format
         shape = matrix.rows, -(-inputs // group)
         if not (

@@ -131,6 +131,12 @@ def find_source(
     return source
 
 
+def find_files(name: str, patterns: list[str]) -> Path:
+    """Returns the folder of this name, or else downloads these files of a hub id."""
+    path = Path(name).expanduser()
+    return path if os.path.isdir(path) else _snapshot(name, Hub(), patterns)  # noqa: PTH112
+
+
 def _snapshot(
     name: str, hub: Hub, patterns: list[str], shows_progress: bool = True, **options: Any
 ) -> Path:

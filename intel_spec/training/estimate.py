@@ -8,7 +8,7 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, probe
-from intel_spec.decoding.runner import Feed, Logits, Runner, readable
+from intel_spec.decoding.runner import Feed, Floats, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.training.samples import Guesses, Sample
@@ -17,9 +17,11 @@ _LENGTHS = (1, 2, 4, 1, 6, 8, 1, 12, 24)
 _REPEATS = 5
 
 
-def measure_costs(target: Runner, draft: Runner, sample: Sample) -> list[CostCurve]:
+def measure_costs(
+    target: Runner, draft: Runner, sample: Sample, repeats: int = _REPEATS
+) -> list[CostCurve]:
     vocabulary = min(target.limits.vocabulary, draft.limits.vocabulary)
-    return probe([target, draft], _LENGTHS, _REPEATS, sample.inputs(vocabulary))
+    return probe([target, draft], _LENGTHS, repeats, sample.inputs(vocabulary))
 
 
 def last_rows(runner: Runner, text: Sequence[int], count: int) -> Logits:
@@ -76,13 +78,21 @@ class _Recording:
 def expected_speedup(
     answers: Sequence[Guesses], check: CostCurve, draft: CostCurve | None
 ) -> float:
-    """Replays greedy decoding under the default policy. With no `draft`, on lookups alone."""
-    experience, plain_seconds, seconds = Experience(check, draft), 0.0, 0.0
+    plain, fast = replay(answers, check, draft).sum(axis=0)
+    return float(plain / fast) if fast else 1.0
+
+
+def replay(answers: Sequence[Guesses], check: CostCurve, draft: CostCurve | None) -> Floats:
+    """Gives each answer's seconds in plain decoding and under the default policy.
+
+    With no `draft`, the policy has lookups alone.
+    """
+    experience, times = Experience(check, draft), []
     for answer in answers:
         text, policy = answer.sample.tokens.tolist(), CostAware(experience)
         recording = _Recording(answer, draft) if draft else None
         drafter, done = CombinedDrafter(recording), len(text) - answer.sample.answer_length + 1
-        plain_seconds += (len(text) - done) * check(1)
+        plain_seconds, seconds = (len(text) - done) * check(1), 0.0
         while done < len(text):
             request = DraftRequest(0, text[:done], len(text) - done - 1, Greedy(), policy)
             [guesses] = drafter.propose([request])
@@ -91,5 +101,5 @@ def expected_speedup(
             policy.observe(guesses, accepted)
             seconds += check(len(guesses) + 1)
             done += accepted + 1
-        seconds += recording.seconds if recording else 0
-    return plain_seconds / seconds if seconds else 1.0
+        times.append((plain_seconds, seconds + (recording.seconds if recording else 0)))
+    return np.array(times, np.float32)

@@ -2,7 +2,6 @@
 
 import random
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from transformers import PreTrainedModel
@@ -10,29 +9,13 @@ from transformers import PreTrainedModel
 from intel_spec.models.bundle import Json
 from intel_spec.progress import say
 from intel_spec.training.distil import Student
+from intel_spec.training.lessons import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample
 
-DEFAULT_LOSS = "kl"
-WRITING_SHARE = 0.5  # of a budget in minutes
 _EPOCHS = 2
 _STEP_SAMPLES = 2
 _EVALUATIONS = 8
 _SAVE_SECONDS = 300
-
-
-@dataclass(frozen=True)
-class Healing:
-    loss: str
-    minutes: float | None
-    tokens: int | None
-
-
-@dataclass(frozen=True)
-class Lessons:
-    held_out: list[Sample]  # only for reporting the gain
-    validation: list[Sample]  # for choosing the best step
-    training: list[Sample]
-    seconds: float  # that the target took to write the training text, now or earlier
 
 
 def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:

@@ -28,7 +28,7 @@ def test_the_cache_grows_on_demand_and_its_pages_are_reused(bundle):
 
 
 def test_only_the_rows_asked_for_get_logits(bundle):
-    runner = open_runner(bundle)
+    runner = open_runner(bundle, kernels="stock")
     [logits] = runner.forward([Feed(runner.open(), 0, TOKENS, num_logits=2)])
     assert len(logits.values) == runner._request.get_output_tensor().shape[0] == 2
 

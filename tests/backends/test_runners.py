@@ -48,6 +48,10 @@ CASES = {
     "native-int4-width-72": Case("llama", NATIVE, {"hidden_size": 72}, INT4),
     "native-window": Case("mistral", NATIVE, WINDOW),
     "native-qwen3": Case("qwen3", NATIVE),
+    "native-gemma2": Case("gemma2", NATIVE, WINDOW),
+    "native-extension-window": Case(
+        "mistral", NATIVE | {"ov_config": {"ENABLE_CPU_PINNING": "NO"}}, WINDOW
+    ),
     "native-gpt2": Case("gpt2", NATIVE),
     "native-smollm2": Case(SMOLLM2, NATIVE),
     "stock-int8": Case("llama", STOCK, tolerance=0.01),
@@ -90,7 +94,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def case(request, checkpoint, exported):
     case = request.param
-    if case.placement == NATIVE:
+    if case.placement.get("kernels") == "native":
         request.getfixturevalue("library")
     case.source = case.model if "/" in case.model else checkpoint(case.model, **case.config)
     case.folder = case.source if case.export is None else exported(case.source, **case.export)

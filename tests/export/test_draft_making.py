@@ -52,7 +52,9 @@ def test_one_command_prunes_heals_quantizes_and_trims(library, cli, checkpoint, 
     [(1.6, 1.5, True), (1.55, 1.5, False), (1.06, 0.9, True), (1.0, 0.9, False)],
 )
 def test_the_report_says_when_a_draft_will_not_pay(speedup, on_lookups, pays):
+    names = "acceptance", "draft_step_seconds", "expected_speedup", "check_1", "check_4", "check_8"
     report = {
+        "intervals": dict.fromkeys([*names, "expected_speedup_without_draft"], (0.1, 0.9)),
         "agreement": {},
         "warnings": [],
         "engine": "native kernels",
@@ -122,19 +124,35 @@ def test_of_two_prompts_one_is_still_held_out(bundle):
 def test_an_export_with_a_zeroed_block_is_flagged(
     checkpoint, tmp_path, monkeypatch, empty_cache, caplog
 ):
-    compress = job.compress
+    write = job.Job._write
 
-    def compress_badly(folder, *arguments):
-        compress(folder, *arguments)
+    def write_badly(one, folder, *arguments):
+        exporter = write(one, folder, *arguments)
         with (folder / "openvino_model.bin").open("r+b") as weights:
             weights.seek(110_000)
             weights.write(bytes(8000))
+        return exporter
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "compress", compress_badly)
+        patch.setattr(job.Job, "_write", write_badly)
         export_bundle(tmp_path, model=checkpoint())
     assert manifest_of(tmp_path)["report"]["agreement"]["target"]["suspect"]
     load(tmp_path)
     assert "may write nonsense" in caplog.text
     export_bundle(tmp_path, model=checkpoint(), overwrite=True)
     assert not manifest_of(tmp_path)["report"]["warnings"]
+
+
+def test_a_full_report_reads_more_text_and_every_figure_lies_in_its_interval(
+    checkpoint, noisy_draft, exported
+):
+    quick, full = (
+        manifest_of(exported(checkpoint(), draft_model=noisy_draft, report=True, **more))["report"]
+        for more in ({}, {"full_report": True})
+    )
+    for part in quick, quick["agreement"]["draft"]:
+        for name, (low, high) in part["intervals"].items():
+            value = part["check_seconds"][name[-1]] if name.startswith("check") else part[name]
+            assert low <= value <= high
+    widths = [np.ptp(each["intervals"]["acceptance"]) for each in (full, quick)]
+    assert 0 < widths[0] < widths[1]

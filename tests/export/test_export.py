@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
+import nncf
 import pytest
 from filelock import FileLock
 from huggingface_hub.errors import GatedRepoError
@@ -143,11 +144,11 @@ def test_overwrite_spares_a_folder_of_other_things(checkpoint, tmp_path, no_slow
 def test_a_failure_midway_leaves_the_earlier_bundle(
     checkpoint, earlier, monkeypatch, empty_cache, error
 ):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
     before = digest(earlier)
-    monkeypatch.setattr(job, "compress", fail)
+    monkeypatch.setattr(nncf, "compress_weights", fail)
     with pytest.raises((KeyboardInterrupt, ModelError)) as raised:
         export_bundle(earlier, model=checkpoint(), weight_format="int4", overwrite=True)
     if isinstance(error, OSError):
@@ -198,9 +199,9 @@ def test_a_checkpoint_is_exported_once_until_it_changes(checkpoint, tmp_path, re
 def test_changing_only_the_draft_does_not_convert_the_target_again(
     checkpoint, bundle, tmp_path, monkeypatch
 ):
-    converted, convert = [], job.convert
+    converted, write = [], job.Job._write
     monkeypatch.setattr(
-        job, "convert", lambda *args: (converted.append(args[0].name), convert(*args))
+        job.Job, "_write", lambda one, *rest: converted.append(one.source.name) or write(one, *rest)
     )
     export_bundle(tmp_path, model=checkpoint(), draft_model=checkpoint(noise=0.3), report=False)
     assert converted == [str(checkpoint(noise=0.3))]

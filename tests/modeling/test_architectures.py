@@ -1,4 +1,4 @@
-"""Each supported architecture against transformers. `make test-gemma` adds Gemma 3."""
+"""Architectures against transformers. test_families.py has the described ones."""
 
 import numpy as np
 import openvino as ov
@@ -20,14 +20,11 @@ load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT = [40, 50, 60, 70, 80]
 WINDOW = {"sliding_window": 8}
 NATIVE = {
-    **{name: {} for name in ("llama", "qwen2", "qwen3", "phi3", "gpt2", "opt", "gpt_neox")},
+    **{name: {} for name in ("llama", "phi3", "gpt2", "opt", "gpt_neox")},
     "codegen": {},
     "gpt_bigcode": {},
     "mistral": WINDOW,
-    "starcoder2": WINDOW,
 }
-if transformers.__version__.startswith("5.0."):  # the newest with which optimum-intel exports it
-    NATIVE["gemma3_text"] = WINDOW | {"sliding_window_pattern": 2, "tie_word_embeddings": False}
 STOCK = {"mixtral": {}}
 each_architecture = pytest.mark.parametrize(
     ("model_type", "config"), (NATIVE | STOCK).items(), ids=[*NATIVE, *STOCK]

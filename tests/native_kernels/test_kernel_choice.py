@@ -16,6 +16,7 @@ from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.errors import UsageError
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.coverage import check_operations
+from intel_spec.kernels.executor import load_executor
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.weights import read_matrix
 from support.checks import assert_accepted_and_rejected, new_ids
@@ -98,8 +99,11 @@ def test_the_reason_for_other_graphs_is_in_plain_words():
     ("stamp", "reason"),
     [
         (None, "not built"),
-        ({"openvino": "2025.1.0", "library": "x.so"}, "install openvino==2025.1.0"),
-        ({"openvino": "2026.4.1", "library": "x.so"}, "does not load"),
+        (
+            {"openvino": "2025.1.0", "library": "x.so", "executor": "x.so"},
+            "install openvino==2025.1.0",
+        ),
+        ({"openvino": "2026.4.1", "library": "x.so", "executor": "x.so"}, "does not load"),
     ],
 )
 def test_without_a_usable_library_a_model_still_decodes(
@@ -108,8 +112,9 @@ def test_without_a_usable_library_a_model_still_decodes(
     if stamp:
         (tmp_path / "build_info.json").write_text(json.dumps(stamp))
     monkeypatch.setattr(intel_spec.kernels, "__path__", [str(tmp_path)])
-    load_library.cache_clear()
-    request.addfinalizer(load_library.cache_clear)
+    for load_once in load_library, load_executor:
+        load_once.cache_clear()
+        request.addfinalizer(load_once.cache_clear)
     model = load(bundle)
     assert reason in model.engine.reason
     assert_accepted_and_rejected(new_ids(model, [5, 6, 7], num_assistant_tokens=4)[1])
@@ -135,3 +140,13 @@ def test_a_clone_uses_the_installed_build_while_that_fits_it(
     load_library.cache_clear()
     with pytest.raises(NotCoveredError, match="differs from the installed"):
         load_library()
+
+
+def test_another_release_of_openvino_stops_only_the_extension(
+    library, bundle, checkpoint, exported, monkeypatch, request
+):
+    undescribed = exported(checkpoint("gpt2"))
+    monkeypatch.setattr(ov, "get_version", lambda: "2027.0.0-1")
+    load_library.cache_clear()
+    request.addfinalizer(load_library.cache_clear)
+    assert (load(bundle).engine.kernels, load(undescribed).engine.kernels) == ("native", "stock")

@@ -23,6 +23,7 @@ _SIZES = {
     "gpt_bigcode": _GPT2_LIKE,
     "codegen": _GPT2_LIKE | {"rotary_dim": 16, "n_ctx": 512},
     "mixtral": _LLAMA_LIKE | {"num_local_experts": 4},
+    "granite": _LLAMA_LIKE | {"attention_multiplier": 0.1},
     "phi": _LLAMA_LIKE | {"num_key_value_heads": 4},
     "bloom": {"hidden_size": 128, "n_layer": 2, "n_head": 4},
     "opt": _LLAMA_LIKE | {"ffn_dim": 256, "word_embed_proj_dim": 128, "init_std": 0.1},

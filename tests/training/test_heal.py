@@ -7,8 +7,9 @@ import torch
 from intel_spec.export.corpus import write_lessons
 from intel_spec.training import distil
 from intel_spec.training.distil import Student, distillation_loss
-from intel_spec.training.heal import Healing, Lessons, heal
+from intel_spec.training.heal import heal
 from intel_spec.training.inference import guess_answers
+from intel_spec.training.lessons import Healing, Lessons
 from intel_spec.training.samples import Sample, Shard
 from support.tiny import tiny_model
 

@@ -88,6 +88,8 @@ def find_openvino_devices() -> tuple[Device, ...]:
 
 def find_torch_devices() -> tuple[Device, ...]:
     """Lists the devices that only torch drives, and leaves a Gaudi free for other processes."""
+    if not importlib.util.find_spec("torch"):
+        return ()
     import torch
 
     devices = []

@@ -29,7 +29,7 @@ def build_program(
 
 
 class _Writer:
-    """Each method appends operations. Buffers are named for their use, and all blocks share them."""
+    """Each method appends operations. All blocks share the buffers, which are named by use."""
 
     def __init__(self, description: Description, packed: Packed) -> None:
         self.operations: list[Operation] = []

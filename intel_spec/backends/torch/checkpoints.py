@@ -14,14 +14,10 @@ from transformers import (
 
 from intel_spec.errors import ModelError, summarize
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.readers.safetensors import check_tensor_names
 
 _DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
 _AUTO_CLASSES = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2SeqLM}
-_NAMED_TENSORS = 3
-
-
-class TensorError(ModelError):
-    """A checkpoint's tensors are not those that its config calls for."""
 
 
 def dtype_of(weight_format: str) -> torch.dtype:
@@ -63,14 +59,7 @@ def read_checkpoint(
         ) from error
     # transformers 5 gives each with its two shapes.
     misshapen = [each if isinstance(each, str) else each[0] for each in found["mismatched_keys"]]
-    for fault, tensors in ("lacks", found["missing_keys"]), ("has the wrong shape for", misshapen):
-        if tensors:
-            more = len(tensors) - _NAMED_TENSORS
-            raise TensorError(
-                f"{name} {fault} {', '.join(sorted(tensors)[:_NAMED_TENSORS])}"
-                f"{f' and {more} more tensors' if more > 0 else ''}. Download or save the whole "
-                "model again, and check that config.json is its own."
-            )
+    check_tensor_names(name, list(found["missing_keys"]), misshapen)
     loaded: PreTrainedModel = model.eval()
     return loaded
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
 from intel_spec.backends.placement import KERNELS
 from intel_spec.cli.arguments.types import name_and_value
+from intel_spec.environment import require_full_install
 
 if TYPE_CHECKING:
     from intel_spec.runtime.session import Session
@@ -48,6 +49,7 @@ def open_session(arguments: argparse.Namespace, **changes: Any) -> "Session":
 
 
 def load_whisper(arguments: argparse.Namespace, **changes: Any) -> Any:
+    require_full_install("Whisper")
     from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq as Whisper
 
     return Whisper.from_pretrained(arguments.model, **_loading_arguments(arguments) | changes)

@@ -27,18 +27,22 @@ def compress(folder: Path, quantization: Quantization, calibration: Sequence[lis
 def _write_compressed(
     source: Path, destination: Path, quantization: Quantization, calibration: Sequence[list[int]]
 ) -> None:
-    import nncf
     import openvino as ov
 
-    model = ov.Core().read_model(source)
+    model = compress_model(ov.Core().read_model(source), quantization, calibration)
+    ov.save_model(model, destination, compress_to_fp16=False)
+
+
+def compress_model(model: Any, quantization: Quantization, calibration: Sequence[list[int]]) -> Any:
+    import nncf
+
     data: dict[str, Any] = {}
     if calibration:
-        names = {port.get_any_name() for port in model.inputs}
-        dataset = nncf.Dataset([_model_inputs(tokens, names) for tokens in calibration])
+        dataset = nncf.Dataset([model_inputs(tokens, model) for tokens in calibration])
         data = {"dataset": dataset, "subset_size": len(calibration)}
     method = _smooth_quant if quantization.weight_format == "w8a8" else _compress_weights
     try:
-        model = method(model, quantization, **data)
+        return method(model, quantization, **data)
     except (
         nncf.ValidationError,
         nncf.InvalidGroupSizeError,
@@ -48,7 +52,6 @@ def _write_compressed(
             f"NNCF cannot compress to {describe(quantization)}: {summarize(error)}. "
             "Change the quantization flags."
         ) from error
-    ov.save_model(model, destination, compress_to_fp16=False)
 
 
 def _compress_weights(model: Any, quantization: Quantization, **data: Any) -> Any:
@@ -79,7 +82,8 @@ def _smooth_quant(model: Any, quantization: Quantization, dataset: Any, subset_s
     )
 
 
-def _model_inputs(tokens: list[int], names: set[str]) -> dict[str, Any]:
+def model_inputs(tokens: list[int], model: Any) -> dict[str, Any]:
+    names = {port.get_any_name() for port in model.inputs}
     ids = np.array([tokens], np.int64)
     inputs = {
         "input_ids": ids,

@@ -6,7 +6,7 @@ from pathlib import Path
 from intel_spec.backends.dispatch import settle
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
-from intel_spec.environment import cache_root
+from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.export.cache import (
     build_once,
@@ -15,27 +15,30 @@ from intel_spec.export.cache import (
     library_versions,
     make_key,
 )
-from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.conversion.compress import compress
-from intel_spec.export.conversion.convert import convert, save_safetensors
 from intel_spec.export.corpus import Corpus
+from intel_spec.export.direct.adapter import Adapter
+from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
 from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.quantization import (
+    FLOAT_FORMATS,
     NATIVE_GROUP_SIZES,
     Quantization,
     describe,
     fit_group_size,
 )
 from intel_spec.export.planning.resources import check_resources
-from intel_spec.export.planning.support import check_convertible
 from intel_spec.models.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.models.contents import describe_files
+from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
 
-# Converting holds the checkpoint and most of a second copy.
+# Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint,
+# and holds its result and NNCF's work on one matrix.
 _CONVERSION_FACTOR = 1.5
+_BYTES_FOR_THE_LARGEST_MATRIX = 6
 # Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
 _NPU_GROUPED_WEIGHTS = 4.5e9
 
@@ -47,9 +50,19 @@ class Job:
     backend: str
     corpus: Corpus | None = None  # to calibrate on
     num_samples: int | None = None
+    exporter: str | None = None  # "direct" or "optimum", if the user has named one
+    adapter: Adapter | None = None
 
     @classmethod
-    def plan(cls, source: Source, quantization: Quantization, kind: str, backend: str) -> "Job":
+    def plan(
+        cls,
+        source: Source,
+        quantization: Quantization,
+        kind: str,
+        backend: str,
+        exporter: str | None = None,
+        adapter: Adapter | None = None,
+    ) -> "Job":
         """Makes the checks that need only the config."""
         if reason := unfit_reason(source):
             raise UsageError(reason)
@@ -57,8 +70,12 @@ class Job:
             settle(Placement(kind, backend), source.folder)
         _check_format(source, quantization.weight_format, kind, backend)
         if backend == TORCH:
+            if exporter or adapter:
+                flag = "--adapter" if adapter else "--exporter"
+                raise UsageError(f"{flag} is for OpenVINO, not {kind}. Drop it.")
+            require_full_install(f"A model for {kind} on the torch backend")
             return cls(source, quantization, backend)
-        if missing := {"openvino", "optimum-intel", "nncf"} - library_versions().keys():
+        if missing := {"openvino", "nncf"} - library_versions().keys():
             raise UsageError(
                 f"Exporting needs {min(missing)}. Install intel-spec's openvino extra."
             )
@@ -68,10 +85,45 @@ class Job:
             is_narrow = source.folder.config.get("hidden_size", 0) <= NATIVE_GROUP_SIZES[0]
             sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
         fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes)
-        job = cls(source, fitted, backend)
-        if not job.is_done:  # a model that is loaded from the cache need not import the exporter
-            check_convertible(source)
+        job = cls(source, fitted, backend, exporter=exporter, adapter=adapter)
+        if not job.is_done and (reason := job.detour):  # what is cached needs no exporter
+            job._check_optimum(reason)
         return job
+
+    @property
+    def detour(self) -> str | None:
+        """Says why the config alone keeps this model from the direct exporter, if it does."""
+        try:
+            describe_source(self.source)
+        except UndescribedError as reason:
+            return str(reason)
+        if self.backend == TORCH:
+            return "it is for the torch backend"
+        return "--exporter says so" if self.exporter == "optimum" else None
+
+    def open_direct(self) -> DirectCheckpoint | None:
+        """Downloads the weights. None means that transformers has to read them."""
+        try:
+            return None if self.detour else DirectCheckpoint.open(self.source, self.adapter)
+        except UndescribedError as reason:
+            self._check_optimum(str(reason))
+            return None
+
+    def check_tensors(self) -> None:
+        if not self.open_direct():
+            from intel_spec.export.conversion.checkpoint import check_tensors
+
+            check_tensors(self.source)
+
+    def _check_optimum(self, reason: str) -> None:
+        cause = f"{self.source.name} has to go through optimum-intel, since {reason}."
+        if self.adapter or self.exporter == "direct":
+            flag = "--adapter" if self.adapter else "--exporter direct"
+            raise UsageError(f"{cause} {flag} needs the direct exporter, so drop it.")
+        require_full_install(f"{cause} That", "optimum")
+        from intel_spec.export.planning.support import check_convertible
+
+        check_convertible(self.source)
 
     def calibrated(self, corpus: Corpus, num_samples: int | None) -> "Job":
         return replace(self, corpus=corpus, num_samples=num_samples)
@@ -80,7 +132,8 @@ class Job:
     def key(self) -> str:
         """Equal for jobs that make the same model."""
         text = self.corpus and (self.corpus.key, self.num_samples)
-        return make_key(self.source.fingerprint(), asdict(self.quantization), text, self.backend)
+        way = self.backend, bool(self.detour), self.adapter and self.adapter.fingerprint
+        return make_key(self.source.fingerprint(), asdict(self.quantization), text, way)
 
     @property
     def entry(self) -> Path:
@@ -93,6 +146,10 @@ class Job:
     def needs(self, facts: Facts) -> tuple[float, float]:
         """Bytes of memory, and of disk in the cache."""
         result = facts.weight_bytes(self.quantization)
+        if not (self.detour or self.quantization.needs_text):
+            is_widened = self.adapter or self.quantization.weight_format in FLOAT_FORMATS
+            spilled = facts.weight_bytes(Quantization("fp32")) if is_widened else 0
+            return result + _BYTES_FOR_THE_LARGEST_MATRIX * facts.head_weights, spilled + result
         floats = max(facts.stored_bytes, result)
         if self.quantization.needs_text:  # calibration runs the model in float32
             floats = max(floats, facts.weight_bytes(Quantization("fp32")))
@@ -117,28 +174,48 @@ class Job:
     def _build(self, folder: Path) -> None:
         source, quantization = self.source, self.quantization
         if self.backend != TORCH:
-            check_tensors(source)
+            self.check_tensors()
         calibration = []
         if self.corpus:
             vocabulary = read_facts(source).vocabulary
             calibration = [
                 each.inputs(vocabulary) for each in self.corpus.calibration(self.num_samples)
             ]
-        source.download_weights()
-        with stage(f"Converting {source.name}"):
-            write = save_safetensors if self.backend == TORCH else convert
-            write(source, folder, quantization.weight_format)
-        if self.backend != TORCH and quantization.weight_format not in ("fp16", "fp32"):
-            with stage(f"Compressing it to {describe(quantization)}"):
-                compress(folder, quantization, calibration)
+        exporter = self._write(folder, calibration)
         record = {
             "source": source.name,
             "revision": source.revision,
             "key": self.key,
             "quantization": asdict(quantization),
+            "exporter": exporter,
+            **({"adapter": self.adapter.name} if self.adapter else {}),
             **describe_files(folder),
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
+
+    def _write(self, folder: Path, calibration: list[list[int]]) -> str:
+        """Returns the name of the exporter that has done it."""
+        source, quantization = self.source, self.quantization
+        if checkpoint := self.open_direct():
+            from intel_spec.export.direct.writer import write_direct
+
+            with stage(f"Writing {source.name} as {describe(quantization)}"):
+                write_direct(checkpoint, source, folder, quantization, calibration)
+            return "direct"
+        from intel_spec.export.conversion.convert import convert, save_safetensors
+
+        source.download_weights()
+        if self.backend == TORCH:
+            with stage(f"Converting {source.name}"):
+                save_safetensors(source, folder, quantization.weight_format)
+            return "transformers"
+        reason = self.detour or "its weights are not in safetensors"
+        with stage(f"Converting {source.name} through optimum-intel, since {reason}"):
+            convert(source, folder, quantization.weight_format)
+        if quantization.weight_format not in FLOAT_FORMATS:
+            with stage(f"Compressing it to {describe(quantization)}"):
+                compress(folder, quantization, calibration)
+        return "optimum"
 
 
 def _check_format(source: Source, weight_format: str, kind: str, backend: str) -> None:

@@ -6,6 +6,7 @@ transformers would write them anew as it understood them, which is not always wh
 from pathlib import Path
 from typing import Any
 
+from intel_spec.errors import summarize
 from intel_spec.models.bundle import ENCODER_DECODERS
 from intel_spec.models.contents import (
     GENERATION_CONFIG,
@@ -15,8 +16,8 @@ from intel_spec.models.contents import (
     names_in,
 )
 from intel_spec.models.sources import Source
+from intel_spec.progress import say
 from intel_spec.text.loading import has_tokenizer, reading_tokenizer
-from intel_spec.text.pretrained import load_pretrained
 
 
 def export_task(source: Source) -> str:
@@ -47,12 +48,25 @@ def copy_text_files(source: Source, folder: Path) -> None:
 
 def convert_tokenizer(source: Source, folder: Path) -> None:
     """Writes the folder's tokenizer as the graphs that OpenVINO GenAI runs."""
-    from optimum.exporters.openvino.convert import export_tokenizer
+    import openvino as ov
+    from openvino_tokenizers import convert_tokenizer as convert
 
-    if has_tokenizer(folder):
-        export_tokenizer(_load(source, folder), folder, task=export_task(source))
+    if not has_tokenizer(folder):
+        return
+    tokenizer = _load(source, folder)
+    if not source.folder.is_encoder_decoder:
+        tokenizer.padding_side = tokenizer.truncation_side = "left"
+    try:
+        graphs = convert(tokenizer, with_detokenizer=True)
+    except Exception as error:  # it raises anything for a tokenizer that it does not know
+        say(f"  OpenVINO GenAI will lack this model's tokenizer ({summarize(error)}).")
+        return
+    for name, graph in zip(("tokenizer", "detokenizer"), graphs, strict=True):
+        ov.save_model(graph, folder / f"openvino_{name}.xml")
 
 
 def _load(source: Source, folder: Path) -> Any:
+    from intel_spec.text.pretrained import load_pretrained
+
     with reading_tokenizer(folder):
         return load_pretrained(folder, source.trusted, source.folder.model_type == "whisper")

@@ -4,18 +4,17 @@ import math
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-import torch
-from transformers import CONFIG_MAPPING, AutoConfig
-from transformers import __version__ as transformers_version
-
-from intel_spec.backends.torch.checkpoints import auto_class, cached_values_per_token
-from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.errors import ModelError, summarize
+from intel_spec.export.direct.checkpoint import describe_source
 from intel_spec.export.planning.quantization import Quantization
+from intel_spec.models.bundle import Json
+from intel_spec.models.description import Description
+from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.sources import Source
 
 # With the scales and zero points.
 _BYTES_PER_WEIGHT = {"int4": 0.55, "int8": 1.0, "w8a8": 1.0, "bf16": 2.0, "fp16": 2.0, "fp32": 4.0}
-_CACHE_BYTES = 2
+CACHE_BYTES = 2
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,14 @@ def _edge_bytes(quantization: Quantization) -> float:
 
 
 def read_facts(source: Source) -> Facts:
-    return _from_graph(source) if source.folder.is_ir else _from_config(source)
+    if source.folder.is_ir:
+        return _from_graph(source)
+    try:
+        return _from_description(describe_source(source), source.folder.config)
+    except UndescribedError:
+        from intel_spec.export.planning.traced_facts import traced_facts
+
+        return traced_facts(source)
 
 
 def _from_graph(source: Source) -> Facts:
@@ -71,7 +77,7 @@ def _from_graph(source: Source) -> Facts:
         return Facts(
             layers=len(states) // 2,
             vocabulary=int(logits.findall("input/port/dim")[-1].text or 0),
-            cache_bytes_per_token=elements * _CACHE_BYTES,
+            cache_bytes_per_token=elements * CACHE_BYTES,
             stored_bytes=max(int(each["offset"]) + int(each["size"]) for each in data["Const"]),
         )
     except (OSError, ElementTree.ParseError, LookupError, ValueError) as error:
@@ -81,43 +87,18 @@ def _from_graph(source: Source) -> Facts:
         ) from error
 
 
-def _from_config(source: Source) -> Facts:
-    check_known(source)
-    try:
-        config = AutoConfig.from_pretrained(source.folder.path, trust_remote_code=source.trusted)
-        with torch.device("meta"):
-            model = auto_class(source.folder).from_config(config, trust_remote_code=source.trusted)
-    except Exception as error:  # a config's own validation raises anything
-        raise ModelError(
-            f"{source.name} is not a causal language model that transformers can build "
-            f"({summarize(error)}). Name a text-generation model."
-        ) from error
-    config = config if source.folder.is_encoder_decoder else config.get_text_config()
-    embeddings = model.get_input_embeddings().weight
-    edges = {embeddings, model.get_output_embeddings().weight}
-    other = sum(weight.numel() for weight in edges)
+def _from_description(description: Description, config: Json) -> Facts:
+    layer_weights = sum(each.outputs * each.inputs for each in description.linears())
+    head = description.head.rows * description.head.inputs
+    others = head if description.head.tied_to else 2 * head
+    cached = sum(2 * block.mixer.key.outputs for block in description.blocks)
+    is_narrow = "16" in str(config.get("dtype") or config.get("torch_dtype"))
     return Facts(
-        layers=config.num_hidden_layers,
-        vocabulary=len(embeddings),
-        cache_bytes_per_token=cached_values_per_token(config) * _CACHE_BYTES,
-        stored_bytes=model.num_parameters() * embeddings.element_size(),
-        layer_weights=model.num_parameters() - other,
-        other_weights=other,
-        head_weights=embeddings.numel(),
+        layers=len(description.blocks),
+        vocabulary=description.vocabulary,
+        cache_bytes_per_token=cached * CACHE_BYTES,
+        stored_bytes=(layer_weights + others) * (2 if is_narrow else 4),
+        layer_weights=layer_weights,
+        other_weights=others,
+        head_weights=head,
     )
-
-
-def check_known(source: Source) -> None:
-    config = source.folder.config
-    if source.folder.model_type in CONFIG_MAPPING:
-        return
-    if "auto_map" not in config:
-        raise ModelError(
-            f"transformers {transformers_version} does not know the architecture "
-            f"{source.folder.model_type!r} of {source.name}, which was saved by version "
-            f"{config.get('transformers_version', 'unknown')}. Use a ready OpenVINO export of it."
-        )
-    if not source.trusted:
-        raise UsageError(
-            f"{source.name} needs to run its own code. Read it, then add --trust-remote-code."
-        )

@@ -8,6 +8,8 @@ from intel_spec.backends.hardware.profiles import OPENVINO, backends_of
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning
 from intel_spec.export.planning.plan import Part
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.executor import load_executor
 
 # Those that tests/modeling/test_architectures.py and the encoder-decoders' tests find covered.
 _NATIVE_TYPES = frozenset(
@@ -23,17 +25,14 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
     if (part.kind, backends_of(part.kind)[0]) != ("cpu", OPENVINO):
         return "stock", f"the native kernels are for a CPU, and it goes to {part.kind}"
     if folder.is_ir and can_load:
-        placement, tuning = Placement("cpu"), Tuning.load(folder)
+        placement, tuning = Placement("cpu", keeps_packed=False), Tuning.load(folder)
         engine = load_runner(folder, tuning.apply(placement) if tuning else placement)[1]
         return engine.kernels, engine.reason
-
-    from intel_spec.kernels.builds import NotCoveredError
-    from intel_spec.kernels.library import load_library
 
     if "amx" in cpu.cpu_features():
         return "stock", "AMX, which the native kernels do not use"
     try:
-        instruction_set = load_library().instruction_sets[0]
+        instruction_set = load_executor().instruction_sets[0]
     except NotCoveredError as reason:
         return "stock", str(reason)
     if folder.is_ir and not folder.has_integer_weights:
@@ -42,6 +41,7 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         return "stock", "the model is a mixture of experts"
     if folder.model_type in ("bloom", "mpt") or folder.text_config.get("alibi"):
         return "stock", "the model's attention uses ALiBi"
-    if folder.model_type in _NATIVE_TYPES and part.job and not folder.is_prequantized:
+    is_covered = folder.model_type in _NATIVE_TYPES or (part.job and not part.job.detour)
+    if is_covered and part.job and not folder.is_prequantized:
         return "native", f"{instruction_set}, as {part.job.quantization.weight_format}"
     return "unknown", "that depends on its graph and weights; check its bundle in a local folder"

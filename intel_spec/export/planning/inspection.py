@@ -6,7 +6,6 @@ from intel_spec.backends.dispatch import settle
 from intel_spec.backends.hardware.profiles import KINDS
 from intel_spec.backends.placement import Placement
 from intel_spec.errors import IntelSpecError
-from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.planning.forecast import forecast_kernels
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import Part, plan_part
@@ -42,7 +41,7 @@ def inspect_models(name: str, draft_name: str | None, trusted: bool, context: in
         for role, part in _plan(sources).items():
             can_load = _can_load(part)
             if part.job and can_load and not part.source.folder.is_prequantized:
-                check_tensors(part.source)
+                part.job.check_tensors()
             kernels, reason = forecast_kernels(part, can_load)
             found["memory"][role] = part.memory(context)
             found["kernels"][role] = {"kernels": kernels, "reason": reason}

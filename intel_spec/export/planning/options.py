@@ -71,6 +71,12 @@ _MAKING, _OTHER = "making the draft", "text, report and safety"
 class ExportOptions:
     model: str = _option(_MODELS, _NAME, "the target: a checkpoint or an OpenVINO export")
     draft_model: str | None = _option(_MODELS, _NAME, "the draft; `self` makes it from the target")
+    adapter: str | None = _option(_MODELS, _NAME, "a LoRA adapter to merge into the target")
+    exporter: str | None = _option(
+        _MODELS,
+        one_of("direct", "optimum", spell=str),
+        "default: direct, where a model has a family",
+    )
 
     device: str | None = _option(_DEVICES, _DEVICE, "whose defaults apply (default: the best here)")
     draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
@@ -123,6 +129,7 @@ class ExportOptions:
     )
     num_samples: int | None = _option(_OTHER, POSITIVE_WHOLE, "texts for calibration (default: 24)")
     report: bool = _option(_OTHER, SWITCH, "measure agreement and speed afterwards", default=True)
+    full_report: bool = _option(_OTHER, SWITCH, "measure on more text, for narrower intervals")
     resource_check: bool = _option(_OTHER, SWITCH, "refuse what will not fit", default=True)
     trust_remote_code: bool = _option(_OTHER, SWITCH, "run code that comes with a model")
     overwrite: bool = _option(_OTHER, SWITCH, "replace an earlier export in the output folder")
@@ -225,6 +232,8 @@ class ExportOptions:
                 raise UsageError(
                     f"{flag(name)} plans static shapes, which {self.kind()} lacks. Drop it."
                 )
+        if self.full_report and not self.report:
+            raise UsageError("--full-report and --no-report exclude each other. Drop one.")
         if self.heal_loss and not self.heals:
             raise UsageError("--heal-loss needs a budget. Add --heal-minutes or --heal-tokens.")
         calibrates = self.depth != 0 or any(

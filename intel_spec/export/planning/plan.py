@@ -9,10 +9,10 @@ from intel_spec.backends.dispatch import settle
 from intel_spec.backends.hardware.profiles import TORCH, backends_of
 from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement
-from intel_spec.environment import cache_root
+from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
-from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.conversion.job import Job
+from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
 from intel_spec.export.planning.quantization import Quantization
@@ -73,20 +73,26 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         draft_source = find_source(options.draft_model, source.trusted)
         translates = check_pair(source, draft_source).translates
     options = _check_without_text(options, source, translates)
+    if options.heals or (options.draft_model and (options.depth != 0 or options.dropped_layers)):
+        require_full_install("Pruning or healing a draft")
+    named = options.given_quantization("") + options.given("adapter")
+    adapter = Adapter.find(options.adapter) if options.adapter else None
     target = plan_part(
-        source, options.target_quantization, options.kind(), options.given_quantization("")
+        source, options.target_quantization, options.kind(), named, options.exporter, adapter
     )
     if options.draft_model:
-        named = options.given_quantization("draft_") + surgery
-        draft = plan_part(draft_source, options.draft_quantization, options.kind("draft_"), named)
+        named, kind = options.given_quantization("draft_") + surgery, options.kind("draft_")
+        draft = plan_part(draft_source, options.draft_quantization, kind, named, options.exporter)
         _check_sizes(options, draft)
+    if options.exporter and not (target.job or (draft and draft.job)):
+        raise UsageError("Nothing here is converted, so --exporter has no use. Drop it.")
     if options.report and not has_tokenizer(source.folder.path):
         raise UsageError(f"{source.name} has no tokenizer. Copy it there, or add --no-report.")
     plan = Plan(options, target, draft, entries, translates)
     _check_room(plan, destination)
     for part in target, draft:  # a broken draft should not wait for the target's conversion
         if part and part.job and not (part.job.is_done or part.source.folder.is_prequantized):
-            check_tensors(part.source)
+            part.job.check_tensors()
     return plan
 
 
@@ -130,12 +136,17 @@ def _settle_devices(options: ExportOptions, target: Source) -> ExportOptions:
 
 
 def plan_part(
-    source: Source, quantization: Quantization, kind: str, named: Sequence[str] = ()
+    source: Source,
+    quantization: Quantization,
+    kind: str,
+    named: Sequence[str] = (),
+    exporter: str | None = None,
+    adapter: Adapter | None = None,
 ) -> Part:
     """`named` are the options given that would change the model."""
     backend = backends_of(kind)[0]
     if not source.folder.is_exported:
-        job = Job.plan(source, quantization, kind, backend)
+        job = Job.plan(source, quantization, kind, backend, exporter, adapter)
         return Part(source, read_facts(source), job, kind)
     if named:
         raise UsageError(

@@ -8,6 +8,7 @@ from intel_spec.backends.hardware.profiles import profile_of
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json
 
+FLOAT_FORMATS = ("fp16", "fp32")  # of an IR
 PER_CHANNEL = -1
 NATIVE_GROUP_SIZES = (128, 64, 32)
 _WIDTH_NAMES = (

@@ -14,7 +14,7 @@ from intel_spec.values import as_builtin
 
 _PACKAGE = Path(__file__).parents[2]
 _MAX_BYTES = 1 << 20
-_PATH_KEYS = ("model", "draft_model", "dataset")
+_PATH_KEYS = ("model", "draft_model", "adapter", "dataset")
 # A file from elsewhere must not be able to run code or delete a bundle.
 _CALLER_ONLY = ("trust_remote_code", "overwrite")
 

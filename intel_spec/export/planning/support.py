@@ -6,7 +6,7 @@ from transformers.quantizers import AutoHfQuantizer
 from intel_spec.backends.torch.checkpoints import quantized_reason
 from intel_spec.errors import ModelError
 from intel_spec.export.conversion.text_files import export_task
-from intel_spec.export.planning.facts import check_known
+from intel_spec.export.planning.traced_facts import check_known
 from intel_spec.models.sources import Source
 
 _UNPACKED_BY_OPTIMUM = ("mxfp4", "bitnet")

@@ -2,10 +2,11 @@
 
 import math
 import mmap
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,13 +41,17 @@ class Tensor:
         return values.reshape(self.shape)
 
 
+def map_open_file(handle: IO[bytes]) -> Bytes:
+    if not os.fstat(handle.fileno()).st_size:
+        return np.zeros(0, np.uint8)
+    # OpenVINO takes only arrays that may be written to. No write could reach the file.
+    return np.frombuffer(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+
+
 def map_file(file: Path) -> Bytes:
-    """The array may be written to, as OpenVINO demands, and that never reaches the file."""
     try:
         with file.open("rb") as handle:
-            if not file.stat().st_size:
-                return np.zeros(0, np.uint8)
-            return np.frombuffer(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+            return map_open_file(handle)
     except OSError as error:
         raise ModelError(f"Cannot read {file}: {error.strerror}. {GET_AGAIN}") from None
 

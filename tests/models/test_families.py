@@ -1,0 +1,191 @@
+"""Each family against transformers, on a tiny model whose every weight is random."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from intel_spec import IntelSpecError, Session, export_bundle
+from intel_spec.kernels.arithmetic import integer_values
+from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.families import FAMILIES, describe
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.readers.ir import IrWeights
+from support.checks import logits_of, manifest_of, mean_kl, open_runner
+from support.tiny import save_checkpoint
+
+TOKENS = np.random.default_rng(0).integers(3, 259, 70).tolist()
+WINDOW, ORIGINAL = {"sliding_window": 8}, {"original_max_position_embeddings": 128}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONG = {
+    "rope_type": "longrope",
+    "short_factor": [1 + n / 4 for n in range(12)],
+    "long_factor": [9.0] * 12,
+}
+GEMMA = WINDOW | {"query_pre_attn_scalar": 20, "final_logit_softcapping": 3.0}
+CASES = {
+    "llama": {"attention_bias": True, "mlp_bias": True, "rope_scaling": LLAMA3 | ORIGINAL},
+    "mistral": WINDOW | {"head_dim": 24, "tie_word_embeddings": True},
+    "smollm3": WINDOW | {"no_rope_layer_interval": 2, "use_sliding_window": True},
+    "qwen2": {"rope_scaling": {"rope_type": "yarn", "factor": 4.0} | ORIGINAL},
+    "qwen3": WINDOW | {"use_sliding_window": True, "max_window_layers": 1},
+    "phi3": WINDOW | ORIGINAL | {"partial_rotary_factor": 0.75, "rope_scaling": LONG},
+    "granite": {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 0.5},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0},
+    "gemma3_text": GEMMA
+    | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "starcoder2": WINDOW,
+}
+each_family = pytest.mark.parametrize("family", CASES)
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    made = {}
+
+    def make(family):
+        if family not in made:
+            config = json.loads(json.dumps(CASES[family]))  # transformers writes into it
+            made[family] = save_checkpoint(tmp_path_factory.mktemp(family), family, **config)
+        return made[family]
+
+    return make
+
+
+@torch.no_grad()
+def logits_by_transformers(source, matrices=None, attention="eager"):
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, attn_implementation=attention)
+    for name, values in (matrices or {}).items():
+        model.get_submodule(name).weight.copy_(torch.tensor(values))
+    return model(torch.tensor([TOKENS])).logits[0].numpy()
+
+
+def dequantized(folder):
+    description, weights = (
+        describe(ModelFolder(folder).config),
+        IrWeights(ModelFolder(folder).graph),
+    )
+    matrices = {
+        each.name: weights.matrix(each) for each in (*description.linears(), description.head)
+    }
+    matrices[description.embedding.name] = weights.embedding(description.embedding)
+    for name, matrix in matrices.items():
+        count = matrix.rows * matrix.format.inputs
+        values = integer_values(matrix.weights, matrix.format.bits, matrix.signed, count)
+        centred = values.reshape(*matrix.scales.shape, -1) - matrix.zero_points[..., None]
+        yield name, (centred * matrix.scales[..., None].astype(np.float32)).reshape(matrix.rows, -1)
+
+
+def test_every_family_has_a_case():
+    assert CASES.keys() == FAMILIES.keys()
+
+
+@each_family
+def test_the_direct_ir_gives_the_logits_of_transformers(sources, exported, family):
+    """Through paged attention, in steps. Like transformers' default attention, it has no cap."""
+    folder = exported(sources(family), weight_format="fp32")
+    assert manifest_of(folder)["target"]["exporter"] == "direct"
+    expected = logits_by_transformers(sources(family), attention="sdpa")
+    np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS, 30), expected, atol=2e-3)
+
+
+@each_family
+@pytest.mark.parametrize(("weight_format", "bound"), [("int8", 1e-6), ("int4", 2e-3)])
+def test_the_executor_follows_its_dequantized_weights(
+    library, sources, exported, family, weight_format, bound
+):
+    """The bound at INT4 allows for 8-bit activations."""
+    folder = exported(sources(family), weight_format=weight_format)
+    with Session(folder, draft_model=exported(sources(family), weight_format="fp32")) as session:
+        assert session.engine.reason.endswith("in the executor")
+        options = {"max_new_tokens": 30, "num_assistant_tokens": 3}
+        plain = session.generate(TOKENS, speculate=False, max_new_tokens=30)
+        assert session.generate(TOKENS, **options).token_ids == plain.token_ids
+    actual = logits_of(runner := open_runner(folder), TOKENS)
+    assert (
+        mean_kl(logits_by_transformers(sources(family), dict(dequantized(folder))), actual) < bound
+    )
+    np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "granite", "gemma2", "starcoder2"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_export_by_optimum_gives_its_own_graphs_logits(
+    library, sources, tmp_path, family, dtype
+):
+    """A graph whose tracing has changed its weights must stay with OpenVINO."""
+    source = shutil.copytree(sources(family), tmp_path / "source")
+    transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).save_pretrained(source)
+    folder = export_bundle(tmp_path / "out", model=source, exporter="optimum", report=False)
+    assert manifest_of(folder)["target"]["exporter"] == "optimum"
+    native, stock = (logits_of(open_runner(folder, kernels=k), TOKENS) for k in ("native", "stock"))
+    assert mean_kl(stock, native) < 1e-5
+    if (family, dtype) != ("granite", "float32"):
+        assert Session(folder).engine.reason.endswith("in the executor")
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_optimum_intel_and_genai_open_a_direct_bundle(sources, exported, family):
+    import openvino_genai
+    from optimum.intel import OVModelForCausalLM
+
+    folder = exported(sources(family), weight_format="fp32")
+    reference = transformers.AutoModelForCausalLM.from_pretrained(sources(family))
+    batch = {
+        "input_ids": torch.tensor([[0] * 4 + TOKENS[:10], TOKENS[20:34]]),
+        "attention_mask": torch.tensor([[0] * 4 + [1] * 10, [1] * 14]),
+    }
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    theirs = OVModelForCausalLM.from_pretrained(folder, ov_config=exact)
+    for options in {"max_new_tokens": 12}, {"max_new_tokens": 6, "num_beams": 2}:
+        assert theirs.generate(**batch, **options).equal(reference.generate(**batch, **options))
+    text = openvino_genai.LLMPipeline(str(folder), "CPU", **exact).generate(
+        "Hello there", max_new_tokens=12, apply_chat_template=False
+    )
+    assert text.replace("\ufffd", "") == Session(folder).generate(
+        "Hello there", max_new_tokens=12
+    ).text.replace("\ufffd", "")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"qk_clip": 8.0},
+        {"hidden_act": "relu"},
+        {"rope_parameters": {"rope_type": "new"}},
+        {"rope_parameters": {"rope_type": "linear", "factor": 2, "shift": 1}},
+        {"num_key_value_heads": 3},
+        {"hidden_size": "128"},
+        {"num_hidden_layers": 10**9},
+    ],
+)
+def test_a_value_that_the_family_does_not_know_is_named(checkpoint, change):
+    with pytest.raises(UndescribedError, match="does not know"):
+        describe(ModelFolder(checkpoint()).config | change)
+
+
+def test_an_undescribed_model_takes_the_other_way_and_says_so(library, checkpoint, tmp_path, cli):
+    source = checkpoint(hidden_act="gelu")
+    status, _, err = cli("export", "-m", source, "--no-report", tmp_path)
+    assert (status, "through optimum-intel, since its family does not know hidden_act" in err) == (
+        0,
+        True,
+    )
+    assert "in OpenVINO's graph, since its family" in Session(tmp_path).engine.reason
+    with pytest.raises(IntelSpecError, match="--exporter direct needs"):
+        export_bundle(tmp_path / "out", model=source, exporter="direct")
+
+
+@pytest.mark.parametrize(
+    "change", [{"num_hidden_layers": 3}, {"rope_parameters": {"rope_theta": 99}}]
+)
+def test_a_config_that_disagrees_with_its_graph_does_not_change_the_logits(
+    library, bundle, tmp_path, change
+):
+    folder = shutil.copytree(bundle, tmp_path / "model")
+    (folder / "config.json").write_text(json.dumps(ModelFolder(bundle).config | change))
+    assert "differs from its config" in Session(folder).engine.reason
+    assert mean_kl(*(logits_of(open_runner(each), TOKENS) for each in (bundle, folder))) < 1e-6

@@ -1,0 +1,175 @@
+"""What is particular to the executor. test_runners.py has what all runners share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from intel_spec.backends.native import program as programs
+from intel_spec.backends.native.cache import NativeCache
+from intel_spec.backends.native.runner import NativeRunner
+from intel_spec.decoding.runner import Feed
+from intel_spec.errors import UsageError
+from intel_spec.kernels.executor import Operation, Program
+from support.checks import logits_of, open_runner
+from support.instruction_sets import each_vector_set
+from support.tiny import tiny_model
+
+pytestmark = pytest.mark.usefixtures("library")
+
+TOKENS = list(range(20, 90))
+MODELS = [
+    ("llama", {"hidden_size": 72}, {}),
+    ("llama", {}, {"weight_format": "int4", "ratio": 0.5}),
+    ("gemma2", {"sliding_window": 8, "attn_logit_softcapping": 2.0}, {}),
+    ("starcoder2", {}, {"weight_format": "int4", "all_layers": True}),
+]
+
+
+def variant(runner, **changes):
+    model = replace(runner._model, **changes)
+    return NativeRunner(model, runner.limits, NativeCache(model.description))
+
+
+@each_vector_set
+@pytest.mark.parametrize(("model_type", "config", "export"), MODELS)
+def test_every_instruction_set_equals_the_reference(
+    checkpoint, exported, instruction_set, model_type, config, export
+):
+    runner = open_runner(exported(checkpoint(model_type, **config), **export))
+    expected = logits_of(variant(runner, instruction_set="reference", threads=1), TOKENS)
+    actual = logits_of(variant(runner, instruction_set=instruction_set), TOKENS)
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_more_threads_than_cores_from_several_callers_change_nothing(bundle):
+    runner = open_runner(bundle)
+    runners = [variant(runner, threads=threads) for threads in (2, 3, 16, 40)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda each: logits_of(each, TOKENS, step=7), runners)
+    for result in results:
+        np.testing.assert_array_equal(result, logits_of(variant(runner, threads=1), TOKENS))
+
+
+def test_idle_threads_sleep(bundle):
+    logits_of(variant(open_runner(bundle), threads=4), TOKENS)
+    for _ in range(600):
+        states = [psutil.Process(each.id).status() for each in psutil.Process().threads()]
+        if states.count(psutil.STATUS_RUNNING) == 1:
+            break
+        time.sleep(0.05)
+    assert states.count(psutil.STATUS_RUNNING) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_a_forked_child_decodes_and_openvino_is_never_imported(bundle):
+    code = """
+import os, sys
+from intel_spec import Session
+session = Session(sys.argv[1], device="cpu", kernels="native")
+ask = lambda: session.generate(list(range(3, 200)), max_new_tokens=20, use_cache=False).token_ids
+before = ask()
+if not (child := os.fork()):
+    os._exit(ask() != before or len(os.listdir("/proc/self/task")) < min(2, os.cpu_count()))
+assert os.waitpid(child, 0)[1] == 0 and ask() == before
+assert "openvino" not in sys.modules or os.path.exists("/dev/dri")
+"""
+    subprocess.run([sys.executable, "-c", code, bundle], check=True, timeout=300)
+
+
+@torch.no_grad()
+def test_taps_give_the_hidden_states_of_the_named_layers(checkpoint, exported):
+    runner, tokens = open_runner(exported(checkpoint(num_hidden_layers=3))), TOKENS * 3
+    feeds = [Feed(runner.open(), 0, tokens), Feed(runner.open(), 0, tokens[:5])]
+    [logits, _], [long, short] = runner.tapping([1, 0]).forward_tapped(feeds)
+    due = tiny_model(num_hidden_layers=3)(torch.tensor([tokens]), output_hidden_states=True)
+    for actual, layer in zip(long, (1, 0), strict=True):
+        expected = due.hidden_states[layer + 1][0].numpy()
+        assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
+    np.testing.assert_array_equal(short, long[:, :5])
+    np.testing.assert_array_equal(logits.row(0), logits_of(runner, tokens)[-1])
+    with pytest.raises(UsageError, match="below 3"):
+        runner.tapping([3])
+
+
+@pytest.fixture
+def parts(checkpoint, exported, monkeypatch):
+    """A runner with a slot, the arguments of its program, and a pass for it."""
+    made = []
+    monkeypatch.setattr(programs, "Program", lambda *given: made.append(given) or Program(*given))
+    runner = open_runner(exported(checkpoint("gemma2", sliding_window=8)))
+    runner.forward([feed := Feed(runner.open(), 0, TOKENS[:40], 2)])
+    return runner, made[0], runner._lay_out([feed])
+
+
+numbers = st.sampled_from(
+    [-(2**63), -2, -1, *range(15), 31, 32, 48, 64, 4096, 2**20, 2**31, 2**63 - 1]
+)
+
+
+def test_a_fuzzed_program_is_refused_or_stays_in_its_memory(parts):
+    """`make test-sanitized` is what would notice if it did not."""
+    runner, (instruction_set, operations, buffers, caches, blob), layout = parts
+    fields, ran = [name for name, _ in Operation._fields_], []
+    blob = blob.copy()  # a sanitizer knows the end of an array, and not that of a mapping
+
+    @settings(max_examples=1500)
+    @given(
+        st.lists(
+            st.tuples(st.integers(0, len(operations) - 1), st.sampled_from(fields), numbers),
+            min_size=1,
+            max_size=3,
+        )
+    )
+    def check(changes):
+        changed = [Operation.from_buffer_copy(each) for each in operations]
+        for index, field, value in changes:
+            setattr(changed[index], field, value)
+        with contextlib.suppress(ValueError):
+            program = Program(instruction_set, changed, buffers, caches, blob)
+            ran.append(program.run(layout, runner.cache.layers, range(len(buffers)), 2))
+
+    check()
+    assert 100 < len(ran) < 1400
+
+
+def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
+    runner, arguments, layout = parts
+    program, ran = Program(*arguments), []
+
+    @settings(max_examples=500)
+    @given(
+        st.sampled_from(sorted(layout)),
+        st.integers(0, 39),
+        numbers.filter(lambda n: -9 < n < 2**31),
+    )
+    def check(name, index, value):
+        changed = layout[name].copy()
+        changed[index % len(changed)] = value
+        with contextlib.suppress(ValueError):
+            ran.append(program.run(layout | {name: changed}, runner.cache.layers, [0], 2))
+
+    check()
+    assert 50 < len(ran) < 450
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"weights": 2**40}, "outside the blob"), ({"bits": 5}, "bits"), ({"output": 99}, "buffer")],
+)
+def test_a_bad_operation_is_named(parts, change, message):
+    _, (instruction_set, operations, *others), _ = parts
+    for field, value in change.items():
+        setattr(operations[0], field, value)
+    with pytest.raises(ValueError, match=f"operation 0: .*{message}"):
+        Program(instruction_set, operations, *others)
