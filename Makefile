@@ -10,9 +10,9 @@ KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/backends/test_static.py tests/backends/test_runners.py -k "test_static or torch"
 KERNEL_TESTS := tests/native_kernels/test_linear_kernel.py tests/native_kernels/test_attention_kernel.py \
-  tests/native_kernels/test_executor.py tests/models/test_readers.py
+  tests/native_kernels/test_executor.py tests/models/test_readers.py tests/models/test_gguf.py
 
-.PHONY: demo test test-real test-sanitized test-slow lint format test-ray test-habana \
+.PHONY: demo test test-real test-sanitized test-slow lint format test-gemma test-ray test-habana \
   test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
@@ -55,6 +55,11 @@ format: $(VENV)/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNEL_SOURCES)
+
+# optimum-intel exports Gemma only up to transformers 5.0, and the executor must read those too.
+test-gemma: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
+	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/models/test_families.py -k "optimum and gemma"
 
 # Ray listens on every interface, so it gets a network namespace that has only the loopback.
 test-ray: $(VENV)/installed

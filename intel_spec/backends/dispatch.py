@@ -55,6 +55,12 @@ def settle(
     return replace(placement, device=device.label, backend=backend)
 
 
+def takes_gguf(placement: Placement) -> bool:
+    """Only the executor runs a GGUF file as it is. For anything else the file is exported."""
+    is_plain = placement.kernels != "stock" and not placement.weight_format
+    return is_plain and (placement.kind, placement.backend) == ("cpu", OPENVINO)
+
+
 def require_device(placement: Placement) -> Device:
     kind, index = parse_device(placement.device)
     if kind == "npu" and "NPU" not in placement.ov_config.get("NPUW_DEVICES", "NPU"):
@@ -91,10 +97,15 @@ def load_runner(
     from intel_spec.backends.native.loading import load_native, wants_native
 
     detour = None
-    if device.kind == "cpu" and wants_native(placement):
+    if device.kind == "cpu" and (wants_native(placement) or folder.gguf_files):
         try:
             return load_native(folder, placement, head_ids)
         except NotCoveredError as reason:
+            if folder.gguf_files:
+                raise UsageError(
+                    f"The executor cannot run {folder.gguf_files[0]}: {reason}. "
+                    "Choose the kernels 'stock', for which it is exported."
+                ) from None
             detour = str(reason)
     from intel_spec.backends.openvino.paged.loading import load_paged
 
@@ -124,6 +135,10 @@ def _possible_backends(placement: Placement, folder: ModelFolder | None) -> list
                 f"Drop the backend, or name the original checkpoint."
             )
         wanted = held
+    if folder and folder.gguf_files:
+        if wanted == TORCH:
+            raise UsageError("The torch backend does not read GGUF files. Name the checkpoint.")
+        wanted = OPENVINO
     if wanted == OPENVINO and not has_openvino():
         raise UsageError("OpenVINO is not installed. Install intel-spec's openvino extra.")
     return [wanted] if wanted else [OPENVINO, TORCH] if has_openvino() else [TORCH]
@@ -137,7 +152,7 @@ def _best_device(
 ) -> Device:
     if placement.kernels == "native" or placement.threads or placement.numa_node is not None:
         return find_devices()[0]
-    planned = folder.record.get("device") if folder else None
+    planned = folder and ("cpu" if folder.is_quantized_gguf else folder.record.get("device"))
 
     def suits(device: Device) -> bool:
         if device.kind == "npu" and any(

@@ -64,6 +64,7 @@ def is_tunable(placement: Placement) -> bool:
 def _file_for(folder: ModelFolder) -> Path:
     """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
     machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
-    model = folder.model_type, folder.graph.with_suffix(".bin").stat().st_size
+    weights = next(iter(folder.gguf_files), folder.graph.with_suffix(".bin"))
+    model = folder.model_type, weights.stat().st_size
     key = repr((machine, importlib.metadata.version("openvino"), model))
     return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"

@@ -3,7 +3,7 @@
 import ctypes
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.ctypeslib import ndpointer
@@ -25,6 +25,7 @@ class WeightFormat(NamedTuple):
     bits: int
     inputs: int
     group: int
+    is_wide: bool = False
 
     @classmethod
     def of(cls, bits: int, inputs: int, group: int) -> "WeightFormat":
@@ -38,13 +39,17 @@ class WeightFormat(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
-    """Holds integer weights, each of which stands for (weight - zero point) * scale."""
+    """Holds integer weights, each of which stands for (weight - zero point) * scale.
+
+    In a wide format the scales are float32, offsets take the zero points' place, and a weight
+    stands for weight * scale - offset.
+    """
 
     format: WeightFormat
     signed: bool
     weights: Bytes  # row by row, with the low nibble first; a view of the file's own bytes
-    scales: NDArray[np.float16]  # [rows, groups]
-    zero_points: NDArray[np.int16]  # [rows, groups]
+    scales: NDArray[Any]  # [rows, groups]
+    zero_points: NDArray[Any]  # [rows, groups]
 
     @property
     def rows(self) -> int:
@@ -55,20 +60,14 @@ class Arithmetic:
     def __init__(self, path: Path) -> None:
         self.functions, size = ctypes.CDLL(str(path)), ctypes.c_size_t
 
+        form: list[Any] = [size, size, size, ctypes.c_bool]
+        numbers = array_of(None)
         self.packed_bytes = self.functions.intel_spec_packed_bytes
-        self.packed_bytes.argtypes, self.packed_bytes.restype = [size] * 4, size
+        self.packed_bytes.argtypes, self.packed_bytes.restype = [*form, size], size
 
-        source = [array_of(np.uint8), ctypes.c_bool, array_of(np.float16), array_of(np.int16)]
+        source = [array_of(np.uint8), ctypes.c_bool, numbers, numbers]
         self._pack = self.functions.intel_spec_pack
-        self._pack.argtypes = [
-            size,
-            size,
-            size,
-            *source,
-            array_of(np.int64),
-            size,
-            array_of(np.uint8),
-        ]
+        self._pack.argtypes = [*form, *source, array_of(np.int64), size, array_of(np.uint8)]
         self._pack.restype = None
 
         supports = self.functions.intel_spec_supports
@@ -79,7 +78,7 @@ class Arithmetic:
 
     def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
         """Lays these rows out in zeroed memory. The C side trusts these sizes."""
-        bits, inputs, group = matrix.format
+        bits, inputs, group, is_wide = matrix.format
         shape = matrix.rows, -(-inputs // group)
         if not (
             matrix.scales.shape == matrix.zero_points.shape == shape
@@ -89,14 +88,16 @@ class Arithmetic:
         ):
             raise ValueError("a matrix does not have the sizes of its format")
         # A file aligns nothing.
-        scales = np.require(matrix.scales, np.float16, "CA")
-        zero_points = np.require(matrix.zero_points, np.int16, "CA")
+        scales = np.require(matrix.scales, np.float32 if is_wide else np.float16, ["C", "A"])
+        zero_points = np.require(
+            matrix.zero_points, np.float32 if is_wide else np.int16, ["C", "A"]
+        )
         source = matrix.weights, matrix.signed, scales, zero_points
         self._pack(*matrix.format, *source, rows, len(rows), panels)
 
 
-def array_of(dtype: type) -> type:
-    return ndpointer(dtype, flags="C_CONTIGUOUS,ALIGNED")
+def array_of(dtype: type | None) -> Any:
+    return ndpointer(dtype, flags=["C", "A"])
 
 
 def integer_values(data: Bytes, bits: int, is_signed: bool, count: int) -> NDArray[np.int16]:

@@ -42,7 +42,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
-        *_fields(c_int64, "bits group rows size cache window"),
+        *_fields(c_int64, "bits group is_wide rows size cache window"),
         *_fields(c_float, "factor cap"),
     )
 

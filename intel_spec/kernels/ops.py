@@ -68,4 +68,6 @@ def _shared(array: NDArray[np.generic]) -> ov.Output:
 
 
 def _describe(stack: Sequence[Matrix]) -> dict[str, object]:
-    return {"matrices": [number for matrix in stack for number in (*matrix.format, matrix.rows)]}
+    return {
+        "matrices": [number for matrix in stack for number in (*matrix.format[:3], matrix.rows)]
+    }

@@ -19,6 +19,7 @@ ENCODER_GRAPH, DECODER_GRAPH = "openvino_encoder_model.xml", "openvino_decoder_m
 # The model types that can run, and optimum's task for each.
 ENCODER_DECODERS = {"whisper": "automatic-speech-recognition", "t5": "text2text-generation"}
 HEAD_IDS = "head_ids.json"
+GGUF_POINTER = "intel_spec_gguf.json"  # in the folder that stands for a GGUF file
 TEMPLATES_FOLDER = "additional_chat_templates"
 
 Json = dict[str, Any]
@@ -75,6 +76,19 @@ class ModelFolder:
     @property
     def is_ir(self) -> bool:
         return self.is_exported and not self.has_safetensors
+
+    @property
+    def gguf_files(self) -> list[Path]:
+        """Lists the parts of the GGUF file for which this folder stands, if it does."""
+        return list(map(Path, self._gguf.get("files", ())))
+
+    @property
+    def is_quantized_gguf(self) -> bool:
+        return bool(self._gguf) and not self._gguf["has_floats"]
+
+    @property
+    def _gguf(self) -> Json:
+        return read_json(file) if (file := self.path / GGUF_POINTER).exists() else {}
 
     @property
     def has_integer_weights(self) -> bool:

@@ -1,9 +1,12 @@
 """Finds a model by its hub id or folder. Weights are downloaded only when they are needed."""
 
+import glob
 import hashlib
 import os
 import posixpath
+import re
 from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from intel_spec.models.bundle import (
     ModelFolder,
     describe_bundle,
 )
+from intel_spec.models.gguf.folder import folder_for
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
 
@@ -31,6 +35,7 @@ _SMALL_FILES = [
     GRAPH,
     DECODER_GRAPH,
 ]
+_TAGGED = re.compile(r"([\w.-]+/[\w.-]+):(\w+)")
 _TEMPLATES = f"{TEMPLATES_FOLDER}/*"
 _EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*", _TEMPLATES]
 _CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
@@ -46,6 +51,7 @@ class Hub:
     cache_dir: str | os.PathLike[str] | None = None
     local_files_only: bool = False
     force_download: bool = False
+    gguf_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Source:
 
     def download_weights(self) -> None:
         path = self.folder.path
+        if self.folder.gguf_files:
+            return
         if self.folder.is_exported:
             self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())])
             return
@@ -108,13 +116,17 @@ def find_source(
         raise ModelError(
             f"The name {path / hub.subfolder} is too long for a folder or a hub id. Check it."
         )
+    if file := _find_gguf(os.fspath(name), path, hub):
+        return Source(os.fspath(name), folder_for(file), None, trusted, hub)
     recover(path / hub.subfolder)
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises inside a folder that is closed to us
         name = path / hub.subfolder
         if hub.revision not in (None, "main"):
             raise UsageError(f"{path} is a folder, which has no revision. Drop the revision.")
     elif os.path.exists(path):  # noqa: PTH110
-        raise ModelError(f"{path} is a file. Name the folder that holds the model.")
+        raise ModelError(
+            f"{path} is a file. Name the folder that holds the model, or a .gguf file."
+        )
     else:
         nested = [posixpath.join(hub.subfolder, "*/*")]
         path = _snapshot(
@@ -131,6 +143,30 @@ def find_source(
     return source
 
 
+def _find_gguf(name: str, path: Path, hub: Hub) -> Path | None:
+    """Takes a file, a folder or a hub id with gguf_file, or a name such as org/model:Q4_K_M."""
+    if path.suffix.lower() == ".gguf" and os.path.isfile(path):  # noqa: PTH113
+        return path
+    tagged = None if os.path.exists(path) else _TAGGED.fullmatch(name)  # noqa: PTH110
+    if hub.gguf_file:
+        patterns = [re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(hub.gguf_file))]
+    elif tagged:
+        tags = {tagged[2].upper(), tagged[2].lower()}
+        patterns = [f"*[-._]{tag}{part}.gguf" for tag in tags for part in ("", "-*-of-*")]
+    else:
+        return None
+    if not os.path.isdir(path):  # noqa: PTH112
+        path = _snapshot(tagged[1] if tagged else name, hub, patterns)
+    folder = path / hub.subfolder
+    names = (each.relative_to(folder).as_posix() for each in folder.rglob("*.gguf"))
+    found = [n for n in names if "mmproj" not in n and any(fnmatch(n, each) for each in patterns)]
+    if not found:
+        raise ModelError(
+            f"{name} has no GGUF file that matches {min(patterns)}. Name one with gguf_file."
+        )
+    return folder / min(found, key=lambda each: (len(each), each))
+
+
 def find_files(name: str, patterns: list[str]) -> Path:
     """Returns the folder of this name, or else downloads these files of a hub id."""
     path = Path(name).expanduser()
@@ -143,6 +179,6 @@ def _snapshot(
     from intel_spec.models.download import download
 
     options |= asdict(hub)
-    subfolder = options.pop("subfolder")
+    subfolder, _ = options.pop("subfolder"), options.pop("gguf_file")
     patterns = [posixpath.join(subfolder, pattern) for pattern in patterns]
     return download(name, shows_progress, allow_patterns=patterns, **options)

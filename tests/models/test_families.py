@@ -72,7 +72,8 @@ def dequantized(folder):
         each.name: weights.matrix(each) for each in (*description.linears(), description.head)
     }
     matrices[description.embedding.name] = weights.embedding(description.embedding)
-    for name, matrix in matrices.items():
+    for name, stored in matrices.items():
+        matrix = stored.read()
         count = matrix.rows * matrix.format.inputs
         values = integer_values(matrix.weights, matrix.format.bits, matrix.signed, count)
         centred = values.reshape(*matrix.scales.shape, -1) - matrix.zero_points[..., None]
@@ -111,7 +112,18 @@ def test_the_executor_follows_its_dequantized_weights(
     np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "granite", "gemma2", "starcoder2"])
+_OLDER = pytest.mark.skipif(
+    not transformers.__version__.startswith("5.0."), reason="`make test-gemma` has its transformers"
+)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *("llama", "mistral", "qwen2", "qwen3", "granite", "starcoder2"),
+        *(pytest.param(name, marks=_OLDER) for name in ("gemma2", "gemma3_text")),
+    ],
+)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_an_export_by_optimum_gives_its_own_graphs_logits(
     library, sources, tmp_path, family, dtype

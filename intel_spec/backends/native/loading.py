@@ -50,9 +50,14 @@ def load_native(
     threads = cpu.claim_cores(placement.threads, placement.numa_node)
 
     def plan() -> Packer:
-        return Packer(description, IrWeights(folder.graph), head_ids)
+        if not folder.gguf_files:
+            return Packer(description, IrWeights(folder.graph), head_ids)
+        from intel_spec.models.readers.gguf import GgufWeights
 
-    sources = [folder.graph, folder.graph.with_suffix(".bin"), folder.path / "config.json"]
+        return Packer(description, GgufWeights(folder, description), head_ids)
+
+    files = folder.gguf_files or [folder.graph, folder.graph.with_suffix(".bin")]
+    sources = [*files, folder.path / "config.json"]
     # A process that is bound to a node needs the weights in that node's memory.
     is_shared = (
         placement.keeps_packed and placement.numa_node is None and all(map(Path.exists, sources))

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from intel_spec.kernels.arithmetic import Bytes, Matrix
+from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.bundle import Json
 from intel_spec.models.description import Description, Linear
-from intel_spec.models.readers.ir import IrWeights
+from intel_spec.models.readers.integers import IntegerWeights, Stored
 from intel_spec.models.readers.tensors import Floats
 
 LAYOUT_VERSION = 1  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
@@ -45,7 +45,7 @@ class Packer:
     """Reads and checks every weight when it is made, and packs them only when asked."""
 
     def __init__(
-        self, description: Description, weights: IrWeights, head_ids: Sequence[int] | None
+        self, description: Description, weights: IntegerWeights, head_ids: Sequence[int] | None
     ) -> None:
         description = weights.fit(description)
         self.size, self._jobs = 0, list[Callable[[], Bytes]]()
@@ -77,14 +77,14 @@ class Packer:
             for first in range(0, len(self._jobs), _AHEAD):
                 yield from pool.map(lambda job: job(), self._jobs[first : first + _AHEAD])
 
-    def _add_matrix(self, linear: Linear, matrix: Matrix, rows: Sequence[int]) -> None:
-        """A tied head and its embedding are the same bytes of the file, and are packed once."""
+    def _add_matrix(self, linear: Linear, matrix: Stored, rows: Sequence[int]) -> None:
+        """A tied head and its embedding are packed once."""
         size = load_executor().packed_bytes(*matrix.format, len(rows))
-        identity = matrix.weights.ctypes.data, matrix.scales.ctypes.data, matrix.format, rows
+        identity = matrix.place, matrix.format, rows
         if identity not in self._places:
             self._places[identity] = self._add(size, partial(_pack, matrix, rows, size))
-        bits, _, group = matrix.format
-        entry = {"weights": self._places[identity], "bits": bits, "group": group, "rows": len(rows)}
+        entry = matrix.format._asdict() | {"weights": self._places[identity], "rows": len(rows)}
+        del entry["inputs"]
         self.index["matrices"][_key(linear)] = entry
 
     def _add_vector(self, name: str, values: Floats) -> None:
@@ -98,9 +98,9 @@ class Packer:
         return place
 
 
-def _pack(matrix: Matrix, rows: Sequence[int], size: int) -> Bytes:
+def _pack(matrix: Stored, rows: Sequence[int], size: int) -> Bytes:
     panels = np.zeros(size + -size % ALIGNMENT, np.uint8)
-    load_executor().pack(matrix, np.array(rows, np.int64), panels[:size])
+    load_executor().pack(matrix.read(), np.array(rows, np.int64), panels[:size])
     return panels
 
 

@@ -18,7 +18,10 @@ _PASSED_ON = (
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = False) -> None:
-    add, text = parser.add_argument_group("model").add_argument, "a bundle, an IR or a checkpoint"
+    add, text = (
+        parser.add_argument_group("model").add_argument,
+        "a bundle, an IR, a checkpoint or GGUF",
+    )
     if positional:
         add("model", metavar="MODEL", help=text)
     else:

@@ -69,6 +69,8 @@ class Job:
         if source.folder.is_encoder_decoder:
             settle(Placement(kind, backend), source.folder)
         _check_format(source, quantization.weight_format, kind, backend)
+        if source.folder.gguf_files and (backend == TORCH or exporter == "optimum"):
+            raise UsageError(f"Only the direct exporter reads {source.name}. Name its checkpoint.")
         if backend == TORCH:
             if exporter or adapter:
                 flag = "--adapter" if adapter else "--exporter"
@@ -86,7 +88,7 @@ class Job:
             sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
         fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes)
         job = cls(source, fitted, backend, exporter=exporter, adapter=adapter)
-        if not job.is_done and (reason := job.detour):  # what is cached needs no exporter
+        if reason := job.detour:
             job._check_optimum(reason)
         return job
 
@@ -120,6 +122,8 @@ class Job:
         if self.adapter or self.exporter == "direct":
             flag = "--adapter" if self.adapter else "--exporter direct"
             raise UsageError(f"{cause} {flag} needs the direct exporter, so drop it.")
+        if self.is_done:  # what is cached needs no exporter
+            return
         require_full_install(f"{cause} That", "optimum")
         from intel_spec.export.planning.support import check_convertible
 
@@ -147,7 +151,11 @@ class Job:
         """Bytes of memory, and of disk in the cache."""
         result = facts.weight_bytes(self.quantization)
         if not (self.detour or self.quantization.needs_text):
-            is_widened = self.adapter or self.quantization.weight_format in FLOAT_FORMATS
+            is_widened = (
+                self.source.folder.gguf_files
+                or self.adapter
+                or self.quantization.weight_format in FLOAT_FORMATS
+            )
             spilled = facts.weight_bytes(Quantization("fp32")) if is_widened else 0
             return result + _BYTES_FOR_THE_LARGEST_MATRIX * facts.head_weights, spilled + result
         floats = max(facts.stored_bytes, result)
@@ -199,6 +207,8 @@ class Job:
         if checkpoint := self.open_direct():
             from intel_spec.export.direct.writer import write_direct
 
+            if source.folder.is_quantized_gguf:
+                say(f"{source.name} is rounded a second time. Its checkpoint would do better.")
             with stage(f"Writing {source.name} as {describe(quantization)}"):
                 write_direct(checkpoint, source, folder, quantization, calibration)
             return "direct"

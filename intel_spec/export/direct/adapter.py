@@ -10,7 +10,7 @@ from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json, read_json
 from intel_spec.models.contents import checksum
 from intel_spec.models.readers.safetensors import read_tensors
-from intel_spec.models.readers.tensors import Floats, Tensor
+from intel_spec.models.readers.tensors import Floats, FloatTensor, Tensor
 from intel_spec.models.sources import find_files
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -26,7 +26,7 @@ class Update:
     up: Tensor  # [rows, rank]
     scale: float
 
-    def applied_to(self, matrix: Tensor) -> Floats:
+    def applied_to(self, matrix: FloatTensor) -> Floats:
         return matrix.floats() + (self.up.floats() * self.scale) @ self.down.floats()
 
 
@@ -45,7 +45,7 @@ class Adapter:
         sums = checksum(folder / _CONFIG) + checksum(folder / _WEIGHTS)
         return cls(name, folder, hashlib.sha256(sums.encode()).hexdigest())
 
-    def updates(self, tensors: Mapping[str, Tensor]) -> dict[str, Update]:
+    def updates(self, tensors: Mapping[str, FloatTensor]) -> dict[str, Update]:
         """Gives the update of each of the model's tensors that has one."""
         config, factors = self._config(), dict[str, dict[str, Tensor]]()
         for name, tensor in read_tensors(self.folder / _WEIGHTS).items():

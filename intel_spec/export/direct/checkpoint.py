@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from intel_spec.models.description import Description
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.readers.safetensors import has_safetensors, read_checkpoint
-from intel_spec.models.readers.tensors import Tensor, map_open_file
+from intel_spec.models.readers.tensors import FloatTensor, Tensor, map_open_file
 from intel_spec.models.sources import Source
 
 
@@ -26,7 +26,7 @@ def describe_source(source: Source) -> Description:
 @dataclass(frozen=True)
 class DirectCheckpoint:
     description: Description
-    tensors: dict[str, Tensor]
+    tensors: Mapping[str, FloatTensor]
     updates: dict[str, Update]
 
     @classmethod
@@ -34,22 +34,35 @@ class DirectCheckpoint:
         """Checks every tensor's place and shape, and reads none."""
         description = describe_source(source)
         source.download_weights()
-        if not has_safetensors(source.folder.path):
+        tensors: Mapping[str, FloatTensor]
+        if source.folder.gguf_files:
+            from intel_spec.models.readers.gguf import GgufWeights
+
+            weights = GgufWeights(source.folder, description)
+            tensors = {name: weights.tensor(name) for name in weights.names}
+        elif has_safetensors(source.folder.path):
+            tensors = read_checkpoint(source.folder.path, source.name, description)
+        else:
             raise UndescribedError("its weights are not in safetensors")
-        tensors = read_checkpoint(source.folder.path, source.name, description)
         return cls(description, tensors, adapter.updates(tensors) if adapter else {})
 
     @contextlib.contextmanager
     def as_graph(self, widens: bool = False) -> Iterator[Any]:
-        """Matrices that are merged, or that it `widens` to float32, wait in a file."""
+        """Matrices that are merged, dequantized or, if it `widens`, made float32 wait in a file."""
         from intel_spec.export.direct.graph import build_graph
 
         cache_root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_root()) as spill:  # even a kill leaves nothing of it
-            places = {}
+            places, mapped = {}, dict[str, Tensor]()
             for name, tensor in self.tensors.items():
                 update = self.updates.get(name)
-                if update or (widens and tensor.kind != "f32"):
+                if (
+                    isinstance(tensor, Tensor)
+                    and not update
+                    and (tensor.kind == "f32" or not widens)
+                ):
+                    mapped[name] = tensor
+                else:
                     values = update.applied_to(tensor) if update else tensor.floats()
                     places[name] = slice(spill.tell(), spill.tell() + spill.write(values.data))
             spill.flush()
@@ -57,4 +70,4 @@ class DirectCheckpoint:
             changed = {
                 n: Tensor("f32", self.tensors[n].shape, data[at]) for n, at in places.items()
             }
-            yield build_graph(self.description, self.tensors | changed)
+            yield build_graph(self.description, mapped | changed)

@@ -74,6 +74,8 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         translates = check_pair(source, draft_source).translates
     options = _check_without_text(options, source, translates)
     if options.heals or (options.draft_model and (options.depth != 0 or options.dropped_layers)):
+        if draft_source.folder.gguf_files:
+            raise UsageError("A GGUF file cannot be pruned or healed. Name its checkpoint.")
         require_full_install("Pruning or healing a draft")
     named = options.given_quantization("") + options.given("adapter")
     adapter = Adapter.find(options.adapter) if options.adapter else None

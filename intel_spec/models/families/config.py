@@ -32,15 +32,13 @@ class Config:
         return self._entries.get(name, default)
 
     def size(self, name: str, default: int | None = None, most: int = _MOST_SIZE) -> int:
-        value = self.get(name)
-        value = default if value is None else value
+        value: Any = default if self.get(name) is None else self.get(name)
         if type(value) is not int or not 0 < value <= most:
             raise self.unknown(name)
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
-        value = self.get(name)
-        value = default if value is None else value
+        value: Any = default if self.get(name) is None else self.get(name)
         if type(value) not in (int, float) or not 0 < value < math.inf:
             raise self.unknown(name)
         return float(value)

@@ -17,6 +17,7 @@ from intel_spec.errors import summarize
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat, integer_values
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.description import Description, Linear, Norm
+from intel_spec.models.readers.integers import Stored
 from intel_spec.models.readers.tensors import (
     BITS,
     FLOAT_KINDS,
@@ -60,7 +61,6 @@ class IrWeights:
             self._modules[module, node.kind].append(node)
 
     def fit(self, description: Description) -> Description:
-        """Returns the description with the numbers that the graph really holds."""
         self._check_nodes(description)
         ropes = {
             rope: replace(rope, frequencies=tuple(self._held(rope.frequencies, "RoPE").tolist()))
@@ -76,11 +76,11 @@ class IrWeights:
         scale = scale if scale == 1 else self._held([scale], "embedding scale").item()
         return replace(description, blocks=tuple(blocks), embedding_scale=scale)
 
-    def embedding(self, linear: Linear) -> Matrix:
+    def embedding(self, linear: Linear) -> Stored:
         gathers = self._modules[linear.name, "Gather"]
         return self._integers(_input(_only(gathers, linear.name), 0), linear)
 
-    def matrix(self, linear: Linear) -> Matrix:
+    def matrix(self, linear: Linear) -> Stored:
         product = _only(self._modules[linear.name, "MatMul"], linear.name)
         if (product.data.get("transpose_a"), product.data.get("transpose_b")) != ("false", "true"):
             raise _unlike(linear.name)
@@ -92,7 +92,6 @@ class IrWeights:
         return self._operand(sums, linear.rows, linear.name)
 
     def norm_weights(self, norm: Norm) -> Floats:
-        """They include the norm's offset."""
         return self._operand(self._modules[norm.name, "Multiply"], norm.size, norm.name)
 
     def norm_bias(self, norm: Norm) -> Floats:
@@ -110,7 +109,7 @@ class IrWeights:
             if kind == "MatMul" and module not in known and "rotary_emb" not in module:
                 raise _unlike(module)
 
-    def _integers(self, product: _Node, linear: Linear) -> Matrix:
+    def _integers(self, product: _Node, linear: Linear) -> Stored:
         """Matches (integers - zero points) * scales."""
         if product.kind != "Multiply":
             raise NotCoveredError("its weights are not integers")
@@ -140,13 +139,15 @@ class IrWeights:
             except ValueError:
                 raise _unlike(linear.name) from None
 
-        return Matrix(
+        matrix = Matrix(
             WeightFormat.of(bits, linear.inputs, group),
             is_signed,
             integers.data,
             for_each_group(scales.data.view(np.float16).reshape(scales.shape)),
             for_each_group(zero_points),
         )
+        place = integers.data.ctypes.data, scales.data.ctypes.data
+        return Stored(matrix.format, place, lambda: matrix)
 
     def _operand(self, nodes: list[_Node], size: int, name: str) -> Floats:
         """Finds the one constant of this size that any of the nodes reads."""

@@ -29,7 +29,7 @@ def read_checkpoint(folder: Path, name: str, description: Description) -> dict[s
         found |= read_tensors(file)
     if not any(each.startswith("model.") for each in found):  # it was saved without its head
         found = {f"model.{each}": tensor for each, tensor in found.items()} | found
-    shapes, head = _shapes(description), f"{description.head.name}.weight"
+    shapes, head = tensor_shapes(description), f"{description.head.name}.weight"
     if description.head.tied_to and head in found:  # some savers keep the other name of the two
         found.setdefault(f"{description.head.tied_to}.weight", found[head])
     misshapen = [each for each in shapes if each in found and found[each].shape != shapes[each]]
@@ -82,7 +82,7 @@ def _files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(set(places.values()))]
 
 
-def _shapes(description: Description) -> dict[str, tuple[int, ...]]:
+def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
     shapes: dict[str, tuple[int, ...]] = {}
     for linear in description.embedding, *description.linears(), description.head:
         shapes[f"{linear.tied_to or linear.name}.weight"] = linear.rows, linear.inputs

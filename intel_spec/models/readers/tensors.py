@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,13 @@ Floats = NDArray[np.float32]
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
 FLOAT_KINDS = ("f32", "f16", "bf16")
 GET_AGAIN = "Export or download the model again."
+
+
+class FloatTensor(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def floats(self) -> Floats: ...
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import dataclass, replace
 
-from intel_spec.backends.dispatch import settle
+from intel_spec.backends.dispatch import settle, takes_gguf
 from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
@@ -170,7 +170,9 @@ def _find_draft(target: Source, name: Name | None) -> Source | None:
         return None
     if name == SELF:
         return target.as_own_draft()
-    hub = replace(target.hub, revision=None, subfolder="")  # those name the target's files
+    hub = replace(
+        target.hub, revision=None, subfolder="", gguf_file=None
+    )  # those name the target's files
     return find_source(name, target.trusted, hub)
 
 
@@ -208,6 +210,8 @@ def _check_used(asked: Placement, placements: list[Placement]) -> None:
 
 def _prepare(source: Source, placement: Placement) -> ModelFolder:
     """The folder to load. For OpenVINO, a checkpoint is exported on first use."""
+    if source.folder.is_quantized_gguf and takes_gguf(placement):
+        return source.folder
     if not source.folder.is_exported:
         from intel_spec.export.on_demand import make_loadable
 

@@ -35,9 +35,7 @@ def build_native(decoder: Decoder) -> tuple[ov.Model, Rewrite]:
 
     def attend(layer: int, scale: float, tensors: Sequence[ov.Output]) -> ov.Output:
         is_cross = len(tensors) == 1
-        shape = AttentionShape(
-            decoder.heads, decoder.heads, decoder.head_size, 0, scale, 1, is_cross
-        )
+        shape = AttentionShape(decoder.heads, decoder.heads, decoder.head_size, 0, scale, is_cross)
         if biases is not None and not is_cross:
             shape = replace(shape, distance_biases=biases.flatten().tolist())
         marker = _SOURCE if is_cross else "_cache."

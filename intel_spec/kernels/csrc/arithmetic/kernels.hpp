@@ -36,12 +36,13 @@ extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
 // "reference", "avx2", "avx_vnni", "avx512" or "avx512_vnni". Null if the CPU or build lacks it.
 const Kernels* find_kernels(const char* instruction_set);
 
-// A matrix as NNCF stores it: row-major, with the low nibble first.
+// A matrix as NNCF stores it: row-major, with the low nibble first. For wide groups, 8-bit weights
+// must be signed and 4-bit ones unsigned.
 struct SourceMatrix {
   const uint8_t* weights;
   bool is_signed;
-  const Half* scales;          // [row][group]
-  const int16_t* zero_points;  // [row][group]
+  const void* scales;       // [row][group]: f16, or for wide groups f32
+  const void* zero_points;  // [row][group]: i16, or for wide groups their offsets in f32
 };
 
 // Lays the given rows out as panels, into zeroed memory. Every value is kept exactly.

@@ -22,25 +22,33 @@ constexpr size_t kLanes = 16;
 //
 //   8 bits: [inputs / 2][16 rows][2]  signed bytes
 //   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
+//
+// A wide group begins with 16 scales and 16 offsets, all f32. Its weights stand for
+// weight * scale - offset, as the K-quants of GGUF do.
 constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
-constexpr size_t kGroupHeaderBytes = kZeroPointsOffset + kLanes;
 constexpr size_t kMinBlock = 32;
+constexpr size_t kHalfBlock = 16;  // for wide groups of that many 8-bit weights
 
 struct WeightFormat {
   size_t bits;    // 4 or 8
   size_t inputs;  // the length of a row
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
+  bool is_wide = false;
 
   // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
   // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
   constexpr size_t block() const {
     if (bits == 4) return kMinBlock;
+    if (group == kHalfBlock) return kHalfBlock;
     return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
   }
   constexpr size_t groups() const { return ceil_div(inputs, group); }
   constexpr size_t blocks() const { return groups() * group / block(); }
   constexpr size_t block_bytes() const { return kLanes * block() * bits / 8; }
-  constexpr size_t group_bytes() const { return kGroupHeaderBytes + kLanes * group * bits / 8; }
+  constexpr size_t header_bytes() const {
+    return is_wide ? 2 * kLanes * sizeof(float) : kZeroPointsOffset + kLanes;
+  }
+  constexpr size_t group_bytes() const { return header_bytes() + kLanes * group * bits / 8; }
   constexpr size_t panel_bytes() const { return groups() * group_bytes(); }
   constexpr size_t activation_bytes() const { return block() * bits / 4; }
 

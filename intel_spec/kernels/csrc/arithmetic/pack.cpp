@@ -56,13 +56,20 @@ void pack_row(const WeightFormat& format, const SourceMatrix& source, size_t row
   const auto pack_group = format.bits == 8 ? pack_weights<8> : pack_weights<4>;
   for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
     uint8_t* header = panel + group * format.group_bytes();
-    reinterpret_cast<Half*>(header)[lane] = source.scales[row * groups + group];
-    header[kZeroPointsOffset + lane] =
-        static_cast<uint8_t>(source.zero_points[row * groups + group] + shift);
+    const size_t at = row * groups + group;
+    if (format.is_wide) {
+      reinterpret_cast<float*>(header)[lane] = static_cast<const float*>(source.scales)[at];
+      reinterpret_cast<float*>(header)[kLanes + lane] =
+          static_cast<const float*>(source.zero_points)[at];
+    } else {
+      reinterpret_cast<Half*>(header)[lane] = static_cast<const Half*>(source.scales)[at];
+      header[kZeroPointsOffset + lane] =
+          static_cast<uint8_t>(static_cast<const int16_t*>(source.zero_points)[at] + shift);
+    }
     const size_t start = group * format.group;
     pack_group(source.weights, row * format.inputs + start,
                smaller(format.group, format.inputs - start), flip, lane,
-               header + kGroupHeaderBytes);
+               header + format.header_bytes());
   }
 }
 

@@ -43,9 +43,15 @@ float row_product(const WeightFormat& format, const uint8_t* panel, size_t row,
     for (size_t block = 0; block < blocks; ++block) {
       const size_t place = (group * blocks + block) * slab.tokens + token;
       const int32_t product =
-          block_product(format, header + kGroupHeaderBytes + block * format.block_bytes(), row,
+          block_product(format, header + format.header_bytes() + block * format.block_bytes(), row,
                         slab.values + place * format.activation_bytes());
       sum = fmaf(static_cast<float>(product), slab.scales[place], sum);
+    }
+    if (format.is_wide) {
+      const float* floats = reinterpret_cast<const float*>(header);
+      total = fmaf(floats[kLanes + row], -slab.sums[group * slab.tokens + token],
+                   fmaf(sum, floats[row], total));
+      continue;
     }
     const float zero_point = static_cast<int8_t>(header[kZeroPointsOffset + row]);
     sum = fmaf(zero_point, -slab.sums[group * slab.tokens + token], sum);
@@ -100,13 +106,17 @@ void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, f
   const uint8_t* header = panels + row / kLanes * format.panel_bytes();
   const size_t lane = row % kLanes;
   for (size_t start = 0; start < format.inputs; start += format.group) {
-    const float scale = from_half(reinterpret_cast<const Half*>(header)[lane]);
-    const int zero_point = static_cast<int8_t>(header[kZeroPointsOffset + lane]);
+    const float* floats = reinterpret_cast<const float*>(header);
+    const bool is_wide = format.is_wide;
+    const float scale =
+        is_wide ? floats[lane] : from_half(reinterpret_cast<const Half*>(header)[lane]);
+    const int zero_point = is_wide ? 0 : static_cast<int8_t>(header[kZeroPointsOffset + lane]);
+    const float offset = is_wide ? floats[kLanes + lane] : 0;
     for (size_t i = 0; i < smaller(format.group, format.inputs - start); ++i) {
-      const uint8_t byte = header[kGroupHeaderBytes + format.weight_offset(lane, i)];
+      const uint8_t byte = header[format.header_bytes() + format.weight_offset(lane, i)];
       const int weight =
           format.bits == 8 ? static_cast<int8_t>(byte) : byte >> format.nibble_shift(i) & 15;
-      result[start + i] = static_cast<float>(weight - zero_point) * scale;
+      result[start + i] = static_cast<float>(weight - zero_point) * scale - offset;
     }
     header += format.group_bytes();
   }

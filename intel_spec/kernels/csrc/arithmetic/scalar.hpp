@@ -111,6 +111,8 @@ inline void quantize(const WeightFormat& format, const float* inputs, const Acti
   if (format.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
   if (format.block() == 128) return quantize_as<int16_t, 128>(format, inputs, slab, token);
   if (format.block() == 64) return quantize_as<int16_t, 64>(format, inputs, slab, token);
+  if (format.block() == kHalfBlock)
+    return quantize_as<int16_t, kHalfBlock>(format, inputs, slab, token);
   quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
 }
 

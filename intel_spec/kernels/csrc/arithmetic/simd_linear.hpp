@@ -67,6 +67,18 @@ INTEL_SPEC_INLINE void close_group(const uint8_t* header, const float* input_sum
   }
 }
 
+template <class Simd>
+INTEL_SPEC_INLINE void close_wide_group(const uint8_t* header, const float* input_sums,
+                                        size_t tokens, PanelResult& sums, PanelResult& result) {
+  const float* floats = reinterpret_cast<const float*>(header);
+  const auto scales = Simd::load(floats), offsets = Simd::load(floats + kLanes);
+  for (size_t token = 0; token < tokens; ++token) {
+    const auto scaled = Simd::fma(Simd::load(sums[token]), scales, Simd::load(result[token]));
+    Simd::store(result[token], Simd::fma(offsets, Simd::splat(-input_sums[token]), scaled));
+    Simd::store(sums[token], Simd::splat(0));
+  }
+}
+
 // The slab is whole tiles of Simd::kTileTokens tokens, then one tile of Last tokens.
 template <class Simd, size_t Bits, size_t Block, size_t Last>
 INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t* weights,
@@ -90,7 +102,7 @@ INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t*
   for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
     const uint8_t* header = weights;
     unrolled<kPanels>([&](auto panel) { prefetch(header + panel * stride + lead()); });
-    weights += kGroupHeaderBytes;
+    weights += format.header_bytes();
     for (size_t done = 0; done < format.group; done += Block) {
       const size_t ahead = lead();
       for (size_t token = 0; token < tiled; token += kTile)
@@ -100,9 +112,12 @@ INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t*
       values += slab.tokens * Block * Bits / 4;
       scales += slab.tokens;
     }
-    for (size_t panel = 0; panel < kPanels; ++panel)
-      close_group<Simd>(header + panel * stride, slab.sums + group * slab.tokens, slab.tokens,
-                        sums[panel], results[panel]);
+    const float* input_sums = slab.sums + group * slab.tokens;
+    for (size_t panel = 0; panel < kPanels; ++panel, header += stride)
+      if (format.is_wide)
+        close_wide_group<Simd>(header, input_sums, slab.tokens, sums[panel], results[panel]);
+      else
+        close_group<Simd>(header, input_sums, slab.tokens, sums[panel], results[panel]);
   }
 }
 
@@ -111,6 +126,7 @@ auto kernel_for(const WeightFormat& format) {
   if (format.bits == 4) return multiply_tiles<Simd, 4, 32, Last>;
   if (format.block() == 128) return multiply_tiles<Simd, 8, 128, Last>;
   if (format.block() == 64) return multiply_tiles<Simd, 8, 64, Last>;
+  if (format.block() == kHalfBlock) return multiply_tiles<Simd, 8, kHalfBlock, Last>;
   return multiply_tiles<Simd, 8, 32, Last>;
 }
 

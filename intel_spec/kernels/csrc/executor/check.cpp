@@ -89,9 +89,11 @@ class Checker {
 
   void check_matrix(int64_t inputs) const {
     require(op_.bits == 4 || op_.bits == 8, "its weights have neither 4 nor 8 bits");
-    require(is_size(op_.rows) && is_size(op_.group) && op_.group % kMinBlock == 0,
+    const bool is_half = op_.bits == 8 && op_.group == kHalfBlock;
+    require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
             "its matrix has no valid size");
-    const WeightFormat format{size_t(op_.bits), size_t(inputs), size_t(op_.group)};
+    const WeightFormat format{size_t(op_.bits), size_t(inputs), size_t(op_.group),
+                              op_.is_wide != 0};
     check_bytes(op_.weights, ceil_div(op_.rows, kLanes) * format.panel_bytes());
   }
 

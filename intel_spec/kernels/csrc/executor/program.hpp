@@ -36,7 +36,7 @@ struct Operation {
   Kind kind;
   int64_t output, input, other, third;  // buffers
   int64_t weights, bias;                // offsets into the blob: of panels or of floats
-  int64_t bits, group, rows;            // of a matrix
+  int64_t bits, group, is_wide, rows;   // of a matrix
   int64_t size;                         // of a head, or of what a norm covers
   int64_t cache, window;                // of attention
   float factor, cap;

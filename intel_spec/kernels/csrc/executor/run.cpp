@@ -49,7 +49,7 @@ class Execution {
     return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.blob_ + offset);
   }
   static WeightFormat format(const Operation& op, size_t inputs) {
-    return {static_cast<size_t>(op.bits), inputs, static_cast<size_t>(op.group)};
+    return {static_cast<size_t>(op.bits), inputs, static_cast<size_t>(op.group), op.is_wide != 0};
   }
 
   // Neighbours that read one input, such as queries, keys and values, run as one.

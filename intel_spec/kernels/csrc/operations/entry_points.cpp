@@ -9,13 +9,14 @@ INTEL_SPEC_EXPORT bool intel_spec_supports(const char* instruction_set) {
 }
 
 INTEL_SPEC_EXPORT size_t intel_spec_packed_bytes(size_t bits, size_t inputs, size_t group,
-                                                 size_t rows) {
-  return ceil_div(rows, kLanes) * WeightFormat{bits, inputs, group}.panel_bytes();
+                                                 bool is_wide, size_t rows) {
+  return ceil_div(rows, kLanes) * WeightFormat{bits, inputs, group, is_wide}.panel_bytes();
 }
 
-INTEL_SPEC_EXPORT void intel_spec_pack(size_t bits, size_t inputs, size_t group,
-                                       const uint8_t* weights, bool is_signed, const Half* scales,
-                                       const int16_t* zero_points, const int64_t* rows,
-                                       size_t count, uint8_t* panels) {
-  pack({bits, inputs, group}, {weights, is_signed, scales, zero_points}, rows, count, panels);
+INTEL_SPEC_EXPORT void intel_spec_pack(size_t bits, size_t inputs, size_t group, bool is_wide,
+                                       const uint8_t* weights, bool is_signed, const void* scales,
+                                       const void* zero_points, const int64_t* rows, size_t count,
+                                       uint8_t* panels) {
+  pack({bits, inputs, group, is_wide}, {weights, is_signed, scales, zero_points}, rows, count,
+       panels);
 }

@@ -1,0 +1,1 @@
+"""GGUF files, as llama.cpp writes them: their config, their tokenizer and their weights."""

@@ -1,0 +1,90 @@
+"""Opens a GGUF file, with its other parts if it is split, and checks every tensor's place."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from intel_spec.errors import ModelError, summarize
+from intel_spec.kernels.arithmetic import Bytes
+from intel_spec.models.bundle import Json
+from intel_spec.models.gguf.quants import QUANTS
+from intel_spec.models.readers.tensors import Floats, damaged
+
+FLOAT_TYPES = ("F32", "F16", "BF16")
+_PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+
+
+@dataclass(frozen=True)
+class GgufTensor:
+    kind: str
+    shape: tuple[int, ...]  # with the rows first
+    data: Bytes  # [rows, bytes]
+
+    def floats(self) -> Floats:
+        values = gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.kind])
+        return np.asarray(values, np.float32).reshape(self.shape)
+
+
+def parts_of(file: Path) -> list[Path]:
+    """Any part of a split file names them all."""
+    if not (found := _PART.fullmatch(file.name)):
+        return [file]
+    names = (f"{found[1]}-{n + 1:05}-of-{found[2]}.gguf" for n in range(int(found[2])))
+    parts = list(map(file.with_name, names))
+    for part in parts:
+        if not part.is_file():
+            raise ModelError(f"{part} is missing. Put every part of the model in one folder.")
+    return parts or [file]
+
+
+def read_gguf(parts: list[Path]) -> tuple[Json, dict[str, GgufTensor]]:
+    """Returns the metadata and the tensors."""
+    metadata, tensors = Json(), dict[str, GgufTensor]()
+    for file in reversed(parts):
+        try:
+            reader = _Reader(file)
+            metadata |= {name: field.contents() for name, field in reader.fields.items()}
+        except Exception as error:  # the library raises whatever a bad number leads it to
+            raise damaged(file, f"its header is not GGUF's ({summarize(error)})") from error
+        data = np.asarray(reader.data[reader.data_offset :])
+        for name, code, shape, begin in reader.places:
+            tensors[name] = _cut(file, data, name, code, shape, begin)
+    return metadata, tensors
+
+
+class _Reader(gguf.GGUFReader):  # type: ignore[misc]
+    """It leaves the tensors to us, since its own errors do not name them."""
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+        """Its own would return less than it was asked for, and then loop on past the end."""
+        size = np.dtype(dtype).itemsize * int(count)
+        if offset + size > len(self.data):
+            raise ValueError("it runs past the end of the file")
+        return np.frombuffer(self.data, dtype, int(count), offset)
+
+    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
+        self.places = [
+            (each.name, int(each.parts[4][0]), each.parts[3].tolist()[::-1], int(each.parts[5][0]))
+            for each in fields
+        ]
+
+
+def _cut(file: Path, data: Bytes, name: str, code: int, shape: list[int], begin: int) -> GgufTensor:
+    kind = next((each.name for each in gguf.GGMLQuantizationType if each == code), f"type {code}")
+    if kind not in (*QUANTS, *FLOAT_TYPES):
+        raise ModelError(
+            f"{file} holds {name[:100]} as {kind}, which intel-spec does not read. "
+            "Use a file of the type Q4_K_M, Q5_K_M, Q6_K, Q4_0, Q8_0, F16 or BF16."
+        )
+    weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(code)]
+    if not shape or not all(shape) or shape[-1] % weights:
+        raise damaged(file, f"{name} has the shape {shape}, which {kind} cannot hold")
+    rows, row_bytes = math.prod(shape[:-1]), shape[-1] // weights * size
+    if (end := begin + rows * row_bytes) > len(data):
+        raise damaged(file, f"{name} ends {end - len(data)} bytes past the end of the file")
+    return GgufTensor(kind, tuple(shape), data[begin:end].reshape(rows, row_bytes))

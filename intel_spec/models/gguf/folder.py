@@ -1,0 +1,69 @@
+"""Gives a GGUF file a folder in the cache with its config and tokenizer, as other models have."""
+
+import contextlib
+import hashlib
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from intel_spec.environment import cache_root, own_version
+from intel_spec.errors import ModelError, summarize
+from intel_spec.models.bundle import GGUF_POINTER, Json, ModelFolder, read_json
+from intel_spec.models.families import describe
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.writing import writing
+
+_ENDS = "eos", "eot", "eom"
+
+
+def folder_for(file: Path) -> ModelFolder:
+    """Only the first start reads the header, which takes seconds."""
+    name = hashlib.sha256(str(file.absolute()).encode(errors="replace")).hexdigest()[:16]
+    folder = ModelFolder(
+        cache_root() / "gguf" / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', file.stem)[:60]}-{name}"
+    )
+    with contextlib.suppress(ModelError, OSError, KeyError):
+        if read_json(folder.path / GGUF_POINTER)["stamp"] == _stamp(folder.gguf_files):
+            return folder
+    try:
+        files = _files(file.absolute())
+    except UndescribedError as reason:
+        raise ModelError(f"intel-spec cannot run {file}: {reason}. Use its checkpoint.") from None
+    with writing(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.path.parent) as work:
+            for each, text in files.items():  # the pointer comes last, and says that all is there
+                Path(work, each).write_text(text, encoding="utf-8")
+                Path(work, each).replace(folder.path / each)
+    return ModelFolder(folder.path)
+
+
+def _stamp(parts: list[Path]) -> list[object]:
+    return [own_version(), *([each.stat().st_size, each.stat().st_mtime_ns] for each in parts)]
+
+
+def _files(file: Path) -> dict[str, str]:
+    from intel_spec.models.gguf.config import config_of
+    from intel_spec.models.gguf.file import FLOAT_TYPES, parts_of, read_gguf
+    from intel_spec.models.gguf.tokenizer import tokenizer_of
+
+    stamp = _stamp(parts := parts_of(file))
+    metadata, tensors = read_gguf(parts)
+    describe(config := config_of(metadata, tensors))
+    try:
+        tokenizer, tokenizer_config = tokenizer_of(metadata)
+    except UndescribedError:
+        raise
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise UndescribedError(f"its tokenizer does not load ({summarize(error)})") from error
+    ids = {role: metadata.get(f"tokenizer.ggml.{role}_token_id") for role in ("bos", *_ENDS)}
+    ends = list(dict.fromkeys(ids[role] for role in _ENDS if ids[role] is not None))
+    has_floats = any(len(t.shape) > 1 and t.kind in FLOAT_TYPES for t in tensors.values())
+    entries: Json = {
+        "config.json": config,
+        "generation_config.json": {"bos_token_id": ids["bos"], "eos_token_id": ends or None},
+        "tokenizer_config.json": tokenizer_config,
+        GGUF_POINTER: {"files": list(map(str, parts)), "stamp": stamp, "has_floats": has_floats},
+    }
+    return {"tokenizer.json": tokenizer.to_str()} | {k: json.dumps(v) for k, v in entries.items()}

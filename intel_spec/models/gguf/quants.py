@@ -1,0 +1,86 @@
+"""Takes GGUF's blocks apart into their own integers and scales, without rounding any."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+
+# Of blocks, [block, byte]: the integers, each group's scale, and its zero point or offset.
+Parts = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Quant:
+    block_bytes: int
+    bits: int  # in which the executor holds each integer
+    group: int
+    is_wide: bool
+    split: Callable[[Bytes], Parts]
+
+    def format(self, inputs: int) -> WeightFormat:
+        return WeightFormat(self.bits, inputs, self.group, self.is_wide)
+
+    def matrix(self, rows: Bytes, inputs: int) -> Matrix:
+        integers, *others = self.split(rows.reshape(-1, self.block_bytes))
+        weights: NDArray[Any] = integers.reshape(-1).view(np.uint8)
+        if self.bits == 4:
+            weights = weights[::2] | weights[1::2] << 4
+        scales, zero_points = (each.reshape(len(rows), -1) for each in others)
+        weights = np.ascontiguousarray(weights)
+        return Matrix(self.format(inputs), self.bits == 8, weights, scales, zero_points)
+
+
+def _half(blocks: Bytes, at: int) -> NDArray[np.float16]:
+    return np.ascontiguousarray(blocks[:, at : at + 2]).view(np.float16)
+
+
+def _fields(data: Bytes, bits: int, apart: int) -> Bytes:
+    """Unpacks the bit fields of bytes, where those of one byte are `apart` weights apart."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    runs = data.reshape(len(data), -1, 1, apart)
+    return np.asarray((runs >> shifts) & np.uint8(2**bits - 1)).reshape(len(data), -1)
+
+
+def _around(zero_point: int, integers: NDArray[Any], blocks: Bytes) -> Parts:
+    return integers, _half(blocks, 0), np.full((len(blocks), 1), zero_point, np.int16)
+
+
+def _q5_0(blocks: Bytes) -> Parts:
+    return _around(16, _fields(blocks[:, 6:], 4, 16) | _fields(blocks[:, 2:6], 1, 1) << 4, blocks)
+
+
+def _k_scales(integers: NDArray[Any], blocks: Bytes) -> Parts:
+    """Twelve bytes hold eight scales and eight offsets of six bits each."""
+    first, second, third = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
+    scales = np.hstack([first & 63, third & 15 | first >> 6 << 4]).astype(np.float32)
+    offsets = np.hstack([second & 63, third >> 4 | second >> 6 << 4]).astype(np.float32)
+    return integers, scales * _half(blocks, 0), offsets * _half(blocks, 2)
+
+
+def _q5_k(blocks: Bytes) -> Parts:
+    return _k_scales(_fields(blocks[:, 48:], 4, 32) | _fields(blocks[:, 16:48], 1, 32) << 4, blocks)
+
+
+def _q6_k(blocks: Bytes) -> Parts:
+    integers = _fields(blocks[:, :128], 4, 64) | _fields(blocks[:, 128:192], 2, 32) << 4
+    scales = blocks[:, 192:208].view(np.int8).astype(np.float32) * _half(blocks, 208)
+    return integers.view(np.int8) - np.int8(32), scales, np.zeros_like(scales)
+
+
+QUANTS = {
+    "Q8_0": Quant(34, 8, 32, False, lambda blocks: _around(0, blocks[:, 2:], blocks)),
+    "Q4_0": Quant(
+        18, 4, 32, False, lambda blocks: _around(8, _fields(blocks[:, 2:], 4, 16), blocks)
+    ),
+    # A Q4_K_M file holds this where 256 does not divide a row.
+    "Q5_0": Quant(22, 8, 32, False, _q5_0),
+    "Q4_K": Quant(
+        144, 4, 32, True, lambda blocks: _k_scales(_fields(blocks[:, 16:], 4, 32), blocks)
+    ),
+    "Q5_K": Quant(176, 8, 32, True, _q5_k),
+    "Q6_K": Quant(210, 8, 16, True, _q6_k),
+}

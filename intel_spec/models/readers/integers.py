@@ -1,0 +1,34 @@
+"""What the executor needs of a reader."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Protocol
+
+from intel_spec.kernels.arithmetic import Matrix, WeightFormat
+from intel_spec.models.description import Description, Linear, Norm
+from intel_spec.models.readers.tensors import Floats
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Stands for a matrix that has been checked, and is read only when it is needed."""
+
+    format: WeightFormat
+    place: Hashable  # equal for the same bytes of a file, as of a tied head and its embedding
+    read: Callable[[], Matrix]
+
+
+class IntegerWeights(Protocol):
+    def fit(self, description: Description) -> Description:
+        """Returns the description with the numbers that the file really holds."""
+
+    def embedding(self, linear: Linear) -> Stored: ...
+
+    def matrix(self, linear: Linear) -> Stored: ...
+
+    def bias(self, linear: Linear) -> Floats: ...
+
+    def norm_weights(self, norm: Norm) -> Floats:
+        """They include the norm's offset."""
+
+    def norm_bias(self, norm: Norm) -> Floats: ...

@@ -1,0 +1,191 @@
+"""GGUF files against transformers, on the weights that the gguf package reads out of them."""
+
+import contextlib
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from intel_spec import IntelSpecError, Session
+from intel_spec.backends.native.cache import NativeCache
+from intel_spec.backends.native.runner import NativeRunner
+from intel_spec.models.gguf.quants import QUANTS
+from intel_spec.models.gguf.tokenizer import tokenizer_of
+from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, open_runner
+from support.gguf_files import save_gguf
+from support.instruction_sets import each_vector_set
+from support.tiny import byte_tokenizer
+
+pytestmark = pytest.mark.usefixtures("library")
+
+TOKENS = list(range(20, 80))
+
+
+@torch.no_grad()
+def distance(reference, runner):
+    return mean_kl(reference(torch.tensor([TOKENS])).logits[0].numpy(), logits_of(runner, TOKENS))
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    save_gguf(path := tmp_path_factory.mktemp("gguf") / "tiny-Q8_0.gguf", "Q8_0")
+    return path
+
+
+@pytest.mark.parametrize("kind", QUANTS)
+def test_each_type_keeps_its_own_integers(tmp_path, kind):
+    """Only 4-bit weights meet 8-bit activations."""
+    reference = save_gguf(tmp_path / "a.gguf", kind)
+    assert distance(reference, open_runner(tmp_path / "a.gguf")) < (
+        1e-3 if kind[1] == "4" else 1e-6
+    )
+
+
+@each_vector_set
+@pytest.mark.parametrize("kind", ["Q4_K", "Q5_K", "Q6_K"])
+def test_k_quants_equal_the_reference_for_any_number_of_tokens(tmp_path, instruction_set, kind):
+    save_gguf(tmp_path / "a.gguf", kind)
+    runner, results = open_runner(tmp_path / "a.gguf"), []
+    for name, step in (
+        ("reference", None),
+        (instruction_set, None),
+        (instruction_set, 1),
+        (instruction_set, 7),
+    ):
+        model = replace(runner._model, instruction_set=name)
+        results.append(
+            logits_of(
+                NativeRunner(model, runner.limits, NativeCache(model.description)), TOKENS, step
+            )
+        )
+        np.testing.assert_array_equal(results[-1], results[0])
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config"),
+    [
+        ("llama", {"attention_bias": True, "tie_word_embeddings": True}),
+        ("qwen2", {}),
+        ("qwen3", {}),
+    ],
+)
+def test_each_architecture_in_a_split_file(tmp_path, model_type, config):
+    reference = save_gguf(tmp_path / "a.gguf", "Q8_0", model_type, split=9, **config)
+    *_, last = sorted(tmp_path.glob("a-*.gguf"))
+    assert distance(reference, open_runner(last)) < 1e-6
+    last.unlink()
+    with pytest.raises(IntelSpecError, match=f"{last.name} is missing"):
+        Session(min(tmp_path.glob("a-*.gguf")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("F16", {}), ("BF16", {}), ("Q4_0", {"kernels": "stock"})]
+)
+def test_floats_and_other_kernels_go_through_an_export(tmp_path, kind, options):
+    reference = save_gguf(tmp_path / "a.gguf", kind)
+    session = Session(tmp_path / "a.gguf", **options)
+    assert session.models.folder.is_ir
+    assert distance(reference, session.models.pair().target.runner) < 2e-3
+
+
+def test_a_chat_with_a_draft_of_either_kind(file, tmp_path, cli):
+    save_gguf(tmp_path / "q4.gguf", "Q4_0")
+    assert cli("export", "-m", file, "--no-report", tmp_path / "out")[0] == 0
+    chat, options = (
+        [{"role": "user", "content": "Hi"}],
+        {"max_new_tokens": 60, "min_new_tokens": 60},
+    )
+    for target, draft in (file, tmp_path / "q4.gguf"), (tmp_path / "out", tmp_path / "q4.gguf"):
+        session = Session(target, draft_model=draft)
+        answer = session.generate(chat, num_assistant_tokens=4, **options)
+        assert answer.token_ids == session.generate(chat, speculate=False, **options).token_ids
+        assert_accepted_and_rejected(answer.stats)
+    assert Session(file, draft_model=tmp_path / "out").draft_engine.bit_exact
+    due = byte_tokenizer().apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    assert list(session.requests.build(chat, {}).prompt) == due
+    assert session.models.tokenizer.encode("ab") == [271]
+
+
+def test_a_hub_file_is_named_by_its_type_or_its_name(file, tmp_path, monkeypatch):
+    asked = []
+    for name in "tiny-Q8_0.gguf", "mmproj-Q8_0.gguf":
+        shutil.copy(file, tmp_path / name)
+
+    def download(name, allow_patterns, **_):
+        asked.append((name, allow_patterns))
+        return tmp_path
+
+    monkeypatch.setattr("intel_spec.models.download.snapshot_download", download)
+    for session in Session("org/tiny:q8_0"), Session("org/tiny", gguf_file="tiny-Q8_0.gguf"):
+        assert session.models.folder.gguf_files == [tmp_path / "tiny-Q8_0.gguf"]
+    assert {name for name, _ in asked} == {"org/tiny"}
+    with pytest.raises(IntelSpecError, match=r"no GGUF file that matches .*Q6_K"):
+        Session("org/tiny:Q6_K")
+
+
+def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
+    tokens = ["<unk>", "<s>", "<0x21>", "▁", "a", "b", "▁a", "ab"]
+    given = {
+        "model": "llama",
+        "tokens": tokens,
+        "token_type": [2, 3, 6, 1, 1, 1, 1, 1],
+        "bos_token_id": 1,
+    }
+    for scores, due in ([-1, -2], [1, 6, 5, 2]), ([-2, -1], [1, 3, 7, 2]):
+        entries = given | {"scores": [0] * 6 + scores}
+        tokenizer, _ = tokenizer_of({f"tokenizer.ggml.{k}": v for k, v in entries.items()})
+        assert (tokenizer.encode("ab!").ids, tokenizer.decode(due)) == (due, "ab!")
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata", "message"),
+    [
+        ("Q4_1", {}, "as Q4_1, which"),
+        ("Q8_0", {"llama.expert_count": 8}, "expert_count=8"),
+        ("Q8_0", {"llama.attention.key_length": 32}, "wrong shape for blk.0.attn_k.weight"),
+    ],
+)
+def test_what_it_cannot_run_is_named(tmp_path, kind, metadata, message):
+    save_gguf(tmp_path / "a.gguf", kind, metadata=metadata)
+    with pytest.raises(IntelSpecError, match=message):
+        Session(tmp_path / "a.gguf")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-100], r"output\.weight ends 100 bytes past"),
+        (lambda data: data[:500], "header"),
+        (lambda data: b"", "header"),
+        (lambda data: data[:8] + b"\xff" * 8 + data[16:], "header"),
+    ],
+)
+def test_a_damaged_file_is_refused(file, tmp_path, spoil, message):
+    (tmp_path / "a.gguf").write_bytes(spoil(file.read_bytes()))
+    with pytest.raises(IntelSpecError, match=message):
+        Session(tmp_path / "a.gguf")
+
+
+def test_fuzzed_files_run_or_are_refused(file, tmp_path):
+    whole, ran = file.read_bytes(), []
+    tensors = whole.index(b"token_embd.weight")
+
+    @settings(max_examples=200)
+    @given(
+        st.integers(0, 500) | st.integers(tensors, tensors + 1200),
+        st.sampled_from([0, 1, 2, 12, 127, 255]),
+    )
+    def check(place, byte):
+        (spoiled := tmp_path / f"{place}-{byte}.gguf").write_bytes(
+            whole[:place] + bytes([byte]) + whole[place + 1 :]
+        )
+        with contextlib.suppress(IntelSpecError):
+            ran.append(logits_of(open_runner(spoiled, keeps_packed=False), [5, 6]))
+        spoiled.unlink()
+
+    check()
+    assert 0 < len(ran) < 200
