@@ -1,6 +1,6 @@
-"""Times a new process from its start to its first token, beside GenAI's LLMPipeline.
+"""Times a new process from its start to its first token, beside its peers.
 
-python benchmarks/startup.py BUNDLE [--other-python PYTHON]
+python benchmarks/startup.py BUNDLE [--llama-cpp PROGRAM GGUF] [--other-python PYTHON]
 """
 
 import argparse
@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 
 from common import in_turns
+
+from intel_spec.text.loading import load_tokenizer
 
 PROMPT = "Write a Python function that merges two sorted lists."
 NEW_TOKENS = 16
@@ -39,6 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--llama-cpp", nargs=2, help="llama-completion, and the target as GGUF")
     parser.add_argument("--other-python", help="one that has another release of intel-spec")
     arguments = parser.parse_args()
     generate = ["-P", "-m", "intel_spec", "generate", "-m", arguments.bundle, "-p", PROMPT]
@@ -47,6 +50,13 @@ def main() -> None:
         "intel-spec generate": [sys.executable, *generate],
         "GenAI": [sys.executable, "-c", _GENAI, arguments.bundle, PROMPT, NEW_TOKENS],
     }
+    if arguments.llama_cpp:
+        program, file = arguments.llama_cpp
+        chat = load_tokenizer(arguments.bundle).template.render(
+            [{"role": "user", "content": PROMPT}], add_generation_prompt=True
+        )
+        flags = "-no-cnv", "--no-display-prompt", "--simple-io", "--temp", 0, "-n", NEW_TOKENS
+        commands["llama.cpp"] = [program, "-m", file, "-p", chat, *flags]
     if arguments.other_python:
         commands["The other release"] = [arguments.other_python, *generate]
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
