@@ -19,7 +19,6 @@ from intel_spec.models.bundle import (
     ModelFolder,
     describe_bundle,
 )
-from intel_spec.models.gguf.folder import folder_for
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
 
@@ -117,6 +116,8 @@ def find_source(
             f"The name {path / hub.subfolder} is too long for a folder or a hub id. Check it."
         )
     if file := _find_gguf(os.fspath(name), path, hub):
+        from intel_spec.models.gguf.folder import folder_for  # --help must not wait for numpy
+
         return Source(os.fspath(name), folder_for(file), None, trusted, hub)
     recover(path / hub.subfolder)
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises inside a folder that is closed to us

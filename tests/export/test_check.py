@@ -60,7 +60,7 @@ def test_memory_is_close_to_the_export_and_the_graph_outranks_the_config(
     ("model_type", "changes", "reason"),
     [
         ("falcon_h1", {}, "recurrent state"),
-        ("gemma2", {}, "pip install 'transformers==5.0"),
+        ("gemma", {}, "pip install 'transformers==5.0"),
         ("gemma3", {}, "nested in text_config"),
         ("qwen3_5", {}, "recurrent state"),
         ("doge", {}, "cannot export doge"),

@@ -290,7 +290,7 @@ def test_an_unknown_architecture_is_explained(checkpoint, tmp_path, no_slow_work
 
 def test_a_model_that_needs_another_transformers_says_which(checkpoint, tmp_path):
     with pytest.raises(ModelError, match=r"pip install 'transformers==5\.0"):
-        export_bundle(tmp_path, model=checkpoint("gemma2"))
+        export_bundle(tmp_path, model=checkpoint("gemma2"), exporter="optimum")
 
 
 def test_a_gated_model_says_how_to_get_in(tmp_path, monkeypatch):
@@ -303,9 +303,13 @@ def test_a_gated_model_says_how_to_get_in(tmp_path, monkeypatch):
         export_bundle(tmp_path, model="some/model")
 
 
-def test_a_truncated_checkpoint_is_named(checkpoint, tmp_path):
+@pytest.mark.parametrize(
+    ("exporter", "message"),
+    [("optimum", "cannot convert .*source"), ("direct", "source.*damaged: lm_head.weight ends")],
+)
+def test_a_truncated_checkpoint_is_named(checkpoint, tmp_path, exporter, message):
     source = shutil.copytree(checkpoint(), tmp_path / "source")
     os.truncate(source / "model.safetensors", 5000)
-    with pytest.raises(ModelError, match=r"cannot convert .*source"):
-        export_bundle(tmp_path / "out", model=source)
+    with pytest.raises(ModelError, match=message):
+        export_bundle(tmp_path / "out", model=source, exporter=exporter)
     assert list(tmp_path.iterdir()) == [source]
