@@ -165,7 +165,12 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"weights": 2**40}, "outside the blob"), ({"bits": 5}, "bits"), ({"output": 99}, "buffer")],
+    [
+        ({"weights": 2**40}, "outside the blob"),
+        ({"bits": 5}, "bits"),
+        ({"output": 99}, "buffer"),
+        ({"group": 512}, "padding"),
+    ],
 )
 def test_a_bad_operation_is_named(parts, change, message):
     _, (instruction_set, operations, *others), _ = parts

@@ -94,6 +94,8 @@ class Checker {
             "its matrix has no valid size");
     const WeightFormat format{size_t(op_.bits), size_t(inputs), size_t(op_.group),
                               op_.is_wide != 0};
+    require(format.groups() * format.group - format.inputs <= format.block(),
+            "its last group has too much padding");
     check_bytes(op_.weights, ceil_div(op_.rows, kLanes) * format.panel_bytes());
   }
 
