@@ -9,11 +9,12 @@ PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
 TORCH_TESTS := tests/backends/test_static.py tests/backends/test_runners.py -k "test_static or torch"
-KERNEL_TESTS := tests/native_kernels/test_linear_kernel.py tests/native_kernels/test_attention_kernel.py \
-  tests/native_kernels/test_executor.py tests/models/test_readers.py tests/models/test_gguf.py
+test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
+  tests/native_kernels/test_attention_kernel.py
+test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
-.PHONY: demo test test-real test-sanitized test-slow lint format test-gemma test-ray test-habana \
-  test-ipex check-images check-mingw
+.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ray \
+  test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -31,14 +32,14 @@ test-real: $(VENV)/installed
 
 # Python itself is not sanitized, so the runtime is preloaded, with the C++ library whose exceptions
 # it intercepts. Its reports go straight to the descriptor, which pytest must leave alone.
-test-sanitized: $(VENV)/installed
+test-sanitized test-fuzzed: $(VENV)/installed
 	$(CMAKE) -S intel_spec/kernels/csrc -B build/sanitized -DINTEL_SPEC_SANITIZE=ON \
 	  -DPython_EXECUTABLE=$(abspath $(BIN)/python)
 	$(CMAKE) --build build/sanitized --parallel 2
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TBB_ENABLE_SANITIZERS=1 \
-	  OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --capture=sys -p support.sanitized $(KERNEL_TESTS) \
-	  $(PYTEST_ARGS)
+	  OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --capture=sys -p support.sanitized --numprocesses 2 \
+	  $(SANITIZED_TESTS) $(PYTEST_ARGS)
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -q -rfEs -m slow $(PYTEST_ARGS)
