@@ -14,26 +14,34 @@ from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:
     """Replaces the folder's float IRs with compressed ones."""
+    import openvino as ov
+
     compressed = folder / "compressed.xml"
     for graph in ModelFolder(folder).graphs:
         # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.
         chosen = Quantization("int8") if graph.name == ENCODER_GRAPH else quantization
-        _write_compressed(graph, compressed, chosen, calibration)
+        save_compressed(ov.Core().read_model(graph), compressed, chosen, calibration)
         gc.collect()  # Windows cannot replace a file that is still mapped
         compressed.with_suffix(".bin").replace(graph.with_suffix(".bin"))
         compressed.replace(graph)
 
 
-def _write_compressed(
-    source: Path, destination: Path, quantization: Quantization, calibration: Sequence[list[int]]
+def save_compressed(
+    model: Any, destination: Path, quantization: Quantization, calibration: Sequence[list[int]]
 ) -> None:
+    """The model is of no use afterwards."""
     import openvino as ov
 
-    model = compress_model(ov.Core().read_model(source), quantization, calibration)
-    ov.save_model(model, destination, compress_to_fp16=False)
+    from intel_spec.export.conversion.piecewise import rounding_in_pieces
+
+    with rounding_in_pieces(model):
+        compressed = _compress_model(model, quantization, calibration)
+        ov.save_model(compressed, destination, compress_to_fp16=False)
 
 
-def compress_model(model: Any, quantization: Quantization, calibration: Sequence[list[int]]) -> Any:
+def _compress_model(
+    model: Any, quantization: Quantization, calibration: Sequence[list[int]]
+) -> Any:
     import nncf
 
     data: dict[str, Any] = {}

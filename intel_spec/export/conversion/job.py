@@ -35,8 +35,8 @@ from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.progress import say, stage
 
-# Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint,
-# and holds its result and NNCF's work on one matrix.
+# Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint
+# and its result, and at most widens one matrix.
 _CONVERSION_FACTOR = 1.5
 _BYTES_FOR_THE_LARGEST_MATRIX = 6
 # Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
@@ -157,11 +157,11 @@ class Job:
                 or self.quantization.weight_format in FLOAT_FORMATS
             )
             spilled = facts.weight_bytes(Quantization("fp32")) if is_widened else 0
-            return result + _BYTES_FOR_THE_LARGEST_MATRIX * facts.head_weights, spilled + result
+            return _BYTES_FOR_THE_LARGEST_MATRIX * facts.head_weights, spilled + 2 * result
         floats = max(facts.stored_bytes, result)
         if self.quantization.needs_text:  # calibration runs the model in float32
             floats = max(floats, facts.weight_bytes(Quantization("fp32")))
-        return _CONVERSION_FACTOR * floats, facts.stored_bytes + result
+        return _CONVERSION_FACTOR * floats, facts.stored_bytes + 2 * result
 
     def export(self) -> Bundle:
         if self.is_done:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from intel_spec.export.conversion.compress import compress_model
+from intel_spec.export.conversion.compress import save_compressed
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.export.planning.quantization import FLOAT_FORMATS, Quantization
@@ -32,9 +32,11 @@ def write_direct(
         )
     is_float = quantization.weight_format in FLOAT_FORMATS
     with checkpoint.as_graph(widens=is_float) as model:
-        if not is_float:
-            model = compress_model(model, quantization, calibration)
-        ov.save_model(model, folder / GRAPH, compress_to_fp16=quantization.weight_format == "fp16")
+        if is_float:
+            halves = quantization.weight_format == "fp16"
+            ov.save_model(model, folder / GRAPH, compress_to_fp16=halves)
+        else:
+            save_compressed(model, folder / GRAPH, quantization, calibration)
     del model
     copy_files(["config.json"], source.folder.path, folder)
     copy_text_files(source, folder)
