@@ -50,6 +50,14 @@ def settle(
         )
     if placement.kernels == "native" and (device.kind, backend) != ("cpu", OPENVINO):
         raise UsageError("The native kernels are for OpenVINO on a CPU. Choose the kernels 'auto'.")
+    if placement.named_format and (
+        (device.kind, backend) != ("cpu", OPENVINO)
+        or placement.kernels == "stock"
+        or (folder and folder.is_encoder_decoder)
+    ):
+        raise UsageError(
+            f"{placement.named_format} is for a causal model on the native kernels. Drop it."
+        )
     if device.kind == "npu" and folder and (objection := npu_objection(folder)):
         raise UsageError(objection)
     return replace(placement, device=device.label, backend=backend)
@@ -59,6 +67,15 @@ def takes_gguf(placement: Placement) -> bool:
     """Only the executor runs a GGUF file as it is. For anything else the file is exported."""
     is_plain = placement.kernels != "stock" and not placement.weight_format
     return is_plain and (placement.kind, placement.backend) == ("cpu", OPENVINO)
+
+
+def need_for_executor(folder: ModelFolder, placement: Placement) -> str | None:
+    """If nothing else can run the model as asked, this says what to change."""
+    if placement.named_format:
+        return f"Only the executor takes {placement.named_format}, so drop that."
+    if folder.gguf_files:
+        return f"Choose the kernels 'stock', for which {folder.gguf_files[0].name} is exported."
+    return None
 
 
 def require_device(placement: Placement) -> Device:
@@ -94,17 +111,16 @@ def load_runner(
         from intel_spec.backends.openvino.npu import load_npu
 
         return load_npu(folder, device, placement, head_ids)
-    from intel_spec.backends.native.loading import load_native, wants_native
+    from intel_spec.backends.native.loading import load_native
 
-    detour = None
-    if device.kind == "cpu" and (wants_native(placement) or folder.gguf_files):
+    detour, need = None, need_for_executor(folder, placement)
+    if device.kind == "cpu" and (need or (placement.tuned_kernels or placement.kernels) != "stock"):
         try:
             return load_native(folder, placement, head_ids)
         except NotCoveredError as reason:
-            if folder.gguf_files:
+            if need:
                 raise UsageError(
-                    f"The executor cannot run {folder.gguf_files[0]}: {reason}. "
-                    "Choose the kernels 'stock', for which it is exported."
+                    f"The executor cannot run {folder.path}: {reason}. {need}"
                 ) from None
             detour = str(reason)
     from intel_spec.backends.openvino.paged.loading import load_paged
@@ -150,7 +166,8 @@ def _best_device(
     folder: ModelFolder | None,
     companion: ModelFolder | None,
 ) -> Device:
-    if placement.kernels == "native" or placement.threads or placement.numa_node is not None:
+    names_cores = placement.threads or placement.numa_node is not None
+    if names_cores or placement.kernels == "native" or placement.named_format:
         return find_devices()[0]
     planned = folder and ("cpu" if folder.is_quantized_gguf else folder.record.get("device"))
 

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
-from intel_spec.values import at_least, real
+from intel_spec.values import at_least, one_of, real
 
 KERNELS = ("auto", "native", "stock")
+# What only the executor offers, for the target alone. The default comes first.
+FORMATS = {"cache_format": ("fp16", "int8"), "activation_format": ("int16", "int8")}
 _TORCH_KEYS = ("compile", "ipex")
 _NUMBERS = {
     "threads": at_least(1),
@@ -32,14 +34,15 @@ class Placement:
     max_context: int | None = None
     max_batch: int | None = None
     cache_size: float | None = None  # gigabytes, for the target and the draft together
+    cache_format: str | None = None  # of keys and values
+    activation_format: str | None = None  # that 8-bit weights meet
     prefix_cache: bool = True
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
-    keeps_packed: bool = (
-        True  # whether its files will last, so that packed weights are worth keeping
-    )
+    keeps_packed: bool = True  # False if its files will not last
     tuned_kernels: str | None = None  # what `auto` should prefer on this machine
+    instruction_set: str | None = None  # of the native kernels, if not the newest
 
     def __post_init__(self) -> None:
         parse_device(self.device)
@@ -47,10 +50,20 @@ class Placement:
             raise UsageError(f"Unknown backend {self.backend!r}. Use {OPENVINO} or {TORCH}.")
         if self.kernels not in KERNELS:
             raise UsageError(f"Unknown kernels {self.kernels!r}. Use {', '.join(KERNELS)}.")
+        for name, formats in FORMATS.items():
+            one_of(*formats, spell=str).check(name, getattr(self, name))
         if unknown := [key for key in self.torch_config if key not in _TORCH_KEYS]:
             raise UsageError(f"torch_config has no {unknown[0]!r}. Use {' or '.join(_TORCH_KEYS)}.")
         for name, kind in _NUMBERS.items():
             kind.check(name, getattr(self, name))
+
+    @property
+    def named_format(self) -> str | None:
+        """The first of FORMATS that is given, if any is."""
+        return next((name for name in FORMATS if getattr(self, name)), None)
+
+    def without_formats(self) -> "Placement":
+        return replace(self, cache_format=None, activation_format=None)
 
     @property
     def kind(self) -> str:

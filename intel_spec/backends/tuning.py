@@ -34,7 +34,7 @@ class Tuning:
         )
 
     def save(self, folder: ModelFolder) -> Path:
-        file = _file_for(folder)
+        file = verdict_file(folder)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(asdict(self)), encoding="utf-8")
@@ -46,7 +46,7 @@ class Tuning:
 
     @classmethod
     def load(cls, folder: ModelFolder) -> "Tuning | None":
-        if not (file := _file_for(folder)).is_file():
+        if not (file := verdict_file(folder)).is_file():
             return None
         try:
             tuning = cls(**json.loads(file.read_text(encoding="utf-8")))
@@ -61,7 +61,7 @@ def is_tunable(placement: Placement) -> bool:
     return (placement.kind, placement.backend) == ("cpu", OPENVINO)
 
 
-def _file_for(folder: ModelFolder) -> Path:
+def verdict_file(folder: ModelFolder) -> Path:
     """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
     machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
     weights = next(iter(folder.gguf_files), folder.graph.with_suffix(".bin"))

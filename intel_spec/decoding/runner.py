@@ -13,6 +13,7 @@ from intel_spec.errors import ModelError
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Slot = int
+Ranking = list[tuple[int, float]]  # columns with their probabilities, the best first
 
 # The cache that a sequence may take beyond its text: a draft, and the rest of a page.
 SLOT_SLACK = 64
@@ -81,6 +82,9 @@ class Logits(Protocol):
     def confidence(self, row: int) -> float:
         """The probability of the best column."""
 
+    def top(self, row: int, count: int) -> Ranking:
+        """The best few columns."""
+
     def row(self, row: int) -> Floats:
         """The whole row. The caller must not change it."""
 
@@ -122,11 +126,25 @@ class HostLogits:
         return int(self.values[row].argmax())
 
     def confidence(self, row: int) -> float:
+        return self.top(row, 1)[0][1]
+
+    def top(self, row: int, count: int) -> Ranking:
         values = self.values[row]
-        return 1 / float(np.exp(values - values.max()).sum())
+        weights = np.exp(values - values.max())
+        total = float(weights.sum())
+        return [(column, float(weights[column]) / total) for column in largest(values, count)]
 
     def row(self, row: int) -> Floats:
         return self.values[row, :]
+
+
+def largest(values: NDArray[Any], count: int) -> list[int]:
+    """For so few, this is several times faster than a partition."""
+    values, places = values.copy(), []
+    for _ in range(min(count, len(values))):
+        places.append(int(values.argmax()))
+        values[places[-1]] = -np.inf
+    return places
 
 
 class NotFiniteError(ModelError):

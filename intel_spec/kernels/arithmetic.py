@@ -1,6 +1,7 @@
 """What both compiled libraries offer: the instruction sets, and the packing of weights."""
 
 import ctypes
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 
 from intel_spec.kernels.builds import NotCoveredError
 
+logger = logging.getLogger(__name__)
+
 PAGE_TOKENS = 32
 LANES = 16
-INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first
+AMX = "amx"
+INSTRUCTION_SETS = (AMX, "avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first
 _GROUP_STEP = 32
 
 Bytes = NDArray[np.uint8]
@@ -70,11 +74,25 @@ class Arithmetic:
         self._pack.argtypes = [*form, *source, array_of(np.int64), size, array_of(np.uint8)]
         self._pack.restype = None
 
-        supports = self.functions.intel_spec_supports
-        supports.argtypes, supports.restype = [ctypes.c_char_p], ctypes.c_bool
-        self.instruction_sets = [name for name in INSTRUCTION_SETS if supports(name.encode())]
+        self.supports, self.agrees = (
+            self.functions.intel_spec_supports,
+            self.functions.intel_spec_agrees,
+        )
+        for question in self.supports, self.agrees:
+            question.argtypes, question.restype = [ctypes.c_char_p], ctypes.c_bool
+        self.instruction_sets = self.find_instruction_sets()
         if not self.instruction_sets:
             raise NotCoveredError("this CPU lacks AVX2; use one that has it")
+
+    def find_instruction_sets(self) -> list[str]:
+        """The tile code has met only a model of AMX, so each CPU must first prove it right."""
+        names = [name for name in INSTRUCTION_SETS if self.supports(name.encode())]
+        if AMX in names and not self.agrees(AMX.encode()):
+            logger.warning(
+                "The AMX kernels give wrong sums here, and are not used. Please report it."
+            )
+            names.remove(AMX)
+        return names
 
     def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
         """Lays these rows out in zeroed memory. The C side trusts these sizes."""

@@ -33,6 +33,7 @@ class Kind(enum.IntEnum):
     SCALE = 11
     CAP = 12
     PICK = 13
+    REFINE = 14
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
@@ -42,7 +43,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
-        *_fields(c_int64, "bits group is_wide rows size cache window"),
+        *_fields(c_int64, "bits group is_wide rows has_byte_inputs size cache window"),
         *_fields(c_float, "factor cap"),
     )
 
@@ -56,7 +57,7 @@ class CacheShape(ctypes.Structure):
 
 
 class LayerCache(ctypes.Structure):
-    _fields_ = (*_fields(c_void_p, "keys values"), ("pages", c_size_t))
+    _fields_ = (*_fields(c_void_p, "keys values scales"), ("pages", c_size_t))
 
 
 class _Pass(ctypes.Structure):
@@ -83,6 +84,9 @@ class Executor(Arithmetic):
         self.new.argtypes = [c_char_p, *lists, array_of(np.uint8), c_size_t, POINTER(c_void_p)]
         self.run, self.free = self.functions.intel_spec_run, self.functions.intel_spec_free_program
         self.run.argtypes, self.free.argtypes = [c_void_p, POINTER(_Pass)], [c_void_p]
+        self.rank = self.functions.intel_spec_rank
+        self.rank.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t, c_void_p, c_void_p]
+        self.rank.restype = c_char_p
         self.new.restype, self.run.restype, self.free.restype = c_char_p, c_char_p, None
 
 
@@ -136,6 +140,14 @@ class Program:
         given = _Pass(sequences, tokens, len(lists["pages"]), **addresses, **others)
         _check(self._executor.run(self._handle, given))
         return outputs
+
+    def rank(self, logits: NDArray[np.float32], count: int) -> list[tuple[int, float]]:
+        """Gives the best columns of one contiguous row, with their probabilities."""
+        count = min(count, logits.size)
+        columns, probabilities = (ctypes.c_int32 * count)(), (c_float * count)()
+        row = logits.ctypes.data, logits.size
+        _check(self._executor.rank(self._handle, *row, count, columns, probabilities))
+        return list(zip(columns, probabilities, strict=True))
 
 
 def c_array(kind: Any, items: Sequence[Any]) -> Any:

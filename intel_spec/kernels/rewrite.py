@@ -34,7 +34,9 @@ class Rewrite:
         return [self.panels[name] for name in names]
 
 
-def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite:
+def use_native_kernels(
+    model: ov.Model, instruction_set: str | None = None, whole: Rewrite | None = None
+) -> Rewrite:
     """NotCoveredError leaves the model untouched. `whole` is of the model that it was cut from.
 
     It is all or nothing, since one stock sum would be enough to lose bit-exactness.
@@ -45,7 +47,7 @@ def use_native_kernels(model: ov.Model, whole: Rewrite | None = None) -> Rewrite
     coverage.check_operations(model)
     matrices = read_matrices(model)
 
-    ops = Ops(library, library.instruction_sets[0])
+    ops = Ops(library, instruction_set or library.instruction_sets[0])
     rewrite = whole or Rewrite(ops.instruction_set)
     parents = named_input("parents", [-1], ov.Type.i32)
     model.add_parameters([parents])

@@ -10,7 +10,6 @@ from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder, open_bundle
-from support.checks import new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
 CPU, NPU, HPU = (Device(kind, None, kind) for kind in ("cpu", "npu", "hpu"))
@@ -84,6 +83,9 @@ def test_an_absent_device_is_an_error_before_anything_is_fetched(device, role):
         ({"torch_config": {"compile": True}}, "cannot apply on cpu with the openvino"),
         ({"torch_config": {"jit": True}}, "compile or ipex"),
         ({"ov_config": {"NPUW_DEVICES": "CPU"}}, "NPU properties cannot apply"),
+        ({"cache_format": "int4"}, "cache_format"),
+        ({"cache_format": "int8", "kernels": "stock"}, "on the native kernels"),
+        ({"cache_format": "int8", "ov_config": {"ENABLE_CPU_PINNING": "NO"}}, "Only the executor"),
         ({"threads": 0}, "from 1 up"),
         ({"threads": 9999}, "Use at most"),
         ({"numa_node": 99}, "NUMA node 99"),
@@ -92,15 +94,6 @@ def test_an_absent_device_is_an_error_before_anything_is_fetched(device, role):
 def test_an_option_that_cannot_apply_is_refused(bundle, options, message):
     with pytest.raises(UsageError, match=message):
         load(bundle, **options)
-
-
-def test_amx_gets_stock_kernels_unless_native_ones_are_asked_for(library, bundle, monkeypatch):
-    monkeypatch.setattr(cpu, "cpu_features", lambda: ["amx"])
-    # This CPU may have no bf16.
-    model = load(bundle, ov_config={"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16"})
-    assert (model.engine.kernels, model.engine.reason[:3]) == ("stock", "AMX")
-    assert len(new_ids(model, [5])[0]) == 20
-    assert load(bundle, kernels="native").engine.bit_exact
 
 
 def test_placing_an_openvino_model_imports_no_torch(bundle):

@@ -14,6 +14,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from intel_spec.backends.native import program as programs
 from intel_spec.backends.native.cache import NativeCache
@@ -21,8 +22,8 @@ from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.decoding.runner import Feed
 from intel_spec.errors import UsageError
 from intel_spec.kernels.executor import Operation, Program
-from support.checks import logits_of, open_runner
-from support.instruction_sets import each_vector_set
+from support.checks import logits_of, mean_kl, open_runner
+from support.instruction_sets import each_instruction_set, each_vector_set
 from support.tiny import tiny_model
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -36,9 +37,9 @@ MODELS = [
 ]
 
 
-def variant(runner, **changes):
+def variant(runner, cache_format=None, **changes):
     model = replace(runner._model, **changes)
-    return NativeRunner(model, runner.limits, NativeCache(model.description))
+    return NativeRunner(model, runner.limits, NativeCache(model.description, cache_format))
 
 
 @each_vector_set
@@ -50,6 +51,66 @@ def test_every_instruction_set_equals_the_reference(
     expected = logits_of(variant(runner, instruction_set="reference", threads=1), TOKENS)
     actual = logits_of(variant(runner, instruction_set=instruction_set), TOKENS)
     np.testing.assert_array_equal(actual, expected)
+
+
+@each_vector_set
+def test_an_int8_cache_is_half_the_size_close_and_equal_on_every_instruction_set(
+    bundle, instruction_set
+):
+    runner = open_runner(bundle)
+    small = variant(runner, "int8", instruction_set=instruction_set)
+    expected = logits_of(variant(runner, "int8", instruction_set="reference"), TOKENS)
+    np.testing.assert_array_equal(logits_of(small, TOKENS), expected)
+    assert 0 < mean_kl(logits_of(runner, TOKENS), expected) < 0.002
+    assert small.limits.token_bytes / runner.limits.token_bytes == (32 + 4) / 64
+
+
+@each_vector_set
+@pytest.mark.parametrize("width", [72, 128])
+def test_int8_activations_are_close_and_equal_on_every_instruction_set(
+    checkpoint, exported, instruction_set, width
+):
+    folder = exported(checkpoint(hidden_size=width))
+    runner = open_runner(folder, activation_format="int8")
+    expected = logits_of(variant(runner, instruction_set="reference"), TOKENS)
+    for step in 1, 5, 70:
+        actual = logits_of(variant(runner, instruction_set=instruction_set), TOKENS, step)
+        np.testing.assert_array_equal(actual, expected)
+    assert 1e-6 < mean_kl(logits_of(open_runner(folder), TOKENS), expected) < 0.002
+
+
+@pytest.mark.parametrize("cache_format", ["fp16", "int8"])
+@pytest.mark.parametrize("threads", [2, 7])
+def test_threads_that_share_one_head_of_a_long_context_change_nothing(
+    checkpoint, exported, cache_format, threads
+):
+    runner = open_runner(exported(checkpoint(num_key_value_heads=1, num_attention_heads=2)))
+    alone, shared = (variant(runner, cache_format, threads=n) for n in (1, threads))
+    tokens = TOKENS * 5
+    np.testing.assert_array_equal(logits_of(shared, tokens, step=3), logits_of(alone, tokens))
+
+
+@each_instruction_set
+@pytest.mark.parametrize("size", [1, 3, 128, 5000])
+def test_the_kernels_rank_logits_as_numpy_does(bundle, instruction_set, size):
+    program = variant(open_runner(bundle), instruction_set=instruction_set)._program
+    row = np.random.default_rng(size).integers(-40, 40, size).astype(np.float32) / 4  # with ties
+    columns, probabilities = zip(*program.rank(row, 4), strict=True)
+    assert list(columns) == np.argsort(-row, kind="stable")[:4].tolist()
+    np.testing.assert_allclose(probabilities, softmax(row)[list(columns)], rtol=1e-4)
+    for damage in np.nan, np.inf:
+        row[size // 2] = damage
+        assert np.isnan(program.rank(row, 4)[0][1])
+
+
+def test_a_drafts_coarse_head_finds_and_scores_the_same_best_tokens(checkpoint, exported):
+    folder = exported(checkpoint(rows=4200))
+    exact, coarse = (logits_of(open_runner(folder, drafts=each), TOKENS) for each in (False, True))
+    best = np.argsort(-exact)[:, :2]
+    np.testing.assert_array_equal(np.argsort(-coarse)[:, :2], best)
+    np.testing.assert_array_equal(*(np.take_along_axis(each, best, 1) for each in (exact, coarse)))
+    assert (exact != coarse).mean() > 0.8
+    assert np.linalg.norm(exact - coarse) < 0.15 * np.linalg.norm(exact)
 
 
 def test_more_threads_than_cores_from_several_callers_change_nothing(bundle):

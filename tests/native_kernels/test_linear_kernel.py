@@ -125,6 +125,15 @@ def test_a_stack_equals_its_matrices_alone_on_any_number_of_threads(library):
     np.testing.assert_array_equal(compile_linear(library, best, *stack)(x), np.hstack(alone))
 
 
+@pytest.mark.parametrize(("kind", "inputs"), [("u8", 128), ("u8", 8192), ("u4", 128)])
+def test_a_long_pass_in_blocks_equals_single_steps(library, kind, inputs):
+    """Wide rows get smaller slabs, and 400 tokens are more than are quantized at once."""
+    weights, x = Weights(kind, inputs, 64, 1200 * 128 // inputs + 70), activations(400, inputs)
+    linear = compile_linear(library, library.instruction_sets[0], weights)
+    rows = [0, 23, 24, 47, 48, 383, 384, 399]
+    np.testing.assert_array_equal(linear(x)[rows], np.vstack([linear(x[[n]]) for n in rows]))
+
+
 @each_instruction_set
 @pytest.mark.parametrize("kind", ["u8", "u4"])
 def test_zeros_and_non_finite_values_stay_in_their_own_rows(library, instruction_set, kind):

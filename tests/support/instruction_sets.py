@@ -9,13 +9,13 @@ from intel_spec.kernels.library import load_library
 
 def _case(name):
     try:
-        is_missing = name not in load_library().instruction_sets
+        is_missing = not load_library().supports(name.encode())
         reason = f"this CPU or compiler lacks {name}"
     except NotCoveredError as error:
         is_missing, reason = True, f"no native kernels: {error}"
     return pytest.param(name, marks=pytest.mark.skipif(is_missing, reason=reason))
 
 
-_VECTOR_SETS = [_case(name) for name in INSTRUCTION_SETS]
+_VECTOR_SETS = [_case(name) for name in (*INSTRUCTION_SETS, "modelled_amx")]
 each_vector_set = pytest.mark.parametrize("instruction_set", _VECTOR_SETS)
 each_instruction_set = pytest.mark.parametrize("instruction_set", ["reference", *_VECTOR_SETS])

@@ -1,7 +1,9 @@
 """The executor's keys and values, in pages that are laid out as csrc/arithmetic/layout.hpp says."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,45 +20,56 @@ _LAYERS_IN_AN_ARRAY = 6
 
 
 class NativeCache:
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, cache_format: str | None = None) -> None:
         self.pages = PageTable(PAGE_TOKENS, self._grow, self._copy_page)
-        self._keys: list[NDArray[np.float16]] = []  # [layer, page, head, element, token]
-        self._values: list[NDArray[np.float16]] = []  # [layer, page, head, token, element]
-        self.token_bytes = 0
+        self._keys: list[NDArray[Any]] = []  # [layer, page, head, element, token]
+        self._values: list[NDArray[Any]] = []  # [layer, page, head, token, element]
+        self._scales: list[NDArray[Any]] = []  # [layer, page, head, key or value, token]
+        kind = np.int8 if cache_format == "int8" else np.float16
         shapes = ((block.mixer.kv_heads, block.mixer.head_size) for block in description.blocks)
         for (heads, size), alike in itertools.groupby(shapes):
             count, padded = len(list(alike)), -(-size // LANES) * LANES
-            self.token_bytes += 2 * count * heads * (size + padded)
             for first in range(0, count, _LAYERS_IN_AN_ARRAY):
-                layers = min(_LAYERS_IN_AN_ARRAY, count - first)
-                self._keys.append(np.zeros((layers, 0, heads, size, PAGE_TOKENS), np.float16))
-                self._values.append(np.zeros((layers, 0, heads, PAGE_TOKENS, padded), np.float16))
+                empty = min(_LAYERS_IN_AN_ARRAY, count - first), 0, heads
+                self._keys.append(np.zeros((*empty, size, PAGE_TOKENS), kind))
+                self._values.append(np.zeros((*empty, PAGE_TOKENS, padded), kind))
+                if kind is np.int8:
+                    self._scales.append(np.zeros((*empty, 2, PAGE_TOKENS), np.float32))
+        page_bytes = (a.itemsize * len(a) * math.prod(a.shape[2:]) for a in self._arrays())
+        self.token_bytes = sum(page_bytes) // PAGE_TOKENS
         self._locate()
 
     def move(self, slot: Slot, start: int, places: Sequence[int]) -> None:
         pages = self.pages[slot]
-        for view in (*(keys.swapaxes(3, 4) for keys in self._keys), *self._values):
+        for view in (*(each.swapaxes(3, 4) for each in self._keys + self._scales), *self._values):
             for new, old in enumerate(places, start):
                 held = view[:, pages[old // PAGE_TOKENS], :, old % PAGE_TOKENS]
                 view[:, pages[new // PAGE_TOKENS], :, new % PAGE_TOKENS] = held
 
+    def _arrays(self) -> list[NDArray[Any]]:
+        return self._keys + self._values + self._scales
+
     def _grow(self, pages: int) -> None:
         self.layers = c_array(LayerCache, [])  # an interruption must not leave stale addresses
         try:
-            for arrays in self._keys, self._values:
+            for arrays in self._keys, self._values, self._scales:
                 for number, old in enumerate(arrays):
                     if (held := old.shape[1]) < pages:
-                        grown = np.zeros((len(old), pages, *old.shape[2:]), np.float16)
+                        grown = np.zeros((len(old), pages, *old.shape[2:]), old.dtype)
                         grown[:, :held] = old
                         arrays[number] = grown
         finally:
             self._locate()
 
     def _locate(self) -> None:
-        pairs = zip(itertools.chain(*self._keys), itertools.chain(*self._values), strict=True)
-        layers = [LayerCache(k.ctypes.data, v.ctypes.data, min(len(k), len(v))) for k, v in pairs]
+        pages = min(array.shape[1] for array in self._arrays())
+        addresses = (
+            [layer.ctypes.data for layer in itertools.chain(*arrays)]
+            for arrays in (self._keys, self._values, self._scales)
+        )
+        layers = [LayerCache(*each, pages) for each in itertools.zip_longest(*addresses)]
         self.layers = c_array(LayerCache, layers)
 
     def _copy_page(self, source: int, place: int) -> None:
-        for array in (*self._keys, *self._values):
+        for array in self._arrays():
             array[:, place] = array[:, source]

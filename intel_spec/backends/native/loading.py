@@ -8,7 +8,8 @@ from intel_spec.backends.hardware import cpu
 from intel_spec.backends.native import store
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.packing import Packer
-from intel_spec.backends.native.runner import NativeModel, NativeRunner
+from intel_spec.backends.native.program import NativeModel
+from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits
 from intel_spec.kernels.builds import NotCoveredError
@@ -29,12 +30,6 @@ _TRUE_ANYWAY = {
 }
 
 
-def wants_native(placement: Placement) -> bool:
-    """With AMX, OpenVINO's own kernels are the default."""
-    wanted = placement.tuned_kernels or placement.kernels
-    return wanted == "native" or (wanted == "auto" and "amx" not in cpu.cpu_features())
-
-
 def load_native(
     folder: ModelFolder, placement: Placement, head_ids: Sequence[int] | None
 ) -> tuple[NativeRunner, Engine]:
@@ -46,15 +41,15 @@ def load_native(
     for name, value in placement.ov_config.items():
         if not name.startswith("NPU") and str(value) != _TRUE_ANYWAY.get(name):
             raise NotCoveredError(f"ov_config sets {name}")
-    instruction_set = load_executor().instruction_sets[0]
+    instruction_set = placement.instruction_set or load_executor().instruction_sets[0]
     threads = cpu.claim_cores(placement.threads, placement.numa_node)
 
     def plan() -> Packer:
         if not folder.gguf_files:
-            return Packer(description, IrWeights(folder.graph), head_ids)
+            return Packer(description, IrWeights(folder.graph), head_ids, placement.drafts)
         from intel_spec.models.readers.gguf import GgufWeights
 
-        return Packer(description, GgufWeights(folder, description), head_ids)
+        return Packer(description, GgufWeights(folder, description), head_ids, placement.drafts)
 
     files = folder.gguf_files or [folder.graph, folder.graph.with_suffix(".bin")]
     sources = [*files, folder.path / "config.json"]
@@ -62,9 +57,12 @@ def load_native(
     is_shared = (
         placement.keeps_packed and placement.numa_node is None and all(map(Path.exists, sources))
     )
-    packed = store.kept(sources, head_ids, plan) if is_shared else store.in_memory(plan())
+    variant = (head_ids, "as a draft") if placement.drafts else head_ids
+    packed = store.kept(sources, variant, plan) if is_shared else store.in_memory(plan())
     context = min(folder.context, placement.max_context or folder.context)
     limits = Limits(context, description.vocabulary, slots=placement.max_batch, trees=True)
-    model = NativeModel(description, packed, instruction_set, threads)
+    model = NativeModel(
+        description, packed, instruction_set, threads, placement.activation_format == "int8"
+    )
     engine = Engine("openvino", "cpu", "native", f"{instruction_set}, in the executor")
-    return NativeRunner(model, limits, NativeCache(description)), engine
+    return NativeRunner(model, limits, NativeCache(description, placement.cache_format)), engine

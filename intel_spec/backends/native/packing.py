@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
+from intel_spec.backends.native.coarse import coarse_copy
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.bundle import Json
@@ -16,6 +18,7 @@ from intel_spec.models.readers.tensors import Floats
 
 LAYOUT_VERSION = 1  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
 ALIGNMENT = 64
+_COARSE_HEAD = "coarse head"
 _AHEAD = 8  # matrices that are packed at once
 
 
@@ -27,6 +30,11 @@ class Packed:
     def matrix(self, linear: Linear) -> Json:
         """Gives the fields of an operation that multiplies by it."""
         return dict(self.index["matrices"][_key(linear)])
+
+    @property
+    def coarse_head(self) -> Json | None:
+        """Likewise. Only a draft has one."""
+        return cast(Json | None, self.index["matrices"].get(_COARSE_HEAD))
 
     def vector(self, name: str) -> int:
         return int(self.index["vectors"][name])
@@ -45,7 +53,11 @@ class Packer:
     """Reads and checks every weight when it is made, and packs them only when asked."""
 
     def __init__(
-        self, description: Description, weights: IntegerWeights, head_ids: Sequence[int] | None
+        self,
+        description: Description,
+        weights: IntegerWeights,
+        head_ids: Sequence[int] | None,
+        drafts: bool,
     ) -> None:
         description = weights.fit(description)
         self.size, self._jobs = 0, list[Callable[[], Bytes]]()
@@ -57,12 +69,15 @@ class Packer:
             "embedding_scale": description.embedding_scale,
         }
         for linear in description.linears():
-            self._add_matrix(linear, weights.matrix(linear), linear.taken)
+            self._add_matrix(_key(linear), weights.matrix(linear), linear.taken)
             if linear.has_bias:
                 self._add_vector(_key(linear), weights.bias(linear)[linear.taken])
         head, embedding = description.head, description.embedding
-        self._add_matrix(head, weights.matrix(head), tuple(head_ids or ()) or head.taken)
-        self._add_matrix(embedding, weights.embedding(embedding), embedding.taken)
+        scoring, rows = weights.matrix(head), tuple(head_ids or ()) or head.taken
+        self._add_matrix(_key(head), scoring, rows)
+        if drafts and (coarse := coarse_copy(scoring, len(rows))):
+            self._add_matrix(_COARSE_HEAD, coarse, rows)
+        self._add_matrix(_key(embedding), weights.embedding(embedding), embedding.taken)
         for norm in description.norms():
             self._add_vector(norm.name, weights.norm_weights(norm))
             if norm.is_centred:
@@ -77,7 +92,7 @@ class Packer:
             for first in range(0, len(self._jobs), _AHEAD):
                 yield from pool.map(lambda job: job(), self._jobs[first : first + _AHEAD])
 
-    def _add_matrix(self, linear: Linear, matrix: Stored, rows: Sequence[int]) -> None:
+    def _add_matrix(self, name: str, matrix: Stored, rows: Sequence[int]) -> None:
         """A tied head and its embedding are packed once."""
         size = load_executor().packed_bytes(*matrix.format, len(rows))
         identity = matrix.place, matrix.format, rows
@@ -85,7 +100,7 @@ class Packer:
             self._places[identity] = self._add(size, partial(_pack, matrix, rows, size))
         entry = matrix.format._asdict() | {"weights": self._places[identity], "rows": len(rows)}
         del entry["inputs"]
-        self.index["matrices"][_key(linear)] = entry
+        self.index["matrices"][name] = entry
 
     def _add_vector(self, name: str, values: Floats) -> None:
         data = np.ascontiguousarray(values, np.float32).view(np.uint8)

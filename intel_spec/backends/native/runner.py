@@ -1,26 +1,17 @@
 """Runs each pass as one call of the executor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from intel_spec.backends.engine import check_exit
 from intel_spec.backends.native.cache import NativeCache
-from intel_spec.backends.native.packing import Packed
-from intel_spec.backends.native.program import build_program
+from intel_spec.backends.native.logits import NativeLogits
+from intel_spec.backends.native.program import NativeModel, build_program
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.runner import Feed, Floats, Limits, Logits
 from intel_spec.errors import UsageError
-from intel_spec.models.description import Description
-
-
-@dataclass(frozen=True)
-class NativeModel:
-    description: Description
-    packed: Packed
-    instruction_set: str
-    threads: int
 
 
 class NativeRunner(PagedRunner):
@@ -29,9 +20,7 @@ class NativeRunner(PagedRunner):
     ) -> None:
         super().__init__(limits, cache)
         self.cache, self._model = cache, model
-        self._program, self._results = build_program(
-            model.description, model.packed, model.instruction_set, taps
-        )
+        self._program, self._results = build_program(model, taps)
         self._states: dict[int, list[Floats]] = {}  # by slot, during one call
 
     def early_exit(self, layers: int) -> "NativeRunner":
@@ -56,6 +45,9 @@ class NativeRunner(PagedRunner):
             return logits, [np.concatenate(parts, axis=1) for parts in self._states.values()]
         finally:
             self._states = {}
+
+    def _as_logits(self, values: Floats) -> Logits:
+        return NativeLogits(values, self._program)
 
     def _run(self, pieces: Sequence[Feed]) -> Floats:
         layout, threads = self._lay_out(pieces), self._model.threads

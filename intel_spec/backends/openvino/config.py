@@ -59,7 +59,7 @@ def stock_engine(device: Device, config: Properties) -> Engine:
 
 def choose_kernels(
     model: ov.Model,
-    use_native: Callable[[ov.Model], Rewrite],
+    use_native: Callable[[ov.Model, str | None], Rewrite],
     folder: ModelFolder,
     placement: Placement,
     config: Properties,
@@ -67,17 +67,11 @@ def choose_kernels(
 ) -> tuple[Rewrite | None, Engine]:
     """On a CPU. It rewrites the model, or sets the stock kernels' precisions in `config`."""
     wanted = placement.tuned_kernels or placement.kernels
-    reason = "as `bench --tune` found" if placement.tuned_kernels else "as asked"
-    uses_amx = "amx" in cpu.cpu_features() and wanted != "native"
-    if is_float32(model):
-        config["KV_CACHE_PRECISION"], uses_amx = "f32", False
-    if uses_amx:
-        config |= _AMX_PRECISIONS
-        reason = "AMX, which the native kernels do not use"
-    elif wanted != "stock":
+    reason = "as timed on this machine" if placement.tuned_kernels else "as asked"
+    if wanted != "stock":
         try:
             _check_properties(users)
-            rewrite = use_native(model)
+            rewrite = use_native(model, placement.instruction_set)
             return rewrite, Engine("openvino", "cpu", "native", rewrite.instruction_set)
         except NotCoveredError as error:
             if placement.kernels == "native":
@@ -86,6 +80,10 @@ def choose_kernels(
                     "Or choose the kernels 'auto' or 'stock'."
                 ) from None
             reason = f"no native kernels: {error}"
+    if is_float32(model):
+        config["KV_CACHE_PRECISION"] = "f32"
+    elif "amx" in cpu.cpu_features():
+        config |= _AMX_PRECISIONS
     return None, Engine("openvino", "cpu", "stock", reason)
 
 

@@ -75,9 +75,12 @@ class PagedRunner(abc.ABC):
                 rows[piece.slot].append(logits[first : first + piece.num_logits])
                 first += piece.num_logits
         return [
-            HostLogits(parts[0] if len(parts) == 1 else np.concatenate(parts))
+            self._as_logits(parts[0] if len(parts) == 1 else np.concatenate(parts))
             for parts in rows.values()
         ]
+
+    def _as_logits(self, values: Floats) -> Logits:
+        return HostLogits(values)
 
     @abc.abstractmethod
     def _run(self, pieces: Sequence[Feed]) -> Floats:

@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 from intel_spec.backends.torch.shapes import Shape, ShapePlan
-from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Floats, Limits, Logits, Slot
+from intel_spec.decoding.runner import (
+    Counters,
+    EncoderInput,
+    Feed,
+    Floats,
+    HostLogits,
+    Limits,
+    Logits,
+    Ranking,
+    Slot,
+)
 
 # Past dynamo's own limit of 8 shapes for one function, fullgraph=True raises.
 _ANY_NUMBER_OF_SHAPES = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
@@ -23,6 +33,9 @@ class DeviceLogits:
 
     def confidence(self, row: int) -> float:
         return self.picks[row][1]
+
+    def top(self, row: int, count: int) -> Ranking:
+        return HostLogits(self.row(row)[None]).top(0, count)
 
     def row(self, row: int) -> Floats:
         return self.rows[row].cpu().numpy()

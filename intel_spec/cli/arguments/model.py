@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
-from intel_spec.backends.placement import KERNELS
+from intel_spec.backends.placement import FORMATS, KERNELS
 from intel_spec.cli.arguments.types import name_and_value
 from intel_spec.environment import require_full_install
 
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
-    *("threads", "numa_node", "max_context", "cache_size", "prefix_cache", "trust_remote_code"),
+    *("threads", "numa_node", "max_context", "cache_size", *FORMATS),
+    *("prefix_cache", "trust_remote_code"),
 )
 
 
@@ -39,6 +40,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--numa-node", type=int, metavar="N", help="bind the process to this node")
     add("--max-context", type=int, metavar="N", help="the longest sequence (default: by device)")
     add("--cache-size", type=float, metavar="GB", help="bound both models' key-value caches")
+    add("--cache-format", choices=FORMATS["cache_format"], help="int8 halves the target's cache")
+    add(
+        "--activation-format",
+        choices=FORMATS["activation_format"],
+        help="for 8-bit weights: int8 is coarser, and faster with VNNI",
+    )
     add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
     add(
         "--ov-config", action="append", type=name_and_value, metavar="NAME=VALUE", help="repeatable"

@@ -3,7 +3,6 @@
 import re
 
 from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.hardware import cpu
 from intel_spec.backends.hardware.profiles import OPENVINO, backends_of
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning
@@ -29,8 +28,6 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         engine = load_runner(folder, tuning.apply(placement) if tuning else placement)[1]
         return engine.kernels, engine.reason
 
-    if "amx" in cpu.cpu_features():
-        return "stock", "AMX, which the native kernels do not use"
     try:
         instruction_set = load_executor().instruction_sets[0]
     except NotCoveredError as reason:

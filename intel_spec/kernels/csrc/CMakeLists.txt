@@ -23,7 +23,8 @@ endif()
 # The arithmetic needs no OpenVINO. Baseline files come first, so that the linker keeps their
 # copies of inline functions.
 add_library(arithmetic STATIC
-  arithmetic/instruction_sets.cpp arithmetic/pack.cpp arithmetic/reference.cpp)
+  arithmetic/instruction_sets.cpp arithmetic/pack.cpp arithmetic/reference.cpp
+  arithmetic/self_check.cpp)
 
 function(add_instruction_set name gnu_flags msvc_flag)
   if(MSVC)
@@ -42,10 +43,12 @@ function(add_instruction_set name gnu_flags msvc_flag)
 endfunction()
 
 add_instruction_set(avx2 "" /arch:AVX2)
+add_instruction_set(modelled_amx "" /arch:AVX2)
 add_instruction_set(avx_vnni -mavxvnni /arch:AVX2)
 set(avx512_flags "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 add_instruction_set(avx512 "${avx512_flags}" /arch:AVX512)
 add_instruction_set(avx512_vnni "${avx512_flags};-mavx512vnni" /arch:AVX512)
+add_instruction_set(amx "${avx512_flags};-mavx512vnni;-mamx-tile;-mamx-int8" /arch:AVX512)
 if(NOT compiles_avx2)
   message(FATAL_ERROR "The kernels need a compiler for x86-64 with AVX2.")
 endif()

@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import dataclass, replace
 
+from intel_spec.backends.amx import choose_on_amx
 from intel_spec.backends.dispatch import settle, takes_gguf
 from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
 from intel_spec.backends.loaded import LoadedModel
@@ -52,10 +53,10 @@ class Prepared:
         )
 
     def load_model(self, folder: ModelFolder, placement: Placement) -> LoadedModel:
-        tuning = Tuning.load(self.target) if is_tunable(self.placement) else None
-        model = LoadedModel.load(
-            folder, tuning.apply(placement) if tuning and is_tunable(placement) else placement
-        )
+        if is_tunable(placement):
+            tuning = Tuning.load(self.target) if is_tunable(self.placement) else None
+            placement = choose_on_amx(folder, tuning.apply(placement) if tuning else placement)
+        model = LoadedModel.load(folder, placement)
         if is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact:
             role = "draft" if placement.drafts else "target"
             logger.warning("The %s runs on %s.", role, model.engine)
@@ -158,7 +159,7 @@ def select(
 ) -> Selection:
     one_of(*WEIGHT_FORMATS, spell=str).check("--weight-format", asked.weight_format)
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
-        settle(replace(asked, device=device, backend=None, kernels="auto"), None)
+        settle(replace(asked.without_formats(), device=device, backend=None, kernels="auto"), None)
     source = find_source(name, asked.trust_remote_code, hub)
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
@@ -182,7 +183,9 @@ def _place_draft(
     planned = folder.record.get("device")
     if not device and asked.kind == "auto" and planned not in (None, target.kind):
         device = "auto"  # the bundle was made for two devices
-    draft = replace(target, device=device or target.device, weight_format=None, drafts=True)
+    draft = replace(
+        target.without_formats(), device=device or target.device, weight_format=None, drafts=True
+    )
     follows = not folder.is_exported and target.backend in backends_of(draft.kind)
     kernels = target.kernels if draft.kind == "cpu" and (follows or folder.is_ir) else "auto"
     return settle(

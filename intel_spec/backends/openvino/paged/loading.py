@@ -37,7 +37,7 @@ def load_paged(
     def shorten(layers: int) -> ov.CompiledModel:
         short, _ = read_paged_model(core, folder, head_ids, layers)
         if rewrite:
-            use_native_kernels(short, rewrite)
+            use_native_kernels(short, rewrite.instruction_set, rewrite)
         else:
             logger.warning("Stock kernels pack the early exit's layers and head a second time.")
         return compile_model(core, short, device.openvino_name, config, users)

@@ -35,8 +35,8 @@ def load_seq2seq(
         folder.config.get("max_source_positions", _USUAL_TEXT),
     )
 
-    def use_native(_: ov.Model) -> Rewrite:
-        model, rewrite = build_native(Decoder(core, folder))
+    def use_native(_: ov.Model, instruction_set: str | None) -> Rewrite:
+        model, rewrite = build_native(Decoder(core, folder), instruction_set)
         built.append(model)
         return rewrite
 

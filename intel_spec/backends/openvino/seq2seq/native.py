@@ -25,10 +25,13 @@ _OWN_LAYOUT = ("past_lens", "block_indices", "block_indices_begins")
 _SOURCE_LAYOUT = tuple(f"source_{name}" for name in _OWN_LAYOUT)
 
 
-def build_native(decoder: Decoder) -> tuple[ov.Model, Rewrite]:
+def build_native(decoder: Decoder, instruction_set: str | None) -> tuple[ov.Model, Rewrite]:
     library = load_library()
     matrices = read_matrices(decoder.model)
-    ops, biases = Ops(library, library.instruction_sets[0]), decoder.distance_biases()
+    ops, biases = (
+        Ops(library, instruction_set or library.instruction_sets[0]),
+        decoder.distance_biases(),
+    )
     rewrite = Rewrite(ops.instruction_set)
     names = (*_OWN_LAYOUT, *_SOURCE_LAYOUT, "subsequence_begins", "parents")
     layout = {name: decoder.add_input(name, [-1], ov.Type.i32) for name in names}

@@ -1,12 +1,9 @@
 #include "avx2.hpp"
 
-#include "kernels.hpp"
-#include "simd_attention.hpp"
-#include "simd_linear.hpp"
+#include "simd_kernels.hpp"
 
 namespace intel_spec {
 
-const Kernels kAvx2 = {
-    quantize, multiply<Avx2>, remember<to_half>, attend<Avx2>, normalize, rotate, gate, gelu, cap};
+const Kernels kAvx2 = kernels_of<Avx2>();
 
 }  // namespace intel_spec

@@ -1,13 +1,9 @@
 #include "avx512.hpp"
 
-#include "kernels.hpp"
-#include "simd_attention.hpp"
-#include "simd_linear.hpp"
+#include "simd_kernels.hpp"
 
 namespace intel_spec {
 
-const Kernels kAvx512 = {
-    quantize, multiply<Avx512>, remember<to_half>, attend<Avx512>, normalize, rotate, gate, gelu,
-    cap};
+const Kernels kAvx512 = kernels_of<Avx512>();
 
 }  // namespace intel_spec

@@ -24,6 +24,7 @@ struct Avx512 {
   static Floats to_floats(Ints value) { return _mm512_cvtepi32_ps(value); }
   static Floats multiply(Floats a, Floats b) { return _mm512_mul_ps(a, b); }
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  static Floats less_product(Floats a, Floats b, Floats c) { return _mm512_fnmadd_ps(a, b, c); }
   static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 
   static Ints no_ints() { return _mm512_setzero_si512(); }

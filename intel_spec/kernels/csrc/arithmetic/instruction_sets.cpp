@@ -9,6 +9,10 @@
 #else
 #include <cpuid.h>
 #endif
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace intel_spec {
 namespace {
@@ -71,6 +75,22 @@ bool has_avx2() {
   return has_avx512() && has_bits(cpuid(7, 0).ecx, {kVnni});
 }
 
+// Linux ends a process that uses tiles without asking first.
+bool may_use_tiles() {
+#ifdef __linux__
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return true;
+#endif
+}
+
+[[maybe_unused]] bool has_amx() {
+  constexpr int kTiles = 24, kInt8 = 25, kTileConfig = 17, kTileData = 18;
+  return has_avx512_vnni() && has_bits(cpuid(7, 0).edx, {kTiles, kInt8}) &&
+         has_bits(saved_registers(), {kTileConfig, kTileData}) && may_use_tiles();
+}
+
 }  // namespace
 
 // Each answer is kept, because CPUID traps to the hypervisor in a virtual machine.
@@ -78,6 +98,7 @@ const Kernels* find_kernels(const char* instruction_set) {
   const std::string_view name = instruction_set;
   if (name == "reference") return &kReference;
   if (static const bool present = has_avx2(); present && name == "avx2") return &kAvx2;
+  if (name == "modelled_amx" && find_kernels("avx2")) return &modelled_amx_kernels();
 #ifdef INTEL_SPEC_AVX_VNNI
   if (static const bool present = has_avx_vnni(); present && name == "avx_vnni") return &kAvxVnni;
 #endif
@@ -87,6 +108,9 @@ const Kernels* find_kernels(const char* instruction_set) {
 #ifdef INTEL_SPEC_AVX512_VNNI
   if (static const bool present = has_avx512_vnni(); present && name == "avx512_vnni")
     return &kAvx512Vnni;
+#endif
+#ifdef INTEL_SPEC_AMX
+  if (static const bool present = has_amx(); present && name == "amx") return &amx_kernels();
 #endif
   return nullptr;
 }

@@ -15,9 +15,13 @@ struct Kernels {
                    const Activations& slab, PanelResult* results);
   // Writes one token's key and value into the cache.
   void (*remember)(const HeadCache& cache, size_t token, const float* key, const float* value);
-  // Softmax attention. The scratch holds count * round_up(the largest end, 32) floats.
-  void (*attend)(const HeadCache& cache, const Query* queries, size_t count, float scale,
-                 float* scratch);
+  // Attention takes three steps, and threads may share each without changing a bit. The first
+  // scores whole pages of keys, from token `begin` up to `end`.
+  void (*score)(const QueryTile& tile, float scale, size_t begin, size_t end);
+  // The second turns one query's scores into softmax weights, and sums them.
+  void (*weigh)(QueryTile& tile, size_t query);
+  // The third writes the outputs' elements from `begin`, a multiple of 16, up to `end`.
+  void (*mix)(const QueryTile& tile, size_t begin, size_t end);
   // RMS normalization. The result may be the input.
   void (*normalize)(const float* input, const float* weights, float epsilon, size_t count,
                     float* result);
@@ -29,12 +33,22 @@ struct Kernels {
   void (*gelu)(float* values, size_t count);
   // values = limit * tanh(values / limit)
   void (*cap)(float* values, size_t count, float limit);
+  // Finds the `wanted` largest logits, the first of equals first, and their softmax probabilities.
+  // Those are NaN unless the largest is finite, and are left out if null.
+  void (*rank)(const float* logits, size_t count, size_t wanted, int32_t* columns,
+               float* probabilities);
 };
 
 extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
+// These borrow from the others, so they are made on first use, once the CPU is known to have them.
+const Kernels& amx_kernels();
+const Kernels& modelled_amx_kernels();
 
-// "reference", "avx2", "avx_vnni", "avx512" or "avx512_vnni". Null if the CPU or build lacks it.
+// "reference", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx", or "modelled_amx" for the tile
+// code over a software model of its instructions. Null if the CPU or build lacks it.
 const Kernels* find_kernels(const char* instruction_set);
+
+bool multiplies_as_the_reference(const Kernels& kernels);
 
 // A matrix as NNCF stores it: row-major, with the low nibble first. For wide groups, 8-bit weights
 // must be signed and 4-bit ones unsigned.

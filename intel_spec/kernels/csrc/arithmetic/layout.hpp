@@ -12,6 +12,8 @@ using Half = uint16_t;  // the bits of an IEEE binary16
 constexpr size_t ceil_div(size_t value, size_t step) { return (value + step - 1) / step; }
 constexpr size_t round_up(size_t value, size_t step) { return ceil_div(value, step) * step; }
 
+constexpr size_t kLineBytes = 64;
+
 // Every instruction set computes on vectors of this many lanes.
 constexpr size_t kLanes = 16;
 
@@ -34,14 +36,16 @@ struct WeightFormat {
   size_t inputs;  // the length of a row
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
   bool is_wide = false;
+  bool has_byte_inputs = false;  // 8-bit weights then meet activations that are rounded to 8 bits
 
   // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
   // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
   constexpr size_t block() const {
-    if (bits == 4) return kMinBlock;
     if (group == kHalfBlock) return kHalfBlock;
+    if (bits == 4 || has_byte_inputs) return kMinBlock;
     return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
   }
+  constexpr float largest_input() const { return bits == 4 || has_byte_inputs ? 127 : 32767; }
   constexpr size_t groups() const { return ceil_div(inputs, group); }
   constexpr size_t blocks() const { return groups() * group / block(); }
   constexpr size_t block_bytes() const { return kLanes * block() * bits / 8; }
@@ -64,6 +68,9 @@ struct WeightFormat {
 constexpr size_t kSlabTokens = 48;
 constexpr size_t kBandPanels = 2;
 
+// Room that follows a slab's values, since AMX loads tokens sixteen at a time.
+constexpr size_t kSlackTokens = 15;
+
 using PanelResult = float[kSlabTokens][kLanes];
 
 // A slab of quantized tokens.
@@ -76,10 +83,12 @@ struct Activations {
 
 constexpr size_t kPageTokens = 32;
 
-// One key-value head of one sequence, in f16. Keys are transposed, so that a lane is a token.
+// One key-value head of one sequence. Keys are transposed, so that a lane is a token. An element is
+// an f16, or with `scales` an int8 that stands for itself times the scale of its key or value.
 struct HeadCache {
-  Half* keys;            // [page][kv head][head_size][32 tokens]
-  Half* values;          // [page][kv head][32 tokens][head_size, padded to 16]
+  void* keys;            // [page][kv head][head_size][32 tokens]
+  void* values;          // [page][kv head][32 tokens][head_size, padded to 16]
+  float* scales;         // [page][kv head][of keys, of values][32 tokens], or null
   const int32_t* pages;  // the sequence's page table
   size_t kv_heads;
   size_t head;
@@ -90,12 +99,20 @@ struct HeadCache {
     return static_cast<size_t>(pages[token / kPageTokens]) * kv_heads + head;
   }
   // Element d of the key is at [d * kPageTokens].
-  constexpr Half* key(size_t token) const {
-    return keys + page_of(token) * head_size * kPageTokens + token % kPageTokens;
+  template <class Element>
+  constexpr Element* key(size_t token) const {
+    const size_t page = page_of(token) * head_size * kPageTokens;
+    return static_cast<Element*>(keys) + page + token % kPageTokens;
   }
-  constexpr Half* value(size_t token) const {
-    return values + (page_of(token) * kPageTokens + token % kPageTokens) * value_stride();
+  template <class Element>
+  constexpr Element* value(size_t token) const {
+    const size_t row = page_of(token) * kPageTokens + token % kPageTokens;
+    return static_cast<Element*>(values) + row * value_stride();
   }
+  constexpr float* key_scale(size_t token) const {
+    return scales + page_of(token) * 2 * kPageTokens + token % kPageTokens;
+  }
+  constexpr float* value_scale(size_t token) const { return key_scale(token) + kPageTokens; }
 };
 
 // The most queries that share one reading of a head's cache.
@@ -123,6 +140,20 @@ struct Query {
     if (token < begin || token >= end) return false;
     return !ancestors || token < tree_start || ancestors[token - tree_start];
   }
+};
+
+// Queries that read one head's cache together, and what their attention has come to so far.
+struct QueryTile {
+  HeadCache cache;
+  Query queries[kMaxQueries];
+  size_t count;
+  size_t begin, end;          // the cached tokens that any of them sees
+  float* scores;              // a row for each query, which starts at token 0
+  float totals[kMaxQueries];  // of each one's softmax weights
+
+  constexpr size_t padded_begin() const { return begin / kPageTokens * kPageTokens; }
+  constexpr size_t padded_end() const { return round_up(end, kPageTokens); }
+  constexpr float* row(size_t query) const { return scores + query * padded_end(); }
 };
 
 }  // namespace intel_spec

@@ -68,36 +68,57 @@ void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
         results[panel][token][row] = row_product(format, panels, row, slab, token);
 }
 
-void attend_one(const HeadCache& cache, const Query& query, float scale, float* scores) {
+float key_element(const HeadCache& cache, size_t token, size_t d) {
+  const size_t at = d * kPageTokens;
+  return cache.scales ? cache.key<int8_t>(token)[at] : from_half(cache.key<Half>(token)[at]);
+}
+
+float value_element(const HeadCache& cache, size_t token, size_t d) {
+  return cache.scales ? cache.value<int8_t>(token)[d] : from_half(cache.value<Half>(token)[d]);
+}
+
+void score(const QueryTile& tile, float scale, size_t begin, size_t end) {
+  for (size_t q = 0; q < tile.count; ++q)
+    for (size_t token = begin; token < end; ++token) {
+      if (!tile.queries[q].sees(token)) continue;
+      float sum = 0;
+      for (size_t d = 0; d < tile.cache.head_size; ++d)
+        sum = fmaf(tile.queries[q].vector[d], key_element(tile.cache, token, d), sum);
+      tile.row(q)[token] = sum * scale * (tile.cache.scales ? *tile.cache.key_scale(token) : 1);
+    }
+}
+
+void weigh(QueryTile& tile, size_t index) {
+  const Query& query = tile.queries[index];
+  float* scores = tile.row(index);
   float peak = -INFINITY;
   for (size_t token = 0; token < query.end; ++token) {
     if (!query.sees(token)) continue;
-    float sum = 0;
-    for (size_t d = 0; d < cache.head_size; ++d)
-      sum = fmaf(query.vector[d], from_half(cache.key(token)[d * kPageTokens]), sum);
-    scores[token] = sum * scale;
     if (query.cap) scores[token] = capped(scores[token], query.cap);
     if (query.biases) scores[token] += query.bias(token);
     peak = larger(scores[token], peak);
   }
   int64_t total = 0;
   bool has_nan = false;
-  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] = 0;
   for (size_t token = 0; token < query.end; ++token) {
     if (!query.sees(token)) continue;
     has_nan |= is_nan(scores[token]);
-    const float weight = exp_nonpositive(scores[token] - peak);
-    total += fixed_weight(weight);
-    for (size_t d = 0; d < cache.head_size; ++d)
-      query.output[d] = fmaf(weight, from_half(cache.value(token)[d]), query.output[d]);
+    scores[token] = exp_nonpositive(scores[token] - peak);
+    total += fixed_weight(scores[token]);
+    if (tile.cache.scales) scores[token] *= *tile.cache.value_scale(token);
   }
-  const float denominator = has_nan ? NAN : float_weight(total);
-  for (size_t d = 0; d < cache.head_size; ++d) query.output[d] /= denominator;
+  tile.totals[index] = has_nan ? NAN : float_weight(total);
 }
 
-void attend(const HeadCache& cache, const Query* queries, size_t count, float scale,
-            float* scratch) {
-  for (size_t i = 0; i < count; ++i) attend_one(cache, queries[i], scale, scratch);
+void mix(const QueryTile& tile, size_t begin, size_t end) {
+  for (size_t q = 0; q < tile.count; ++q)
+    for (size_t d = begin; d < end; ++d) {
+      float sum = 0;
+      for (size_t token = 0; token < tile.end; ++token)
+        if (tile.queries[q].sees(token))
+          sum = fmaf(tile.row(q)[token], value_element(tile.cache, token, d), sum);
+      tile.queries[q].output[d] = sum / tile.totals[q];
+    }
 }
 
 }  // namespace
@@ -122,7 +143,8 @@ void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, f
   }
 }
 
-const Kernels kReference = {quantize, multiply, remember<to_half>, attend, normalize, rotate, gate,
-                            gelu,     cap};
+const Kernels kReference = {
+    quantize, multiply, remember<to_half>, score, weigh, mix, normalize, rotate, gate, gelu,
+    cap,      rank};
 
 }  // namespace intel_spec

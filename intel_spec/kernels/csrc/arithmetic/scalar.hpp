@@ -67,15 +67,14 @@ inline float float_weight(int64_t sum) { return static_cast<float>(sum) / kWeigh
 
 // Quantizes `count` inputs, and zeros up to `size`. Returns the scale; adds to the group's sum.
 template <class Integer>
-inline float quantize_block(const float* inputs, size_t count, size_t size,
+inline float quantize_block(const float* inputs, size_t count, size_t size, float largest,
                             Integer* __restrict values, float& group_sum) {
-  constexpr float kLargest = sizeof(Integer) == 1 ? 127.0f : 32767.0f;
   // Magnitudes order as their bits do, with NaN on top, so a NaN reaches the result.
   int32_t peak_bits = 0;
   for (size_t i = 0; i < count; ++i)
     peak_bits = larger(peak_bits, bit_cast<int32_t>(inputs[i]) & 0x7fffffff);
   const float peak = bit_cast<float>(peak_bits);
-  const float inverse = peak > 1e-30f ? kLargest / peak : 0.0f;
+  const float inverse = peak > 1e-30f ? largest / peak : 0.0f;
   uint32_t sum = 0;
   for (size_t i = 0; i < count; ++i) {
     const int32_t value = nearest_integer(inputs[i] * inverse);
@@ -83,7 +82,7 @@ inline float quantize_block(const float* inputs, size_t count, size_t size,
     sum += static_cast<uint32_t>(value);
   }
   for (size_t i = count; i < size; ++i) values[i] = 0;
-  const float scale = peak / kLargest;
+  const float scale = peak / largest;
   group_sum = fmaf(static_cast<float>(static_cast<int32_t>(sum)), scale, group_sum);
   return scale;
 }
@@ -91,6 +90,7 @@ inline float quantize_block(const float* inputs, size_t count, size_t size,
 template <class Integer, size_t Block>
 inline void quantize_as(const WeightFormat& format, const float* inputs, const Activations& slab,
                         size_t token) {
+  const float largest = format.largest_input();
   size_t start = 0, place = token;
   for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
     float sum = 0;
@@ -98,8 +98,8 @@ inline void quantize_as(const WeightFormat& format, const float* inputs, const A
       Integer* values = reinterpret_cast<Integer*>(slab.values) + place * Block;
       const size_t count = format.inputs - start;
       slab.scales[place] = count >= Block
-                               ? quantize_block(inputs + start, Block, Block, values, sum)
-                               : quantize_block(inputs + start, count, Block, values, sum);
+                               ? quantize_block(inputs + start, Block, Block, largest, values, sum)
+                               : quantize_block(inputs + start, count, Block, largest, values, sum);
       place += slab.tokens;
     }
     slab.sums[group * slab.tokens + token] = sum;
@@ -116,15 +116,33 @@ inline void quantize(const WeightFormat& format, const float* inputs, const Acti
   quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
 }
 
+// Returns the scale. A NaN counts as the lowest value, so the scale is always finite.
+inline float quantize_head(const float* head, size_t size, int8_t* elements, size_t stride) {
+  float peak = 0;
+  for (size_t d = 0; d < size; ++d) peak = larger(fabsf(clamp_to_half(head[d])), peak);
+  const float inverse = peak > 1e-30f ? 127.0f / peak : 0.0f;
+  for (size_t d = 0; d < size; ++d)
+    elements[d * stride] = static_cast<int8_t>(nearest_integer(clamp_to_half(head[d]) * inverse));
+  return peak / 127.0f;
+}
+
 // A NaN in either is kept in the key, where it reaches just the queries that see the token.
 template <Half (*to_half)(float)>
 inline void remember(const HeadCache& cache, size_t token, const float* key, const float* value) {
+  const size_t size = cache.head_size;
+  int32_t nans = 0;
+  for (size_t d = 0; d < size; ++d) nans += is_nan(key[d]) + is_nan(value[d]);
+  if (cache.scales) {
+    const float key_scale = quantize_head(key, size, cache.key<int8_t>(token), kPageTokens);
+    *cache.key_scale(token) = nans ? NAN : key_scale;
+    *cache.value_scale(token) = quantize_head(value, size, cache.value<int8_t>(token), 1);
+    return;
+  }
   constexpr Half kHalfNan = 0x7e00;
-  Half* keys = cache.key(token);
-  Half* values = cache.value(token);
-  for (size_t d = 0; d < cache.head_size; ++d) {
-    const bool has_nan = is_nan(key[d]) || is_nan(value[d]);
-    keys[d * kPageTokens] = has_nan ? kHalfNan : to_half(clamp_to_half(key[d]));
+  Half* keys = cache.key<Half>(token);
+  Half* values = cache.value<Half>(token);
+  for (size_t d = 0; d < size; ++d) {
+    keys[d * kPageTokens] = nans ? kHalfNan : to_half(clamp_to_half(key[d]));
     values[d] = to_half(clamp_to_half(value[d]));
   }
 }
@@ -176,6 +194,35 @@ inline float capped(float value, float limit) {
 
 inline void cap(float* values, size_t count, float limit) {
   for (size_t i = 0; i < count; ++i) values[i] = capped(values[i], limit);
+}
+
+inline void rank(const float* logits, size_t count, size_t wanted, int32_t* columns,
+                 float* probabilities) {
+  constexpr size_t kStretch = 128;  // few hold a logit that beats those found so far
+  size_t found = 0;
+  bool has_nan = false;
+  float least = NAN;  // which every logit beats, until enough are found
+  for (size_t begin = 0, end; begin < count; begin = end) {
+    end = smaller(begin + kStretch, count);
+    int32_t better = 0;
+    for (size_t i = begin; i < end; ++i) better += !(logits[i] <= least);
+    for (size_t i = begin; better && i < end; ++i) {
+      if (logits[i] <= least) continue;
+      has_nan |= is_nan(logits[i]);
+      size_t place = found < wanted ? found++ : wanted - 1;
+      for (; place && logits[columns[place - 1]] < logits[i]; --place)
+        columns[place] = columns[place - 1];
+      columns[place] = static_cast<int32_t>(i);
+      if (found == wanted) least = logits[columns[wanted - 1]];
+    }
+  }
+  if (!probabilities) return;
+  const float peak = logits[columns[0]];
+  int64_t total = 0;
+  for (size_t i = 0; i < count; ++i) total += fixed_weight(exp_nonpositive(logits[i] - peak));
+  const float sum = has_nan || is_nan(peak - peak) ? NAN : float_weight(total);
+  for (size_t i = 0; i < wanted; ++i)
+    probabilities[i] = exp_nonpositive(logits[columns[i]] - peak) / sum;
 }
 
 }  // namespace

@@ -7,45 +7,67 @@
 namespace intel_spec {
 namespace {
 
-// The cached tokens that any of the queries sees, and a row of scores for each query.
-struct ScoreTable {
-  size_t begin, end;
-  size_t stride;
-  float* scores;
+template <class Simd>
+INTEL_SPEC_INLINE auto load_elements(const Half* from) {
+  return Simd::load_halves(from);
+}
 
-  float* row(size_t query) const { return scores + query * stride; }
-  size_t padded_begin() const { return begin / kPageTokens * kPageTokens; }
-};
+template <class Simd>
+INTEL_SPEC_INLINE auto load_elements(const int8_t* from) {
+  return Simd::load_signed_bytes(reinterpret_cast<const uint8_t*>(from));
+}
 
-template <class Simd, size_t Queries>
-INTEL_SPEC_FLATTEN void score_keys(const HeadCache cache, const Query* queries, float scale,
-                                   const ScoreTable table) {
+// Calls body(first, Size<count>, Element) on as many of the tile's queries as fit in registers.
+template <class Simd, class Body>
+void for_queries_in_registers(const QueryTile& tile, const Body& body) {
+  for (size_t first = 0; first < tile.count; first += Simd::kTileTokens)
+    with_constant<Simd::kTileTokens>(smaller(tile.count - first, Simd::kTileTokens), [&](auto n) {
+      tile.cache.scales ? body(first, n, int8_t{}) : body(first, n, Half{});
+    });
+}
+
+template <class Simd, size_t Queries, class Element>
+INTEL_SPEC_FLATTEN void score_keys(const QueryTile& tile, size_t first, float scale, size_t begin,
+                                   size_t end) {
   constexpr size_t kVectors = 2 * Queries <= Simd::kAccumulators ? 2 : 1;
-  for (size_t token = table.padded_begin(); token < table.end; token += kVectors * kLanes) {
-    const Half* keys = cache.key(token);
-    const Half* next_page = cache.key(smaller(token + kPageTokens, table.end - 1));
+  const HeadCache cache = tile.cache;
+  const Query* queries = tile.queries + first;
+  for (size_t token = begin; token < end; token += kVectors * kLanes) {
+    const Element* keys = cache.key<Element>(token);
+    const Element* next_page = cache.key<Element>(smaller(token + kPageTokens, end - 1));
     typename Simd::Floats sums[Queries][kVectors];
     unrolled<Queries * kVectors>(
         [&](auto i) { sums[i / kVectors][i % kVectors] = Simd::splat(0); });
     for (size_t d = 0; d < cache.head_size; ++d) {
       prefetch(next_page + d * kPageTokens);
       unrolled<kVectors>([&](auto v) {
-        const auto key = Simd::load_halves(keys + d * kPageTokens + v * kLanes);
+        const auto key = load_elements<Simd>(keys + d * kPageTokens + v * kLanes);
         unrolled<Queries>([&](auto q) {
           sums[q][v] = Simd::fma(Simd::splat(queries[q].vector[d]), key, sums[q][v]);
         });
       });
     }
     unrolled<Queries * kVectors>([&](auto i) {
-      Simd::store(table.row(i / kVectors) + token + i % kVectors * kLanes,
-                  Simd::multiply(sums[i / kVectors][i % kVectors], Simd::splat(scale)));
+      const size_t at = token + i % kVectors * kLanes;
+      auto scores = Simd::multiply(sums[i / kVectors][i % kVectors], Simd::splat(scale));
+      if constexpr (sizeof(Element) == 1)
+        scores = Simd::multiply(scores, Simd::load(cache.key_scale(at)));
+      Simd::store(tile.row(first + i / kVectors) + at, scores);
     });
   }
 }
 
-inline void hide_unseen(const Query& query, const ScoreTable& table, float* scores) {
-  for (size_t token = table.padded_begin(); token < query.begin; ++token) scores[token] = -INFINITY;
-  for (size_t token = query.ancestors ? query.tree_start : query.end; token < table.stride; ++token)
+template <class Simd>
+void score(const QueryTile& tile, float scale, size_t begin, size_t end) {
+  for_queries_in_registers<Simd>(tile, [&](size_t first, auto count, auto element) {
+    score_keys<Simd, count, decltype(element)>(tile, first, scale, begin, end);
+  });
+}
+
+inline void hide_unseen(const Query& query, const QueryTile& tile, float* scores) {
+  for (size_t token = tile.padded_begin(); token < query.begin; ++token) scores[token] = -INFINITY;
+  const size_t doubtful = query.ancestors ? query.tree_start : query.end;
+  for (size_t token = doubtful; token < tile.padded_end(); ++token)
     if (!query.sees(token)) scores[token] = -INFINITY;
 }
 
@@ -68,23 +90,41 @@ float exponentiate(float* scores, size_t count) {
   return nans ? NAN : float_weight(total);
 }
 
-// Writes Vectors * 16 elements of each query's output, from element `first` on.
-template <class Simd, size_t Queries, size_t Vectors>
-INTEL_SPEC_FLATTEN void mix_values(const HeadCache cache, const Query* queries,
-                                   const ScoreTable table, const float* totals, size_t first) {
+template <class Simd>
+void weigh(QueryTile& tile, size_t index) {
+  const Query& query = tile.queries[index];
+  const size_t begin = tile.padded_begin(), end = tile.padded_end();
+  float* scores = tile.row(index);
+  if (query.cap) cap(scores + query.begin, query.end - query.begin, query.cap);
+  if (query.biases)
+    for (size_t token = query.begin; token < query.end; ++token) scores[token] += query.bias(token);
+  hide_unseen(query, tile, scores);
+  tile.totals[index] = exponentiate<Simd>(scores + begin, end - begin);
+  if (!tile.cache.scales) return;
+  for (size_t token = begin; token < end; token += kLanes) {
+    const auto scales = Simd::load(tile.cache.value_scale(token));
+    Simd::store(scores + token, Simd::multiply(Simd::load(scores + token), scales));
+  }
+}
+
+// Writes Vectors * 16 elements of each query's output, from element `offset` on.
+template <class Simd, size_t Queries, size_t Vectors, class Element>
+INTEL_SPEC_FLATTEN void mix_values(const QueryTile& tile, size_t first, size_t offset) {
   typename Simd::Floats sums[Queries][Vectors];
   unrolled<Queries * Vectors>([&](auto i) { sums[i / Vectors][i % Vectors] = Simd::splat(0); });
-  const size_t stride = cache.value_stride();
-  for (size_t token = table.begin; token < table.end;) {
-    const size_t page_end = smaller(round_up(token + 1, kPageTokens), table.end);
-    const Half* values = cache.value(token) + first;
-    const Half* next_page = cache.value(smaller(page_end, table.end - 1)) + first;
+  const HeadCache cache = tile.cache;
+  const size_t stride = cache.value_stride(), end = tile.end, row_floats = tile.padded_end();
+  const float* weights = tile.row(first);
+  for (size_t token = tile.begin; token < end;) {
+    const size_t page_end = smaller(round_up(token + 1, kPageTokens), end);
+    const Element* values = cache.value<Element>(token) + offset;
+    const Element* next_page = cache.value<Element>(smaller(page_end, end - 1)) + offset;
     for (; token < page_end; ++token, values += stride, next_page += stride) {
       unrolled<Vectors>([&](auto v) {
-        if (v % 2 == 0) prefetch(next_page + v * kLanes);
-        const auto value = Simd::load_halves(values + v * kLanes);
+        if (v * kLanes * sizeof(Element) % kLineBytes == 0) prefetch(next_page + v * kLanes);
+        const auto value = load_elements<Simd>(values + v * kLanes);
         unrolled<Queries>([&](auto q) {
-          sums[q][v] = Simd::fma(Simd::splat(table.row(q)[token]), value, sums[q][v]);
+          sums[q][v] = Simd::fma(Simd::splat(weights[q * row_floats + token]), value, sums[q][v]);
         });
       });
     }
@@ -93,48 +133,25 @@ INTEL_SPEC_FLATTEN void mix_values(const HeadCache cache, const Query* queries,
   unrolled<Queries * Vectors>([&](auto i) {
     Simd::store(mixed[i / Vectors] + i % Vectors * kLanes, sums[i / Vectors][i % Vectors]);
   });
-  const size_t count = smaller(Vectors * kLanes, cache.head_size - first);
-  for (size_t q = 0; q < Queries; ++q)
-    for (size_t d = 0; d < count; ++d) queries[q].output[first + d] = mixed[q][d] / totals[q];
-}
-
-template <class Simd, size_t Queries>
-void attend_tile(const HeadCache& cache, const Query* queries, float scale, float* scratch) {
-  ScoreTable table{queries[0].begin, queries[0].end, 0, scratch};
-  for (size_t q = 1; q < Queries; ++q) {
-    table.begin = smaller(table.begin, queries[q].begin);
-    table.end = larger(table.end, queries[q].end);
-  }
-  table.stride = round_up(table.end, kPageTokens);
-  score_keys<Simd, Queries>(cache, queries, scale, table);
-
-  float totals[Queries];
+  const size_t count = smaller(Vectors * kLanes, cache.head_size - offset);
   for (size_t q = 0; q < Queries; ++q) {
-    if (queries[q].cap)
-      cap(table.row(q) + queries[q].begin, queries[q].end - queries[q].begin, queries[q].cap);
-    if (queries[q].biases)
-      for (size_t token = queries[q].begin; token < queries[q].end; ++token)
-        table.row(q)[token] += queries[q].bias(token);
-    hide_unseen(queries[q], table, table.row(q));
-    totals[q] = exponentiate<Simd>(table.row(q) + table.padded_begin(),
-                                   table.stride - table.padded_begin());
-  }
-  constexpr size_t kMostVectors = smaller<size_t>(4, Simd::kAccumulators / Queries);
-  for (size_t first = 0; first < cache.head_size; first += kMostVectors * kLanes) {
-    const size_t vectors = smaller(kMostVectors, ceil_div(cache.head_size - first, kLanes));
-    with_constant<kMostVectors>(vectors, [&](auto count) {
-      mix_values<Simd, Queries, count>(cache, queries, table, totals, first);
-    });
+    float* output = tile.queries[first + q].output + offset;
+    const float total = tile.totals[first + q];
+    for (size_t d = 0; d < count; ++d) output[d] = mixed[q][d] / total;
   }
 }
 
 template <class Simd>
-void attend(const HeadCache& cache, const Query* queries, size_t count, float scale,
-            float* scratch) {
-  for (size_t done = 0; done < count; done += Simd::kTileTokens)
-    with_constant<Simd::kTileTokens>(smaller(count - done, Simd::kTileTokens), [&](auto tile) {
-      attend_tile<Simd, tile>(cache, queries + done, scale, scratch);
-    });
+void mix(const QueryTile& tile, size_t begin, size_t end) {
+  for_queries_in_registers<Simd>(tile, [&](size_t first, auto count, auto element) {
+    constexpr size_t kQueries = decltype(count)::value, kRoom = Simd::kAccumulators / kQueries;
+    constexpr size_t kVectors = kRoom >= 4 ? 4 : kRoom >= 2 ? 2 : 1;
+    size_t offset = begin;
+    for (; offset + kVectors * kLanes <= end; offset += kVectors * kLanes)
+      mix_values<Simd, kQueries, kVectors, decltype(element)>(tile, first, offset);
+    for (; offset < end; offset += kLanes)
+      mix_values<Simd, kQueries, 1, decltype(element)>(tile, first, offset);
+  });
 }
 
 }  // namespace

@@ -7,138 +7,217 @@
 namespace intel_spec {
 namespace {
 
-constexpr size_t kPrefetchBytes = 4096;
-constexpr size_t kLineBytes = 64;
+// A pairing says how weights meet inputs. A step unpacks part of a line of weights, and multiplies
+// it by four bytes of each token. A block's integer sums go from `start` to `finish`.
+template <class Simd, size_t Block>
+struct Words {
+  using Ints = typename Simd::Ints;
+  static constexpr size_t kBits = 8, kBlock = Block, kLineSteps = 2;
+  static Ints unpack(const uint8_t* line, size_t step) {
+    return Simd::load_words(line + 32 * step);
+  }
+  static Ints start(const uint8_t*) { return Simd::no_ints(); }
+  static Ints dot(Ints sums, Ints weights, int32_t inputs) {
+    return Simd::dot_words(sums, weights, inputs);
+  }
+  static Ints finish(Ints sums) { return sums; }
+};
 
-// Adds one block of inputs to sums[panel][first token and on]. Panels are `stride` bytes apart.
-template <class Simd, size_t Bits, size_t Tokens, size_t Block>
-INTEL_SPEC_INLINE void add_block(const uint8_t* weights, size_t stride, size_t ahead,
-                                 const uint8_t* values, const float* scales, PanelResult* sums,
-                                 size_t first) {
-  constexpr size_t kPanels = Simd::kTilePanels, kTokenBytes = Block * Bits / 4;
-  constexpr size_t kLines = kLanes * Block * Bits / 8 / kLineBytes;
-  // With few tokens, two chains for each hide the latency of a multiply-add.
-  constexpr size_t kChains = Tokens <= 3 ? 2 : 1;
-  typename Simd::Ints products[Tokens * kPanels][kChains];
-  unrolled<Tokens * kPanels * kChains>(
-      [&](auto i) { products[i / kChains][i % kChains] = Simd::no_ints(); });
+template <class Simd>
+struct Nibbles {
+  using Ints = typename Simd::Ints;
+  static constexpr size_t kBits = 4, kBlock = kMinBlock, kLineSteps = 2;
+  static Ints unpack(const uint8_t* line, size_t step) { return Simd::load_nibbles(line, step); }
+  static Ints start(const uint8_t*) { return Simd::no_ints(); }
+  static Ints dot(Ints sums, Ints weights, int32_t inputs) {
+    return Simd::dot_bytes(sums, weights, inputs);
+  }
+  static Ints finish(Ints sums) { return Simd::byte_dots(sums); }
+};
 
-  // A line of weights is two steps, and a step meets four bytes of each token.
-  values += first * kTokenBytes;
-  for (size_t line = 0; line < kLines; ++line, weights += kLineBytes, values += 8) {
-    unrolled<2>([&](auto step) {
-      typename Simd::Ints unpacked[kPanels];
-      unrolled<kPanels>([&](auto panel) {
-        const uint8_t* from = weights + panel * stride;
-        if (step == 0) prefetch(from + ahead);
-        unpacked[panel] =
-            Bits == 8 ? Simd::load_words(from + 32 * step) : Simd::load_nibbles(from, step);
-      });
-      unrolled<Tokens * kPanels>([&](auto i) {
-        auto& product = products[i][step % kChains];
-        const int32_t inputs = load_int32(values + i / kPanels * kTokenBytes + 4 * step);
-        product = Bits == 8 ? Simd::dot_words(product, unpacked[i % kPanels], inputs)
-                            : Simd::dot_bytes(product, unpacked[i % kPanels], inputs);
-      });
+template <class Simd, class Body>
+void with_pairing(const WeightFormat& format, const Body& body) {
+  if (format.bits == 4) return body(Nibbles<Simd>{});
+  if (format.block() == 128) return body(Words<Simd, 128>{});
+  if (format.block() == 64) return body(Words<Simd, 64>{});
+  if (format.block() == kHalfBlock) return body(Words<Simd, kHalfBlock>{});
+  body(Words<Simd, kMinBlock>{});
+}
+
+// Some blocks of one group: of the first panel's weights, and of the slab.
+struct Run {
+  const uint8_t* weights;
+  size_t blocks;
+  size_t ahead;  // how far past its weights to prefetch
+  const uint8_t* values;
+  const float* scales;
+  const PanelResult* sums_before;  // of the group's earlier runs
+  const uint8_t* header;           // null unless this is the group's last run
+  const float* input_sums;
+};
+
+// What stays the same along a row. Panels are `stride` bytes apart.
+struct Band {
+  size_t stride, tokens;
+  bool is_wide;
+  PanelResult* sums;
+  PanelResult* results;
+};
+
+// Puts a group's sums by for its next run, or after its last applies its zero points and scales.
+// each(body) calls body(token, sum) for some tokens.
+template <class Simd, class Each>
+INTEL_SPEC_INLINE void end_run(const Band& band, const Run& run, size_t panel, const Each& each) {
+  if (!run.header)
+    return each([&](size_t token, auto sum) { Simd::store(band.sums[panel][token], sum); });
+  const uint8_t* header = run.header + panel * band.stride;
+  PanelResult& result = band.results[panel];
+  if (band.is_wide) {
+    const float* floats = reinterpret_cast<const float*>(header);
+    const auto scales = Simd::load(floats), offsets = Simd::load(floats + kLanes);
+    return each([&](size_t token, auto sum) {
+      const auto scaled = Simd::fma(sum, scales, Simd::load(result[token]));
+      Simd::store(result[token],
+                  Simd::less_product(offsets, Simd::splat(run.input_sums[token]), scaled));
     });
   }
-  unrolled<Tokens * kPanels>([&](auto i) {
-    const auto whole = [](auto product) { return Bits == 8 ? product : Simd::byte_dots(product); };
-    auto product = whole(products[i][0]);
-    if constexpr (kChains == 2) product = Simd::add(product, whole(products[i][1]));
-    const size_t token = first + i / kPanels;
-    float* sum = sums[i % kPanels][token];
-    Simd::store(sum,
-                Simd::fma(Simd::to_floats(product), Simd::splat(scales[token]), Simd::load(sum)));
+  const auto scales = Simd::load_halves(reinterpret_cast<const Half*>(header));
+  const auto zero_points = Simd::load_signed_bytes(header + kZeroPointsOffset);
+  each([&](size_t token, auto sum) {
+    const auto centred = Simd::less_product(zero_points, Simd::splat(run.input_sums[token]), sum);
+    Simd::store(result[token], Simd::fma(centred, scales, Simd::load(result[token])));
   });
 }
 
-// Applies a group's zero points and scales to its sums, and clears the sums for the next group.
-template <class Simd>
-INTEL_SPEC_INLINE void close_group(const uint8_t* header, const float* input_sums, size_t tokens,
-                                   PanelResult& sums, PanelResult& result) {
-  const auto scales = Simd::load_halves(reinterpret_cast<const Half*>(header));
-  const auto zero_points = Simd::load_signed_bytes(header + kZeroPointsOffset);
-  for (size_t token = 0; token < tokens; ++token) {
-    const auto sum =
-        Simd::fma(zero_points, Simd::splat(-input_sums[token]), Simd::load(sums[token]));
-    Simd::store(result[token], Simd::fma(sum, scales, Simd::load(result[token])));
-    Simd::store(sums[token], Simd::splat(0));
-  }
-}
+// Short blocks end often. Where there are registers enough, a tile of half as many tokens keeps its
+// float sums in them for a run of several blocks.
+template <class Simd, class Pairing>
+struct Tiling {
+  static constexpr bool kHolds = Pairing::kBlock <= kMinBlock && Simd::kAccumulators >= 24;
+  static constexpr size_t kTokens = Simd::kTileTokens / (kHolds ? 2 : 1);
+  static constexpr size_t kRunBlocks = kHolds ? 4 : 1;
+};
 
-template <class Simd>
-INTEL_SPEC_INLINE void close_wide_group(const uint8_t* header, const float* input_sums,
-                                        size_t tokens, PanelResult& sums, PanelResult& result) {
-  const float* floats = reinterpret_cast<const float*>(header);
-  const auto scales = Simd::load(floats), offsets = Simd::load(floats + kLanes);
-  for (size_t token = 0; token < tokens; ++token) {
-    const auto scaled = Simd::fma(Simd::load(sums[token]), scales, Simd::load(result[token]));
-    Simd::store(result[token], Simd::fma(offsets, Simd::splat(-input_sums[token]), scaled));
-    Simd::store(sums[token], Simd::splat(0));
-  }
-}
+// Multiplies a run by Tokens tokens, from the `first` on.
+template <class Simd, class Pairing, size_t Tokens>
+INTEL_SPEC_INLINE void multiply_run(const Band& band, const Run& run, size_t first) {
+  constexpr size_t kPanels = Simd::kTilePanels, kCells = Tokens * kPanels;
+  constexpr size_t kTokenBytes = Pairing::kBlock * Pairing::kBits / 4, kSteps = Pairing::kLineSteps;
+  constexpr size_t kLines = kLanes * Pairing::kBlock * Pairing::kBits / 8 / kLineBytes;
+  constexpr bool kHolds = Tiling<Simd, Pairing>::kHolds;
+  // With few tokens, two chains for each hide the latency of a multiply-add.
+  constexpr size_t kChains = Tokens <= 3 ? kSteps : 1;
+  const auto before = [&](size_t i) {
+    return Simd::load(run.sums_before[i % kPanels][first + i / kPanels]);
+  };
+  typename Simd::Floats sums[kCells];
+  if constexpr (kHolds) unrolled<kCells>([&](auto i) { sums[i] = before(i); });
 
-// The slab is whole tiles of Simd::kTileTokens tokens, then one tile of Last tokens.
-template <class Simd, size_t Bits, size_t Block, size_t Last>
-INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t* weights,
-                                       size_t stride, const Activations slab,
-                                       PanelResult* results) {
-  constexpr size_t kTile = Simd::kTileTokens, kPanels = Simd::kTilePanels;
-  alignas(64) PanelResult sums[kPanels];
-  for (size_t panel = 0; panel < kPanels; ++panel)
-    for (size_t token = 0; token < slab.tokens; ++token) {
-      Simd::store(sums[panel][token], Simd::splat(0));
-      Simd::store(results[panel][token], Simd::splat(0));
+  const uint8_t* weights = run.weights;
+  for (size_t block = 0; block < (kHolds ? run.blocks : 1); ++block) {
+    const size_t place = block * band.tokens + first;
+    const uint8_t* values = run.values + place * kTokenBytes;
+    typename Simd::Ints products[kChains][kCells];
+    unrolled<kCells>([&](auto i) {
+      products[kChains - 1][i] = Simd::no_ints();
+      products[0][i] = Pairing::start(values + i / kPanels * kTokenBytes);
+    });
+    for (size_t line = 0; line < kLines; ++line, weights += kLineBytes, values += 4 * kSteps) {
+      unrolled<kSteps>([&](auto step) {
+        typename Simd::Ints unpacked[kPanels];
+        unrolled<kPanels>([&](auto panel) {
+          if (step == 0) prefetch(weights + panel * band.stride + run.ahead);
+          unpacked[panel] = Pairing::unpack(weights + panel * band.stride, step);
+        });
+        unrolled<kCells>([&](auto i) {
+          auto& product = products[step % kChains][i];
+          const int32_t inputs = load_int32(values + i / kPanels * kTokenBytes + 4 * step);
+          product = Pairing::dot(product, unpacked[i % kPanels], inputs);
+        });
+      });
     }
-  const uint8_t* values = slab.values;
-  const float* scales = slab.scales;
-  const size_t tiled = slab.tokens - Last;
+    unrolled<kCells>([&](auto i) {
+      auto product = Pairing::finish(products[0][i]);
+      if constexpr (kChains == 2) product = Simd::add(product, Pairing::finish(products[1][i]));
+      const auto scale = Simd::splat(run.scales[place + i / kPanels]);
+      sums[i] = Simd::fma(Simd::to_floats(product), scale, kHolds ? sums[i] : before(i));
+    });
+  }
+  unrolled<kPanels>([&](auto panel) {
+    end_run<Simd>(band, run, panel, [&](const auto& body) {
+      unrolled<Tokens>([&](auto token) { body(first + token, sums[token * kPanels + panel]); });
+    });
+  });
+}
+
+// Walks Panels panels in runs of up to RunBlocks blocks, and calls body(band, run) for each.
+template <class Simd, class Pairing, size_t Panels, size_t RunBlocks, class Body>
+INTEL_SPEC_INLINE void walk_runs(const WeightFormat format, const uint8_t* weights, size_t stride,
+                                 const Activations slab, PanelResult* results, const Body& body) {
+  constexpr size_t kPrefetchBytes = 4096, kBlockBits = Pairing::kBlock * Pairing::kBits;
+  alignas(64) static constexpr PanelResult kZeros[Panels] = {};
+  alignas(64) PanelResult sums[Panels];
+  const Band band{stride, slab.tokens, format.is_wide, sums, results};
+  for (size_t panel = 0; panel < Panels; ++panel)
+    for (size_t token = 0; token < slab.tokens; ++token)
+      Simd::store(results[panel][token], Simd::splat(0));
   // Past its panel's end, a stream's prefetches skip to its panel of the next band.
   const uint8_t* end = weights + format.panel_bytes();
   const auto lead = [&] {
-    return kPrefetchBytes + (weights + kPrefetchBytes < end ? 0 : (kPanels - 1) * stride);
+    return kPrefetchBytes + (weights + kPrefetchBytes < end ? 0 : (Panels - 1) * stride);
   };
-  for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
+  const uint8_t* values = slab.values;
+  const float *scales = slab.scales, *input_sums = slab.sums;
+  for (; weights < end; input_sums += slab.tokens) {
     const uint8_t* header = weights;
-    unrolled<kPanels>([&](auto panel) { prefetch(header + panel * stride + lead()); });
+    unrolled<Panels>([&](auto panel) { prefetch(header + panel * stride + lead()); });
     weights += format.header_bytes();
-    for (size_t done = 0; done < format.group; done += Block) {
-      const size_t ahead = lead();
-      for (size_t token = 0; token < tiled; token += kTile)
-        add_block<Simd, Bits, kTile, Block>(weights, stride, ahead, values, scales, sums, token);
-      add_block<Simd, Bits, Last, Block>(weights, stride, ahead, values, scales, sums, tiled);
-      weights += kLanes * Block * Bits / 8;
-      values += slab.tokens * Block * Bits / 4;
-      scales += slab.tokens;
+    const PanelResult* before = kZeros;
+    for (size_t left = format.group / Pairing::kBlock; left; before = sums) {
+      const size_t blocks = smaller(left, RunBlocks);
+      left -= blocks;
+      body(band, Run{weights, blocks, lead(), values, scales, before, left ? nullptr : header,
+                     input_sums});
+      weights += blocks * kLanes * kBlockBits / 8;
+      values += blocks * slab.tokens * kBlockBits / 4;
+      scales += blocks * slab.tokens;
     }
-    const float* input_sums = slab.sums + group * slab.tokens;
-    for (size_t panel = 0; panel < kPanels; ++panel, header += stride)
-      if (format.is_wide)
-        close_wide_group<Simd>(header, input_sums, slab.tokens, sums[panel], results[panel]);
-      else
-        close_group<Simd>(header, input_sums, slab.tokens, sums[panel], results[panel]);
   }
 }
 
-template <class Simd, size_t Last>
-auto kernel_for(const WeightFormat& format) {
-  if (format.bits == 4) return multiply_tiles<Simd, 4, 32, Last>;
-  if (format.block() == 128) return multiply_tiles<Simd, 8, 128, Last>;
-  if (format.block() == 64) return multiply_tiles<Simd, 8, 64, Last>;
-  if (format.block() == kHalfBlock) return multiply_tiles<Simd, 8, kHalfBlock, Last>;
-  return multiply_tiles<Simd, 8, 32, Last>;
+// The slab is whole tiles, then one tile of Last tokens.
+template <class Simd, class Pairing, size_t Last>
+INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t* weights,
+                                       size_t stride, const Activations slab,
+                                       PanelResult* results) {
+  using Tile = Tiling<Simd, Pairing>;
+  const size_t tiled = slab.tokens - Last;
+  walk_runs<Simd, Pairing, Simd::kTilePanels, Tile::kRunBlocks>(
+      format, weights, stride, slab, results, [&](const Band& band, const Run& run) {
+        for (size_t token = 0; token < tiled; token += Tile::kTokens)
+          multiply_run<Simd, Pairing, Tile::kTokens>(band, run, token);
+        multiply_run<Simd, Pairing, Last>(band, run, tiled);
+      });
+}
+
+template <class Simd, class Pairing>
+void multiply_as(const WeightFormat& format, const uint8_t* panels, size_t count,
+                 const Activations& slab, PanelResult* results) {
+  constexpr size_t kTile = Tiling<Simd, Pairing>::kTokens;
+  // A lone panel stands in for its missing neighbour.
+  const size_t stride = count == 1 ? 0 : format.panel_bytes();
+  with_constant<kTile>((slab.tokens - 1) % kTile + 1, [&](auto last) {
+    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
+      multiply_tiles<Simd, Pairing, last>(format, panels + panel * stride, stride, slab,
+                                          results + panel);
+  });
 }
 
 template <class Simd>
 void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
               const Activations& slab, PanelResult* results) {
-  // A lone panel stands in for its missing neighbour.
-  const size_t stride = count == 1 ? 0 : format.panel_bytes();
-  with_constant<Simd::kTileTokens>((slab.tokens - 1) % Simd::kTileTokens + 1, [&](auto last) {
-    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
-      kernel_for<Simd, last>(format)(format, panels + panel * stride, stride, slab,
-                                     results + panel);
+  with_pairing<Simd>(format, [&](auto pairing) {
+    multiply_as<Simd, decltype(pairing)>(format, panels, count, slab, results);
   });
 }
 

@@ -31,6 +31,9 @@ class Checker {
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
         check_alike(op_.input);
         return check_floats(op_.weights, op_.size);
+      case Kind::kRefine:
+        require(is_size(op_.size) && op_.size <= op_.rows, "its size does not fit");
+        [[fallthrough]];
       case Kind::kProduct:
         require(op_.rows == output.width, "its output does not fit");
         if (op_.other != kNone) check_alike(op_.other);
@@ -92,8 +95,7 @@ class Checker {
     const bool is_half = op_.bits == 8 && op_.group == kHalfBlock;
     require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
             "its matrix has no valid size");
-    const WeightFormat format{size_t(op_.bits), size_t(inputs), size_t(op_.group),
-                              op_.is_wide != 0};
+    const WeightFormat format = op_.format(inputs);
     require(format.groups() * format.group - format.inputs <= format.block(),
             "its last group has too much padding");
     check_bytes(op_.weights, ceil_div(op_.rows, kLanes) * format.panel_bytes());

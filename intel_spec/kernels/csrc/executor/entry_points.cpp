@@ -41,4 +41,13 @@ INTEL_SPEC_EXPORT const char* intel_spec_run(const Program* program, const Pass*
   return guarded([&] { program->run(*pass); });
 }
 
+INTEL_SPEC_EXPORT const char* intel_spec_rank(const Program* program, const float* logits,
+                                              size_t count, size_t wanted, int32_t* columns,
+                                              float* probabilities) {
+  return guarded([&] {
+    require(wanted && wanted <= count, "there are not that many logits");
+    program->kernels().rank(logits, count, wanted, columns, probabilities);
+  });
+}
+
 INTEL_SPEC_EXPORT void intel_spec_free_program(Program* program) { delete program; }

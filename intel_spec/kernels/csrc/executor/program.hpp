@@ -22,6 +22,7 @@ enum class Kind : int64_t {
   kScale,      // output = factor * input
   kCap,        // output = cap * tanh(output / cap)
   kPick,       // output = those rows of the input for which logits are due
+  kRefine,     // output = matrix * input + bias, but only around its `size` largest values
 };
 
 constexpr int64_t kNone = -1;
@@ -37,9 +38,14 @@ struct Operation {
   int64_t output, input, other, third;  // buffers
   int64_t weights, bias;                // offsets into the blob: of panels or of floats
   int64_t bits, group, is_wide, rows;   // of a matrix
+  int64_t has_byte_inputs;              // of a product
   int64_t size;                         // of a head, or of what a norm covers
   int64_t cache, window;                // of attention
   float factor, cap;
+
+  WeightFormat format(size_t inputs) const {
+    return {size_t(bits), inputs, size_t(group), is_wide != 0, has_byte_inputs != 0};
+  }
 };
 
 // What a layer's cache must hold for each token.
@@ -66,6 +72,8 @@ class Program {
 
   // Throws if the pass points outside the vocabulary, its own tokens or the cache.
   void run(const Pass& pass) const;
+
+  const Kernels& kernels() const { return kernels_; }
 
  private:
   friend class Checker;

@@ -12,8 +12,8 @@ namespace intel_spec {
 
 class Execution {
  public:
-  Execution(const Program& program, const Pass& pass)
-      : program_(program), kernels_(program.kernels_), pass_(pass) {
+  Execution(const Program& program, const Pass& pass, const TeamTurn& turn)
+      : program_(program), kernels_(program.kernels_), pass_(pass), turn_(turn) {
     thread_local std::vector<float> scratch;
     const auto own_floats = [&](size_t buffer) {
       return pass.results[buffer] ? 0 : round_up(rows(buffer) * width(buffer), kLanes);
@@ -30,6 +30,9 @@ class Execution {
     for (const Operation *op = operations.data(), *end = op + operations.size(); op < end;) {
       if (op->kind == Kind::kProduct) {
         op = multiply_siblings(op, end);
+      } else if (op->kind == Kind::kRefine) {
+        refine(kernels_, data_[op->input], rows(op->input), product(*op), op->size);
+        ++op;
       } else if (op->kind == Kind::kAttend) {
         attend(*op++);
       } else {
@@ -48,21 +51,37 @@ class Execution {
   const float* floats(int64_t offset) const {
     return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.blob_ + offset);
   }
-  static WeightFormat format(const Operation& op, size_t inputs) {
-    return {static_cast<size_t>(op.bits), inputs, static_cast<size_t>(op.group), op.is_wide != 0};
+
+  Product product(const Operation& op) const {
+    return {op.format(width(op.input)),
+            width(op.output),
+            program_.blob_ + op.weights,
+            data_[op.output],
+            floats(op.bias),
+            op.other == kNone ? nullptr : data_[op.other]};
   }
 
   // Neighbours that read one input, such as queries, keys and values, run as one.
-  const Operation* multiply_siblings(const Operation* op, const Operation* end) {
-    const int64_t input = op->input;
+  static const Operation* past_siblings(const Operation* first, const Operation* end) {
+    return std::find_if(first + 1, end, [&](const Operation& op) {
+      return op.kind != Kind::kProduct || op.input != first->input || op.other != kNone;
+    });
+  }
+
+  const Operation* multiply_siblings(const Operation* first, const Operation* end) {
+    const Operation* past = past_siblings(first, end);
     products_.clear();
-    do {
-      products_.push_back({format(*op, width(input)), width(op->output),
-                           program_.blob_ + op->weights, data_[op->output], floats(op->bias),
-                           op->other == kNone ? nullptr : data_[op->other]});
-    } while (++op < end && op->kind == Kind::kProduct && op->input == input && op->other == kNone);
-    multiply(kernels_, data_[input], rows(input), products_.data(), products_.size());
-    return op;
+    for (const Operation* op = first; op < past; ++op) products_.push_back(product(*op));
+    announce_next_weights(past, end);
+    multiply(kernels_, data_[first->input], rows(first->input), products_.data(), products_.size());
+    return past;
+  }
+
+  void announce_next_weights(const Operation* from, const Operation* end) const {
+    const auto next = std::find_if(from, end, [](auto& op) { return op.kind == Kind::kProduct; });
+    if (next == end) return;
+    const Product first = product(*next), last = product(past_siblings(next, end)[-1]);
+    turn_.announce(first.panels, last.panels + last.bytes());
   }
 
   void attend(const Operation& op) const {
@@ -86,7 +105,7 @@ class Execution {
       case Kind::kEmbed:
         require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
                 "a token lies outside the vocabulary");
-        return unpack_row(format(op, count), program_.blob_ + op.weights, pass_.token_ids[row],
+        return unpack_row(op.format(count), program_.blob_ + op.weights, pass_.token_ids[row],
                           output);
       case Kind::kAngles:
         return write_angles(op, static_cast<float>(pass_.positions[row]), count / 4, output);
@@ -117,6 +136,7 @@ class Execution {
         std::memcpy(output, at(op.input, pass_.picked[row]), count * sizeof(float));
         return;
       case Kind::kProduct:
+      case Kind::kRefine:
       case Kind::kAttend:
         return;
     }
@@ -143,6 +163,7 @@ class Execution {
   const Program& program_;
   const Kernels& kernels_;
   const Pass& pass_;
+  const TeamTurn& turn_;
   std::vector<float*> data_;  // [buffer]
   std::vector<Product> products_;
 };
@@ -152,7 +173,7 @@ void Program::run(const Pass& pass) const {
     require(static_cast<size_t>(pass.picked[i]) < pass.batch.tokens,
             "a picked token lies outside the pass");
   const TeamTurn turn(std::max<size_t>(pass.threads, 1));
-  Execution(*this, pass).run();
+  Execution(*this, pass, turn).run();
 }
 
 }  // namespace intel_spec

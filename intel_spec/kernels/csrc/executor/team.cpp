@@ -14,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include "../arithmetic/layout.hpp"
 #include "../operations/parallel.hpp"
 
 #ifndef _WIN32
@@ -35,12 +36,41 @@ bool relax(unsigned& spins) {
   return std::this_thread::yield(), true;
 }
 
+// Keeps the memory busy between two products, when one thread normalizes or all attend.
+class Prefetcher {
+ public:
+  struct Span {
+    uintptr_t begin = 0, end = 0;
+  };
+
+  void aim(Span weights, size_t threads, size_t place) {
+    if (weights.begin == aimed_) return;
+    const size_t bytes = weights.end > weights.begin ? weights.end - weights.begin : 0;
+    aimed_ = weights.begin;
+    next_ = aimed_ + share_begin(bytes, threads, place);
+    end_ = next_ + std::min(kMostBytes, bytes / threads);
+  }
+
+  // Returns false when it has nothing left to fetch.
+  bool advance() {
+    if (next_ >= end_) return false;
+    for (size_t line = 0; line < kLinesAtOnce; ++line, next_ += kLineBytes)
+      _mm_prefetch(reinterpret_cast<const char*>(next_), _MM_HINT_T1);
+    return true;
+  }
+
+ private:
+  static constexpr size_t kMostBytes = 256 * 1024, kLinesAtOnce = 8;
+  uintptr_t aimed_ = 0, next_ = 0, end_ = 0;
+};
+
 }  // namespace
 
 class Team {
  public:
   std::mutex turn;
   size_t size = 1;  // of the present turn
+  Prefetcher::Span announced;
 
   // If the system has no more threads to give, the team stays smaller.
   void resize(size_t threads) {
@@ -56,7 +86,7 @@ class Team {
     size = std::min(threads, helpers_.size() + 1);
   }
 
-  void run(size_t threads, void (*work)(const void*), const void* context) {
+  void run(size_t threads, Work work, const void* context) {
     work_ = work, context_ = context;
     wanted_ = threads;
     state_ += kNextJob + kOpen;
@@ -65,9 +95,10 @@ class Team {
         const std::lock_guard lock(helper.mutex);
         helper.woken.notify_one();
       }
-    do_work();
+    do_work(0, prefetcher_);
     state_ -= kOpen;
-    for (unsigned spins = 0; state_ & kJoined;) relax(spins);
+    for (unsigned spins = 0; state_ & kJoined;)
+      if (!prefetcher_.advance()) relax(spins);
     if (has_failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
@@ -76,6 +107,7 @@ class Team {
     std::mutex mutex;
     std::condition_variable woken;
     std::atomic<bool> is_asleep{false};
+    alignas(kLineBytes) Prefetcher prefetcher;
   };
 
   // The state counts the helpers that have joined the job, says whether more may, and numbers it.
@@ -93,7 +125,7 @@ class Team {
       if (is_open && !state_.compare_exchange_strong(state, state + 1)) continue;
       last_job = state / kNextJob;
       if (!is_open) continue;
-      do_work();
+      do_work(place, self->prefetcher);
       --state_;
     }
   }
@@ -102,7 +134,8 @@ class Team {
   static void wait_until(Helper& self, const Condition& is_met) {
     const auto bedtime = std::chrono::steady_clock::now() + kAwake;
     for (unsigned spins = 0; !is_met();)
-      if (relax(spins) && std::chrono::steady_clock::now() > bedtime) {
+      if (!self.prefetcher.advance() && relax(spins) &&
+          std::chrono::steady_clock::now() > bedtime) {
         std::unique_lock lock(self.mutex);
         self.is_asleep = true;
         self.woken.wait(lock, is_met);
@@ -111,16 +144,18 @@ class Team {
       }
   }
 
-  void do_work() {
+  void do_work(size_t place, Prefetcher& prefetcher) {
+    prefetcher.aim(announced, size, place);
     try {
-      work_(context_);
+      work_(context_, place);
     } catch (...) {
       if (!has_failed_.exchange(true)) error_ = std::current_exception();
     }
   }
 
   std::vector<std::unique_ptr<Helper>> helpers_;
-  void (*work_)(const void*) = nullptr;
+  alignas(kLineBytes) Prefetcher prefetcher_;
+  alignas(kLineBytes) Work work_ = nullptr;
   const void* context_ = nullptr;
   std::atomic<size_t> wanted_{0};
   std::atomic<uint64_t> state_{0};
@@ -156,9 +191,13 @@ TeamTurn::~TeamTurn() {
   team_.turn.unlock();
 }
 
+void TeamTurn::announce(const void* begin, const void* end) const {
+  team_.announced = {reinterpret_cast<uintptr_t>(begin), reinterpret_cast<uintptr_t>(end)};
+}
+
 size_t thread_count() { return the_team()->size; }
 
-void run_on_threads(size_t threads, void (*work)(const void*), const void* context) {
+void run_on_threads(size_t threads, Work work, const void* context) {
   the_team()->run(threads, work, context);
 }
 

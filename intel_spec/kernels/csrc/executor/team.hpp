@@ -15,6 +15,9 @@ class TeamTurn {
   TeamTurn(const TeamTurn&) = delete;
   TeamTurn& operator=(const TeamTurn&) = delete;
 
+  // After the next job, threads that would wait prefetch the start of their shares of this memory.
+  void announce(const void* begin, const void* end) const;
+
  private:
   Team& team_;
   unsigned float_settings_;

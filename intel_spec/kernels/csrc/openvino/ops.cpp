@@ -22,7 +22,7 @@ void LinearOp::validate_and_infer_types() {
   const std::vector<Product> products = describe(attributes().matrices);
   size_t bytes = 0;
   for (size_t i = 0; i < products.size(); ++i) {
-    const auto [bits, inputs, group, is_wide] = products[i].format;
+    const auto [bits, inputs, group, is_wide, has_byte_inputs] = products[i].format;
     NODE_VALIDATION_CHECK(this,
                           (bits == 4 || bits == 8) && inputs && group && !(group % kMinBlock));
     bytes += products[i].bytes();
@@ -73,8 +73,8 @@ void AttentionOp::validate_and_infer_types() {
 bool AttentionOp::evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const {
   const auto floats = [&](Input input) { return inputs[input].data<const float>(); };
   const auto ints = [&](Input input) { return inputs[input].data<const int32_t>(); };
-  const auto halves = [&](Input input) {
-    return reinterpret_cast<Half*>(const_cast<uint8_t*>(inputs[input].data<const uint8_t>()));
+  const auto bytes = [&](Input input) {
+    return const_cast<uint8_t*>(inputs[input].data<const uint8_t>());
   };
   const Batch batch{inputs[kPastLengths].get_size(),
                     inputs[kParents].get_size(),
@@ -84,7 +84,8 @@ bool AttentionOp::evaluate(ov::TensorVector& outputs, const ov::TensorVector& in
                     ints(kPages),
                     ints(kPageBegins),
                     ints(kParents)};
-  const LayerCache cache{halves(kKeyCache), halves(kValueCache), inputs[kKeyCache].get_shape()[0]};
+  const LayerCache cache{bytes(kKeyCache), bytes(kValueCache), nullptr,
+                         inputs[kKeyCache].get_shape()[0]};
   attend(kernels(), attributes(), batch, cache, floats(kQueries), floats(kKeys), floats(kValues),
          outputs[0].data<float>());
   return true;

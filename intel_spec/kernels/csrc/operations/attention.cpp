@@ -1,5 +1,6 @@
 #include "attention.hpp"
 
+#include <utility>
 #include <vector>
 
 #include "checks.hpp"
@@ -66,7 +67,7 @@ class Span {
 };
 
 // Some of the queries that read one key-value head, counted over [token][head in its group].
-struct Tile {
+struct Share {
   const Span* span;
   size_t head, first, count;
 };
@@ -82,8 +83,13 @@ class Pass {
         tokens_(batch.tokens),
         kv_heads_(shape.kv_heads),
         group_(shape.heads / shape.kv_heads),
-        cache_{
-            cache.keys, cache.values, nullptr, kv_heads_, 0, static_cast<size_t>(shape.head_size)} {
+        cache_{cache.keys,
+               cache.values,
+               cache.scales,
+               nullptr,
+               kv_heads_,
+               0,
+               static_cast<size_t>(shape.head_size)} {
     for (size_t i = 0; i < batch.sequences; ++i) spans_.emplace_back(batch, i, shape, cache.pages);
   }
 
@@ -99,15 +105,28 @@ class Pass {
     });
   }
 
+  // With fewer tiles than threads, smaller tiles would read a long cache several times over.
   void attend(const float* queries, float* output) const {
-    const std::vector<Tile> tiles = split_into_tiles();
-    parallel_ranges(tiles.size(), 1, [&](size_t begin, size_t end) {
-      for (size_t i = begin; i < end; ++i) attend(tiles[i], queries, output);
+    const size_t threads = thread_count();
+    std::vector<Share> shares = share_out(kMaxQueries);
+    if (shares.size() < 2 * threads && shares.size() % threads) {
+      if (spans_.front().past >= kLongContext) return attend_in_steps(shares, queries, output);
+      shares =
+          share_out(std::clamp<size_t>(tokens_ * group_ * kv_heads_ / threads, 1, kMaxQueries));
+    }
+    parallel_for(shares.size(), [&](size_t index) {
+      thread_local std::vector<float> scratch;
+      QueryTile tile = make_tile(shares[index], queries, output);
+      tile.scores = at_least(scratch, tile.count * tile.padded_end());
+      kernels_.score(tile, scale_, tile.padded_begin(), tile.padded_end());
+      for (size_t query = 0; query < tile.count; ++query) kernels_.weigh(tile, query);
+      kernels_.mix(tile, 0, cache_.head_size);
     });
   }
 
  private:
   static constexpr size_t kGrainElements = 1024;
+  static constexpr size_t kLongContext = 256;
 
   HeadCache cache(const Span& span, size_t head) const {
     HeadCache result = cache_;
@@ -116,35 +135,73 @@ class Pass {
     return result;
   }
 
-  // Tiles are as large as they can be while every thread still gets one.
-  std::vector<Tile> split_into_tiles() const {
-    const size_t queries = tokens_ * group_ * kv_heads_;
-    const size_t size = std::clamp<size_t>(queries / thread_count(), 1, kMaxQueries);
-    std::vector<Tile> tiles;
+  std::vector<Share> share_out(size_t size) const {
+    std::vector<Share> shares;
     for (const Span& span : spans_)
       for (size_t head = 0; head < kv_heads_; ++head)
         for (size_t first = 0, rows = span.count * group_; first < rows; first += size)
-          tiles.push_back({&span, head, first, std::min(size, rows - first)});
-    return tiles;
+          shares.push_back({&span, head, first, std::min(size, rows - first)});
+    return shares;
   }
 
-  void attend(const Tile& tile, const float* vectors, float* output) const {
-    const Span& span = *tile.span;
-    Query queries[kMaxQueries];
-    for (size_t i = 0; i < tile.count; ++i) {
-      const size_t token = (tile.first + i) / group_, member = (tile.first + i) % group_;
-      const size_t head = ((span.first + token) * kv_heads_ + tile.head) * group_ + member;
+  QueryTile make_tile(const Share& share, const float* vectors, float* output) const {
+    const Span& span = *share.span;
+    QueryTile tile{cache(span, share.head), {}, share.count, SIZE_MAX, 0, nullptr, {}};
+    for (size_t i = 0; i < share.count; ++i) {
+      const size_t token = (share.first + i) / group_, member = (share.first + i) % group_;
+      const size_t head = ((span.first + token) * kv_heads_ + share.head) * group_ + member;
       const size_t at = head * cache_.head_size;
-      queries[i] = span.query(token, vectors + at, output + at);
-      queries[i].cap = cap_;
+      Query& query = tile.queries[i] = span.query(token, vectors + at, output + at);
+      query.cap = cap_;
       if (const size_t count = biases_.size() / (kv_heads_ * group_)) {
-        queries[i].biases = &biases_[(tile.head * group_ + member) * count];
-        queries[i].bias_count = count;
+        query.biases = &biases_[(share.head * group_ + member) * count];
+        query.bias_count = count;
       }
+      tile.begin = std::min(tile.begin, query.begin);
+      tile.end = std::max(tile.end, query.end);
+    }
+    return tile;
+  }
+
+  // The threads share each tile: its keys by pages, and its values by elements.
+  void attend_in_steps(const std::vector<Share>& shares, const float* vectors,
+                       float* output) const {
+    std::vector<QueryTile> tiles;
+    size_t floats = 0;
+    for (const Share& share : shares) {
+      tiles.push_back(make_tile(share, vectors, output));
+      floats += share.count * tiles.back().padded_end();
     }
     thread_local std::vector<float> scratch;
-    const size_t needed = tile.count * round_up(span.past + span.count, kPageTokens);
-    kernels_.attend(cache(span, tile.head), queries, tile.count, scale_, at_least(scratch, needed));
+    float* scores = at_least(scratch, floats);
+    for (QueryTile& tile : tiles) scores = (tile.scores = scores) + tile.count * tile.padded_end();
+
+    const size_t parts = ceil_div(2 * thread_count(), tiles.size());
+    // Calls body(tile, begin, end) on each part of each tile's range, cut at multiples of `unit`.
+    const auto in_parts = [&](size_t unit, auto range_of, auto body) {
+      parallel_for(tiles.size() * parts, [&](size_t index) {
+        QueryTile& tile = tiles[index / parts];
+        const auto [begin, end] = range_of(tile);
+        const size_t step = round_up(ceil_div(end - begin, parts), unit);
+        const size_t first = begin + index % parts * step;
+        if (first < end) body(tile, first, std::min(end, first + step));
+      });
+    };
+    using Range = std::pair<size_t, size_t>;
+    in_parts(
+        kPageTokens,
+        [](const QueryTile& tile) { return Range(tile.padded_begin(), tile.padded_end()); },
+        [&](QueryTile& tile, size_t begin, size_t end) {
+          kernels_.score(tile, scale_, begin, end);
+        });
+    in_parts(
+        1, [](const QueryTile& tile) { return Range(0, tile.count); },
+        [&](QueryTile& tile, size_t begin, size_t end) {
+          for (size_t query = begin; query < end; ++query) kernels_.weigh(tile, query);
+        });
+    in_parts(
+        kLineBytes / sizeof(Half), [&](const QueryTile&) { return Range(0, cache_.head_size); },
+        kernels_.mix);
   }
 
   const Kernels& kernels_;

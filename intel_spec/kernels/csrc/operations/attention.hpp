@@ -1,4 +1,4 @@
-// Attention over a paged f16 cache, shared out among threads.
+// Attention over a paged cache, shared out among threads.
 #pragma once
 
 #include <vector>
@@ -19,8 +19,9 @@ struct Batch {
 
 // One layer's keys and values, as HeadCache lays them out.
 struct LayerCache {
-  Half* keys;
-  Half* values;
+  void* keys;
+  void* values;
+  float* scales;
   size_t pages;
 };
 

@@ -8,6 +8,11 @@ INTEL_SPEC_EXPORT bool intel_spec_supports(const char* instruction_set) {
   return find_kernels(instruction_set) != nullptr;
 }
 
+INTEL_SPEC_EXPORT bool intel_spec_agrees(const char* instruction_set) {
+  const Kernels* kernels = find_kernels(instruction_set);
+  return kernels && multiplies_as_the_reference(*kernels);
+}
+
 INTEL_SPEC_EXPORT size_t intel_spec_packed_bytes(size_t bits, size_t inputs, size_t group,
                                                  bool is_wide, size_t rows) {
   return ceil_div(rows, kLanes) * WeightFormat{bits, inputs, group, is_wide}.panel_bytes();

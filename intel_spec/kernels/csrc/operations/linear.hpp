@@ -23,4 +23,9 @@ struct Product {
 void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
               size_t count);
 
+// The output holds estimates. This puts the product itself in place of each token's `count`
+// largest, and of their neighbours.
+void refine(const Kernels& kernels, const float* input, size_t tokens, const Product& product,
+            size_t count);
+
 }  // namespace intel_spec

@@ -4,15 +4,18 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 namespace intel_spec {
 
 size_t thread_count();
 
-// Calls work(context) on this thread, and at the same time on any others that are free, up to
-// `threads` in all. It returns when all those calls have.
-void run_on_threads(size_t threads, void (*work)(const void*), const void* context);
+using Work = void (*)(const void* context, size_t place);
+
+// Calls work(context, 0) on this thread, and at the same time with other places below `threads` on
+// those that are free. It returns when all those calls have.
+void run_on_threads(size_t threads, Work work, const void* context);
 
 // Scratch memory that only ever grows.
 template <class T>
@@ -24,24 +27,71 @@ T* at_least(std::vector<T>& scratch, size_t count) {
   return scratch.data();
 }
 
-// Calls body(begin, end) on ranges that cover [0, count), none shorter than `grain` but the last.
-// Threads take long ranges first and short ones at the end, so that unequal cores finish together.
+// What is left of one thread's share of a job. It takes from the front, and others from the back.
+class alignas(64) Stock {
+ public:
+  struct alignas(8) Range {
+    uint32_t begin, end;
+  };
+
+  void fill(size_t begin, size_t end) { range_ = {uint32_t(begin), uint32_t(end)}; }
+
+  Range take(size_t most) {
+    Range old = range_, taken;
+    do taken = {old.begin, uint32_t(std::min<size_t>(old.end, old.begin + most))};
+    while (old.begin < old.end && !range_.compare_exchange_weak(old, {taken.end, old.end}));
+    return taken;
+  }
+
+  // Takes the back half of another's, into this one, which is empty.
+  bool steal_from(Stock& other) {
+    for (Range old = other.range_; old.begin < old.end;)
+      if (const uint32_t middle = old.begin + (old.end - old.begin) / 2;
+          other.range_.compare_exchange_weak(old, {old.begin, middle}))
+        return fill(middle, old.end), true;
+    return false;
+  }
+
+ private:
+  std::atomic<Range> range_;
+};
+
+// Where the share of the thread at `place` begins.
+constexpr size_t share_begin(size_t count, size_t threads, size_t place) {
+  return count * place / threads;
+}
+
+// Calls body(begin, end) on ranges of up to `grain` that cover [0, count). Each thread reads its
+// own share as one stream. Then it steals from others, so that unequal cores finish together.
 template <class Body>
 void parallel_ranges(size_t count, size_t grain, const Body& body) {
   const size_t threads = std::min(thread_count(), count / grain);
-  if (threads <= 1) return body(size_t{0}, count);
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    size_t begin = next.load(std::memory_order_relaxed);
-    while (begin < count) {
-      const size_t end = std::min(count, begin + std::max(grain, (count - begin) / (2 * threads)));
-      if (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
-      body(begin, end);
-      begin = next.load(std::memory_order_relaxed);
+  if (threads <= 1) {
+    for (size_t begin = 0; begin < count; begin += grain)
+      body(begin, std::min(count, begin + grain));
+    return;
+  }
+  std::vector<Stock> stocks(threads);
+  for (size_t i = 0; i < threads; ++i)
+    stocks[i].fill(share_begin(count, threads, i), share_begin(count, threads, i + 1));
+  const auto work = [&](size_t place) {
+    Stock& own = stocks[place];
+    for (size_t other = place + 1; other < place + threads;) {
+      if (const auto [begin, end] = own.take(grain); begin < end)
+        body(begin, end);
+      else if (!own.steal_from(stocks[other % threads]))
+        ++other;
     }
   };
-  run_on_threads(
-      threads, [](const void* given) { (*static_cast<decltype(&work)>(given))(); }, &work);
+  const Work call = [](const void* given, size_t place) {
+    (*static_cast<decltype(&work)>(given))(place);
+  };
+  run_on_threads(threads, call, &work);
+}
+
+template <class Body>
+void parallel_for(size_t count, const Body& body) {
+  parallel_ranges(count, 1, [&](size_t index, size_t) { body(index); });
 }
 
 // Calls body(token) for each token, on several threads if the rows of `width` floats are worth it.

@@ -1,0 +1,158 @@
+// Products on AMX tiles. Their integer sums are exact and the float steps are those of the vector
+// kernels, so the bits are the same. Include it after whatever defines the tile instructions.
+#pragma once
+
+#include <atomic>
+
+#include "kernels.hpp"
+#include "simd_linear.hpp"
+
+namespace intel_spec {
+namespace {
+
+constexpr size_t kTileRows = 16, kTileBytes = 64;
+// Fewer tokens wait for memory on the vector kernels too, which need not unpack into a buffer.
+constexpr size_t kLeastTileTokens = 7;
+
+// As LDTILECFG reads it.
+struct alignas(64) TileConfig {
+  uint8_t palette = 1, start_row = 0, reserved[14] = {};
+  uint16_t row_bytes[16] = {};
+  uint8_t rows[16] = {};
+};
+
+// Tiles 0 to 3 are sums, 4 and 5 are tokens, and 6 and 7 are the weights of two panels.
+constexpr TileConfig tiles_for(size_t inputs) {
+  TileConfig config;
+  for (size_t tile = 0; tile < 8; ++tile) {
+    config.rows[tile] = static_cast<uint8_t>(tile < 6 ? kTileRows : inputs / 4);
+    config.row_bytes[tile] = static_cast<uint16_t>(tile == 4 || tile == 5 ? inputs : kTileBytes);
+  }
+  return config;
+}
+
+// GCC's tile instructions do not declare the memory that they read.
+inline void finish_stores() { std::atomic_signal_fence(std::memory_order_seq_cst); }
+
+// Tiles multiply bytes. So each block of int16 becomes its signed high bytes, then its low bytes.
+inline void split_words(const WeightFormat& format, const Activations& slab, size_t token) {
+  const size_t block = format.block();
+  for (size_t i = 0; i < format.blocks(); ++i) {
+    uint8_t* bytes = slab.values + (i * slab.tokens + token) * 2 * block;
+    uint16_t words[128];
+    memcpy(words, bytes, 2 * block);
+    for (size_t j = 0; j < block; ++j) bytes[j] = static_cast<uint8_t>(words[j] >> 8);
+    for (size_t j = 0; j < block; ++j) bytes[block + j] = static_cast<uint8_t>(words[j]);
+  }
+}
+
+// A block of one panel, as tiles want it: [inputs / 4][16 rows][4 bytes].
+template <size_t Bits, size_t Block>
+INTEL_SPEC_INLINE void unpack_block(const uint8_t* weights, size_t ahead,
+                                    uint32_t (*quads)[kLanes]) {
+  for (size_t line = 0; line < Block * Bits / 32; ++line, weights += kLineBytes) {
+    prefetch(weights + ahead);
+    std::conditional_t<Bits == 8, uint16_t[2 * kLanes], uint32_t[kLanes]> packed;
+    memcpy(packed, weights, kLineBytes);
+    for (size_t row = 0; row < kLanes; ++row)
+      if constexpr (Bits == 8) {
+        quads[line][row] = packed[row] | static_cast<uint32_t>(packed[kLanes + row]) << 16;
+      } else {
+        quads[2 * line][row] = packed[row] & 0x0f0f0f0f;
+        quads[2 * line + 1][row] = packed[row] >> 4 & 0x0f0f0f0f;
+      }
+  }
+}
+
+// Gives [high or low bytes][panel][token][row]. 4-bit weights meet 8-bit tokens, which are all
+// high.
+template <size_t Bits, size_t Block>
+INTEL_SPEC_INLINE void multiply_sixteen(const uint8_t* values,
+                                        const uint32_t (&quads)[2][Block / 4][kLanes],
+                                        int32_t (&products)[2][2][kTileRows][kLanes]) {
+  constexpr size_t kTokenBytes = Block * Bits / 4;
+  _tile_zero(0);
+  _tile_zero(1);
+  if constexpr (Bits == 8) {
+    _tile_zero(2);
+    _tile_zero(3);
+  }
+  for (size_t input = 0; input < Block; input += kTileBytes) {
+    _tile_loadd(4, values + input, kTokenBytes);
+    _tile_loadd(6, quads[0][input / 4], kTileBytes);
+    _tile_loadd(7, quads[1][input / 4], kTileBytes);
+    _tile_dpbssd(0, 4, 6);
+    _tile_dpbssd(1, 4, 7);
+    if constexpr (Bits == 8) {
+      _tile_loadd(5, values + Block + input, kTokenBytes);
+      _tile_dpbusd(2, 5, 6);
+      _tile_dpbusd(3, 5, 7);
+    }
+  }
+  _tile_stored(0, products[0][0], kTileBytes);
+  _tile_stored(1, products[0][1], kTileBytes);
+  if constexpr (Bits == 8) {
+    _tile_stored(2, products[1][0], kTileBytes);
+    _tile_stored(3, products[1][1], kTileBytes);
+  }
+}
+
+// The run is one block.
+template <class Simd, size_t Bits, size_t Block>
+INTEL_SPEC_INLINE void multiply_run_on_tiles(const Band& band, const Run& run) {
+  alignas(64) uint32_t quads[kBandPanels][Block / 4][kLanes];
+  for (size_t panel = 0; panel < kBandPanels; ++panel)
+    unpack_block<Bits, Block>(run.weights + panel * band.stride, run.ahead, quads[panel]);
+  finish_stores();
+  for (size_t first = 0; first < band.tokens; first += kTileRows) {
+    alignas(64) int32_t products[2][kBandPanels][kTileRows][kLanes];
+    multiply_sixteen<Bits, Block>(run.values + first * Block * Bits / 4, quads, products);
+    for (size_t panel = 0; panel < kBandPanels; ++panel)
+      end_run<Simd>(band, run, panel, [&](const auto& body) {
+        for (size_t token = first; token < smaller(band.tokens, first + kTileRows); ++token) {
+          const int32_t *high = products[0][panel][token - first],
+                        *low = products[1][panel][token - first];
+          float whole[kLanes];
+          for (size_t row = 0; row < kLanes; ++row)
+            whole[row] = static_cast<float>(Bits == 8 ? high[row] * 256 + low[row] : high[row]);
+          const auto before = Simd::load(run.sums_before[panel][token]);
+          body(token, Simd::fma(Simd::load(whole), Simd::splat(run.scales[token]), before));
+        }
+      });
+  }
+}
+
+template <class Simd, const Kernels& kVectors>
+void multiply_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t count,
+                       const Activations& slab, PanelResult* results) {
+  if (slab.tokens < kLeastTileTokens)
+    return kVectors.multiply(format, panels, count, slab, results);
+  const size_t stride = count == 1 ? 0 : format.panel_bytes();
+  with_pairing<Simd>(format, [&](auto pairing) {
+    using Pairing = decltype(pairing);
+    static constexpr TileConfig kConfig = tiles_for(smaller(Pairing::kBlock, kTileBytes));
+    _tile_loadconfig(&kConfig);  // each time, since other libraries on this thread have theirs
+    walk_runs<Simd, Pairing, kBandPanels, 1>(
+        format, panels, stride, slab, results, [](const Band& band, const Run& run) {
+          multiply_run_on_tiles<Simd, Pairing::kBits, Pairing::kBlock>(band, run);
+        });
+    _tile_release();
+  });
+}
+
+// The vector kernels, with tiles for their products.
+template <class Simd, const Kernels& kVectors>
+Kernels with_tiles() {
+  Kernels kernels = kVectors;
+  kernels.multiply = multiply_on_tiles<Simd, kVectors>;
+  kernels.quantize = [](const WeightFormat& format, const float* inputs, const Activations& slab,
+                        size_t token) {
+    if (slab.tokens < kLeastTileTokens) return kVectors.quantize(format, inputs, slab, token);
+    quantize(format, inputs, slab, token);
+    if (format.bits == 8) split_words(format, slab, token);
+  };
+  return kernels;
+}
+
+}  // namespace
+}  // namespace intel_spec

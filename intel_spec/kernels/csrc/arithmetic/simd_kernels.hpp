@@ -1,0 +1,28 @@
+// Gathers an instruction set's kernels.
+#pragma once
+
+#include "kernels.hpp"
+#include "simd_attention.hpp"
+#include "simd_linear.hpp"
+
+namespace intel_spec {
+namespace {
+
+template <class Simd>
+constexpr Kernels kernels_of() {
+  return {quantize,
+          multiply<Simd>,
+          remember<to_half>,
+          score<Simd>,
+          weigh<Simd>,
+          mix<Simd>,
+          normalize,
+          rotate,
+          gate,
+          gelu,
+          cap,
+          rank};
+}
+
+}  // namespace
+}  // namespace intel_spec
