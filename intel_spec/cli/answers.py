@@ -7,13 +7,14 @@ from typing import Any
 
 from intel_spec.backends.engine import Engine
 from intel_spec.decoding.stats import Stats
+from intel_spec.decoding.verification import FREE_ORIGINS
 from intel_spec.runtime.answer import Answer
 from intel_spec.runtime.request.builder import Prompt
 from intel_spec.runtime.request.request import Reading, Request
 from intel_spec.runtime.session import Session
 from intel_spec.runtime.stream import Stream
 
-_COLOURS = {"model": "\x1b[32m", "lookup": "\x1b[34m", "both": "\x1b[36m"}
+_COLOURS = {"model": "\x1b[32m", "both": "\x1b[36m", **dict.fromkeys(FREE_ORIGINS, "\x1b[34m")}
 _PLAIN = "\x1b[0m"
 LEGEND = "{model}draft model{0}, {lookup}lookup{0}, {both}both{0}, target".format(
     _PLAIN, **_COLOURS

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from intel_spec.decoding.policy.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
+from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess, Rule
 
 Draft = list[Guess]
@@ -28,11 +29,15 @@ class DraftRequest:
     scope: Scope | None = None
     lease: Lease | None = None  # the target's slot
     guide: Guide | None = None
+    foreseen: Sequence[int] = ()  # what may follow the draft, for a model to read in the same step
 
 
 class Drafter(Protocol):
     def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
         """One draft for each request. An empty draft is plain decoding."""
+
+    def learn(self, request: DraftRequest, draft: Draft, logits: Logits) -> None:
+        """Sees the target's logits after the text, and after each guess of a draft."""
 
     def release(self, sequence: Hashable) -> None:
         """Forgets a sequence, whether or not it ever asked for a draft."""

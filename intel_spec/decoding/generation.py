@@ -12,7 +12,7 @@ from intel_spec.decoding.policy.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, NotFiniteError, is_finite
 from intel_spec.decoding.stats import Stats
-from intel_spec.decoding.verification import Greedy, Origin, Rule, parent_of
+from intel_spec.decoding.verification import FREE_ORIGINS, Greedy, Origin, Rule, parent_of
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 
@@ -193,4 +193,4 @@ class Generation:
         stats.new_tokens += 1
         stats.target_passes += after is None
         stats.accepted_tokens += after is not None
-        stats.accepted_lookups += after == "lookup"
+        stats.accepted_lookups += after in FREE_ORIGINS

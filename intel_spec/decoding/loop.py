@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from intel_spec.decoding.drafter import Draft, Drafter
+from intel_spec.decoding.drafter import Draft, Drafter, DraftRequest
 from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.prefixes import PrefixCache, common_length
 from intel_spec.decoding.runner import Limits, Runner
@@ -60,7 +60,9 @@ class Loop:
         seated = self._seat()
         shares = self._share_out(seated)
         started = time.perf_counter()
-        drafts = self._draft(list(shares), len(seated))
+        # Prompts that wait count too, as they join before a draft's reading can pay.
+        requests = {each: ask for each in shares if (ask := each.draft_request(len(seated)))}
+        drafts = {each: Draft() for each in shares} | self._draft(requests)
         drafted = time.perf_counter()
         feeds = [each.feed(drafts[each], most) for each, most in shares.items()]
         logits = self._target.forward(feeds)
@@ -68,6 +70,8 @@ class Loop:
 
         for generation, feed, rows in zip(shares, feeds, logits, strict=True):
             generation.receive(feed, drafts[generation], rows, seconds)
+            if self._drafter and generation in requests:
+                self._drafter.learn(requests[generation], drafts[generation], rows)
         ready = [each for each in shares if each.has_logits and not each.task.steered]
         return {generation: self._verify(generation) for generation in ready}
 
@@ -115,13 +119,10 @@ class Loop:
             for each in readers
         )
 
-    def _draft(self, generations: list[Generation], batch: int) -> dict[Generation, Draft]:
-        """`batch` counts prompts that wait too, as they join before a draft's reading can pay."""
-        drafts: dict[Generation, Draft] = {each: [] for each in generations}
-        requests = {each: ask for each in drafts if (ask := each.draft_request(batch))}
-        if self._drafter and requests:
-            drafts.update(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
-        return drafts
+    def _draft(self, requests: dict[Generation, DraftRequest]) -> dict[Generation, Draft]:
+        if not (self._drafter and requests):
+            return {}
+        return dict(zip(requests, self._drafter.propose([*requests.values()]), strict=True))
 
     def _verify(self, generation: Generation) -> list[int]:
         start = len(generation.tokens)

@@ -4,18 +4,17 @@ A guess is accepted when the target decides the same token. Positions count a se
 tokens, without padding.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from intel_spec.decoding.runner import Ids, Logits
+from intel_spec.decoding.runner import Ids, Logits, largest
 from intel_spec.decoding.sampling import Distribution, Filters, Noise
 
-Origin = Literal["model", "lookup", "both"]
+Origin = Literal["model", "lookup", "successor", "both"]
+FREE_ORIGINS = ("lookup", "successor")  # which cost no step of a draft model
 ROOT = -1  # as a parent: the newest committed token
 
 
@@ -32,7 +31,8 @@ class Guess:
     def seconded(self, other: "Guess") -> "Guess":
         """When the other source has made the same guess."""
         doubt = (1 - self.confidence) * (1 - other.confidence)
-        return replace(self, confidence=1 - doubt, origin="both")
+        are_free = self.origin in FREE_ORIGINS and other.origin in FREE_ORIGINS
+        return replace(self, confidence=1 - doubt, origin=self.origin if are_free else "both")
 
 
 def parent_of(draft: Sequence[Guess], index: int) -> int:
@@ -74,12 +74,8 @@ class Greedy:
     def rivals(
         self, guess: Guess, logits: Logits, token_ids: Ids, position: int, count: int
     ) -> tuple[Guess, ...]:
-        values = logits.row(0)[: len(token_ids)]
-        best, *others = _largest(values, count + 1)
-        return tuple(
-            Guess(int(token_ids[n]), guess.confidence * math.exp(values[n] - values[best]))
-            for n in others
-        )
+        others = logits.top(0, count + 1)[1:]
+        return tuple(Guess(int(token_ids[n]), prob) for n, prob in others if n < len(token_ids))
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
         return logits.best(row)
@@ -97,10 +93,14 @@ class _Sampling:
     def rivals(
         self, guess: Guess, logits: Logits, token_ids: Ids, position: int, count: int
     ) -> tuple[Guess, ...]:
+        """A rival's chance follows its place in the race, not its probability."""
         probs = guess.draft_probs
         assert probs
-        places = _largest(probs.race(self.noise.at(position)), count + 1)[1:]
-        return tuple(Guess(int(probs.ids[n]), float(probs.probs[n])) for n in places)
+        race = probs.race(self.noise.at(position))
+        winner, *places = largest(race, count + 1)
+        race[winner] = 0
+        scale = (1 - guess.confidence) / (race.sum() or 1)
+        return tuple(Guess(int(probs.ids[n]), float(scale * race[n])) for n in places)
 
     def _draw_guess(self, logits: Logits, token_ids: Ids, noise: Noise) -> Guess | None:
         values = logits.row(0)[: len(token_ids)]
@@ -144,12 +144,3 @@ class Rejection(_Sampling):
             return guess.token
         residual = np.maximum(target_probs.probs - draft_probs.probs_of(target_probs.ids), 0)
         return Distribution(target_probs.ids, residual).draw(noise)
-
-
-def _largest(values: NDArray[Any], count: int) -> list[int]:
-    """For so few, this is several times faster than a partition."""
-    values, places = values.copy(), []
-    for _ in range(min(count, len(values))):
-        places.append(int(values.argmax()))
-        values[places[-1]] = -np.inf
-    return places

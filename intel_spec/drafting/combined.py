@@ -1,13 +1,16 @@
 """Builds drafts token by token, from whichever source the policy picks."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Situation
+from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess
-from intel_spec.drafting.lookup import SuffixIndex
+from intel_spec.drafting.hints import Hinter
+from intel_spec.drafting.successors import Successors
 
 
 class Guesser(Protocol):
@@ -19,27 +22,25 @@ class Guesser(Protocol):
 
     def skip_to(self, request: DraftRequest, first: int) -> None: ...
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]: ...
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]: ...
 
     def release(self, sequence: Hashable) -> None: ...
 
 
 class CombinedDrafter:
-    def __init__(self, model: Guesser | None) -> None:
+    def __init__(self, model: Guesser | None, successors: Successors | None = None) -> None:
         self._model = model
-        self._indexes: dict[Hashable, SuffixIndex] = {}
+        self._successors = successors or Successors()
+        self._hinters: dict[Hashable, Hinter] = {}
 
     def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
         pairs: list[tuple[DraftRequest, Draft]] = [(request, []) for request in requests]
         unfinished = pairs
         while (asking := [pair for pair in unfinished if self._needs_model(*pair)]) and self._model:
-            unfinished = []
-            for (request, draft), guess in zip(asking, self._model.guess(asking), strict=True):
-                if guess:
-                    if not request.rule.binds_guesses:
-                        guess = request.lookahead.revise(guess, self._hint(request, draft))
-                    draft.append(guess)
-                    unfinished.append((request, draft))
+            answers = self._model.guess([(self._foresee(*pair), pair[1]) for pair in asking])
+            unfinished = [
+                pair for pair, new in zip(asking, answers, strict=True) if self._extend(*pair, new)
+            ]
         return [
             draft
             if request.rule.binds_guesses
@@ -47,10 +48,32 @@ class CombinedDrafter:
             for request, draft in pairs
         ]
 
+    def learn(self, request: DraftRequest, draft: Draft, logits: Logits) -> None:
+        if hinter := self._hinters.get(request.sequence):
+            hinter.learn(request, draft, logits)
+
     def release(self, sequence: Hashable) -> None:
-        self._indexes.pop(sequence, None)
+        self._hinters.pop(sequence, None)
         if self._model:
             self._model.release(sequence)
+
+    def _foresee(self, request: DraftRequest, draft: Draft) -> DraftRequest:
+        """Speculation for the model itself, since it too checks several tokens in one step."""
+        if request.rule.binds_guesses:
+            return request
+        tokens = request.lookahead.foresee(draft, request.limit, partial(self._hint, request))
+        return replace(request, foreseen=tokens) if tokens else request
+
+    def _extend(self, request: DraftRequest, draft: Draft, guesses: Draft) -> bool:
+        """Adds the model's guesses until the policy takes another token. Says if there were any."""
+        if request.rule.binds_guesses:
+            draft += guesses
+            return bool(guesses)
+        for guess in guesses:
+            draft.append(request.lookahead.revise(guess, self._hint(request, draft)))
+            if draft[-1].token != guess.token:
+                break
+        return bool(guesses)
 
     def _needs_model(self, request: DraftRequest, draft: Draft) -> bool:
         """Adds lookups to the draft until the policy ends it or asks for the model."""
@@ -74,8 +97,6 @@ class CombinedDrafter:
     def _hint(self, request: DraftRequest, draft: Draft) -> Guess | None:
         if not request.lookahead.looks_up:
             return None
-        if request.sequence not in self._indexes:
-            self._indexes[request.sequence] = SuffixIndex(
-                request.prediction, request.lookahead.longest_match
-            )
-        return self._indexes[request.sequence].guess(request.tokens, draft)
+        if request.sequence not in self._hinters:
+            self._hinters[request.sequence] = Hinter(request, self._successors)
+        return self._hinters[request.sequence].hint(request, draft)

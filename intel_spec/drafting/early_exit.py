@@ -4,8 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Feed, Ids, Runner
-from intel_spec.decoding.verification import Guess
-from intel_spec.drafting.model import guess_from
+from intel_spec.drafting.model import guesses_from
 
 
 class EarlyExitGuesser:
@@ -26,7 +25,7 @@ class EarlyExitGuesser:
     def skip_to(self, request: DraftRequest, first: int) -> None:
         """It is never far behind."""
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
         feeds = []
         for ask, draft in unfinished:
             assert ask.lease
@@ -35,7 +34,7 @@ class EarlyExitGuesser:
             feeds.append(Feed(ask.lease.slot, start, tokens))
             self._read[ask.sequence] = committed, start + len(tokens)
         return [
-            guess_from(logits, self._token_ids, *pair)
+            guesses_from(logits, self._token_ids, *pair)
             for logits, pair in zip(self._runner.forward(feeds), unfinished, strict=True)
         ]
 

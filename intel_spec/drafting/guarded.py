@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import NotFiniteError
-from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.combined import Guesser
 
 logger = logging.getLogger(__name__)
@@ -25,14 +24,14 @@ class GuardedGuesser:
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self._guesser.skip_to(request, first)
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
         try:
             return self._guesser.guess(unfinished)
         except NotFiniteError:
             cause = NotFiniteError(f"The draft {self._model_name}")
             logger.warning("%s Decoding goes on without it.", cause)
             self._is_dropped = True
-            return [None] * len(unfinished)
+            return [[] for _ in unfinished]
 
     def release(self, sequence: Hashable) -> None:
         self._guesser.release(sequence)

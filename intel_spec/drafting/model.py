@@ -11,10 +11,12 @@ from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import (
     Feed,
+    Floats,
     HostLogits,
     Ids,
     Logits,
     NotFiniteError,
+    Ranking,
     Runner,
     is_finite,
     readable,
@@ -33,7 +35,46 @@ class _Progress:
     committed: int = 0  # up to here, the reader has the text itself and no guesses
 
 
-def guess_from(logits: Logits, token_ids: Ids, request: DraftRequest, draft: Draft) -> Guess | None:
+@dataclass(frozen=True)
+class _Later:
+    """Logits without their first rows."""
+
+    logits: Logits
+    skipped: int
+
+    def best(self, row: int) -> int:
+        return self.logits.best(self.skipped + row)
+
+    def confidence(self, row: int) -> float:
+        return self.logits.confidence(self.skipped + row)
+
+    def top(self, row: int, count: int) -> Ranking:
+        return self.logits.top(self.skipped + row, count)
+
+    def row(self, row: int) -> Floats:
+        return self.logits.row(self.skipped + row)
+
+
+def guesses_from(
+    logits: Logits,
+    token_ids: Ids,
+    request: DraftRequest,
+    draft: Draft,
+    foreseen: Sequence[int] = (),
+) -> Draft:
+    """The guess after the draft, and one more for each that equals what was foreseen."""
+    guesses: Draft = []
+    for row, token in enumerate((*foreseen, None)):
+        if guess := _guess_from(_Later(logits, row), token_ids, request, draft + guesses):
+            guesses.append(guess)
+        if not guess or guess.token != token:
+            break
+    return guesses
+
+
+def _guess_from(
+    logits: Logits, token_ids: Ids, request: DraftRequest, draft: Draft
+) -> Guess | None:
     if not is_finite(logits, 0):
         raise NotFiniteError
     rule, position = request.rule, len(request.tokens) + len(draft)
@@ -88,8 +129,8 @@ class ModelGuesser:
         self.release(request.sequence)
         self._progress[request.sequence] = _Progress(0, None, first, first)
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
-        """The token after each draft, in one pass."""
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
+        """Continues each draft by one token or more, in one pass."""
         feeds = {
             ask.sequence: self._feed(ask, draft)
             for ask, draft in unfinished
@@ -101,9 +142,9 @@ class ModelGuesser:
             reader.fed()
         by_sequence = dict(zip(feeds, logits, strict=True))
         return [
-            guess_from(rows, self._token_ids, ask, draft)
+            guesses_from(rows, self._token_ids, ask, draft, self._foreseen(ask, draft))
             if (rows := by_sequence.get(ask.sequence))
-            else None  # another sequence took the last slot
+            else []  # another sequence took the last slot
             for ask, draft in unfinished
         ]
 
@@ -126,6 +167,11 @@ class ModelGuesser:
         tail = [*request.tokens[start:], *(guess.token for guess in guesses)]
         return start - progress.first, readable(tail, vocabulary)
 
+    def _foreseen(self, request: DraftRequest, draft: Draft) -> list[int]:
+        limits, first = self._runner.limits, self._progress_of(request).first
+        room = limits.context - (len(request.tokens) + len(draft) - first)
+        return readable(request.foreseen[:room], limits.vocabulary)
+
     def _feed(self, request: DraftRequest, draft: Draft) -> tuple[Reader, Feed]:
         progress, (start, tail) = self._progress_of(request), self._unread(request, draft)
         if progress.reader is None:
@@ -136,4 +182,4 @@ class ModelGuesser:
                 # The first run is slow. Taken at face value, it would bar a second.
                 self._cost.opening = (source.seconds - spent) * (1 if self._cost.opening else 0.5)
         progress.committed = len(request.tokens)
-        return progress.reader, progress.reader.feed(start, tail)
+        return progress.reader, progress.reader.feed(start, tail, self._foreseen(request, draft))

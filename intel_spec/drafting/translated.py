@@ -81,7 +81,7 @@ class TranslatingGuesser:
         self.release(request.sequence)
         self._progress[request.sequence] = _Progress(Spelling(self._own), first, asked=first)
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
         started = time.perf_counter()
         backlogs = [self.backlog(*pair) or 1 for pair in unfinished]
         rows = [(self._follow(*pair), *pair) for pair in unfinished]
@@ -165,11 +165,11 @@ class TranslatingGuesser:
             return self._target.piece(self._target.eos)
         return self._own.piece(token)
 
-    def _first_token(self, progress: _Progress) -> Guess | None:
+    def _first_token(self, progress: _Progress) -> Draft:
         if not (ahead := progress.ahead):
-            return None
+            return []
         token, length = self._target.split(ahead)[0]
         if token >= self._target_size:
-            return None
+            return []
         confidence = progress.spelling.confidence(progress.end, progress.end + length)
-        return Guess(token, min(confidence, _MOST_CONFIDENCE))
+        return [Guess(token, min(confidence, _MOST_CONFIDENCE))]

@@ -64,12 +64,12 @@ class _Recording:
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self._read = first
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Guess | None]:
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
         [(request, draft)], recorded = unfinished, self._guesses
         self.seconds += self._cost(self.backlog(request, draft))
         self._read = len(request.tokens) + len(draft)
         index = self._read - len(recorded.sample.tokens)  # counted from the end
-        return [Guess(int(recorded.best[index]), float(recorded.confidence[index]))]
+        return [[Guess(int(recorded.best[index]), float(recorded.confidence[index]))]]
 
     def release(self, sequence: Hashable) -> None:
         """A recording holds nothing."""

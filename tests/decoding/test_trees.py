@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
@@ -5,7 +6,11 @@ from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.policy.tree import Branching
+from intel_spec.decoding.runner import HostLogits
+from intel_spec.decoding.sampling import Filters, Noise
+from intel_spec.decoding.verification import SharedNoise
 from intel_spec.errors import UsageError
+from intel_spec.runtime.request.speculation import Speculation
 from support.checks import assert_accepted_and_rejected, left_padded, new_ids, pair_of
 from support.toy import ToyRunner, greedy_tokens, model_drafter, noisy_logits, run
 
@@ -66,3 +71,28 @@ def test_a_runner_without_tree_masks_gets_a_chain(cheap_width, caplog):
     assert (moves, "best chain" in caplog.text) == ([], True)
     with pytest.raises(UsageError, match="drafts chains"):
         new_ids(model, [5, 6], draft_tree=True, num_assistant_tokens=3)
+
+
+def test_under_sampling_a_rival_is_rated_by_the_race_and_not_by_its_probability():
+    rule, ids = SharedNoise(Filters(), Noise(3)), np.arange(1000)
+    flat = HostLogits(np.zeros((1, 1000), np.float32))
+    guess = rule.guess(flat, ids, 0, 5)
+    chances = [each.confidence for each in rule.rivals(guess, flat, ids, 5, 3)]
+    assert chances == sorted(chances, reverse=True)
+    assert 20 * guess.confidence < chances[0] < sum(chances) < 1
+
+
+@pytest.mark.parametrize(
+    ("seconds", "asked", "policy"),
+    [
+        (0.04, None, Branching),
+        (0.004, None, CostAware),
+        (0.004, True, Branching),
+        (0.04, False, CostAware),
+    ],
+)
+def test_trees_are_the_default_where_a_pass_takes_long_enough(
+    library, model, monkeypatch, seconds, asked, policy
+):
+    monkeypatch.setattr(pair_of(model), "experience", Experience(CostCurve({1: seconds}), None))
+    assert type(Speculation(draft_tree=asked).lookahead(pair_of(model), False)) is policy

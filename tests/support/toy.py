@@ -89,7 +89,9 @@ class ScriptedGuesser:
         return False
 
     def guess(self, unfinished):
-        return [self._guess([*ask.tokens, *(g.token for g in draft)]) for ask, draft in unfinished]
+        return [
+            [self._guess([*ask.tokens, *(g.token for g in draft)])] for ask, draft in unfinished
+        ]
 
     def release(self, sequence):
         pass

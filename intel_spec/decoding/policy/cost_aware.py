@@ -4,23 +4,23 @@ Time is priced at the recent rate of tokens per second. A guess is worth the cha
 before it are accepted, less the price of drafting and checking it.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from intel_spec.decoding.policy.chances import LONG_MEMORY, PRIOR_WEIGHT, Chances, Tally
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.policy.lookahead import MAX_DRAFT, RECENT_TOKENS, Action, Hints, Situation
-from intel_spec.decoding.verification import Guess, Origin
+from intel_spec.decoding.verification import FREE_ORIGINS, Guess
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again
 _PROBE_ANSWER_SHARE = 0.05  # and no probe takes more than this of an answer's time so far
-_BINS = 10
 _FIRST_ACCEPTANCE = 0.65
-_PRIOR_WEIGHT, _RECENT_PRIOR_WEIGHT = 6.0, 3.0
-_LONG_MEMORY, _SHORT_MEMORY = 0.995, 0.95  # for each guess
+_RECENT_PRIOR_WEIGHT = 3.0
+_SHORT_MEMORY = 0.95  # for each guess
 _KEPT_AFTER_PROBE = 0.2  # of the recent failures, once a probe has succeeded
 _RATE_MEMORY = 0.85  # for each round
-_RESCUE = 0.6  # where a hint is wrong, the model is right this often, relative to usual
+_RESCUE = 0.45  # where a hint is wrong, the model is right this often, relative to usual
+_MOST_FORESEEN = 7
 _HORIZON = 128  # the most tokens over which catching up may be paid back
 _FIRST_LENGTH, _LENGTH_MEMORY = 48, 0.7  # of answers
 _LONGEST_SHARED_READING = 512  # the draft reads in one go, and the other streams wait for it
@@ -30,58 +30,15 @@ _BATCH_MARGIN = 0.3
 
 
 @dataclass
-class _Tally:
-    hits: float = 0.0
-    tries: float = 0.0
-
-    def add(self, hit: bool, memory: float = 1.0) -> None:
-        self.fade(memory)
-        self.hits += hit
-        self.tries += 1
-
-    def fade(self, memory: float) -> None:
-        self.hits *= memory
-        self.tries *= memory
-
-    def rate(self, prior: float, weight: float) -> float:
-        return (self.hits + prior * weight) / (self.tries + weight)
-
-
-@dataclass
 class Experience:
     """What a model has learned about its costs and its guesses. It outlives each call."""
 
     check: CostCurve
     draft: CostCurve | None
-    model_hits: _Tally = field(default_factory=_Tally)
-    hits_by_confidence: dict[tuple[Origin, int], _Tally] = field(
-        default_factory=lambda: defaultdict(_Tally)
-    )
-    rival_hits: dict[tuple[Origin, int], _Tally] = field(
-        default_factory=lambda: defaultdict(_Tally)
-    )
-    answer_lengths: _Tally = field(default_factory=_Tally)  # tokens as hits, and answers as tries
+    model_hits: Tally = field(default_factory=Tally)
+    chances: Chances = field(default_factory=Chances)
+    answer_lengths: Tally = field(default_factory=Tally)  # tokens as hits, and answers as tries
     probe_seconds: float = 0.0  # saved up
-
-    def chance(self, guess: Guess) -> float:
-        """That the guess is accepted, if those before it are."""
-        prior = guess.confidence if guess.origin == "lookup" else guess.confidence**0.6
-        return self.tally(guess).rate(min(prior, 0.98), _PRIOR_WEIGHT)
-
-    def tally(self, guess: Guess) -> _Tally:
-        return self.hits_by_confidence[guess.origin, _bin(guess.confidence)]
-
-    def rival_chance(self, rival: Guess) -> float:
-        """That it is right where the favourite is wrong."""
-        share = rival.share or 0.0
-        return self.rival_hits[rival.origin, _bin(share)].rate(min(share, _RESCUE), _PRIOR_WEIGHT)
-
-    def learn_rival(self, rival: Guess, hit: bool) -> None:
-        self.rival_hits[rival.origin, _bin(rival.share or 0.0)].add(hit, _LONG_MEMORY)
-
-
-def _bin(fraction: float) -> int:
-    return min(int(fraction * _BINS), _BINS - 1)
 
 
 class CostAware:
@@ -91,7 +48,7 @@ class CostAware:
     def __init__(self, experience: Experience, looks_up: bool = True) -> None:
         self.looks_up = looks_up
         self._known = experience
-        self._recent_hits = _Tally()
+        self._recent_hits = Tally()
         self._tokens = self._seconds = 0.0  # in recent rounds, by the cost curves
         self._draft_seconds = 0.0  # in this round
         self._answer_seconds = 0.0
@@ -104,7 +61,7 @@ class CostAware:
         length, hint, backlog = len(situation.draft), situation.hint, situation.backlog
         room = min(situation.limit, MAX_DRAFT) - length
         alive = self._survival(situation.draft)[-1]
-        hinted = self._known.chance(hint) if hint else 0.0
+        hinted = self._known.chances.of(hint) if hint else 0.0
         values: dict[Action | None, float] = {None: 0.0}
         if hint:
             values["lookup"] = self._value(length, room, alive, hinted, 0.0, bool(backlog))
@@ -119,10 +76,23 @@ class CostAware:
             self._draft_seconds += self._step()
         return source
 
+    def foresee(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[int]:
+        path, chance, reading = list(draft), 1.0, self._known.draft
+        most = min(limit - 1, MAX_DRAFT - 1, len(draft) + _MOST_FORESEEN)
+        while reading and not self._probing and len(path) < most and (hint := hints(path)):
+            chance *= self._known.chances.of(hint)
+            fed = 1 + len(path) - len(draft)
+            seconds = (reading(fed + 1, self._batch) - reading(fed, self._batch)) / self._batch
+            if chance * self._step() <= seconds:
+                break
+            self._draft_seconds += seconds
+            path.append(hint)
+        return [guess.token for guess in path[len(draft) :]]
+
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         if hint and hint.token == guess.token:
             return guess.seconded(hint)
-        return max(guess, hint, key=self._known.chance) if hint and not self._probing else guess
+        return max(guess, hint, key=self._known.chances.of) if hint and not self._probing else guess
 
     def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
         if self._probing:
@@ -142,9 +112,9 @@ class CostAware:
         if self._probing and hit:
             self._recent_hits.fade(_KEPT_AFTER_PROBE)
             self._probing = False
-        self._known.tally(guess).add(hit, _LONG_MEMORY)
-        if guess.origin != "lookup":
-            self._known.model_hits.add(hit, _LONG_MEMORY)
+        self._known.chances.learn(guess, hit)
+        if guess.origin not in FREE_ORIGINS:
+            self._known.model_hits.add(hit, LONG_MEMORY)
             self._recent_hits.add(hit, _SHORT_MEMORY)
 
     def _end_round(self, checked: int, accepted: int) -> None:
@@ -218,12 +188,12 @@ class CostAware:
         """The chance that the first 0, 1, 2, ... guesses are all accepted."""
         chances = [1.0]
         for guess in draft:
-            chances.append(chances[-1] * self._known.chance(guess))
+            chances.append(chances[-1] * self._known.chances.of(guess))
         return chances
 
     def _acceptance(self) -> float:
         """Of a model guess that is yet to be made, in this stretch of text."""
-        usual = self._known.model_hits.rate(_FIRST_ACCEPTANCE, _PRIOR_WEIGHT)
+        usual = self._known.model_hits.rate(_FIRST_ACCEPTANCE, PRIOR_WEIGHT)
         return self._recent_hits.rate(usual, _RECENT_PRIOR_WEIGHT)
 
     def _price(self) -> float:

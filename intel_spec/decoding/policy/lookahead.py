@@ -38,6 +38,9 @@ class Lookahead(Protocol):
     def next_action(self, situation: Situation) -> Action | None:
         """Asked before each guess. None ends the draft."""
 
+    def foresee(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[int]:
+        """Tokens for the model to read in its next step. Each that it confirms saves a step."""
+
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         """What to draft, now that the model has guessed."""
 
@@ -65,6 +68,9 @@ class Constant:
         if self.looks_up:
             return "lookup" if situation.hint else None
         return "model" if situation.backlog else None
+
+    def foresee(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[int]:
+        return []
 
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         return guess

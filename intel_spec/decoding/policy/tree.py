@@ -1,13 +1,13 @@
 """Drafts as trees (after Graft: prune, then retrieve).
 
-The chain's guesses, their rivals and the lookups that follow those compete for places in the pass.
+The chain's guesses, their rivals and the hints that follow those compete for places in the pass.
 The likeliest go in first, and the tree ends where one more costs more time than it saves.
 """
 
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from intel_spec.decoding.policy.cost_aware import CostAware
@@ -24,7 +24,7 @@ class Branching(CostAware):
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         """The one that loses stays on as a rival."""
         chosen = super().revise(guess, hint)
-        others = [each for each in (guess, hint, *guess.rivals) if each]
+        others = [guess, *guess.rivals, *([hint, *hint.rivals] if hint else [])]
         rivals: dict[int, Guess] = {}
         for each in others:
             if each.token != chosen.token:
@@ -35,10 +35,20 @@ class Branching(CostAware):
     def finish(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[Guess]:
         if self._probing:
             return list(draft)
-        nodes, chances = self._rank(draft, limit, hints)
-        gains = itertools.accumulate(chances, initial=0.0)
-        values = [gain - self._price() * self._check(count) for count, gain in enumerate(gains)]
-        return _depth_first(nodes[: values.index(max(values))])
+        price = self._price()
+        costs = [price * self._check(count) for count in range(MAX_NODES + 1)]
+        nodes: list[Guess] = []
+        gain, best, size = 0.0, -costs[0], 0
+        for node, chance in itertools.islice(self._rank(draft, limit, hints), MAX_NODES):
+            # No later node is likelier, so this bounds what any larger tree is worth.
+            larger = enumerate(costs[len(nodes) + 1 :], 1)
+            if all(gain + more * chance - cost <= best for more, cost in larger):
+                break
+            nodes.append(node)
+            gain += chance
+            if gain - costs[len(nodes)] > best:
+                best, size = gain - costs[len(nodes)], len(nodes)
+        return _depth_first(nodes[:size])
 
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
         path = path_to(draft, accepted - 1)
@@ -49,15 +59,13 @@ class Branching(CostAware):
                 if child == favourite:
                     self._learn(draft[child], child in path)
                 elif favourite not in path:
-                    self._known.learn_rival(draft[child], child in path)
+                    self._known.chances.learn(draft[child], child in path)
         self._end_round(len(draft), len(path))
 
     def _rank(
         self, chain: Sequence[Guess], limit: int, hints: Hints
-    ) -> tuple[list[Guess], list[float]]:
+    ) -> Iterator[tuple[Guess, float]]:
         """Nodes, each after its parent, by falling chance of being accepted."""
-        nodes: list[Guess] = []
-        chances: list[float] = []
         frontier: list[tuple[float, int, Guess, list[Guess]]] = []
         order = itertools.count()
 
@@ -67,24 +75,24 @@ class Branching(CostAware):
             favourite = chain[depth] if on_chain and depth < len(chain) else hints(path)
             if depth == limit or not favourite:
                 return
-            options = [(self._known.chance(favourite), favourite)]
+            options = [(self._known.chances.of(favourite), favourite)]
             doubt = 1 - options[0][0]
             for rival in favourite.rivals:
                 share = min(1.0, rival.confidence / max(1 - favourite.confidence, 1e-6))
                 rival = replace(rival, share=share)
-                options.append((doubt * self._known.rival_chance(rival), rival))
+                options.append((doubt * self._known.chances.of(rival), rival))
             for chance, guess in options:
                 if alive * chance >= _LEAST_CHANCE:
                     entry = -alive * chance, next(order), replace(guess, parent=parent), path
                     heapq.heappush(frontier, entry)
 
         offer_children(ROOT, [], 1.0)
-        while frontier and len(nodes) < MAX_NODES:
+        index = 0
+        while frontier:
             negated, _, node, path = heapq.heappop(frontier)
-            nodes.append(node)
-            chances.append(-negated)
-            offer_children(len(nodes) - 1, [*path, node], -negated)
-        return nodes, chances
+            yield node, -negated
+            offer_children(index, [*path, node], -negated)
+            index += 1
 
 
 def _depth_first(nodes: list[Guess]) -> list[Guess]:

@@ -14,6 +14,7 @@ from intel_spec.drafting.combined import CombinedDrafter, Guesser
 from intel_spec.drafting.early_exit import EarlyExitGuesser
 from intel_spec.drafting.guarded import GuardedGuesser
 from intel_spec.drafting.model import ModelGuesser
+from intel_spec.drafting.successors import Successors
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.errors import UsageError
 from intel_spec.text.byte_tokens import ByteVocabulary
@@ -44,6 +45,7 @@ class Pair:
         if draft:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
+        self._successors = Successors()
         self.experience = Experience(costs[0], costs[1] if draft else None)
 
     @property
@@ -51,8 +53,10 @@ class Pair:
         return self.target.runner.limits
 
     def new_loop(self) -> Loop:
-        drafter, name = CombinedDrafter(self._guesser), f"The model {self.target.folder.path}"
-        return Loop(self._checker, drafter, self.target.prefixes, name)
+        drafter = CombinedDrafter(self._guesser, self._successors)
+        return Loop(
+            self._checker, drafter, self.target.prefixes, f"The model {self.target.folder.path}"
+        )
 
     def forget_prefixes(self) -> None:
         """Frees the slots of finished sequences, for whoever drives a runner directly."""

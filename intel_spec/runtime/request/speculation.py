@@ -21,6 +21,7 @@ FIXED_LOOKAHEAD = (
     "assistant_confidence_threshold",
 )
 _SCHEDULE_LENGTH = 5  # as in transformers
+_TREES_FROM_SECONDS = 0.015  # for a pass. Choosing a tree takes about a millisecond
 _SCHEDULES = one_of("constant", "heuristic", "heuristic_transient")
 
 
@@ -33,7 +34,7 @@ class Speculation(Group):
     prompt_lookup_num_tokens: int | None = option(None, POSITIVE_WHOLE)
     max_matching_ngram_size: int | None = option(None, POSITIVE_WHOLE)
     assistant_early_exit: int | None = option(None, POSITIVE_WHOLE)
-    draft_tree: bool = option(False, SWITCH)
+    draft_tree: bool | None = option(None, SWITCH)
     prediction: Sequence[int] = option((), list_of("text, or a list of token ids", TOKEN_ID.allows))
 
     def lookahead(self, pair: Pair, binds_guesses: bool) -> Lookahead | None:
@@ -43,7 +44,9 @@ class Speculation(Group):
             return Constant(self.prompt_lookup_num_tokens, 0, True, self.max_matching_ngram_size)
         length, schedule, threshold = named = [getattr(self, name) for name in FIXED_LOOKAHEAD]
         if named == [None] * 3 or not pair.draft:
-            branches = self.draft_tree and pair.limits.trees and not binds_guesses
+            pays = pair.experience.check(1) >= _TREES_FROM_SECONDS
+            wanted = pays if self.draft_tree is None else self.draft_tree
+            branches = wanted and pair.limits.trees and not binds_guesses
             return (Branching if branches else CostAware)(pair.experience)
         if length is None and schedule is None:
             return Constant(MAX_DRAFT, threshold)

@@ -1,0 +1,58 @@
+"""The guesses that cost nothing: lookups in a sequence's text, and the target's successors."""
+
+from dataclasses import replace
+
+from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.runner import Logits
+from intel_spec.decoding.verification import ROOT, Guess, parent_of
+from intel_spec.drafting.lookup import SuffixIndex
+from intel_spec.drafting.successors import KEPT, Successors
+
+_LEAST_CHANCE = 0.05
+
+
+class Hinter:
+    """One sequence's. Successors are second choices, so only a policy with rivals gets them."""
+
+    def __init__(self, request: DraftRequest, shared: Successors) -> None:
+        """A sequence that shares no prefixes neither sees nor adds to the `shared` table."""
+        self._index = SuffixIndex(request.prediction, request.lookahead.longest_match)
+        self._successors = Successors() if request.scope else shared
+        self._length, self._known = 0, dict[tuple[int, ...], Guess | None]()
+
+    def hint(self, request: DraftRequest, draft: Draft) -> Guess | None:
+        """A round asks several times about the same draft."""
+        if self._length != len(request.tokens):
+            self._length, self._known = len(request.tokens), {}
+        if (path := tuple(guess.token for guess in draft)) not in self._known:
+            self._known[path] = self._find(request, draft)
+        return self._known[path]
+
+    def _find(self, request: DraftRequest, draft: Draft) -> Guess | None:
+        found = self._index.guess(request.tokens, draft)
+        if not request.lookahead.rivals:
+            return found
+        *_, before, last = (ROOT, *request.tokens[-2:], *(guess.token for guess in draft[-2:]))
+        guesses = {
+            token: Guess(token, chance, origin="successor")
+            for token, chance in self._successors.after((before, last))
+            if chance >= _LEAST_CHANCE
+        }
+        if found:
+            same = guesses.get(found.token)
+            guesses[found.token] = found.seconded(same) if same else found
+        if len(guesses) < 2:
+            return next(iter(guesses.values()), None)
+        best, *others = sorted(guesses.values(), key=lambda guess: -guess.confidence)
+        return replace(best, rivals=tuple(others))
+
+    def learn(self, request: DraftRequest, draft: Draft, logits: Logits) -> None:
+        if not request.lookahead.rivals:
+            return
+        *_, before, last = (ROOT, *request.tokens[-2:])
+        tokens = [last, *(guess.token for guess in draft)]
+        befores = [before, *(tokens[parent_of(draft, n) + 1] for n in range(len(draft)))]
+        for row, pair in enumerate(zip(befores, tokens, strict=True)):
+            ranking = logits.top(row, KEPT)
+            if ranking[0][1] > 0:  # a damaged model's is NaN
+                self._successors.learn(pair, ranking)

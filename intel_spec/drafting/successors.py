@@ -1,0 +1,47 @@
+"""Guesses from what the target found likeliest the last times that it read the same tokens.
+
+Every checked token adds to the table, also one that was rejected, so it costs no pass of its own.
+"""
+
+from collections import OrderedDict
+
+from intel_spec.decoding.runner import Ranking
+
+KEPT = 4  # successors of each context
+_MOST_CONTEXTS = 1 << 15  # about 20 MB
+_MEMORY = 0.8  # for each time that a context comes again
+# How many sightings the chances of the shorter context count for.
+_TOKEN_PRIOR, _PAIR_PRIOR = 2.0, 1.0
+
+Pair = tuple[int, int]  # the last two tokens
+
+
+class Successors:
+    def __init__(self) -> None:
+        # From a token or a pair to its faded sightings, and each successor's share of those.
+        self._table: OrderedDict[int | Pair, tuple[float, dict[int, float]]] = OrderedDict()
+
+    def learn(self, pair: Pair, ranking: Ranking) -> None:
+        for context in pair[1], pair:
+            sightings, old = self._table.pop(context, (0.0, {}))
+            shares = {token: _MEMORY * share for token, share in old.items()}
+            for token, probability in ranking:
+                shares[token] = shares.get(token, 0.0) + probability
+            self._table[context] = _MEMORY * sightings + 1, dict(_best(shares))
+        while len(self._table) > _MOST_CONTEXTS:
+            self._table.popitem(last=False)
+
+    def after(self, pair: Pair) -> Ranking:
+        chances: dict[int, float] = {}
+        for context, prior in (pair[1], _TOKEN_PRIOR), (pair, _PAIR_PRIOR):
+            sightings, shares = self._table.get(context, (0.0, {}))
+            chances = {
+                token: (shares.get(token, 0.0) + prior * chances.get(token, 0.0))
+                / (sightings + prior)
+                for token in shares | chances
+            }
+        return _best(chances)
+
+
+def _best(shares: dict[int, float]) -> Ranking:
+    return sorted(shares.items(), key=lambda item: -item[1])[:KEPT]
