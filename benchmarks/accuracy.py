@@ -1,52 +1,101 @@
-"""Compares native with stock kernels on the same IRs, and one pass with single steps.
+"""Gives each engine's KL from the float model, so that none wins by being coarser.
 
-python benchmarks/accuracy.py FOLDER...
+python benchmarks/accuracy.py BUNDLE --prompts PROMPTS.jsonl --ik-llama-cpp SERVER TARGET
+
+llama-perplexity must lie beside each llama-server.
 """
 
 import argparse
+import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import openvino as ov
 import torch
+from peers import add_peer_arguments
+from transformers import AutoModelForCausalLM
 
-from intel_spec import Session
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
+from intel_spec.bench.prompts import choose_entries
 from intel_spec.decoding.runner import Feed, Runner
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.export.conversion.compress import model_inputs
+from intel_spec.models.bundle import open_bundle
 from intel_spec.text.loading import load_tokenizer
 
-PROMPT = "Explain how a bicycle's gears work, then write a Python function for the gear ratio."
+# llama-perplexity scores the second half of each chunk, down to 16 nats below the best token.
+CHUNK, CHUNKS, DEPTH = 256, 2, 16
+SCORED = slice(CHUNK // 2, CHUNK - 1)
 
 
-def logits_of(runner: Runner, tokens: list[int], step: int) -> torch.Tensor:
+def logits_of(runner: Runner, tokens: list[int], step: int = CHUNK) -> np.ndarray:
     slot, rows = runner.open(), []
     for start in range(0, len(tokens), step):
         piece = tokens[start : start + step]
         [logits] = runner.forward([Feed(slot, start, piece, len(piece))])
         rows += [logits.row(row) for row in range(len(piece))]
     runner.release(slot)
-    return torch.from_numpy(np.array(rows))
+    return np.array(rows)
+
+
+def llama_logits(paths: list[Path], text: str, chunks: list[list[int]], *flags: str) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "text"), Path(folder, "logits")
+        source.write_text(text, encoding="utf-8")
+        command = [paths[0].with_name("llama-perplexity"), "-m", paths[1], "-f", source, *flags]
+        command += ["-c", str(CHUNK), "--chunks", str(CHUNKS), "--kl-divergence-base", result]
+        subprocess.run(command, check=True, capture_output=True)
+        data = result.read_bytes()[len("_logits_") :]
+    _, vocabulary, _, *tokens = np.frombuffer(data, np.int32, 3 + CHUNK * CHUNKS)
+    if tokens != [token for chunk in chunks for token in chunk]:
+        raise SystemExit(f"{paths[0]} cuts the text into other tokens.")
+    row = [("scale", "f4"), ("least", "f4"), ("steps", "u2", (vocabulary + vocabulary % 2,))]
+    rows = np.frombuffer(data, row, offset=4 * (3 + len(tokens)))
+    return rows["steps"][:, :vocabulary] * rows["scale"][:, None]
+
+
+def mean_kl(expected: np.ndarray, actual: np.ndarray) -> float:
+    due, given = (
+        torch.tensor(np.maximum(each - each.max(1, keepdims=True), -DEPTH)).double().log_softmax(1)
+        for each in (expected, actual)
+    )
+    return float((due.exp() * (due - given)).sum(1).mean())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
-    folders = parser.parse_args().folders
-    prompt = load_tokenizer(folders[0]).encode_turn(PROMPT)
-    session = Session(folders[0])
-    tokens = prompt + session.generate(prompt, max_new_tokens=128, do_sample=False).token_ids
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument("--prompts", required=True, help="JSON Lines, as in Spec-Bench")
+    add_peer_arguments(parser)
+    arguments = parser.parse_args()
+    bundle = open_bundle(arguments.bundle)
+    text = "\n\n".join(entry.messages[0][1] for entry in choose_entries(arguments.prompts, 1))
+    tokens = load_tokenizer(arguments.bundle).encode(text)
+    chunks = [tokens[n * CHUNK : (n + 1) * CHUNK] for n in range(CHUNKS)]
+    source = bundle.manifest["target"]["source"]
+    with torch.no_grad():
+        model = AutoModelForCausalLM.from_pretrained(source, dtype="float32")
+        expected = model(torch.tensor(chunks)).logits[:, SCORED].flatten(0, 1).numpy()
+    del model
 
-    print("| IR | Mean KL from stock | 64 at once equal 64 steps |\n|---|---|---|")
-    for folder in folders:
-        native, stock = (
-            load_runner(ModelFolder(folder), Placement("cpu", kernels=kernels))[0]
-            for kernels in ("native", "stock")
-        )
-        ours, theirs = (logits_of(each, tokens, len(tokens)).double() for each in (native, stock))
-        kl = (theirs.softmax(-1) * (theirs.log_softmax(-1) - ours.log_softmax(-1))).sum(-1).mean()
-        equal = torch.equal(logits_of(native, tokens[:64], 64), logits_of(native, tokens[:64], 1))
-        print(f"| {folder} | {kl:.1e} | {equal} |")
+    print("| Engine | Mean KL from float32 | 64 at once equal 64 steps |\n|---|---|---|")
+    for cache in "fp16", "int8":
+        runner, _ = load_runner(bundle.target, Placement("cpu", cache_format=cache))
+        rows = [logits_of(runner, chunk) for chunk in chunks]
+        kl = mean_kl(expected, np.concatenate([each[SCORED] for each in rows]))
+        equal = np.array_equal(rows[0][:64], logits_of(runner, chunks[0][:64], 1))
+        print(f"| intel-spec, {cache} cache | {kl:.5f} | {equal} |", flush=True)
+    # GenAI hands out no logits, so its IR runs on its plugin with the same defaults.
+    stock = ov.Core().compile_model(bundle.target.graph, "CPU")
+    rows = [stock.create_infer_request().infer(model_inputs(c, stock))[0][0] for c in chunks]
+    print(f"| OpenVINO | {mean_kl(expected, np.concatenate([r[SCORED] for r in rows])):.5f} | |")
+    peers = ("llama.cpp", arguments.llama_cpp), ("ik_llama.cpp", arguments.ik_llama_cpp, "-rtr")
+    for name, paths, *flags in peers:
+        if paths:
+            print(
+                f"| {name} | {mean_kl(expected, llama_logits(paths, text, chunks, *flags)):.5f} | |"
+            )
 
 
 if __name__ == "__main__":

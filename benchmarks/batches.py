@@ -4,7 +4,7 @@ import functools
 import statistics
 from collections.abc import Callable
 
-from common import BATCH, in_turns, parse_batch_arguments, seconds_of, shortest_first
+from common import BATCH, batch_parser, in_turns, seconds_of, shortest_first
 
 from intel_spec import Session
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
@@ -55,7 +55,7 @@ def print_batches(
 
 
 def main() -> None:
-    arguments = parse_batch_arguments(__doc__)
+    arguments = batch_parser(__doc__).parse_args()
     texts, warm_up = shortest_first(arguments)
     session = Session(arguments.bundle)
     decode(session, warm_up, WARM_UP_TOKENS)

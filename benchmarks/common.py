@@ -30,12 +30,12 @@ def read_prompts(bundle: Path, file: str | None, per_kind: int) -> tuple[list[Pr
     return prompts, warm_up_prompt(tokenizer, context)
 
 
-def parse_batch_arguments(description: str | None) -> argparse.Namespace:
+def batch_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--repeats", type=int, default=2)
     add_prompt_arguments(parser)
-    return parser.parse_args()
+    return parser
 
 
 def shortest_first(arguments: argparse.Namespace) -> tuple[list[list[int]], list[int]]:

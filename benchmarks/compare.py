@@ -1,6 +1,6 @@
 """Times intel-spec against its peers on one bundle, interleaved in one run.
 
-python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE --llama-cpp SERVER TARGET DRAFT...
+python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE --ik-llama-cpp SERVER TARGET DRAFT...
 """
 
 import argparse
@@ -12,17 +12,17 @@ from pathlib import Path
 from common import add_prompt_arguments, read_prompts
 from engines import IntelSpec
 from kernels import memory_reader
-from peers import Setting, best_setting, settings_by_mode
+from peers import Setting, add_peer_arguments, best_setting, settings_by_mode
 from workers import Worker
 
 from intel_spec.backends.hardware.cpu import cpu_name, default_threads
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
-from intel_spec.bench.summary import ALL, format_table, summarize_runs
+from intel_spec.bench.summary import ALL, format_table, summarize_runs, total_of
 from intel_spec.models.bundle import WEIGHTS
 
 OURS, OUR_PLAIN = "intel-spec", "intel-spec, plain"
-FIRST_TOKEN_PROMPT, FIRST_TOKEN_REPEATS = 700, 3
+LONG_PROMPT, LONG_ANSWER, LONG_PROMPTS = 700, 128, 3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,32 +30,47 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("bundle", type=Path)
     add_prompt_arguments(parser)
     parser.add_argument("--threads", type=int, default=default_threads())
-    parser.add_argument("--llama-cpp", nargs="+", type=Path, help="llama-server, and GGUF files")
+    add_peer_arguments(parser)
+    parser.add_argument("--settings", type=Path, help="a JSON file that keeps each trial's winner")
     parser.add_argument("--skip", nargs="+", default=[], metavar="MODE")
     parser.add_argument("--speeds", type=Path, help="a JSON file to write, for chart.py")
     return parser.parse_args()
 
 
-def print_first_tokens(modes: dict[str, Decode], prompts: list[Prompt], warm_up: list[int]) -> None:
-    text = [token for prompt in prompts for token in prompt.tokens][-FIRST_TOKEN_PROMPT:]
-    alone = {name: decode for name, decode in modes.items() if "," not in name}
-    print(f"\nSeconds to the first token after {len(text)}, each time:")
-    for name, runs in interleave(
-        alone, [Prompt("", text)] * FIRST_TOKEN_REPEATS, 1, warm_up
-    ).items():
-        print(f"- {name}:", *(f"{run.stats.first_token_seconds:.2f}" for run in runs))
+def choose_settings(arguments: argparse.Namespace, warm_up: list[int]) -> dict[str, Setting]:
+    file, chosen = arguments.settings, {}
+    trial, _ = read_prompts(arguments.bundle, None, 1)
+    winners = json.loads(file.read_text(encoding="utf-8")) if file and file.exists() else {}
+    for name, candidates in settings_by_mode(arguments).items():
+        known = [each for each in candidates if str(each) == winners.get(name)]
+        chosen[name] = best_setting(known or candidates, trial, warm_up)
+        winners[name] = str(chosen[name])
+        print(f"{name}: {chosen[name]}", flush=True)
+        if file:
+            file.write_text(json.dumps(winners, indent=1), encoding="utf-8")
+    return chosen
+
+
+def print_long_prompts(modes: dict[str, Decode], prompts: list[Prompt], warm_up: list[int]) -> None:
+    """Each prompt loses its middle, so that it still begins and ends as a user's turn does."""
+    longest = sorted((each.tokens for each in prompts), key=len)[-LONG_PROMPTS:]
+    half = min(LONG_PROMPT, *map(len, longest)) // 2
+    cut = [Prompt("", tokens[:half] + tokens[-half:]) for tokens in longest]
+    print(f"\n| {2 * half} tokens in | First token, s | With {LONG_ANSWER} out, s |\n|---|---|---|")
+    for name, runs in interleave(modes, cut, LONG_ANSWER, warm_up).items():
+        first = statistics.median(run.stats.first_token_seconds for run in runs)
+        # Engines end their answers at different places, so each is charged its own rate.
+        whole = first + (LONG_ANSWER - 1) / total_of(runs).tokens_per_second
+        print(f"| {name} | {first:.2f} | {whole:.2f} |", flush=True)
 
 
 def main() -> None:
     arguments = parse_arguments()
     bundle, threads = arguments.bundle, arguments.threads
     prompts, warm_up = read_prompts(bundle, arguments.prompts, arguments.per_kind)
-    trial, _ = read_prompts(bundle, None, 1)
     ours = IntelSpec(bundle, threads)
     settings = {OURS: Setting(ours), OUR_PLAIN: Setting(ours, {"speculate": False})}
-    for name, candidates in settings_by_mode(arguments).items():
-        settings[name] = best_setting(candidates, trial, warm_up)
-        print(f"{name}: {settings[name]}", flush=True)
+    settings |= choose_settings(arguments, warm_up)
 
     workers = {engine: Worker(engine) for engine in {each.engine for each in settings.values()}}
     modes = {
@@ -75,7 +90,7 @@ def main() -> None:
         print(f"\n{cpu_name()}, {threads} threads")
         for kind, rows in summary.items():
             print(f"\n{format_table(rows, kind)}", flush=True)
-        print_first_tokens(modes, prompts, warm_up)
+        print_long_prompts({n: modes[n] for n in modes if n != OUR_PLAIN}, prompts, warm_up)
     finally:
         for worker in workers.values():
             worker.close()

@@ -63,8 +63,7 @@ class GenAI:
     precision: str
     method: str = "plain"  # or "draft" or "lookup"
 
-    def start(self) -> Decode:
-        import openvino as ov
+    def pipeline(self) -> Any:
         import openvino_genai as genai
 
         scheduler = genai.SchedulerConfig()
@@ -77,7 +76,13 @@ class GenAI:
             properties["draft_model"] = genai.draft_model(draft, "CPU", **device)
         if self.method == "lookup":
             properties["prompt_lookup"] = True
-        pipeline = genai.LLMPipeline(str(self.bundle), "CPU", **properties)
+        return genai.LLMPipeline(str(self.bundle), "CPU", **properties)
+
+    def start(self) -> Decode:
+        import openvino as ov
+        import openvino_genai as genai
+
+        pipeline = self.pipeline()
 
         class Streamer(genai.StreamerBase):
             def __init__(self) -> None:
@@ -103,15 +108,19 @@ class GenAI:
 
 @dataclass(frozen=True)
 class LlamaCpp:
+    """llama.cpp's server, or that of its fork ik_llama.cpp."""
+
     server: Path
     model: Path
     threads: int
     flags: tuple[str, ...] = ()
+    slots: int = 1
 
     def start(self) -> Decode:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c 4096 -np 1 --cache-ram 0"
+        fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c 4096 --cache-ram 0"
+        fixed += f" -np {self.slots}"
         command = [self.server, "-m", self.model, *fixed.split(), *self.flags]
         log = tempfile.TemporaryFile()  # noqa: SIM115  it lives as long as the server
         process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -127,7 +136,8 @@ class LlamaCpp:
             first, rest = (
                 answer["timings"][f"{part}_ms"] / 1e3 for part in ("prompt", "predicted")
             )
-            return Run.timed(answer["tokens"], first, rest)
+            unnamed = [-1] * answer["timings"]["predicted_n"]  # the fork returns no ids
+            return Run.timed(answer.get("tokens", unnamed), first, rest)
 
         while process.poll() is None:
             try:

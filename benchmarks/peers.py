@@ -5,6 +5,7 @@ import functools
 import itertools
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from engines import Assisted, Engine, GenAI, LlamaCpp, OptimumIntel
@@ -26,12 +27,24 @@ _LLAMA_NGRAMS = (
     "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 3",
     "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 7",
 )
+_IK_DRAFTS = (
+    "--spec-type draft:n_max=2,p_min=0.0",
+    "--spec-type draft:n_max=3,p_min=0.0",
+    "--spec-type draft:n_max=7,p_min=0.5",
+    "--spec-type ngram-simple:n_max=7,ngram_size_n=4 --spec-type draft:n_max=3,p_min=0.0",
+)
 
 
 @dataclass(frozen=True)
 class Setting:
     engine: Engine
     options: dict[str, Any] = field(default_factory=dict)
+
+
+def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
+    for name in "--llama-cpp", "--ik-llama-cpp":
+        text = "its llama-server, the target as GGUF, and any drafts"
+        parser.add_argument(name, nargs="+", type=Path, metavar="PATH", help=text)
 
 
 def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
@@ -57,15 +70,20 @@ def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
         "optimum-intel": [Setting(OptimumIntel(bundle, threads, each)) for each in precisions],
         "transformers, draft": [Setting(Assisted(*sources, threads, dtype))],
     }
-    if arguments.llama_cpp:
-        server, target, *drafts = arguments.llama_cpp
 
-        def llama(flags: str, *more: object) -> Setting:
-            return Setting(LlamaCpp(server, target, threads, (*flags.split(), *map(str, more))))
+    def llama(paths: list[Path], *choices: str, drafts: bool = False) -> list[Setting]:
+        server, target, *files = paths
+        endings = [("-md", str(file)) for file in files] if drafts else [()]
+        flags = ((*choice.split(), *ending) for ending in endings for choice in choices)
+        return [Setting(LlamaCpp(server, target, threads, each)) for each in flags]
 
-        modes["llama.cpp"] = [llama("-fa on"), llama("-fa off")]
-        modes["llama.cpp, draft"] = [llama(f, "-md", d) for d in drafts for f in _LLAMA_DRAFTS]
-        modes["llama.cpp, n-gram"] = [llama(flags) for flags in _LLAMA_NGRAMS]
+    if paths := arguments.llama_cpp:
+        modes["llama.cpp"] = llama(paths, "-fa on", "-fa off")
+        modes["llama.cpp, draft"] = llama(paths, *_LLAMA_DRAFTS, drafts=True)
+        modes["llama.cpp, n-gram"] = llama(paths, *_LLAMA_NGRAMS)
+    if paths := arguments.ik_llama_cpp:  # -rtr repacks its weights at load
+        modes["ik_llama.cpp"] = llama(paths, "-rtr", "-rtr -fa off", "")
+        modes["ik_llama.cpp, draft"] = llama(paths, *(f"-rtr {e}" for e in _IK_DRAFTS), drafts=True)
     return {name: each for name, each in modes.items() if each and name not in arguments.skip}
 
 
