@@ -19,6 +19,7 @@ from intel_spec.models.bundle import open_bundle
 _TRIAL_TOKENS = 40
 _LLAMA_DRAFTS = (
     "--spec-type draft-simple --spec-draft-n-max 3",
+    "--spec-type draft-simple --spec-draft-n-max 3 -fa off",
     "--spec-type draft-simple --spec-draft-n-max 7 --spec-draft-p-min 0.5",
 )
 # ngram-mod is left out, since its table carries one prompt into the next.
@@ -30,6 +31,7 @@ _LLAMA_NGRAMS = (
 _IK_DRAFTS = (
     "--spec-type draft:n_max=2,p_min=0.0",
     "--spec-type draft:n_max=3,p_min=0.0",
+    *(f"--spec-type draft:n_max={most},p_min=0.0 -fa off" for most in (2, 3, 5)),
     "--spec-type draft:n_max=7,p_min=0.5",
     "--spec-type ngram-simple:n_max=7,ngram_size_n=4 --spec-type draft:n_max=3,p_min=0.0",
 )
@@ -59,14 +61,14 @@ def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
         engines = (GenAI(bundle, threads, precision, method) for precision in precisions)
         return [Setting(*pair) for pair in itertools.product(engines, choices)]
 
-    lengths = [{"num_assistant_tokens": length} for length in (3, 5)]
+    lengths = [{"num_assistant_tokens": length} for length in (3, 5, 7)]
     manifest = open_bundle(bundle).manifest
     sources = [manifest[role]["source"] for role in ("target", "draft")]
     dtype = "bfloat16" if usual == "bf16" else "float32"
     modes = {
         "GenAI": genai("plain", {}),
         "GenAI, draft": genai("draft", *lengths, {"assistant_confidence_threshold": 0.4}),
-        "GenAI, lookup": genai("lookup", *(each | {"max_ngram_size": 3} for each in lengths)),
+        "GenAI, lookup": genai("lookup", *(each | {"max_ngram_size": 3} for each in lengths[:2])),
         "optimum-intel": [Setting(OptimumIntel(bundle, threads, each)) for each in precisions],
         "transformers, draft": [Setting(Assisted(*sources, threads, dtype))],
     }
