@@ -5,6 +5,7 @@ from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.decoding.policy.lookahead import Situation
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.sampling import Filters, Noise
@@ -96,3 +97,10 @@ def test_trees_are_the_default_where_a_pass_takes_long_enough(
 ):
     monkeypatch.setattr(pair_of(model), "experience", Experience(CostCurve({1: seconds}), None))
     assert type(Speculation(draft_tree=asked).lookahead(pair_of(model), False)) is policy
+
+
+def test_a_full_batch_asks_for_no_rivals_until_it_has_emptied():
+    policy = Branching(Experience(CostCurve(FLAT), None))
+    for batch, rivals in (8, 0), (1, 3):
+        policy.next_action(Situation([], 9, None, None, batch))
+        assert policy.rivals == rivals

@@ -11,15 +11,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from intel_spec.decoding.policy.cost_aware import CostAware
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Hints
+from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Action, Hints, Situation
 from intel_spec.decoding.verification import ROOT, Guess, parent_of, path_to
 
 MAX_NODES = MAX_DRAFT + 4
+_RIVALS = 3
+_DEAREST_GUESS = 0.3  # of a step, for checking the first
 _LEAST_CHANCE = 0.02  # below it, timing noise would decide
 
 
 class Branching(CostAware):
-    rivals = 3
+    rivals = _RIVALS
+
+    def next_action(self, situation: Situation) -> Action | None:
+        """In a full batch no second choice can pay, and finding them would only take time."""
+        action = super().next_action(situation)
+        if not situation.draft:
+            dearness = self._check(1) / self._check(0) - 1
+            self.rivals = _RIVALS if dearness < _DEAREST_GUESS else 0
+        return action
 
     def revise(self, guess: Guess, hint: Guess | None) -> Guess:
         """The one that loses stays on as a rival."""
