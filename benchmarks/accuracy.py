@@ -17,7 +17,7 @@ from peers import add_peer_arguments
 from transformers import AutoModelForCausalLM
 
 from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.placement import Placement
+from intel_spec.backends.placement import FORMATS, Placement
 from intel_spec.bench.prompts import choose_entries
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.export.conversion.compress import model_inputs
@@ -80,12 +80,12 @@ def main() -> None:
     del model
 
     print("| Engine | Mean KL from float32 | 64 at once equal 64 steps |\n|---|---|---|")
-    for cache in "fp16", "int8":
-        runner, _ = load_runner(bundle.target, Placement("cpu", cache_format=cache))
+    for formats in {}, *({name: "int8"} for name in FORMATS):
+        runner, _ = load_runner(bundle.target, Placement("cpu", **formats))
         rows = [logits_of(runner, chunk) for chunk in chunks]
         kl = mean_kl(expected, np.concatenate([each[SCORED] for each in rows]))
         equal = np.array_equal(rows[0][:64], logits_of(runner, chunks[0][:64], 1))
-        print(f"| intel-spec, {cache} cache | {kl:.5f} | {equal} |", flush=True)
+        print(f"| intel-spec {formats or ''} | {kl:.5f} | {equal} |", flush=True)
     # GenAI hands out no logits, so its IR runs on its plugin with the same defaults.
     stock = ov.Core().compile_model(bundle.target.graph, "CPU")
     rows = [stock.create_infer_request().infer(model_inputs(c, stock))[0][0] for c in chunks]

@@ -16,16 +16,16 @@ from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.decoding.generation import Task
-from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
 from intel_spec.models.bundle import WEIGHTS, open_bundle
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.sampling import Sampling
+from intel_spec.runtime.request.speculation import Speculation
 from intel_spec.training.estimate import record_guesses
 from intel_spec.training.samples import Sample, acceptance
 
-LOOKUPS = "lookups alone"
+LOOKUPS, CHAINS = "lookups and successors alone", ", in chains"
 
 
 def as_sample(prompt: list[int], answer: list[int]) -> Sample:
@@ -38,10 +38,13 @@ def race(pairs: dict[str, Pair], rule: Rule, prompt: list[int], limit: int) -> d
     loops, generations, seconds = {}, {}, dict.fromkeys(pairs, 0.0)
     for name, pair in pairs.items():
         eos = frozenset(pair.target.folder.eos_token_ids)
-        lookahead = None if name == PLAIN else CostAware(pair.experience)
+        lookahead = Speculation(
+            speculate=name != PLAIN, draft_tree=not name.endswith(CHAINS)
+        ).lookahead(pair, False)
         loops[name] = pair.new_loop()
         generations[name] = loops[name].add(Task(prompt, limit, eos, rule, lookahead))
-        loops[name].step()
+        while not generations[name].new_tokens:  # a long prompt takes several rounds
+            loops[name].step()
     while running := [name for name, loop in loops.items() if loop.active]:
         name = min(running, key=lambda name: len(generations[name].tokens))
         started = time.perf_counter()
@@ -55,9 +58,11 @@ def main() -> None:
     parser.add_argument("bundles", nargs="+", type=Path)
     add_prompt_arguments(parser)
     parser.add_argument("--temperature", type=float, default=0.0)
+    parser.add_argument("--chains", action="store_true", help="run each without trees too")
     arguments = parser.parse_args()
 
-    bundles = {path.name: open_bundle(path) for path in arguments.bundles}
+    endings = ("", CHAINS) if arguments.chains else ("",)
+    bundles = {path.name + end: open_bundle(path) for path in arguments.bundles for end in endings}
     target = LoadedModel.load(open_bundle(arguments.bundles[0]).target, Placement())
     drafts = {
         name: LoadedModel.load(b.draft, Placement(drafts=True)) for name, b in bundles.items()

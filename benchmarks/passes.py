@@ -6,18 +6,24 @@ python benchmarks/passes.py BUNDLE
 import argparse
 import functools
 import inspect
+import json
+import statistics
 from pathlib import Path
 
 from common import private_bytes, seconds_of
+from kernels import memory_reader
 
 from intel_spec import Session
+from intel_spec.backends.hardware.cpu import default_threads
+from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.kernels.executor import load_executor
 from intel_spec.text.loading import load_tokenizer
 
-TOKENS, REPEATS = (1, 2, 4, 8, 16), 9
+TOKENS, REPEATS = (1, 4, 8, 12, 16), 9
 COMPLETION_IN, COMPLETION_OUT, COMPLETIONS = 2000, 16, 3
 
 
@@ -39,6 +45,33 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     runner.release(slot)
 
 
+def step_bytes(runner: NativeRunner) -> int:
+    """Of the weights that one step reads whole."""
+    description, packed = runner._model.description, runner._model.packed
+    entries = [(each.inputs, packed.matrix(each)) for each in description.linears()]
+    entries.append((description.head.inputs, packed.coarse_head or packed.matrix(description.head)))
+    size = load_executor().packed_bytes
+    return sum(
+        size(e["bits"], inputs, e["group"], e["is_wide"], e["rows"]) for inputs, e in entries
+    )
+
+
+def print_bandwidth_shares(runners: dict[str, NativeRunner], text: list[int]) -> None:
+    """Each step follows a plain read, which measures the bandwidth and empties the caches."""
+    read = memory_reader(default_threads())
+    for name, runner in runners.items():
+        runner.forward([Feed(slot := runner.open(), 0, text[:100])])
+        step, size = (
+            functools.partial(runner.forward, [Feed(slot, 100, text[:1])]),
+            step_bytes(runner),
+        )
+        turns = [(max(read(), read()), seconds_of(step)) for _ in range(10 * REPEATS)]
+        bandwidth, seconds = map(statistics.median, zip(*turns, strict=True))
+        share = f"{size / seconds / bandwidth:.0%} of {bandwidth / 1e9:.1f} GB/s"
+        print(f"The {name} reads {size / 1e6:.0f} MB in {1e3 * seconds:.2f} ms, which is {share}.")
+        runner.release(slot)
+
+
 def print_completions(session: Session, text: list[int]) -> None:
     starts = range(0, COMPLETIONS * COMPLETION_IN, COMPLETION_IN)
     prompts = [Prompt("", text[start : start + COMPLETION_IN]) for start in starts]
@@ -56,10 +89,14 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--contexts", nargs="+", type=int, default=[100, 800, 2000, 4000, 8000])
     parser.add_argument("--no-completions", action="store_true")
+    parser.add_argument("--load", type=json.loads, default={}, help="arguments of Session, as JSON")
     arguments = parser.parse_args()
-    session = Session(arguments.bundle)
+    session = Session(arguments.bundle, **arguments.load)
     text = load_tokenizer(arguments.bundle).encode(inspect.getsource(argparse))
-    print_passes(session.models.pair().target.runner, text, sorted(arguments.contexts))
+    pair = session.models.pair()
+    models = {"target": pair.target, "draft": pair.draft}
+    print_bandwidth_shares({name: each.runner for name, each in models.items() if each}, text)
+    print_passes(pair.target.runner, text, sorted(arguments.contexts))
     if not arguments.no_completions:
         print_completions(session, text)
 
