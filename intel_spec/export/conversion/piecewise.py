@@ -5,9 +5,11 @@ holds every result. Rows are rounded independently, so the integers are the same
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import math
+import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -65,6 +67,7 @@ def _round(
         if part.zero_point is not None:
             zero_points.append(_zero_points(part.zero_point))
     spill.flush()
+    _trim_heap()
     shape = ov.Shape([rows, *part.tensor.shape[1:]])
     kind = part.tensor.as_openvino_tensor().data.element_type
     return dataclasses.replace(
@@ -73,6 +76,12 @@ def _round(
         scale=Tensor(np.concatenate(scales)),
         zero_point=Tensor(np.concatenate(zero_points)) if zero_points else None,
     )
+
+
+def _trim_heap() -> None:
+    """glibc does not reuse the holes that aligned buffers leave, and they add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _array(tensor: Tensor) -> Any:
