@@ -30,6 +30,7 @@ class WeightFormat(NamedTuple):
     inputs: int
     group: int
     is_wide: bool = False
+    is_fp4: bool = False
 
     @classmethod
     def of(cls, bits: int, inputs: int, group: int) -> "WeightFormat":
@@ -59,6 +60,20 @@ class Matrix:
     def rows(self) -> int:
         return len(self.scales)
 
+    def every_other(self, first: int) -> "Matrix":
+        """Takes every other row. Each must start a byte."""
+        size = self.format.inputs * self.format.bits // 8
+        weights = self.weights[: self.rows * size].reshape(-1, size)[first::2].ravel()
+        return Matrix(
+            self.format, self.signed, weights, self.scales[first::2], self.zero_points[first::2]
+        )
+
+    def part(self, rows: slice) -> "Matrix":
+        """The first of the rows must start a byte."""
+        first = (rows.start or 0) * self.format.inputs * self.format.bits // 8
+        others = self.scales[rows], self.zero_points[rows]
+        return Matrix(self.format, self.signed, self.weights[first:], *others)
+
 
 class Arithmetic:
     def __init__(self, path: Path) -> None:
@@ -66,8 +81,8 @@ class Arithmetic:
 
         form: list[Any] = [size, size, size, ctypes.c_bool]
         numbers = array_of(None)
-        self.packed_bytes = self.functions.intel_spec_packed_bytes
-        self.packed_bytes.argtypes, self.packed_bytes.restype = [*form, size], size
+        self._packed_bytes = self.functions.intel_spec_packed_bytes
+        self._packed_bytes.argtypes, self._packed_bytes.restype = [*form, size], size
 
         source = [array_of(np.uint8), ctypes.c_bool, numbers, numbers]
         self._pack = self.functions.intel_spec_pack
@@ -94,15 +109,18 @@ class Arithmetic:
             names.remove(AMX)
         return names
 
+    def packed_bytes(self, form: WeightFormat, rows: int) -> int:
+        return int(self._packed_bytes(*form[:4], rows))
+
     def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
         """Lays these rows out in zeroed memory. The C side trusts these sizes."""
-        bits, inputs, group, is_wide = matrix.format
+        bits, inputs, group, is_wide, _ = matrix.format
         shape = matrix.rows, -(-inputs // group)
         if not (
             matrix.scales.shape == matrix.zero_points.shape == shape
             and 8 * matrix.weights.size >= matrix.rows * inputs * bits
             and 0 <= rows.min() <= rows.max() < matrix.rows
-            and panels.size == self.packed_bytes(*matrix.format, len(rows))
+            and panels.size == self.packed_bytes(matrix.format, len(rows))
         ):
             raise ValueError("a matrix does not have the sizes of its format")
         # A file aligns nothing.
@@ -111,7 +129,7 @@ class Arithmetic:
             matrix.zero_points, np.float32 if is_wide else np.int16, ["C", "A"]
         )
         source = matrix.weights, matrix.signed, scales, zero_points
-        self._pack(*matrix.format, *source, rows, len(rows), panels)
+        self._pack(*matrix.format[:4], *source, rows, len(rows), panels)
 
 
 def array_of(dtype: type | None) -> Any:

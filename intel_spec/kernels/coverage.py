@@ -19,15 +19,18 @@ _ROW_WISE = frozenset(
 _REPLACED = ("MatMul", PAGED_ATTENTION, "IntelSpecAttention")
 
 _USE_ANOTHER_MODEL = "use a dense model such as Llama, Mistral or Qwen"
-# What an operation gives away about its model, the most telling first.
-_TELLTALES = {
-    "TopK": f"the model routes its tokens to experts; {_USE_ANOTHER_MODEL}",
-    "FakeQuantize": "the model has quantized activations (w8a8); export it as int8 or int4",
-}
 
 # Inputs of OpenVINO's paged attention.
 _SCALE, _WINDOW = 9, 10
 _UNSUPPORTED_FEATURES = {11: "ALiBi", 20: "attention sinks", 25: "bidirectional tokens"}
+
+
+def check_experts(model: ov.Model) -> None:
+    if any(node.get_type_name() == "TopK" for node in model.get_ops()):
+        raise NotCoveredError(
+            "the model routes its tokens to experts, which only the executor does; "
+            "export one of its families as int8 or int4"
+        )
 
 
 def check_operations(model: ov.Model) -> None:
@@ -37,9 +40,10 @@ def check_operations(model: ov.Model) -> None:
         if any(output.get_element_type().is_real() for output in node.outputs())
     }
     uncovered = inexact.difference(_ROW_WISE, _REPLACED)
-    for name, reason in _TELLTALES.items():
-        if name in uncovered:
-            raise NotCoveredError(reason)
+    if "FakeQuantize" in uncovered:
+        raise NotCoveredError(
+            "the model has quantized activations (w8a8); export it as int8 or int4"
+        )
     if uncovered:
         names = ", ".join(sorted(uncovered))
         raise _other_architecture(f"layers use arithmetic that they lack ({names})")

@@ -3,9 +3,11 @@
 import ctypes
 import enum
 import functools
+import itertools
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,9 @@ from intel_spec.kernels.arithmetic import Arithmetic, Bytes, array_of
 from intel_spec.kernels.builds import open_build
 
 NONE = -1
+AXES = 3  # of a position
+
+Floats = NDArray[np.float32]
 
 
 class Kind(enum.IntEnum):
@@ -34,6 +39,16 @@ class Kind(enum.IntEnum):
     CAP = 12
     PICK = 13
     REFINE = 14
+    INSERT = 15
+    SLICE = 16
+    FLOAT_PRODUCT = 17
+    SIGMOID_GATE = 18
+    LIMITED_GATE = 19
+    CONVOLVE = 20
+    RECUR = 21
+    ROUTE = 22
+    EXPERTS = 23
+    COMBINE = 24
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
@@ -43,7 +58,8 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
-        *_fields(c_int64, "bits group is_wide rows has_byte_inputs size cache window"),
+        *_fields(c_int64, "bits group is_wide is_fp4 rows has_byte_inputs size cache window"),
+        *_fields(c_int64, "count normalizes state note"),
         *_fields(c_float, "factor cap"),
     )
 
@@ -53,21 +69,41 @@ class Buffer(ctypes.Structure):
 
 
 class CacheShape(ctypes.Structure):
-    _fields_ = _fields(c_int64, "kv_heads head_size")
+    _fields_ = _fields(c_int64, "kv_heads head_size table")
 
 
 class LayerCache(ctypes.Structure):
     _fields_ = (*_fields(c_void_p, "keys values scales"), ("pages", c_size_t))
 
 
+@dataclass(frozen=True)
+class History:
+    """One sequence's recurrent state, and the lists of its steps, as in recurrence.hpp."""
+
+    state: Floats
+    notes: Sequence[Floats | None]
+    destinations: Sequence[Floats | None]
+
+
+class _Histories(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_size_t, "state_floats note_floats steps"),
+        ("step_begins", POINTER(ctypes.c_int32)),
+        *_fields(POINTER(c_void_p), "states notes destinations"),
+    )
+
+
 class _Pass(ctypes.Structure):
     _fields_ = (
         *_fields(c_size_t, "sequences tokens table_length"),
-        *_fields(
-            c_void_p, "past_lengths token_begins pages page_begins parents token_ids positions"
-        ),
+        *_fields(c_void_p, "past_lengths token_begins pages page_begins parents"),
+        ("tables", c_size_t),
+        *_fields(c_void_p, "token_ids positions"),
         ("picked_count", c_size_t),
         ("picked", c_void_p),
+        ("embedding_floats", c_size_t),
+        ("embeddings", POINTER(c_void_p)),
+        ("histories", _Histories),
         ("caches", POINTER(LayerCache)),
         ("results", POINTER(c_void_p)),
         ("threads", c_size_t),
@@ -119,13 +155,17 @@ class Program:
         caches: "ctypes.Array[LayerCache]",
         results: Sequence[int],
         threads: int,
+        histories: Sequence[History] = (),
+        embeddings: Sequence[Floats | None] = (),
     ) -> list[NDArray[np.float32]]:
         """Runs one pass, and returns these buffers. `layout` has the lists of a Pass, by name."""
         lists = {name: np.array(values, np.int32) for name, values in layout.items()}
         tokens, picked = len(lists["token_ids"]), len(lists["picked"])
         sequences = len(lists["past_lengths"])
         if not (
-            len(lists["positions"]) == len(lists["parents"]) == tokens
+            len(lists["positions"]) == AXES * len(lists["parents"]) == AXES * tokens
+            and len(histories) in (0, sequences)
+            and len(embeddings) in (0, tokens)
             and len(lists["token_begins"]) == len(lists["page_begins"]) == sequences + 1
             and len(caches) >= self._cache_count
         ):
@@ -137,7 +177,14 @@ class Program:
             places[index] = outputs[-1].ctypes.data
         addresses = {name: values.ctypes.data for name, values in lists.items()}
         others = {"picked_count": picked, "caches": caches, "results": places, "threads": threads}
-        given = _Pass(sequences, tokens, len(lists["pages"]), **addresses, **others)
+        table = max(1, int(lists["page_begins"][-1]))
+        given = _Pass(
+            sequences, tokens, table, tables=len(lists["pages"]) // table, **addresses, **others
+        )
+        if histories:
+            given.histories = _describe_histories(histories)
+        if embeddings:
+            given.embeddings, given.embedding_floats = _addresses(embeddings)
         _check(self._executor.run(self._handle, given))
         return outputs
 
@@ -148,6 +195,29 @@ class Program:
         row = logits.ctypes.data, logits.size
         _check(self._executor.rank(self._handle, *row, count, columns, probabilities))
         return list(zip(columns, probabilities, strict=True))
+
+
+def _describe_histories(histories: Sequence[History]) -> _Histories:
+    if any(len(each.notes) != len(each.destinations) for each in histories):
+        raise ValueError("the lists of a history do not fit each other")
+    begins = [0, *itertools.accumulate(len(each.notes) for each in histories)]
+    states, state_floats = _addresses([each.state for each in histories])
+    notes, note_floats = _addresses([note for each in histories for note in each.notes])
+    places, floats = _addresses([place for each in histories for place in each.destinations])
+    sizes = min(state_floats, floats or state_floats), note_floats or 2**62, begins[-1]
+    return _Histories(*sizes, c_array(ctypes.c_int32, begins), states, notes, places)
+
+
+def _addresses(arrays: Sequence[Floats | None]) -> tuple[Any, int]:
+    """Also returns the size that all have, or 0 if there are none."""
+    present = [each for each in arrays if each is not None]
+    sizes = {each.size for each in present}
+    if len(sizes) > 1 or not all(
+        each.dtype == np.float32 and each.flags.carray for each in present
+    ):
+        raise ValueError("the arrays of a pass are not alike")
+    addresses = [None if each is None else each.ctypes.data for each in arrays]
+    return c_array(c_void_p, addresses), max(sizes, default=0)
 
 
 def c_array(kind: Any, items: Sequence[Any]) -> Any:

@@ -63,7 +63,7 @@ def read_matrix(matmul: ov.Node) -> Matrix:
 
 def pack(library: Arithmetic, stacks: Sequence[Sequence[Matrix]]) -> list[NDArray[np.uint8]]:
     """The panels of each stack of matrices. All share one allocation, which gets huge pages."""
-    sizes = [[library.packed_bytes(*each.format, each.rows) for each in stack] for stack in stacks]
+    sizes = [[library.packed_bytes(each.format, each.rows) for each in stack] for stack in stacks]
     arena = np.zeros(sum(sum(stack) + _ALIGNMENT for stack in sizes), np.uint8)
     packed, jobs, offset = [], [], 0
     for stack, stack_sizes in zip(stacks, sizes, strict=True):

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from intel_spec.backends.native import program as programs
 from intel_spec.backends.native.cache import NativeCache
+from intel_spec.backends.native.program import model as programs
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.decoding.runner import Feed
 from intel_spec.errors import UsageError
@@ -34,6 +34,10 @@ MODELS = [
     ("llama", {}, {"weight_format": "int4", "ratio": 0.5}),
     ("gemma2", {"sliding_window": 8, "attn_logit_softcapping": 2.0}, {}),
     ("starcoder2", {}, {"weight_format": "int4", "all_layers": True}),
+    ("qwen3_5_moe_text", {"linear_value_head_dim": 48, "moe_intermediate_size": 40}, {}),
+    ("lfm2", {"conv_bias": True}, {"weight_format": "int4"}),
+    ("gpt_oss", {}, {}),
+    ("gemma4_text", {}, {}),
 ]
 
 
@@ -163,24 +167,34 @@ def test_taps_give_the_hidden_states_of_the_named_layers(checkpoint, exported):
         runner.tapping([3])
 
 
-@pytest.fixture
-def parts(checkpoint, exported, monkeypatch):
-    """A runner with a slot, the arguments of its program, and a pass for it."""
-    made = []
+@pytest.fixture(params=["gemma2", "qwen3_5_moe_text", "gpt_oss", "gemma4_text"])
+def parts(request, checkpoint, exported, monkeypatch):
+    """The arguments of a program, the lists of a pass for it, and a function that runs one."""
+    made, passes = [], []
     monkeypatch.setattr(programs, "Program", lambda *given: made.append(given) or Program(*given))
-    runner = open_runner(exported(checkpoint("gemma2", sliding_window=8)))
-    runner.forward([feed := Feed(runner.open(), 0, TOKENS[:40], 2)])
-    return runner, made[0], runner._lay_out([feed])
+    window = {"sliding_window": 8} if request.param == "gemma2" else {}
+    runner = open_runner(exported(checkpoint(request.param, **window)))
+    runner.forward([Feed(slot := runner.open(), 0, TOKENS[:30], 3)])
+    run = runner._program.run
+    monkeypatch.setattr(runner._program, "run", lambda *given: passes.append(given) or run(*given))
+    runner.forward([Feed(slot, 30, TOKENS[:10], 2)])
+    layout, caches, _, threads, *others = passes[0]
+
+    def run_pass(program, lists, results):
+        assert runner  # whose cache must outlive the pass
+        return program.run(lists, caches, results, threads, *others)
+
+    return made[0], layout, run_pass
 
 
 numbers = st.sampled_from(
-    [-(2**63), -2, -1, *range(15), 31, 32, 48, 64, 4096, 2**20, 2**31, 2**63 - 1]
+    [-(2**63), -2, -1, *range(25), 31, 32, 48, 64, 4096, 2**20, 2**31, 2**63 - 1]
 )
 
 
 def test_a_fuzzed_program_is_refused_or_stays_in_its_memory(parts):
     """`make test-sanitized` is what would notice if it did not."""
-    runner, (instruction_set, operations, buffers, caches, blob), layout = parts
+    (instruction_set, operations, buffers, caches, blob), layout, run_pass = parts
     fields, ran = [name for name, _ in Operation._fields_], []
     blob = blob.copy()  # a sanitizer knows the end of an array, and not that of a mapping
 
@@ -198,14 +212,14 @@ def test_a_fuzzed_program_is_refused_or_stays_in_its_memory(parts):
             setattr(changed[index], field, value)
         with contextlib.suppress(ValueError):
             program = Program(instruction_set, changed, buffers, caches, blob)
-            ran.append(program.run(layout, runner.cache.layers, range(len(buffers)), 2))
+            ran.append(run_pass(program, layout, range(len(buffers))))
 
     check()
     assert 100 < len(ran) < 1400
 
 
 def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
-    runner, arguments, layout = parts
+    arguments, layout, run_pass = parts
     program, ran = Program(*arguments), []
 
     @settings(max_examples=500)
@@ -218,12 +232,13 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
         changed = layout[name].copy()
         changed[index % len(changed)] = value
         with contextlib.suppress(ValueError):
-            ran.append(program.run(layout | {name: changed}, runner.cache.layers, [0], 2))
+            ran.append(run_pass(program, layout | {name: changed}, [0]))
 
     check()
     assert 50 < len(ran) < 450
 
 
+@pytest.mark.parametrize("parts", ["gemma2"], indirect=True)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -234,7 +249,7 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
     ],
 )
 def test_a_bad_operation_is_named(parts, change, message):
-    _, (instruction_set, operations, *others), _ = parts
+    (instruction_set, operations, *others), _, _ = parts
     for field, value in change.items():
         setattr(operations[0], field, value)
     with pytest.raises(ValueError, match=f"operation 0: .*{message}"):

@@ -70,8 +70,7 @@ def test_what_is_not_covered_runs_on_stock_kernels_and_says_why(
 @pytest.mark.parametrize(
     ("model_type", "export", "cause", "cure"),
     [
-        ("mixtral", {}, "routes its tokens to experts", "dense model"),
-        ("mixtral", {"weight_format": "fp32"}, "routes its tokens to experts", "dense model"),
+        ("mixtral", {"weight_format": "fp32"}, "routes its tokens to experts", "as int8 or int4"),
         ("bloom", {}, "ALiBi", "such as Llama"),
         ("llama", {"weight_format": "int4", "group_size": 16}, "groups of 16", "export it with"),
     ],

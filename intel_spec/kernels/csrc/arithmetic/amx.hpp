@@ -125,7 +125,7 @@ INTEL_SPEC_INLINE void multiply_run_on_tiles(const Band& band, const Run& run) {
 template <class Simd, const Kernels& kVectors>
 void multiply_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t count,
                        const Activations& slab, PanelResult* results) {
-  if (slab.tokens < kLeastTileTokens)
+  if (slab.tokens < kLeastTileTokens || format.is_fp4)
     return kVectors.multiply(format, panels, count, slab, results);
   const size_t stride = count == 1 ? 0 : format.panel_bytes();
   with_pairing<Simd>(format, [&](auto pairing) {

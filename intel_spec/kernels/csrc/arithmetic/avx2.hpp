@@ -73,6 +73,11 @@ struct Avx2 {
     };
     return {nibbles(from), nibbles(from + 32)};
   }
+  // Each byte's entry in a table of sixteen.
+  static Ints look_up(const uint8_t* table, Ints bytes) {
+    const __m256i entries = _mm256_broadcastsi128_si256(load128(table));
+    return {_mm256_shuffle_epi8(entries, bytes.low), _mm256_shuffle_epi8(entries, bytes.high)};
+  }
   // These sums are int16. A block of 32 inputs reaches 16 * 15 * 127 = 30,480, and more overflows.
   static Ints dot_bytes(Ints sums, Ints weights, int32_t four_inputs) {
     const __m256i inputs = _mm256_set1_epi32(four_inputs);

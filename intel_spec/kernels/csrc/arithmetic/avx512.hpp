@@ -40,6 +40,10 @@ struct Avx512 {
     const Ints both = _mm512_loadu_si512(from);
     return _mm512_and_si512(high ? _mm512_srli_epi16(both, 4) : both, _mm512_set1_epi8(15));
   }
+  static Ints look_up(const uint8_t* table, Ints bytes) {
+    const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), bytes);
+  }
   static Ints dot_bytes(Ints sums, Ints weights, int32_t four_inputs) {
     return pinned(
         _mm512_add_epi16(sums, _mm512_maddubs_epi16(weights, _mm512_set1_epi32(four_inputs))));

@@ -29,6 +29,16 @@ struct Kernels {
   void (*rotate)(float* head, const float* cosines, const float* sines, size_t head_size);
   // values *= silu(gates)
   void (*gate)(const float* gates, float* values, size_t count);
+  // values *= sigmoid(gates). The two may be the same.
+  void (*sigmoid_gate)(const float* gates, float* values, size_t count);
+  // values = (values + 1) * gates * sigmoid(slope * gates), with both first held to the limit.
+  void (*limited_gate)(const float* gates, float* values, size_t count, float slope, float limit);
+  // sums += first * second, element by element.
+  void (*add_products)(const float* first, const float* second, float* sums, size_t count);
+  float (*dot)(const float* first, const float* second, size_t count);
+  // The gated delta rule on one strip, which may be advanced in place. Writes an output for each
+  // of its columns.
+  void (*advance)(const DeltaStep& step, const float* before, float* after, float* outputs);
   // GELU in its tanh form, in place.
   void (*gelu)(float* values, size_t count);
   // values = limit * tanh(values / limit)

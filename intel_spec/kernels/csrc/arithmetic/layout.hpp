@@ -1,6 +1,7 @@
 // How weights, activations and the attention cache lie in memory.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,10 +27,14 @@ constexpr size_t kLanes = 16;
 //   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
 //
 // A wide group begins with 16 scales and 16 offsets, all f32. Its weights stand for
-// weight * scale - offset, as the K-quants of GGUF do.
+// weight * scale - offset, as the K-quants of GGUF do. In MXFP4, each nibble is a small float, and
+// stands for its entry in kFp4Weights.
 constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
 constexpr size_t kMinBlock = 32;
 constexpr size_t kHalfBlock = 16;  // for wide groups of that many 8-bit weights
+// Twice each value, plus a zero point of 12.
+alignas(16) constexpr uint8_t kFp4Weights[16] = {12, 13, 14, 15, 16, 18, 20, 24,
+                                                 12, 11, 10, 9,  8,  6,  4,  0};
 
 struct WeightFormat {
   size_t bits;    // 4 or 8
@@ -37,6 +42,7 @@ struct WeightFormat {
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
   bool is_wide = false;
   bool has_byte_inputs = false;  // 8-bit weights then meet activations that are rounded to 8 bits
+  bool is_fp4 = false;
 
   // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
   // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
@@ -62,6 +68,12 @@ struct WeightFormat {
     return (input / 8 * kLanes + row) * 4 + input % 4;
   }
   static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
+  // An input's weight, from the byte that holds it.
+  constexpr int weight(uint8_t byte, size_t input) const {
+    if (bits == 8) return static_cast<int8_t>(byte);
+    const int nibble = byte >> nibble_shift(input) & 15;
+    return is_fp4 ? kFp4Weights[nibble] : nibble;
+  }
 };
 
 // The most tokens and the most panels that meet at once.
@@ -129,7 +141,8 @@ struct Query {
   // Added to each score, by how far back its token lies. The last entry serves for all beyond.
   const float* biases = nullptr;
   size_t bias_count = 0;
-  float cap = 0;  // if not 0, the soft limit of its scores, as in Gemma 2
+  float cap = 0;           // if not 0, the soft limit of its scores, as in Gemma 2
+  float sink = -INFINITY;  // one more score, which has no value, as in gpt-oss
 
   constexpr float bias(size_t token) const {
     const size_t distance = end - 1 - token;
@@ -154,6 +167,18 @@ struct QueryTile {
   constexpr size_t padded_begin() const { return begin / kPageTokens * kPageTokens; }
   constexpr size_t padded_end() const { return round_up(end, kPageTokens); }
   constexpr float* row(size_t query) const { return scores + query * padded_end(); }
+};
+
+// A delta net's state is a matrix for each head. Its columns never meet, so it is stored and
+// advanced in strips of this many, each [key element][column], which fit a core's first cache.
+constexpr size_t kStripColumns = 2 * kLanes;
+
+// What one token does to one strip.
+struct DeltaStep {
+  size_t key_size;
+  const float *key, *query;  // normalized
+  const float* values;       // [column]
+  float decay, strength;
 };
 
 }  // namespace intel_spec

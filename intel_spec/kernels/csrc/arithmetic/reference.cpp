@@ -24,11 +24,9 @@ int32_t block_product(const WeightFormat& format, const uint8_t* weights, size_t
                       const uint8_t* values) {
   int32_t sum = 0;
   for (size_t i = 0; i < format.block(); ++i) {
-    const uint8_t byte = weights[format.weight_offset(row, i)];
-    if (format.bits == 8)
-      sum += static_cast<int8_t>(byte) * reinterpret_cast<const int16_t*>(values)[i];
-    else
-      sum += (byte >> format.nibble_shift(i) & 15) * static_cast<int8_t>(values[i]);
+    const int input = format.bits == 8 ? reinterpret_cast<const int16_t*>(values)[i]
+                                       : static_cast<int8_t>(values[i]);
+    sum += format.weight(weights[format.weight_offset(row, i)], i) * input;
   }
   return sum;
 }
@@ -91,14 +89,14 @@ void score(const QueryTile& tile, float scale, size_t begin, size_t end) {
 void weigh(QueryTile& tile, size_t index) {
   const Query& query = tile.queries[index];
   float* scores = tile.row(index);
-  float peak = -INFINITY;
+  float peak = query.sink;
   for (size_t token = 0; token < query.end; ++token) {
     if (!query.sees(token)) continue;
     if (query.cap) scores[token] = capped(scores[token], query.cap);
     if (query.biases) scores[token] += query.bias(token);
     peak = larger(scores[token], peak);
   }
-  int64_t total = 0;
+  int64_t total = fixed_weight(exp_nonpositive(query.sink - peak));
   bool has_nan = false;
   for (size_t token = 0; token < query.end; ++token) {
     if (!query.sees(token)) continue;
@@ -121,6 +119,20 @@ void mix(const QueryTile& tile, size_t begin, size_t end) {
     }
 }
 
+void advance(const DeltaStep& step, const float* before, float* after, float* outputs) {
+  for (size_t column = 0; column < kStripColumns; ++column) {
+    float recalled = 0, output = 0;
+    for (size_t d = 0; d < step.key_size; ++d)
+      recalled = fmaf(before[d * kStripColumns + column], step.key[d], recalled);
+    const float change = fmaf(recalled, -step.decay, step.values[column]) * step.strength;
+    for (size_t d = 0, at = column; d < step.key_size; ++d, at += kStripColumns) {
+      after[at] = fmaf(change, step.key[d], before[at] * step.decay);
+      output = fmaf(after[at], step.query[d], output);
+    }
+    outputs[column] = output;
+  }
+}
+
 }  // namespace
 
 void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, float* result) {
@@ -135,16 +147,14 @@ void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, f
     const float offset = is_wide ? floats[kLanes + lane] : 0;
     for (size_t i = 0; i < smaller(format.group, format.inputs - start); ++i) {
       const uint8_t byte = header[format.header_bytes() + format.weight_offset(lane, i)];
-      const int weight =
-          format.bits == 8 ? static_cast<int8_t>(byte) : byte >> format.nibble_shift(i) & 15;
-      result[start + i] = static_cast<float>(weight - zero_point) * scale - offset;
+      result[start + i] = static_cast<float>(format.weight(byte, i) - zero_point) * scale - offset;
     }
     header += format.group_bytes();
   }
 }
 
 const Kernels kReference = {
-    quantize, multiply, remember<to_half>, score, weigh, mix, normalize, rotate, gate, gelu,
-    cap,      rank};
+    quantize,     multiply,     remember<to_half>, score, weigh,   mix,  normalize, rotate, gate,
+    sigmoid_gate, limited_gate, add_products,      dot,   advance, gelu, cap,       rank};
 
 }  // namespace intel_spec

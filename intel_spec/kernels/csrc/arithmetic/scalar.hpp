@@ -178,6 +178,36 @@ inline void gate(const float* gates, float* __restrict values, size_t count) {
   for (size_t i = 0; i < count; ++i) values[i] *= times_sigmoid(gates[i], gates[i]);
 }
 
+inline void sigmoid_gate(const float* gates, float* values, size_t count) {
+  for (size_t i = 0; i < count; ++i) values[i] = times_sigmoid(values[i], gates[i]);
+}
+
+// The limits come first in each comparison, so that a NaN passes.
+inline void limited_gate(const float* gates, float* __restrict values, size_t count, float slope,
+                         float limit) {
+  for (size_t i = 0; i < count; ++i) {
+    const float gate = smaller(limit, gates[i]), value = larger(-limit, smaller(limit, values[i]));
+    values[i] = (value + 1.0f) * times_sigmoid(gate, slope * gate);
+  }
+}
+
+inline void add_products(const float* first, const float* second, float* __restrict sums,
+                         size_t count) {
+  for (size_t i = 0; i < count; ++i) sums[i] = fmaf(first[i], second[i], sums[i]);
+}
+
+inline float dot(const float* first, const float* second, size_t count) {
+  constexpr size_t kSums = 4 * kLanes;
+  float sums[kSums] = {};
+  size_t done = 0;
+  for (; done + kSums <= count; done += kSums)
+    add_products(first + done, second + done, sums, kSums);
+  add_products(first + done, second + done, sums, count - done);
+  for (size_t half = kSums / 2; half; half /= 2)
+    for (size_t i = 0; i < half; ++i) sums[i] += sums[half + i];
+  return sums[0];
+}
+
 inline void gelu(float* values, size_t count) {
   constexpr float kSlope = 1.5957691f, kCubic = 0.044715f;  // the first is 2 * sqrt(2 / pi)
   for (size_t i = 0; i < count; ++i) {

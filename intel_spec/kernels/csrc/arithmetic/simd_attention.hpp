@@ -73,14 +73,14 @@ inline void hide_unseen(const Query& query, const QueryTile& tile, float* scores
 
 // Turns scores into unnormalized softmax weights, and returns their sum, or NaN if a score is.
 template <class Simd>
-float exponentiate(float* scores, size_t count) {
-  auto peaks = Simd::splat(-INFINITY);
+float exponentiate(float* scores, size_t count, float sink) {
+  auto peaks = Simd::splat(sink);
   for (size_t i = 0; i < count; i += kLanes) peaks = Simd::max(Simd::load(scores + i), peaks);
   float lanes[kLanes], peak = -INFINITY;
   Simd::store(lanes, peaks);
   for (const float lane : lanes) peak = larger(lane, peak);
 
-  int64_t total = 0;
+  int64_t total = fixed_weight(exp_nonpositive(sink - peak));
   int32_t nans = 0;
   for (size_t i = 0; i < count; ++i) {
     nans += is_nan(scores[i]);
@@ -99,7 +99,7 @@ void weigh(QueryTile& tile, size_t index) {
   if (query.biases)
     for (size_t token = query.begin; token < query.end; ++token) scores[token] += query.bias(token);
   hide_unseen(query, tile, scores);
-  tile.totals[index] = exponentiate<Simd>(scores + begin, end - begin);
+  tile.totals[index] = exponentiate<Simd>(scores + begin, end - begin, query.sink);
   if (!tile.cache.scales) return;
   for (size_t token = begin; token < end; token += kLanes) {
     const auto scales = Simd::load(tile.cache.value_scale(token));

@@ -4,6 +4,7 @@
 #include "kernels.hpp"
 #include "simd_attention.hpp"
 #include "simd_linear.hpp"
+#include "simd_recurrence.hpp"
 
 namespace intel_spec {
 namespace {
@@ -19,6 +20,11 @@ constexpr Kernels kernels_of() {
           normalize,
           rotate,
           gate,
+          sigmoid_gate,
+          limited_gate,
+          add_products,
+          dot,
+          advance<Simd>,
           gelu,
           cap,
           rank};

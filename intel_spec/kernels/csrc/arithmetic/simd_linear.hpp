@@ -35,6 +35,19 @@ struct Nibbles {
   static Ints finish(Ints sums) { return Simd::byte_dots(sums); }
 };
 
+// These weights reach 24, so a block's sum would overflow an int16.
+template <class Simd>
+struct Fp4 : Nibbles<Simd> {
+  using Ints = typename Simd::Ints;
+  static Ints unpack(const uint8_t* line, size_t step) {
+    return Simd::look_up(kFp4Weights, Simd::load_nibbles(line, step));
+  }
+  static Ints dot(Ints sums, Ints weights, int32_t inputs) {
+    return Simd::add(sums, Simd::byte_dots(Simd::dot_bytes(Simd::no_ints(), weights, inputs)));
+  }
+  static Ints finish(Ints sums) { return sums; }
+};
+
 template <class Simd, class Body>
 void with_pairing(const WeightFormat& format, const Body& body) {
   if (format.bits == 4) return body(Nibbles<Simd>{});
@@ -216,6 +229,7 @@ void multiply_as(const WeightFormat& format, const uint8_t* panels, size_t count
 template <class Simd>
 void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
               const Activations& slab, PanelResult* results) {
+  if (format.is_fp4) return multiply_as<Simd, Fp4<Simd>>(format, panels, count, slab, results);
   with_pairing<Simd>(format, [&](auto pairing) {
     multiply_as<Simd, decltype(pairing)>(format, panels, count, slab, results);
   });

@@ -23,6 +23,7 @@ class Checker {
         return check_matrix(output.width);
       case Kind::kAngles:
         require(!output.is_picked && output.width % 4 == 0, "its output does not fit");
+        check_optional_floats(op_.bias, output.width / 4);
         return check_floats(op_.weights, output.width / 4);
       case Kind::kLayerNorm:
         check_floats(op_.bias, op_.size);
@@ -34,10 +35,13 @@ class Checker {
       case Kind::kRefine:
         require(is_size(op_.size) && op_.size <= op_.rows, "its size does not fit");
         [[fallthrough]];
+      case Kind::kFloatProduct:
       case Kind::kProduct:
         require(op_.rows == output.width, "its output does not fit");
         if (op_.other != kNone) check_alike(op_.other);
-        if (op_.bias != kNone) check_floats(op_.bias, op_.rows);
+        check_optional_floats(op_.bias, op_.rows);
+        if (op_.kind == Kind::kFloatProduct)
+          return check_floats(op_.weights, op_.rows * apart(op_.input).width);
         return check_matrix(apart(op_.input).width);
       case Kind::kRotate:
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
@@ -45,6 +49,7 @@ class Checker {
       case Kind::kAttend:
         return check_attention();
       case Kind::kGate:
+      case Kind::kLimitedGate:
       case Kind::kMultiply:
       case Kind::kAdd:
         apart(op_.input);
@@ -57,6 +62,31 @@ class Checker {
       case Kind::kPick:
         require(output.is_picked && !buffer(op_.input).is_picked, "its rows do not fit");
         return require(buffer(op_.input).width == output.width, "its output does not fit");
+      case Kind::kInsert:
+        return require(!output.is_picked, "it needs a row for each token");
+      case Kind::kSlice:
+        return require(op_.size >= 0 && op_.size <= apart(op_.input).width - output.width,
+                       "its input does not fit");
+      case Kind::kSigmoidGate:
+        if (buffer(op_.input).width != 1 || op_.input == op_.output) return check_alike(op_.input);
+        apart(op_.input);
+        return;
+      case Kind::kConvolve:
+        require(!output.is_picked && is_size(op_.size), "its size does not fit");
+        require(apart(op_.input).width == output.width, "its input does not fit");
+        check_optional_floats(op_.bias, output.width);
+        return check_floats(op_.weights, op_.size * output.width);
+      case Kind::kRecur:
+        return check_delta_net();
+      case Kind::kRoute:
+        require(
+            is_size(op_.size) && output.width == 2 * op_.size && op_.size <= apart(op_.input).width,
+            "its size does not fit");
+        return check_optional_floats(op_.weights, buffer(op_.input).width);
+      case Kind::kExperts:
+        return check_experts();
+      case Kind::kCombine:
+        return require(apart(op_.input).width == chosen() * output.width, "its input does not fit");
     }
     require(false, "its kind is unknown");
   }
@@ -86,19 +116,54 @@ class Checker {
   }
 
   void check_floats(int64_t offset, int64_t count) const {
-    require(is_size(count), "its size does not fit");
+    require(count > 0 && count <= kMostSize * kMostSize, "its size does not fit");
     check_bytes(offset, count * sizeof(float));
   }
 
-  void check_matrix(int64_t inputs) const {
-    require(op_.bits == 4 || op_.bits == 8, "its weights have neither 4 nor 8 bits");
+  void check_optional_floats(int64_t offset, int64_t count) const {
+    if (offset != kNone) check_floats(offset, count);
+  }
+
+  // How many experts each token has.
+  int64_t chosen() const {
+    require(apart(op_.third).width % 2 == 0, "its routes do not fit");
+    return buffer(op_.third).width / 2;
+  }
+
+  // `size` is a matrix's inputs, of which a token has one row for all its experts, or one for each.
+  void check_experts() const {
+    const int64_t width = apart(op_.input).width;
+    require(is_size(op_.size) && is_size(op_.count) && is_size(op_.rows) && op_.other == kNone,
+            "its size does not fit");
+    require(width == op_.size || width == chosen() * op_.size, "its input does not fit");
+    require(buffer(op_.output).width == chosen() * op_.rows, "its output does not fit");
+    check_optional_floats(op_.bias, op_.count * op_.rows);
+    check_matrix(op_.size, op_.count);
+  }
+
+  // `size` is that of a key.
+  void check_delta_net() const {
+    const int64_t heads = apart(op_.other).width, values = buffer(op_.output).width;
+    require(!buffer(op_.output).is_picked && is_size(op_.size) && is_size(op_.count),
+            "its size does not fit");
+    require(heads % op_.count == 0 && values % heads == 0 && apart(op_.third).width == heads &&
+                apart(op_.input).width == 2 * op_.count * op_.size + values,
+            "its heads do not fit");
+    check_floats(op_.weights, heads);
+    check_floats(op_.bias, heads);
+  }
+
+  void check_matrix(int64_t inputs, int64_t count = 1) const {
+    require(op_.bits == 4 || (op_.bits == 8 && !op_.is_fp4),
+            "its weights have neither 4 nor 8 bits");
     const bool is_half = op_.bits == 8 && op_.group == kHalfBlock;
     require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
             "its matrix has no valid size");
     const WeightFormat format = op_.format(inputs);
     require(format.groups() * format.group - format.inputs <= format.block(),
             "its last group has too much padding");
-    check_bytes(op_.weights, ceil_div(op_.rows, kLanes) * format.panel_bytes());
+    const size_t bytes = ceil_div(op_.rows, kLanes) * format.panel_bytes();
+    check_bytes(op_.weights, (count - 1) * round_up(bytes, kLineBytes) + bytes);
   }
 
   void check_attention() const {
@@ -106,10 +171,12 @@ class Checker {
     const CacheShape& cache = program_.caches_[op_.cache];
     const int64_t width = cache.kv_heads * cache.head_size;
     require(!buffer(op_.output).is_picked && op_.window >= 0, "its rows do not fit");
-    require(apart(op_.other).width == width && apart(op_.third).width == width &&
-                apart(op_.input).width % width == 0,
+    require(apart(op_.input).width % width == 0 &&
+                (op_.other == kNone ||
+                 (apart(op_.other).width == width && apart(op_.third).width == width)),
             "its heads do not fit");
     check_alike(op_.input);
+    check_optional_floats(op_.bias, buffer(op_.input).width / cache.head_size);
   }
 
   const Program& program_;

@@ -3,18 +3,18 @@
 
 #include <vector>
 
-#include "../operations/attention.hpp"
+#include "recurrence.hpp"
 
 namespace intel_spec {
 
 enum class Kind : int64_t {
   kEmbed,      // output = each token's row of the matrix
-  kAngles,     // output = factor * [cos, cos, sin, sin](position * weights)
+  kAngles,     // output = factor * [cos, cos, sin, sin](position * weights); bias has the axes
   kRmsNorm,    // output = each `size` of the input, normalized, * weights; factor is epsilon
   kLayerNorm,  // likewise, but centred first, and + bias
   kProduct,    // output = matrix * input + bias + other
   kRotate,     // turns the start of each `size` of the output by the angles in the input
-  kAttend,     // output = attention of the queries in input, keys in other and values in third
+  kAttend,     // output = attention of input, to keys in other and values in third; bias has sinks
   kGate,       // output *= silu(input)
   kGelu,       // output = gelu(output)
   kMultiply,   // output *= input
@@ -23,9 +23,20 @@ enum class Kind : int64_t {
   kCap,        // output = cap * tanh(output / cap)
   kPick,       // output = those rows of the input for which logits are due
   kRefine,     // output = matrix * input + bias, but only around its `size` largest values
+  kInsert,     // output = the embedding that a token brings along, if it does
+  kSlice,      // output = the input from its element `size` on
+  kFloatProduct,  // as kProduct, with a matrix of floats
+  kSigmoidGate,   // output *= sigmoid(input), which may have one element for all
+  kLimitedGate,   // output = (output + 1) * input * sigmoid(factor * input), within the cap
+  kConvolve,      // output = each channel's last `size` inputs * weights + bias
+  kRecur,         // output = a delta net's, of input, times in other and strengths in third
+  kRoute,         // output = the input's `size` best experts, then their shares * weights
+  kExperts,       // output = the matrix of each expert in third * input + bias
+  kCombine,       // output = the experts' results in the input, summed by their shares in third
 };
 
 constexpr int64_t kNone = -1;
+constexpr size_t kAxes = 3;  // of a position: time, height and width, which in text are equal
 
 // Floats, [row][width]. It has a row for each token of the pass, or for each picked one.
 struct Buffer {
@@ -35,30 +46,37 @@ struct Buffer {
 
 struct Operation {
   Kind kind;
-  int64_t output, input, other, third;  // buffers
-  int64_t weights, bias;                // offsets into the blob: of panels or of floats
-  int64_t bits, group, is_wide, rows;   // of a matrix
-  int64_t has_byte_inputs;              // of a product
-  int64_t size;                         // of a head, or of what a norm covers
-  int64_t cache, window;                // of attention
+  int64_t output, input, other, third;         // buffers
+  int64_t weights, bias;                       // offsets into the blob: of panels or of floats
+  int64_t bits, group, is_wide, is_fp4, rows;  // of a matrix
+  int64_t has_byte_inputs;                     // of a product
+  int64_t size;                                // of a head, or of what a norm covers
+  int64_t cache, window;                       // of attention
+  int64_t count;        // of the experts in a stack, or of a delta net's key heads
+  int64_t normalizes;   // whether a route's shares sum to 1
+  int64_t state, note;  // a recurrent layer's offsets
   float factor, cap;
 
   WeightFormat format(size_t inputs) const {
-    return {size_t(bits), inputs, size_t(group), is_wide != 0, has_byte_inputs != 0};
+    return {size_t(bits), inputs, size_t(group), is_wide != 0, has_byte_inputs != 0, is_fp4 != 0};
   }
 };
 
-// What a layer's cache must hold for each token.
+// What a layer's cache must hold for each token, and which of a pass's page tables finds it.
 struct CacheShape {
-  int64_t kv_heads, head_size;
+  int64_t kv_heads, head_size, table;
 };
 
 struct Pass {
-  Batch batch;
+  Batch batch;  // its pages are [table][table_length]
+  size_t tables;
   const int32_t* token_ids;  // [token]
-  const int32_t* positions;  // [token]
+  const int32_t* positions;  // [token][axis]
   size_t picked_count;
-  const int32_t* picked;     // the tokens for which logits are due
+  const int32_t* picked;           // the tokens for which logits are due
+  size_t embedding_floats;         // 0 if no token brings one
+  const float* const* embeddings;  // [token], or null for a token that brings none
+  Histories histories;
   const LayerCache* caches;  // one for each of the program's shapes
   float* const* results;     // [buffer]: the caller's memory for it, or null
   size_t threads;

@@ -28,17 +28,12 @@ class Execution {
   void run() {
     const std::vector<Operation>& operations = program_.operations_;
     for (const Operation *op = operations.data(), *end = op + operations.size(); op < end;) {
-      if (op->kind == Kind::kProduct) {
+      if (op->kind == Kind::kProduct)
         op = multiply_siblings(op, end);
-      } else if (op->kind == Kind::kRefine) {
-        refine(kernels_, data_[op->input], rows(op->input), product(*op), op->size);
-        ++op;
-      } else if (op->kind == Kind::kAttend) {
-        attend(*op++);
-      } else {
-        for_each_token(rows(op->output), width(op->output), [&](size_t row) { apply(*op, row); });
-        ++op;
-      }
+      else if (op->kind == Kind::kExperts)
+        op = multiply_sibling_experts(op, end);
+      else
+        run_alone(*op++);
     }
   }
 
@@ -52,9 +47,38 @@ class Execution {
     return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.blob_ + offset);
   }
 
-  Product product(const Operation& op) const {
-    return {op.format(width(op.input)),
-            width(op.output),
+  void run_alone(const Operation& op) const {
+    switch (op.kind) {
+      case Kind::kRefine:
+        return refine(kernels_, data_[op.input], rows(op.input), product(op), op.size);
+      case Kind::kFloatProduct:
+        return multiply_floats(kernels_, data_[op.input], rows(op.input), product(op));
+      case Kind::kAttend:
+        return attend(op);
+      case Kind::kConvolve:
+        return convolve(
+            kernels_, {width(op.output), size_t(op.size), floats(op.weights), floats(op.bias)},
+            offsets(op), pass_.batch, pass_.histories, data_[op.input], data_[op.output]);
+      case Kind::kRecur:
+        return recur(kernels_, delta_net(op), offsets(op), pass_.batch, pass_.histories,
+                     data_[op.input], data_[op.other], data_[op.third], data_[op.output]);
+      default:
+        for_each_token(rows(op.output), width(op.output), [&](size_t row) { apply(op, row); });
+    }
+  }
+
+  static Offsets offsets(const Operation& op) { return {size_t(op.state), size_t(op.note)}; }
+
+  DeltaNet delta_net(const Operation& op) const {
+    const size_t heads = width(op.other);
+    return {size_t(op.count),   heads,           size_t(op.size), width(op.output) / heads,
+            floats(op.weights), floats(op.bias), op.factor};
+  }
+
+  // Each row of the input is that of `sharers` products.
+  Product product(const Operation& op, size_t sharers = 1) const {
+    return {op.format(width(op.input) / sharers),
+            size_t(op.rows),
             program_.blob_ + op.weights,
             data_[op.output],
             floats(op.bias),
@@ -64,7 +88,7 @@ class Execution {
   // Neighbours that read one input, such as queries, keys and values, run as one.
   static const Operation* past_siblings(const Operation* first, const Operation* end) {
     return std::find_if(first + 1, end, [&](const Operation& op) {
-      return op.kind != Kind::kProduct || op.input != first->input || op.other != kNone;
+      return op.kind != first->kind || op.input != first->input || op.other != kNone;
     });
   }
 
@@ -77,19 +101,47 @@ class Execution {
     return past;
   }
 
+  const Operation* multiply_sibling_experts(const Operation* first, const Operation* end) {
+    const Operation* past = std::find_if(first + 1, past_siblings(first, end), [&](auto& op) {
+      return op.third != first->third || op.rows != first->rows || op.count != first->count ||
+             op.size != first->size;
+    });
+    const size_t chosen = width(first->third) / 2, parts = width(first->input) / first->size;
+    experts_.clear();
+    for (size_t row = 0; row < rows(first->third); ++row)
+      for (const float *id = at(first->third, row), *last = id + chosen; id < last; ++id) {
+        require(*id >= 0 && *id < float(first->count), "an expert lies outside its stack");
+        experts_.push_back(static_cast<int32_t>(*id));
+      }
+    products_.clear();
+    for (const Operation* op = first; op < past; ++op) products_.push_back(product(*op, parts));
+    announce_next_weights(past, end);
+    multiply_experts(kernels_, data_[first->input],
+                     {experts_.data(), experts_.size(), chosen / parts}, products_.data(),
+                     products_.size());
+    return past;
+  }
+
   void announce_next_weights(const Operation* from, const Operation* end) const {
-    const auto next = std::find_if(from, end, [](auto& op) { return op.kind == Kind::kProduct; });
-    if (next == end) return;
+    const auto next = std::find_if(
+        from, end, [](auto& op) { return op.kind == Kind::kProduct || op.kind == Kind::kExperts; });
+    if (next == end || next->kind == Kind::kExperts) return;  // those are yet to be chosen
     const Product first = product(*next), last = product(past_siblings(next, end)[-1]);
     turn_.announce(first.panels, last.panels + last.bytes());
   }
 
   void attend(const Operation& op) const {
-    const auto [kv_heads, head_size] = program_.caches_[op.cache];
+    const auto [kv_heads, head_size, table] = program_.caches_[op.cache];
+    require(static_cast<size_t>(table) < pass_.tables, "a page table is missing");
     const int64_t heads = program_.buffers_[op.input].width / head_size;
-    const AttentionShape shape{heads, kv_heads, head_size, op.window, op.factor, op.cap, false, {}};
-    intel_spec::attend(kernels_, shape, pass_.batch, pass_.caches[op.cache], data_[op.input],
-                       data_[op.other], data_[op.third], data_[op.output]);
+    const AttentionShape shape{heads,  kv_heads, head_size, op.window,      op.factor,
+                               op.cap, false,    {},        floats(op.bias)};
+    Batch batch = pass_.batch;
+    batch.pages += table * batch.table_length;
+    const bool writes = op.other != kNone;
+    intel_spec::attend(kernels_, shape, batch, pass_.caches[op.cache], data_[op.input],
+                       writes ? data_[op.other] : nullptr, writes ? data_[op.third] : nullptr,
+                       data_[op.output]);
   }
 
   // The operations that make each row from one row.
@@ -108,7 +160,7 @@ class Execution {
         return unpack_row(op.format(count), program_.blob_ + op.weights, pass_.token_ids[row],
                           output);
       case Kind::kAngles:
-        return write_angles(op, static_cast<float>(pass_.positions[row]), count / 4, output);
+        return write_angles(op, pass_.positions + row * kAxes, count / 4, output);
       case Kind::kRmsNorm:
         for (size_t i = 0; i < count; i += size)
           kernels_.normalize(input() + i, floats(op.weights), op.factor, size, output + i);
@@ -135,16 +187,63 @@ class Execution {
       case Kind::kPick:
         std::memcpy(output, at(op.input, pass_.picked[row]), count * sizeof(float));
         return;
-      case Kind::kProduct:
-      case Kind::kRefine:
-      case Kind::kAttend:
+      case Kind::kInsert:
+        if (!pass_.embedding_floats || !pass_.embeddings[row]) return;
+        require(pass_.embedding_floats == count, "an embedding has another width than the model");
+        std::copy_n(pass_.embeddings[row], count, output);
+        return;
+      case Kind::kSlice:
+        std::copy_n(input() + size, count, output);
+        return;
+      case Kind::kSigmoidGate:
+        return sigmoid_gate(input(), width(op.input), output, count);
+      case Kind::kLimitedGate:
+        return kernels_.limited_gate(input(), output, count, op.factor, op.cap);
+      case Kind::kRoute:
+        return route(op, input(), output);
+      case Kind::kCombine:
+        return sum_experts(input(), at(op.third, row), width(op.third) / 2, count, output);
+      default:
         return;
     }
   }
 
-  void write_angles(const Operation& op, float position, size_t pairs, float* output) const {
+  void sigmoid_gate(const float* gates, size_t gate_count, float* output, size_t count) const {
+    if (gate_count == count) return kernels_.sigmoid_gate(gates, output, count);
+    float factor = 1;
+    kernels_.sigmoid_gate(gates, &factor, 1);
+    for (size_t i = 0; i < count; ++i) output[i] *= factor;
+  }
+
+  void route(const Operation& op, const float* logits, float* output) const {
+    const size_t chosen = op.size;
+    thread_local std::vector<int32_t> scratch;
+    int32_t* experts = at_least(scratch, chosen);
+    float *shares = output + chosen, sum = 0;
+    kernels_.rank(logits, width(op.input), chosen, experts, shares);
+    for (size_t i = 0; i < chosen; ++i) sum += shares[i];
+    for (size_t i = 0; i < chosen; ++i) {
+      output[i] = static_cast<float>(experts[i]);
+      if (op.normalizes) shares[i] /= sum;
+      if (op.weights != kNone) shares[i] *= floats(op.weights)[experts[i]];
+    }
+  }
+
+  static void sum_experts(const float* results, const float* route, size_t chosen, size_t count,
+                          float* __restrict output) {
+    std::fill_n(output, count, 0.0f);
+    for (size_t expert = 0; expert < chosen; ++expert, results += count)
+      for (size_t i = 0; i < count; ++i) output[i] += route[chosen + expert] * results[i];
+  }
+
+  void write_angles(const Operation& op, const int32_t* position, size_t pairs,
+                    float* output) const {
     for (size_t i = 0; i < pairs; ++i) {
-      const float angle = position * floats(op.weights)[i];
+      const float axis = op.bias == kNone ? 0 : floats(op.bias)[i];
+      const float angle = float(position[axis == 1   ? 1
+                                         : axis == 2 ? 2
+                                                     : 0]) *
+                          floats(op.weights)[i];
       output[i] = output[pairs + i] = op.factor * std::cos(angle);
       output[2 * pairs + i] = output[3 * pairs + i] = op.factor * std::sin(angle);
     }
@@ -166,6 +265,7 @@ class Execution {
   const TeamTurn& turn_;
   std::vector<float*> data_;  // [buffer]
   std::vector<Product> products_;
+  std::vector<int32_t> experts_;
 };
 
 void Program::run(const Pass& pass) const {

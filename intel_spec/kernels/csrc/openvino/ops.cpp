@@ -22,7 +22,7 @@ void LinearOp::validate_and_infer_types() {
   const std::vector<Product> products = describe(attributes().matrices);
   size_t bytes = 0;
   for (size_t i = 0; i < products.size(); ++i) {
-    const auto [bits, inputs, group, is_wide, has_byte_inputs] = products[i].format;
+    const auto [bits, inputs, group, is_wide, has_byte_inputs, is_fp4] = products[i].format;
     NODE_VALIDATION_CHECK(this,
                           (bits == 4 || bits == 8) && inputs && group && !(group % kMinBlock));
     bytes += products[i].bytes();

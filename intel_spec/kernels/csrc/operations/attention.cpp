@@ -27,7 +27,7 @@ class Span {
     require(first + count <= batch.tokens && first_page + used_pages <= batch.table_length,
             "a sequence lies outside its batch");
     pages = batch.pages + first_page;
-    for (size_t i = 0; i < used_pages; ++i)
+    for (size_t i = reads_only_ ? 0 : window_begin(past + 1) / kPageTokens; i < used_pages; ++i)
       require(static_cast<size_t>(pages[i]) < capacity, "a page lies outside the cache");
     trace_ancestors(batch.parents + first);
   }
@@ -80,6 +80,7 @@ class Pass {
         scale_(shape.scale),
         cap_(shape.cap),
         biases_(shape.distance_biases),
+        sinks_(shape.sinks),
         tokens_(batch.tokens),
         kv_heads_(shape.kv_heads),
         group_(shape.heads / shape.kv_heads),
@@ -153,6 +154,7 @@ class Pass {
       const size_t at = head * cache_.head_size;
       Query& query = tile.queries[i] = span.query(token, vectors + at, output + at);
       query.cap = cap_;
+      if (sinks_) query.sink = sinks_[share.head * group_ + member];
       if (const size_t count = biases_.size() / (kv_heads_ * group_)) {
         query.biases = &biases_[(share.head * group_ + member) * count];
         query.bias_count = count;
@@ -207,6 +209,7 @@ class Pass {
   const Kernels& kernels_;
   float scale_, cap_;
   const std::vector<float>& biases_;
+  const float* sinks_;
   size_t tokens_, kv_heads_, group_;
   HeadCache cache_;
   std::vector<Span> spans_;
@@ -218,7 +221,7 @@ void attend(const Kernels& kernels, const AttentionShape& shape, const Batch& ba
             const LayerCache& cache, const float* queries, const float* keys, const float* values,
             float* output) {
   const Pass pass(kernels, shape, batch, cache);
-  if (!shape.reads_only) pass.remember(keys, values);
+  if (keys && !shape.reads_only) pass.remember(keys, values);
   pass.attend(queries, output);
 }
 

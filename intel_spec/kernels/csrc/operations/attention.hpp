@@ -33,9 +33,11 @@ struct AttentionShape {
   // Cross-attention: every query sees all the cached tokens, and nothing is written.
   bool reads_only = false;
   std::vector<float> distance_biases;  // [head][distance], as in T5; for chains only
+  const float* sinks = nullptr;        // [head]
 };
 
 // Writes the new keys and values into the cache, then attends. All are [token][head][head_size].
+// Null keys say that another layer has written them. Pages before the window are never read.
 // Throws, before it touches the cache, if the batch points outside it.
 void attend(const Kernels& kernels, const AttentionShape& shape, const Batch& batch,
             const LayerCache& cache, const float* queries, const float* keys, const float* values,

@@ -1,6 +1,7 @@
 #include "linear.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "parallel.hpp"
 
@@ -36,8 +37,8 @@ class Slabs {
 
   size_t size() const { return size_; }
   // The slab whose first token is `first`, a multiple of the size.
-  Activations at(size_t first) const {
-    const size_t tokens = std::min(size_, tokens_ - first);
+  Activations at(size_t first) const { return at(first, std::min(size_, tokens_ - first)); }
+  Activations at(size_t first, size_t tokens) const {
     float* scales = floats_ + first * (blocks_ + groups_);
     return {tokens, bytes_ + first * token_bytes_, scales, scales + blocks_ * tokens};
   }
@@ -60,7 +61,8 @@ void deliver(const Product& product, size_t token, size_t row, Count count,
   std::memcpy(product.output + at, result, count * sizeof(float));
 }
 
-void multiply_band(const Kernels& kernels, const Activations& slab, size_t first_token,
+// `tokens` has the output's token for each of the slab's.
+void multiply_band(const Kernels& kernels, const Activations& slab, const size_t* tokens,
                    const Product& product, size_t band) {
   alignas(64) PanelResult results[kBandPanels];
   const size_t first = band * kBandPanels;
@@ -70,9 +72,9 @@ void multiply_band(const Kernels& kernels, const Activations& slab, size_t first
   for (size_t token = 0; token < slab.tokens; ++token)
     for (size_t panel = 0, row = first * kLanes; panel < count; ++panel, row += kLanes)
       if (row + kLanes <= product.rows)
-        deliver(product, first_token + token, row, kWholePanel, results[panel][token]);
+        deliver(product, tokens[token], row, kWholePanel, results[panel][token]);
       else
-        deliver(product, first_token + token, row, product.rows - row, results[panel][token]);
+        deliver(product, tokens[token], row, product.rows - row, results[panel][token]);
 }
 
 // `first` is the number of the tokens before these.
@@ -93,30 +95,98 @@ void multiply_alike(const Kernels& kernels, const float* input, size_t first, si
     grain = std::max(grain, std::min(kStretchBytes / band_bytes, bands / (8 * thread_count())));
   parallel_ranges(bands, grain, [&](size_t begin, size_t end) {
     for (size_t token = 0; token < tokens; token += slabs.size()) {
+      size_t places[kSlabTokens];
+      std::iota(places, places + kSlabTokens, first + token);
       const Product* product = products;
       for (size_t band = begin, before = 0; band < end; ++band) {
         while (band >= before + product->band_count()) before += product++->band_count();
-        multiply_band(kernels, slabs.at(token), first + token, *product, band - before);
+        multiply_band(kernels, slabs.at(token), places, *product, band - before);
       }
     }
   });
 }
 
-}  // namespace
+// `order` lists the pairs by expert, and each run of it is a slab for one expert.
+void multiply_alike_experts(const Kernels& kernels, const float* input, const Routing& routing,
+                            const std::vector<size_t>& order, const Product* products,
+                            size_t count) {
+  const WeightFormat& format = products->format;
+  const Slabs slabs(format, routing.pairs);
+  const auto expert = [&](size_t place) { return routing.experts[order[place]]; };
+  std::vector<size_t> begins, run_of;
+  for (size_t place = 0; place < routing.pairs; ++place) {
+    if (!place || expert(place) != expert(place - 1) || place - begins.back() == slabs.size())
+      begins.push_back(place);
+    run_of.push_back(begins.size() - 1);
+  }
+  begins.push_back(routing.pairs);
+  const auto slab = [&](size_t run) {
+    return slabs.at(begins[run], begins[run + 1] - begins[run]);
+  };
+  for_each_token(routing.pairs, format.inputs, [&](size_t place) {
+    kernels.quantize(format, input + order[place] / routing.sharers * format.inputs,
+                     slab(run_of[place]), place - begins[run_of[place]]);
+  });
+  const size_t bands = products->band_count(), runs = begins.size() - 1;
+  const size_t grain = ceil_div(kGrainBytes, kBandPanels * format.panel_bytes());
+  parallel_ranges(runs * count * bands, grain, [&](size_t begin, size_t end) {
+    for (size_t job = begin; job < end; ++job) {
+      const size_t run = job / bands / count;
+      Product own = products[job / bands % count];
+      own.panels += expert(begins[run]) * round_up(own.bytes(), kLineBytes);
+      if (own.bias) own.bias += expert(begins[run]) * own.rows;
+      multiply_band(kernels, slab(run), &order[begins[run]], own, job % bands);
+    }
+  });
+}
 
-void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
-              size_t count) {
+// Calls body(first, count) on each run of products whose inputs are quantized alike.
+template <class Body>
+void for_alike(const Product* products, size_t count, const Body& body) {
   for (const Product* end = products + count; products < end;) {
     const Product* unlike = std::find_if(products, end, [&](const Product& other) {
       return other.format.bits != products->format.bits ||
              other.format.group != products->format.group ||
              other.format.has_byte_inputs != products->format.has_byte_inputs;
     });
-    for (size_t first = 0; first < tokens; first += kMostTokens)
-      multiply_alike(kernels, input, first, std::min(kMostTokens, tokens - first), products,
-                     unlike - products);
+    body(products, static_cast<size_t>(unlike - products));
     products = unlike;
   }
+}
+
+}  // namespace
+
+void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
+              size_t count) {
+  for_alike(products, count, [&](const Product* alike, size_t size) {
+    for (size_t first = 0; first < tokens; first += kMostTokens)
+      multiply_alike(kernels, input, first, std::min(kMostTokens, tokens - first), alike, size);
+  });
+}
+
+void multiply_experts(const Kernels& kernels, const float* input, const Routing& routing,
+                      const Product* products, size_t count) {
+  std::vector<size_t> order(routing.pairs);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](size_t a, size_t b) { return routing.experts[a] < routing.experts[b]; });
+  for_alike(products, count, [&](const Product* alike, size_t size) {
+    multiply_alike_experts(kernels, input, routing, order, alike, size);
+  });
+}
+
+void multiply_floats(const Kernels& kernels, const float* input, size_t tokens,
+                     const Product& product) {
+  const size_t inputs = product.format.inputs;
+  const float* weights = reinterpret_cast<const float*>(product.panels);
+  const size_t grain = ceil_div(2 * kGrainBytes, inputs * sizeof(float));
+  parallel_ranges(product.rows, grain, [&](size_t begin, size_t end) {
+    for (size_t token = 0; token < tokens; ++token)
+      for (size_t row = begin; row < end; ++row) {
+        float result = kernels.dot(weights + row * inputs, input + token * inputs, inputs);
+        deliver(product, token, row, size_t{1}, &result);
+      }
+  });
 }
 
 void refine(const Kernels& kernels, const float* input, size_t tokens, const Product& product,
@@ -129,7 +199,7 @@ void refine(const Kernels& kernels, const float* input, size_t tokens, const Pro
     for (int32_t& each : bands) each /= kBandPanels * kLanes;
     std::sort(bands.begin(), bands.end());
     bands.erase(std::unique(bands.begin(), bands.end()), bands.end());
-    for (const int32_t band : bands) multiply_band(kernels, slab, token, product, band);
+    for (const int32_t band : bands) multiply_band(kernels, slab, &token, product, band);
   });
 }
 

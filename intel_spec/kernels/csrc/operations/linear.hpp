@@ -23,6 +23,22 @@ struct Product {
 void multiply(const Kernels& kernels, const float* input, size_t tokens, const Product* products,
               size_t count);
 
+// A pair is a token and one of its experts. `sharers` neighbouring pairs read each row of inputs.
+struct Routing {
+  const int32_t* experts;  // [pair]
+  size_t pairs, sharers;
+};
+
+// Likewise for stacks of matrices and biases of one size, one for each expert, with a row of
+// outputs for each pair. The pairs of an expert meet it together, so that it is read once. Each
+// matrix starts a new cache line.
+void multiply_experts(const Kernels& kernels, const float* input, const Routing& routing,
+                      const Product* products, size_t count);
+
+// Here the panels are plain floats, [row][input], and the inputs are not rounded.
+void multiply_floats(const Kernels& kernels, const float* input, size_t tokens,
+                     const Product& product);
+
 // The output holds estimates. This puts the product itself in place of each token's `count`
 // largest, and of their neighbours.
 void refine(const Kernels& kernels, const float* input, size_t tokens, const Product& product,

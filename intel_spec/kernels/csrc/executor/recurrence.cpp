@@ -1,0 +1,184 @@
+#include "recurrence.hpp"
+
+#include <cmath>
+
+#include "../operations/checks.hpp"
+#include "../operations/parallel.hpp"
+
+namespace intel_spec {
+namespace {
+
+// One sequence's steps. A parent of -1 is the state itself.
+struct Walk {
+  size_t first_token, replayed, count;
+  const float* state;
+  float* const* notes;
+  float* const* destinations;
+  std::vector<ptrdiff_t> parents;
+
+  bool is_new(size_t step) const { return step >= replayed; }
+  size_t token(size_t step) const { return first_token + step - replayed; }
+};
+
+Walk make_walk(const Batch& batch, const Histories& histories, size_t sequence) {
+  const int32_t *tokens = batch.token_begins + sequence, *steps = histories.step_begins + sequence;
+  require(0 <= tokens[0] && tokens[0] <= tokens[1] && size_t(tokens[1]) <= batch.tokens &&
+              0 <= steps[0] && steps[0] <= steps[1] && size_t(steps[1]) <= histories.steps &&
+              tokens[1] - tokens[0] <= steps[1] - steps[0],
+          "a history lies outside its batch");
+  const size_t count = steps[1] - steps[0], replayed = count - (tokens[1] - tokens[0]);
+  Walk walk{size_t(tokens[0]),
+            replayed,
+            count,
+            histories.states[sequence],
+            histories.notes + steps[0],
+            histories.destinations + steps[0],
+            {}};
+  for (size_t step = 0; step < count; ++step) {
+    if (!walk.is_new(step)) {
+      require(walk.notes[step], "a replayed token has no notes");
+      walk.parents.push_back(ptrdiff_t(step) - 1);
+      continue;
+    }
+    const ptrdiff_t parent = batch.parents[walk.token(step)];
+    require(parent >= -1 && parent < ptrdiff_t(step - replayed), "a parent must come first");
+    walk.parents.push_back(ptrdiff_t(replayed) + parent);
+  }
+  return walk;
+}
+
+template <class Layer>
+std::vector<Walk> make_walks(const Layer& layer, Offsets offsets, const Batch& batch,
+                             const Histories& histories) {
+  const auto fits = [](size_t at, size_t size, size_t all) {
+    return at <= all && size <= all - at;
+  };
+  require(fits(offsets.state, layer.state_floats(), histories.state_floats) &&
+              fits(offsets.note, layer.note_floats(), histories.note_floats),
+          "a layer lies outside its states");
+  require(histories.states, "the states are missing");
+  std::vector<Walk> walks;
+  for (size_t i = 0; i < batch.sequences; ++i) walks.push_back(make_walk(batch, histories, i));
+  return walks;
+}
+
+float sigmoid(float x) { return 1.0f / (1.0f + std::exp(-x)); }
+float softplus(float x) { return x > 20.0f ? x : std::log1p(std::exp(x)); }
+
+// The memory in which each step leaves its strip, unless it has a destination: the number of a
+// scratch strip. A last child takes over its parent's, so that a chain needs only one.
+std::vector<size_t> scratch_strips(const Walk& walk) {
+  std::vector<size_t> last_children(walk.count), strips(walk.count);
+  for (size_t step = 0; step < walk.count; ++step)
+    if (walk.parents[step] >= 0) last_children[walk.parents[step]] = step;
+  for (size_t step = 0, used = 0; step < walk.count; ++step) {
+    const ptrdiff_t parent = walk.parents[step];
+    strips[step] = parent >= 0 && last_children[parent] == step ? strips[parent] : used++;
+  }
+  return strips;
+}
+
+}  // namespace
+
+void convolve(const Kernels& kernels, const Convolution& layer, Offsets offsets, const Batch& batch,
+              const Histories& histories, const float* input, float* output) {
+  constexpr size_t kStretch = 1024;  // channels
+  const std::vector<Walk> walks = make_walks(layer, offsets, batch, histories);
+  const size_t channels = layer.channels, stretches = ceil_div(channels, kStretch);
+  const size_t kept = layer.taps - 1;
+  parallel_for(walks.size() * stretches, [&](size_t job) {
+    const Walk& walk = walks[job / stretches];
+    const size_t first = job % stretches * kStretch, count = std::min(kStretch, channels - first);
+    thread_local std::vector<float> scratch;
+    float* earlier = at_least(scratch, kept * count);  // since the state may be a destination
+    for (size_t row = 0; row < kept; ++row)
+      std::copy_n(walk.state + offsets.state + row * channels + first, count,
+                  earlier + row * count);
+    const auto inputs_of = [&](ptrdiff_t step) -> const float* {
+      if (step < 0) return earlier + (kept + step) * count;
+      if (walk.is_new(step)) return input + walk.token(step) * channels + first;
+      return walk.notes[step] + offsets.note + first;
+    };
+    std::vector<const float*> window(layer.taps);
+    for (size_t step = 0; step < walk.count; ++step) {
+      ptrdiff_t node = step;
+      for (size_t tap = layer.taps; tap--; node = node < 0 ? node - 1 : walk.parents[node])
+        window[tap] = inputs_of(node);
+      if (float* state = walk.destinations[step])
+        for (size_t row = 0; row < kept; ++row)
+          std::copy_n(window[row + 1], count, state + offsets.state + row * channels + first);
+      if (!walk.is_new(step)) continue;
+      if (float* note = walk.notes[step])
+        std::copy_n(window[kept], count, note + offsets.note + first);
+      float* sums = output + walk.token(step) * channels + first;
+      layer.bias ? std::copy_n(layer.bias + first, count, sums) : std::fill_n(sums, count, 0.0f);
+      for (size_t tap = 0; tap < layer.taps; ++tap)
+        kernels.add_products(window[tap], layer.weights + tap * channels + first, sums, count);
+    }
+  });
+}
+
+void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const Batch& batch,
+           const Histories& histories, const float* input, const float* times,
+           const float* strengths, float* output) {
+  const std::vector<Walk> walks = make_walks(layer, offsets, batch, histories);
+  std::vector<std::vector<size_t>> places;
+  for (const Walk& walk : walks) places.push_back(scratch_strips(walk));
+  const size_t size = layer.key_size, strip_floats = size * kStripColumns;
+  const size_t note_floats = layer.note_floats() / layer.heads, row_floats = note_floats + size;
+  // With these weights, an RMS norm makes a key's length 1 and a query's size^-0.5.
+  const std::vector<float> key_weights(size, 1 / std::sqrt(float(size)));
+  const std::vector<float> query_weights(size, 1 / float(size));
+
+  // Writes a head's note of a new token, and after it the query.
+  const auto prepare = [&](size_t token, size_t head, float* note) {
+    const float* all = input + token * layer.input_floats();
+    const float* query = all + head / (layer.heads / layer.key_heads) * size;
+    const float epsilon = layer.epsilon / float(size);
+    kernels.normalize(query + layer.key_heads * size, key_weights.data(), epsilon, size, note);
+    kernels.normalize(query, query_weights.data(), epsilon, size, note + note_floats);
+    const float* values = all + 2 * layer.key_heads * size + head * layer.value_size;
+    std::fill(std::copy_n(values, layer.value_size, note + size), note + note_floats, 0.0f);
+    const size_t at = token * layer.heads + head;
+    note[note_floats - 2] = std::exp(-layer.rates[head] * softplus(times[at] + layer.biases[head]));
+    note[note_floats - 1] = sigmoid(strengths[at]);
+  };
+
+  parallel_for(walks.size() * layer.heads, [&](size_t job) {
+    const Walk& walk = walks[job / layer.heads];
+    const std::vector<size_t>& place = places[job / layer.heads];
+    const size_t head = job % layer.heads, note_at = offsets.note + head * note_floats;
+    if (!walk.count) return;
+    thread_local std::vector<float> row_memory, strip_memory;
+    float* rows = at_least(row_memory, walk.count * row_floats);
+    float* strips =
+        at_least(strip_memory, (*std::max_element(place.begin(), place.end()) + 1) * strip_floats);
+    for (size_t step = walk.replayed; step < walk.count; ++step) {
+      prepare(walk.token(step), head, rows + step * row_floats);
+      if (walk.notes[step])
+        std::copy_n(rows + step * row_floats, note_floats, walk.notes[step] + note_at);
+    }
+    for (size_t strip = 0, column = 0; strip < layer.strips(); ++strip, column += kStripColumns) {
+      const size_t at = offsets.state + (head * layer.strips() + strip) * strip_floats;
+      const auto after = [&](size_t step) {
+        return walk.destinations[step] ? walk.destinations[step] + at
+                                       : strips + place[step] * strip_floats;
+      };
+      for (size_t step = 0; step < walk.count; ++step) {
+        const bool is_new = walk.is_new(step);
+        const float* note = is_new ? rows + step * row_floats : walk.notes[step] + note_at;
+        const float* query = is_new ? note + note_floats : note;  // a replay's output is not used
+        const DeltaStep delta{
+            size, note, query, note + size + column, note[note_floats - 2], note[note_floats - 1]};
+        const ptrdiff_t parent = walk.parents[step];
+        float outputs[kStripColumns];
+        kernels.advance(delta, parent < 0 ? walk.state + at : after(parent), after(step), outputs);
+        if (is_new)
+          std::copy_n(outputs, std::min(kStripColumns, layer.value_size - column),
+                      output + (walk.token(step) * layer.heads + head) * layer.value_size + column);
+      }
+    }
+  });
+}
+
+}  // namespace intel_spec
