@@ -10,14 +10,29 @@ from typing import Any
 
 from intel_spec.errors import ModelError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "intel_spec.json"
 DRAFT_FOLDER = "draft"
 GRAPH = "openvino_model.xml"
 WEIGHTS = "openvino_model.bin"
+# optimum-intel splits a model that sees into its language model, its embeddings and these others.
+LANGUAGE_GRAPH = "openvino_language_model.xml"
+EMBEDDING_GRAPHS = {
+    "model.embed_tokens": "openvino_text_embeddings_model.xml",
+    "model.embed_tokens_per_layer": "openvino_text_embeddings_per_layer_model.xml",
+}
+VISION_GRAPHS = tuple(
+    f"openvino_vision_embeddings{part}_model.xml" for part in ("", "_pos", "_merger")
+)
 ENCODER_GRAPH, DECODER_GRAPH = "openvino_encoder_model.xml", "openvino_decoder_model.xml"
+ALL_GRAPHS = (
+    *(GRAPH, ENCODER_GRAPH, DECODER_GRAPH, LANGUAGE_GRAPH),
+    *(*EMBEDDING_GRAPHS.values(), *VISION_GRAPHS),
+)
 # The model types that can run, and optimum's task for each.
 ENCODER_DECODERS = {"whisper": "automatic-speech-recognition", "t5": "text2text-generation"}
+# The model types that see, and whether each cuts an image into tiles.
+SEEING = {"idefics3": True, "smolvlm": True, "qwen3_5": False, "qwen3_5_moe": False}
 HEAD_IDS = "head_ids.json"
 GGUF_POINTER = "intel_spec_gguf.json"  # in the folder that stands for a GGUF file
 TEMPLATES_FOLDER = "additional_chat_templates"
@@ -42,11 +57,30 @@ class ModelFolder:
     @property
     def graph(self) -> Path:
         """The decoder's."""
+        if self.is_split:
+            return self.path / LANGUAGE_GRAPH
         return self.path / (DECODER_GRAPH if self.is_encoder_decoder else GRAPH)
 
     @property
+    def is_split(self) -> bool:
+        return (self.path / LANGUAGE_GRAPH).exists() and not (self.path / GRAPH).exists()
+
+    @property
+    def embedding_graphs(self) -> dict[str, Path]:
+        """Gives the graphs of a split model's embeddings, by module. The first is always due."""
+        files = [(module, self.path / name) for module, name in EMBEDDING_GRAPHS.items()]
+        return dict(files[: self.is_split + (self.is_split and files[1][1].exists())])
+
+    @property
     def graphs(self) -> list[Path]:
-        return [self.graph, *[self.path / ENCODER_GRAPH] * self.is_encoder_decoder]
+        """Lists those that any answer needs."""
+        encoder = [self.path / ENCODER_GRAPH] * self.is_encoder_decoder
+        return [self.graph, *encoder, *self.embedding_graphs.values()]
+
+    @property
+    def sees(self) -> bool:
+        """Whether it has a vision encoder of a kind that we can run."""
+        return self.model_type in SEEING and (self.path / VISION_GRAPHS[0]).is_file()
 
     @property
     def is_encoder_decoder(self) -> bool:
@@ -65,7 +99,8 @@ class ModelFolder:
     @property
     def is_exported(self) -> bool:
         return "files" in self.record or any(
-            (self.path / name).exists() for name in (GRAPH, WEIGHTS, DECODER_GRAPH, MANIFEST)
+            (self.path / name).exists()
+            for name in (GRAPH, WEIGHTS, DECODER_GRAPH, LANGUAGE_GRAPH, MANIFEST)
         )
 
     @property
@@ -117,9 +152,8 @@ class ModelFolder:
     def generation_config(self) -> Json:
         if (file := self.path / "generation_config.json").exists():
             return read_json(file)
-        return {
-            key: self.config.get(key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")
-        }
+        names = "bos_token_id", "eos_token_id", "pad_token_id"
+        return {name: self.config.get(name, self.text_config.get(name)) for name in names}
 
     @property
     def eos_token_ids(self) -> list[int]:
@@ -191,13 +225,17 @@ def write_manifest(path: Path, entries: Json) -> None:
     """With the oldest version that describes it, so that older releases open what they can."""
     is_translated = (entries.get("draft") or {}).get("translated")
     version = 2 if is_translated or DECODER_GRAPH in entries["target"]["files"] else 1
+    if any(
+        LANGUAGE_GRAPH in (entries.get(role) or {}).get("files", ()) for role in ("target", "draft")
+    ):
+        version = 3
     text = json.dumps({"format_version": version, **entries}, indent=2, ensure_ascii=False)
     (path / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
     """The files that loading checks. Not configs or tokenizers, which people edit."""
-    graphs = [folder / name for name in (GRAPH, ENCODER_GRAPH, DECODER_GRAPH)]
+    graphs = [folder / name for name in ALL_GRAPHS]
     files = [*_with_weights(graphs), folder / HEAD_IDS, *folder.glob("*.safetensors")]
     return {file.name: file.stat().st_size for file in files if file.exists()}
 

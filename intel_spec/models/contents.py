@@ -9,6 +9,7 @@ from pathlib import Path
 
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import (
+    ALL_GRAPHS,
     DRAFT_FOLDER,
     HEAD_IDS,
     MANIFEST,
@@ -28,9 +29,9 @@ TOKENIZER_FILES = (
     f"{TEMPLATES_FOLDER}/*.jinja",
 )
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_GRAPHS = ("model", "encoder_model", "decoder_model", "tokenizer", "detokenizer")
+_GRAPHS = (*ALL_GRAPHS, "openvino_tokenizer.xml", "openvino_detokenizer.xml")
 _OPENVINO_FILES = (
-    *(f"openvino_{graph}.{suffix}" for graph in _GRAPHS for suffix in ("xml", "bin")),
+    *(graph.removesuffix("xml") + suffix for graph in _GRAPHS for suffix in ("xml", "bin")),
     "openvino_config.json",
 )
 # What an export is taken to have written where no manifest lists it.

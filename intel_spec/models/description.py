@@ -1,8 +1,11 @@
 """A model as plain data: its sizes, its blocks, and the names of their weights."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -13,16 +16,31 @@ class Linear:
     inputs: int
     rows: int
     has_bias: bool = False
-    part: range | None = None  # the rows that it takes, if not all
+    part: range | tuple[int, ...] | None = None  # the rows that it takes, if not all
     tied_to: str | None = None  # the module whose matrix it shares
+    stack: tuple[int, ...] = ()  # the number of experts, if each has such a matrix
+    keeps_floats: bool = False  # as one does that is small and makes choices, such as a router
 
     @property
-    def taken(self) -> range:
+    def taken(self) -> range | tuple[int, ...]:
         return self.part or range(self.rows)
 
     @property
     def outputs(self) -> int:
         return len(self.taken)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.stack, self.rows, self.inputs
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Any other few numbers of a checkpoint."""
+
+    name: str  # of its tensor
+    shape: tuple[int, ...]
+    is_logarithm: bool = False  # of what is used
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,7 @@ class Norm:
     epsilon: float
     offset: float = 0.0  # that is added to the checkpoint's weights
     is_centred: bool = False  # as a LayerNorm is, which also has a bias
+    has_weights: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,7 @@ class Rope:
 
     frequencies: tuple[float, ...]  # one for each pair
     factor: float = 1.0  # of the cosines and sines
+    axes: tuple[int, ...] = ()  # whether each pair follows an image's time, height or width
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,10 @@ class Attention:
     cap: float = 0.0  # the soft limit of the scores; 0 for none
     query_norm: Norm | None = None
     key_norm: Norm | None = None
+    value_norm: Norm | None = None
+    gate: Linear | None = None  # whose sigmoid weighs the heads' results
+    sinks: Vector | None = None  # one more score for each head, which has no value
+    source: int | None = None  # the earlier block that makes its keys and values, if one does
 
     @property
     def heads(self) -> int:
@@ -66,13 +90,126 @@ class Attention:
 
 
 @dataclass(frozen=True)
+class Convolution:
+    """Gives each channel a weighted sum of its last few inputs."""
+
+    weights: Vector  # [channel, 1, tap]
+    bias: Vector | None = None
+
+    @property
+    def channels(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def taps(self) -> int:
+        return self.weights.shape[-1]
+
+
+@dataclass(frozen=True)
+class ShortConvolution:
+    """Computes output(after * convolution(before * value))."""
+
+    before: Linear
+    after: Linear
+    value: Linear
+    convolution: Convolution
+    output: Linear
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Each head keeps a matrix from keys to values, which every token fades and then corrects."""
+
+    joined: Linear  # the queries, keys and values, which pass through the convolution and SiLU
+    gate: Linear  # whose SiLU weighs the normalized results
+    times: Linear  # with the next two vectors, these give each head's fading
+    strengths: Linear  # of each head's correction
+    time_biases: Vector
+    rates: Vector
+    convolution: Convolution
+    norm: Norm
+    output: Linear
+    key_heads: int  # each serves some neighbouring heads
+    key_size: int
+    epsilon: float = 1e-6  # in the lengths of queries and keys
+
+    @property
+    def heads(self) -> int:
+        return self.times.rows
+
+    @property
+    def value_size(self) -> int:
+        return self.norm.size
+
+
+@dataclass(frozen=True)
+class Limited:
+    """Computes (up + 1) * gate * sigmoid(slope * gate), with both first held to the limit."""
+
+    slope: float
+    limit: float
+
+
+Activation = Literal["silu", "gelu"] | Limited  # GELU is in its tanh form
+
+
+@dataclass(frozen=True)
 class FeedForward:
     """Computes down(activation(gate) * up), or with no gate down(activation(up))."""
 
     gate: Linear | None
     up: Linear
     down: Linear
-    activation: Literal["silu", "gelu"]  # GELU is in its tanh form
+    activation: Activation
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Sums the few feed-forwards that the router scores best, by their shares of its softmax."""
+
+    router: Linear
+    chosen: int
+    each: FeedForward  # of stacks
+    normalizes: bool = True  # whether the chosen shares are made to sum to 1
+    shared: FeedForward | None = None  # which every token adds
+    shared_gate: Linear | None = None  # whose sigmoid weighs that
+    # The rest are Gemma 4's. The first two take the place of the block's norm.
+    before_router: Norm | None = None
+    before: Norm | None = None
+    after: Norm | None = None
+    after_shared: Norm | None = None
+    router_scale: float = 1.0
+    scales: Vector | None = None  # of each expert's share
+
+    @property
+    def alternating(self) -> Linear | None:
+        """Gives the stack whose rows are gates and ups in turns, as gpt-oss has in graphs too."""
+        if not isinstance(self.each.activation, Limited):
+            return None
+        up = self.each.up
+        return replace(up, name=up.name.replace("up_proj", "gate_up_proj"), rows=2 * up.rows)
+
+
+@dataclass(frozen=True)
+class LayerInputs:
+    """Gives each block a small embedding: the mean of a looked-up one and a projected one."""
+
+    embedding: Linear
+    projection: Linear
+    norm: Norm  # of each block's part of the projection
+
+
+@dataclass(frozen=True)
+class LayerInput:
+    """Adds norm(output(activation(gate) * the block's own embedding)) to the hidden state."""
+
+    gate: Linear
+    output: Linear
+    norm: Norm
+    activation: Activation
+
+
+Mixer = Attention | ShortConvolution | DeltaNet
 
 
 @dataclass(frozen=True)
@@ -80,11 +217,13 @@ class Block:
     """Adds its mixer's result to the hidden state, and then its feed-forward's."""
 
     before_mixer: Norm
-    mixer: Attention
+    mixer: Mixer
     before_feed_forward: Norm
-    feed_forward: FeedForward
+    feed_forward: FeedForward | Experts
     after_mixer: Norm | None = None
     after_feed_forward: Norm | None = None
+    layer_input: LayerInput | None = None
+    scale: Vector | None = None  # of the hidden state that it leaves
 
 
 @dataclass(frozen=True)
@@ -97,25 +236,40 @@ class Description:
     residual_scale: float = 1.0  # of what a mixer or a feed-forward adds
     logit_scale: float = 1.0
     logit_cap: float = 0.0
+    layer_inputs: LayerInputs | None = None
 
     @property
     def vocabulary(self) -> int:
         return self.embedding.rows
 
     @property
-    def ropes(self) -> list[Rope]:
-        return list(dict.fromkeys(filter(None, (block.mixer.rope for block in self.blocks))))
+    def embeddings(self) -> list[Linear]:
+        return [self.embedding, *([self.layer_inputs.embedding] if self.layer_inputs else [])]
 
-    def linears(self) -> Iterator[Linear]:
-        """Yields those of the blocks, in the order in which a pass reads them."""
-        for block in self.blocks:
-            mixer, feed_forward = block.mixer, block.feed_forward
-            yield from (mixer.query, mixer.key, mixer.value, mixer.output)
-            yield from filter(None, (feed_forward.gate, feed_forward.up, feed_forward.down))
+    @property
+    def attentions(self) -> dict[int, Attention]:
+        """Gives them by the numbers of their blocks."""
+        return {n: b.mixer for n, b in enumerate(self.blocks) if isinstance(b.mixer, Attention)}
 
-    def norms(self) -> Iterator[Norm]:
-        for block in self.blocks:
-            yield from (block.before_mixer, block.before_feed_forward)
-            yield from filter(None, (block.mixer.query_norm, block.mixer.key_norm))
-            yield from filter(None, (block.after_mixer, block.after_feed_forward))
-        yield self.final_norm
+    @property
+    def is_recurrent(self) -> bool:
+        return len(self.attentions) < len(self.blocks)
+
+    def linears(self) -> list[Linear]:
+        """Lists all but the embeddings and the head, about as a pass reads them."""
+        edges = *self.embeddings, self.head
+        return [each for each in self.parts(Linear) if each not in edges]
+
+    def parts(self, kind: type[T]) -> list[T]:
+        """Lists each part of this kind once, such as each Norm."""
+        return list(dict.fromkeys(each for each in self._parts if isinstance(each, kind)))
+
+    @functools.cached_property
+    def _parts(self) -> list[Any]:
+        return [each for whole in (self, *self.blocks) for each in _within(whole)]
+
+
+def _within(whole: Any) -> Iterator[Any]:
+    for part in filter(is_dataclass, (getattr(whole, each.name) for each in fields(whole))):
+        yield part
+        yield from _within(part)

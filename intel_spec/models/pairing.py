@@ -86,10 +86,16 @@ def unfit_reason(source: Source) -> str | None:
     if _RECURRENT.search(kinds) or any(
         key.startswith(_RECURRENT_KEYS) and config[key] for key in config
     ):
-        return (
-            f"{source.name} has a recurrent state, which cannot be rolled back after a wrong "
-            "guess. Use a decoder with ordinary attention, such as Llama, Qwen or Mistral."
-        )
+        from intel_spec.models.families import describe
+        from intel_spec.models.families.config import UndescribedError
+
+        try:
+            describe(source.folder.config)
+        except UndescribedError as reason:
+            return (
+                f"{source.name} has a recurrent state, which cannot be rolled back after a wrong "
+                f"guess, since {reason}. Use a model such as Qwen3.5, LFM2 or Llama."
+            )
     return None
 
 

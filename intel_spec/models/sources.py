@@ -15,6 +15,7 @@ from intel_spec.models.bundle import (
     DECODER_GRAPH,
     DRAFT_FOLDER,
     GRAPH,
+    LANGUAGE_GRAPH,
     TEMPLATES_FOLDER,
     ModelFolder,
     describe_bundle,
@@ -33,6 +34,7 @@ _SMALL_FILES = [
     "tokenizer.model.v?",
     GRAPH,
     DECODER_GRAPH,
+    LANGUAGE_GRAPH,
 ]
 _TAGGED = re.compile(r"([\w.-]+/[\w.-]+):(\w+)")
 _TEMPLATES = f"{TEMPLATES_FOLDER}/*"

@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from intel_spec import IntelSpecError, Session, export_bundle
-from intel_spec.kernels.arithmetic import integer_values
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.description import Experts
 from intel_spec.models.families import FAMILIES, describe
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.readers.ir import IrWeights
-from support.checks import logits_of, manifest_of, mean_kl, open_runner
+from support.checks import logits_of, manifest_of, mean_kl, median_kl, open_runner
 from support.tiny import save_checkpoint
+from support.weights import dequantized, weight_of
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 70).tolist()
 WINDOW, ORIGINAL = {"sliding_window": 8}, {"original_max_position_embeddings": 128}
@@ -38,6 +38,23 @@ CASES = {
     "gemma3_text": GEMMA
     | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "starcoder2": WINDOW,
+    "mixtral": WINDOW,
+    "qwen3_moe": {"norm_topk_prob": False, "mlp_only_layers": [0], "attention_bias": True},
+    "qwen3_5_text": {"linear_value_head_dim": 48, "attention_bias": True},
+    "qwen3_5_moe_text": {"tie_word_embeddings": True},
+    "lfm2": {"conv_bias": True, "block_multiple_of": 32, "block_ffn_dim_multiplier": 1.3},
+    "gpt_oss": {},
+    "gemma4_text": {},
+    "gemma4_text with experts": {
+        "enable_moe_block": True,
+        "num_experts": 6,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 64,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "num_kv_shared_layers": 0,
+        "hidden_size_per_layer_input": 0,
+    },
 }
 each_family = pytest.mark.parametrize("family", CASES)
 
@@ -48,48 +65,34 @@ def sources(tmp_path_factory):
 
     def make(family):
         if family not in made:
-            config = json.loads(json.dumps(CASES[family]))  # transformers writes into it
-            made[family] = save_checkpoint(tmp_path_factory.mktemp(family), family, **config)
+            kind = family.split()[0]
+            made[family] = save_checkpoint(tmp_path_factory.mktemp(kind), kind, **CASES[family])
         return made[family]
 
     return make
 
 
 @torch.no_grad()
-def logits_by_transformers(source, matrices=None, attention="eager"):
-    model = transformers.AutoModelForCausalLM.from_pretrained(source, attn_implementation=attention)
-    for name, values in (matrices or {}).items():
-        model.get_submodule(name).weight.copy_(torch.tensor(values))
-    return model(torch.tensor([TOKENS])).logits[0].numpy()
-
-
-def dequantized(folder):
-    description, weights = (
-        describe(ModelFolder(folder).config),
-        IrWeights(ModelFolder(folder).graph),
+def logits_by_transformers(source, matrices=None, **changes):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        source, attn_implementation="eager", **changes
     )
-    matrices = {
-        each.name: weights.matrix(each) for each in (*description.linears(), description.head)
-    }
-    matrices[description.embedding.name] = weights.embedding(description.embedding)
-    for name, stored in matrices.items():
-        matrix = stored.read()
-        count = matrix.rows * matrix.format.inputs
-        values = integer_values(matrix.weights, matrix.format.bits, matrix.signed, count)
-        centred = values.reshape(*matrix.scales.shape, -1) - matrix.zero_points[..., None]
-        yield name, (centred * matrix.scales[..., None].astype(np.float32)).reshape(matrix.rows, -1)
+    for name, values in (matrices or {}).items():
+        weight_of(model, name).copy_(torch.tensor(values))
+    return model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
 
 
 def test_every_family_has_a_case():
-    assert CASES.keys() == FAMILIES.keys()
+    assert {name.split()[0] for name in CASES} == FAMILIES.keys()
 
 
 @each_family
 def test_the_direct_ir_gives_the_logits_of_transformers(sources, exported, family):
-    """Through paged attention, in steps. Like transformers' default attention, it has no cap."""
+    """In steps. OpenVINO's attention has no cap."""
     folder = exported(sources(family), weight_format="fp32")
     assert manifest_of(folder)["target"]["exporter"] == "direct"
-    expected = logits_by_transformers(sources(family), attention="sdpa")
+    uncapped = {"attn_logit_softcapping": None} if family == "gemma2" else {}
+    expected = logits_by_transformers(sources(family), **uncapped)
     np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS, 30), expected, atol=2e-3)
 
 
@@ -100,15 +103,15 @@ def test_the_executor_follows_its_dequantized_weights(
 ):
     """The bound at INT4 allows for 8-bit activations."""
     folder = exported(sources(family), weight_format=weight_format)
-    with Session(folder, draft_model=exported(sources(family), weight_format="fp32")) as session:
+    with Session(folder, draft_model=exported(sources(family), weight_format="int4")) as session:
         assert session.engine.reason.endswith("in the executor")
         options = {"max_new_tokens": 30, "num_assistant_tokens": 3}
         plain = session.generate(TOKENS, speculate=False, max_new_tokens=30)
         assert session.generate(TOKENS, **options).token_ids == plain.token_ids
     actual = logits_of(runner := open_runner(folder), TOKENS)
-    assert (
-        mean_kl(logits_by_transformers(sources(family), dict(dequantized(folder))), actual) < bound
-    )
+    expected = logits_by_transformers(sources(family), dict(dequantized(folder)))
+    may_tip = weight_format == "int4" and describe(ModelFolder(folder).config).parts(Experts)
+    assert (median_kl if may_tip else mean_kl)(expected, actual) < bound
     np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
 
 

@@ -15,7 +15,8 @@ from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.gguf.tokenizer import tokenizer_of
-from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, open_runner
+from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, median_kl, open_runner
+from support.gguf_families import ARCHITECTURES, save_family
 from support.gguf_files import save_gguf
 from support.instruction_sets import each_vector_set
 from support.tiny import byte_tokenizer
@@ -27,7 +28,11 @@ TOKENS = list(range(20, 80))
 
 @torch.no_grad()
 def distance(reference, runner):
-    return mean_kl(reference(torch.tensor([TOKENS])).logits[0].numpy(), logits_of(runner, TOKENS))
+    measure = median_kl if hasattr(reference.config, "num_experts_per_tok") else mean_kl
+    return measure(
+        reference(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy(),
+        logits_of(runner, TOKENS),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +46,15 @@ def test_each_type_keeps_its_own_integers(tmp_path, kind):
     """Only 4-bit weights meet 8-bit activations."""
     reference = save_gguf(tmp_path / "a.gguf", kind)
     assert distance(reference, open_runner(tmp_path / "a.gguf")) < (
-        1e-3 if kind[1] == "4" else 1e-6
+        1e-3 if QUANTS[kind].bits == 4 else 1e-6
     )
 
 
 @each_vector_set
-@pytest.mark.parametrize("kind", ["Q4_K", "Q5_K", "Q6_K"])
-def test_k_quants_equal_the_reference_for_any_number_of_tokens(tmp_path, instruction_set, kind):
+@pytest.mark.parametrize("kind", ["Q4_K", "Q5_K", "Q6_K", "MXFP4"])
+def test_k_quants_and_mxfp4_equal_the_reference_for_any_number_of_tokens(
+    tmp_path, instruction_set, kind
+):
     save_gguf(tmp_path / "a.gguf", kind)
     runner, results = open_runner(tmp_path / "a.gguf"), []
     for name, step in (
@@ -90,6 +97,20 @@ def test_floats_and_other_kernels_go_through_an_export(tmp_path, kind, options):
     session = Session(tmp_path / "a.gguf", **options)
     assert session.models.folder.is_ir
     assert distance(reference, session.models.pair().target.runner) < 2e-3
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_hybrids_and_experts_as_they_are_and_through_an_export(tmp_path, architecture):
+    """gpt-oss has its experts in MXFP4, which meets 8-bit activations."""
+    reference = save_family(file := tmp_path / "a.gguf", architecture)
+    session = Session(file)
+    assert session.models.folder.gguf_files
+    assert distance(reference, session.models.pair().target.runner) < (
+        2e-3 if architecture == "gpt-oss" else 1e-6
+    )
+    assert (
+        distance(reference, Session(file, weight_format="fp32").models.pair().target.runner) < 1e-8
+    )
 
 
 def test_a_chat_with_a_draft_of_either_kind(file, tmp_path, cli):
@@ -145,7 +166,12 @@ def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
     ("kind", "metadata", "message"),
     [
         ("Q4_1", {}, "as Q4_1, which"),
-        ("Q8_0", {"llama.expert_count": 8}, "expert_count=8"),
+        ("Q8_0", {"llama.expert_group_count": 8}, "expert_group_count=8"),
+        (
+            "Q8_0",
+            {"llama.expert_count": 8, "llama.expert_used_count": 2},
+            "lacks blk.0.ffn_down_exps",
+        ),
         ("Q8_0", {"llama.attention.key_length": 32}, "wrong shape for blk.0.attn_k.weight"),
     ],
 )

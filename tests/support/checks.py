@@ -42,6 +42,11 @@ def mean_kl(reference, other):
     return (np.exp(reference) * (reference - other)).sum(axis=1).mean()
 
 
+def median_kl(reference, other):
+    """For experts, where any rounding can tip a near-tie between two, and so move a whole row."""
+    return np.median([mean_kl(a[None], b[None]) for a, b in zip(reference, other, strict=True)])
+
+
 def new_ids(model, prompt, **options):
     """The new ids, and the statistics."""
     output = model.generate([prompt], return_dict_in_generate=True, **options)

@@ -29,6 +29,24 @@ def interleaved(values, heads):
     return values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
 
 
+def add_tokenizer(writer):
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    tokens = byte_tokenizer().convert_ids_to_tokens(range(271))
+    writer.add_token_list([*tokens, "ab"])
+    writer.add_token_types([3] * 3 + [1] * 269)
+    writer.add_token_merges(["a b"])
+    writer.add_eos_token_id(2)
+    writer.add_chat_template(CHAT_TEMPLATE)
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 @torch.no_grad()
 def save_gguf(file, kind, model_type="llama", metadata=None, split=0, **config):
     """Returns the model in transformers, with the weights that the file holds."""
@@ -41,14 +59,7 @@ def save_gguf(file, kind, model_type="llama", metadata=None, split=0, **config):
     writer.add_head_count(4)
     writer.add_head_count_kv(2)
     writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    tokens = byte_tokenizer().convert_ids_to_tokens(range(271))
-    writer.add_token_list([*tokens, "ab"])
-    writer.add_token_types([3] * 3 + [1] * 269)
-    writer.add_token_merges(["a b"])
-    writer.add_eos_token_id(2)
-    writer.add_chat_template(CHAT_TEMPLATE)
+    add_tokenizer(writer)
     for name, value in (metadata or {}).items():
         writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[model_type.upper()], 2)
@@ -59,8 +70,5 @@ def save_gguf(file, kind, model_type="llama", metadata=None, split=0, **config):
         if model_type == "llama" and (heads := {"q_proj": 4, "k_proj": 2}.get(name.split(".")[-2])):
             data = interleaved(data, heads)
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), data, raw_dtype=Kind[own])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return model

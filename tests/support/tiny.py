@@ -1,5 +1,8 @@
 """Tiny checkpoints of real architectures, with random weights."""
 
+import copy
+import re
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -18,7 +21,53 @@ _LLAMA_LIKE = {
     "max_position_embeddings": 512,
 }
 _GPT2_LIKE = {"n_embd": 128, "num_hidden_layers": 2, "n_head": 4, "n_positions": 512}
+_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
+_QWEN3_5 = _LLAMA_LIKE | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 64,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [3, 3, 2],
+    },
+}
+_GEMMA4 = _LLAMA_LIKE | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 8,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "final_logit_softcapping": 3.0,
+}
 _SIZES = {
+    "qwen3_moe": _LLAMA_LIKE | _EXPERTS | {"head_dim": 32, "norm_topk_prob": True},
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5 | _EXPERTS | {"shared_expert_intermediate_size": 64},
+    "lfm2": _LLAMA_LIKE
+    | {
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "tie_word_embeddings": False,
+    },
+    "gpt_oss": _LLAMA_LIKE
+    | {
+        "head_dim": 32,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "sliding_window": 8,
+        "max_position_embeddings": 131072,
+    },
+    "gemma4_text": _GEMMA4,
     "gpt2": _GPT2_LIKE,
     "gpt_bigcode": _GPT2_LIKE,
     "codegen": _GPT2_LIKE | {"rotary_dim": 16, "n_ctx": 512},
@@ -31,31 +80,40 @@ _SIZES = {
 }
 
 
-def byte_tokenizer(swapped=False):
-    """A token for each byte, and three control tokens."""
+def byte_tokenizer(swapped=False, more=()):
+    """A token for each byte, three control tokens, and any more of those."""
     controls = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-    tokens = controls + sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens = controls + sorted(pre_tokenizers.ByteLevel.alphabet()) + list(more)
     tokens += [f"<unused{n}>" for n in range(VOCABULARY - len(tokens))]
     if swapped:
         tokens[40], tokens[41] = tokens[41], tokens[40]
     backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges=[]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    backend.add_special_tokens(controls)
+    backend.add_special_tokens([*controls, *more])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=controls[2], chat_template=CHAT_TEMPLATE
     )
 
 
-def tiny_model(model_type="llama", noise=0.0, rows=VOCABULARY, **config):
-    """With `noise`, a perturbed copy of the model without it: a draft that is often right."""
+def text_config(model_type, **config):
     sizes = _SIZES.get(model_type, _LLAMA_LIKE) | {"initializer_range": 0.1} | config
     no_tokens = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
+    return copy.deepcopy(
+        {"vocab_size": VOCABULARY} | no_tokens | sizes
+    )  # transformers writes into it
+
+
+def tiny_model(model_type="llama", noise=0.0, rows=VOCABULARY, **config):
+    """With `noise`, a perturbed copy of the model without it: a draft that is often right."""
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, vocab_size=VOCABULARY, **no_tokens | sizes)
+        transformers.AutoConfig.for_model(model_type, **text_config(model_type, **config))
     )
     perturb(model, noise)
+    if model_type == "gemma4_text":  # whose attention is scaled by these weights alone
+        for layer in model.model.layers:
+            layer.self_attn.q_norm.weight.data *= layer.self_attn.head_dim**-0.5
     if rows != VOCABULARY:
         model.resize_token_embeddings(rows, mean_resizing=False)
     return model.eval()
@@ -64,8 +122,16 @@ def tiny_model(model_type="llama", noise=0.0, rows=VOCABULARY, **config):
 @torch.no_grad()
 def perturb(model, noise, only=""):
     for name, weight in model.named_parameters():
-        if weight.ndim == 1 and "conv" not in name:  # or norms and biases would do nothing
+        is_plain = weight.ndim == 1 and not re.search(r"conv\d", name)
+        if is_plain or name.endswith("proj_bias"):  # or norms and biases would do nothing
             weight += 0.1 * torch.randn_like(weight)
+        if name.endswith("gate_up_proj_bias"):  # or gpt-oss's limits would never bind
+            weight[:, :4] = torch.tensor([8.0, -0.9, 0.1, -9.0])
+        if name.endswith("A_log"):  # or the state would be gone after a few tokens
+            weight -= 5
+    for name, scalar in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            scalar += 0.1 * torch.randn_like(scalar)
     for name, weight in model.named_parameters():
         weight += noise * (only in name) * weight.std() * torch.randn_like(weight)
 

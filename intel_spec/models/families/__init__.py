@@ -4,28 +4,73 @@ from collections.abc import Callable
 
 from intel_spec.models.bundle import Json
 from intel_spec.models.description import Description
-from intel_spec.models.families import gemma, granite, llama, phi3, qwen, starcoder2
+from intel_spec.models.families import (
+    gemma,
+    gemma4,
+    gpt_oss,
+    granite,
+    lfm2,
+    llama,
+    phi3,
+    qwen,
+    qwen3_5,
+    starcoder2,
+)
 from intel_spec.models.families.config import Config, UndescribedError
 
 FAMILIES: dict[str, Callable[[Config], Description]] = {
     "llama": llama.llama,
     "mistral": llama.mistral,
+    "mixtral": llama.mixtral,
     "smollm3": llama.smollm3,
     "qwen2": qwen.qwen2,
     "qwen3": qwen.qwen3,
+    "qwen3_moe": qwen.qwen3_moe,
+    "qwen3_5_text": qwen3_5.qwen3_5,
+    "qwen3_5_moe_text": qwen3_5.qwen3_5_moe,
+    "lfm2": lfm2.lfm2,
+    "gpt_oss": gpt_oss.gpt_oss,
     "phi3": phi3.phi3,
     "granite": granite.granite,
     "gemma2": gemma.gemma2,
     "gemma3_text": gemma.gemma3,
+    "gemma4_text": gemma4.gemma4,
     "starcoder2": starcoder2.starcoder2,
+}
+# Models whose text passes through their nested language model alone, and what its config omits.
+_NESTING: dict[str, Json] = {
+    "qwen3_5": {"model_type": "qwen3_5_text"},
+    "qwen3_5_moe": {"model_type": "qwen3_5_moe_text"},
+    "gemma3": {"model_type": "gemma3_text", "vocab_size": 262_208, "num_attention_heads": 8},
+    "gemma4": {"model_type": "gemma4_text"},
+    "idefics3": {"model_type": "llama"},
+    "smolvlm": {"model_type": "llama"},
 }
 
 
 def describe(entries: Json) -> Description:
     """Raises UndescribedError unless a family accounts for all that the config says."""
+    usual, nested = _NESTING.get(str(entries.get("model_type"))), entries.get("text_config")
+    if usual and isinstance(nested, dict):
+        outer = {
+            n: entries[n] for n in ("tie_word_embeddings", "quantization_config") if n in entries
+        }
+        entries = usual | nested | outer
     if not (family := FAMILIES.get(str(entries.get("model_type")))):
         raise UndescribedError(f"{entries.get('model_type')} models have no family")
     config = Config(entries)
     description = family(config)
     config.check_all_is_read()
     return description
+
+
+def describe_or_none(entries: Json) -> Description | None:
+    try:
+        return describe(entries)
+    except UndescribedError:
+        return None
+
+
+def is_recurrent(entries: Json) -> bool:
+    description = describe_or_none(entries)
+    return bool(description and description.is_recurrent)

@@ -1,21 +1,26 @@
 """The parts that most families share, named as in Llama's checkpoints."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 from intel_spec.models.description import (
+    Activation,
     Attention,
     Block,
     Description,
+    Experts,
     FeedForward,
     Linear,
+    Mixer,
     Norm,
     Rope,
+    Vector,
 )
 from intel_spec.models.families.config import Config
 
-_MOST_LAYERS = 1024
-_ACTIVATIONS: dict[str, Literal["silu", "gelu"]] = {
+_MOST_LAYERS, _MOST_EXPERTS = 1024, 4096
+_ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu_pytorch_tanh": "gelu",
@@ -33,11 +38,12 @@ class Parts:
         head_size: int | None = None,
         epsilon: tuple[str, float] = ("rms_norm_eps", 1e-6),
         activation: tuple[str, str] = ("hidden_act", "silu"),
+        inner: int | None = None,
         **norm_options: Any,
     ) -> None:
         self._config, self._norm_options = config, norm_options
         self.layers = range(config.size("num_hidden_layers", most=_MOST_LAYERS))
-        self.width, self.inner = config.size("hidden_size"), config.size("intermediate_size")
+        self.width, self.inner = config.size("hidden_size"), config.size("intermediate_size", inner)
         self.heads = config.size("num_attention_heads")
         self.kv_heads = config.size("num_key_value_heads", kv_heads or self.heads)
         self.head_size = config.size("head_dim", head_size or self.width // self.heads, most=4096)
@@ -53,6 +59,9 @@ class Parts:
 
     def linear(self, layer: int, name: str, inputs: int, rows: int, bias: Any = False) -> Linear:
         return Linear(_in(layer, name), inputs, rows, bool(bias))
+
+    def vector(self, layer: int, name: str, *shape: int) -> Vector:
+        return Vector(_in(layer, name), shape)
 
     def attention(
         self, layer: int, rope: Rope | None, window: float = 0, bias: Any = False
@@ -75,33 +84,65 @@ class Parts:
             "key_norm": self.norm(layer, "self_attn.k_norm", self.head_size),
         }
 
-    def feed_forward(self, layer: int, bias: Any = False) -> FeedForward:
-        return FeedForward(
-            self.linear(layer, "mlp.gate_proj", self.width, self.inner, bias),
-            self.linear(layer, "mlp.up_proj", self.width, self.inner, bias),
-            self.linear(layer, "mlp.down_proj", self.inner, self.width, bias),
-            self.activation,
+    def feed_forward(
+        self,
+        layer: int,
+        bias: Any = False,
+        module: str = "mlp",
+        inner: int | None = None,
+        stack: tuple[int, ...] = (),
+    ) -> FeedForward:
+        def linear(name: str, inputs: int, rows: int) -> Linear:
+            return replace(self.linear(layer, f"{module}.{name}", inputs, rows, bias), stack=stack)
+
+        inner = inner or self.inner
+        gate, up = (linear(name, self.width, inner) for name in ("gate_proj", "up_proj"))
+        return FeedForward(gate, up, linear("down_proj", inner, self.width), self.activation)
+
+    def chooser(self, layer: int, name: str, rows: int, bias: Any = False) -> Linear:
+        return replace(self.linear(layer, name, self.width, rows, bias), keeps_floats=True)
+
+    def experts(
+        self,
+        layer: int,
+        inner: int,
+        bias: Any = False,
+        names: tuple[str, str] = ("mlp.gate", "mlp.experts"),
+        chosen: str = "num_experts_per_tok",
+    ) -> Experts:
+        """`names` are those of the router and of the experts, and `chosen` that of an entry."""
+        alias = self._config.get("num_local_experts")
+        count = self._config.size("num_experts", alias, most=_MOST_EXPERTS)
+        return Experts(
+            self.chooser(layer, names[0], count, bias),
+            self._config.size(chosen, most=count),
+            self.feed_forward(layer, bias, names[1], inner, (count,)),
         )
 
-    def block(self, layer: int, mixer: Attention, feed_forward: FeedForward | None = None) -> Block:
+    def block(
+        self, layer: int, mixer: Mixer, feed_forward: FeedForward | Experts | None = None
+    ) -> Block:
         feed_forward = feed_forward or self.feed_forward(layer, self._config.get("mlp_bias"))
         norms = self.norm(layer, "input_layernorm"), self.norm(layer, "post_attention_layernorm")
         return Block(norms[0], mixer, norms[1], feed_forward)
 
-    def windows(self, size: float, usually_slides: Iterable[bool]) -> list[float]:
-        """Gives each layer's. A config's layer_types win over the family's usual pattern."""
-        usual = ["sliding_attention" if each else "full_attention" for each in usually_slides]
+    def are_of_kind(self, kind: str, usually: Iterable[bool]) -> list[bool]:
+        """The others have full attention. A config's layer_types win over the usual pattern."""
+        usual = [kind if each else "full_attention" for each in usually]
         kinds = self._config.each("layer_types", usual)
-        if any(kind not in ("sliding_attention", "full_attention") for kind in kinds):
+        if any(each not in (kind, "full_attention") for each in kinds):
             raise self._config.unknown("layer_types")
-        return [size if kind == "sliding_attention" else 0 for kind in kinds]
+        return [each == kind for each in kinds]
 
-    def model(self, blocks: Iterable[Block], is_tied: bool = False, **scales: float) -> Description:
+    def windows(self, size: float, usually_slides: Iterable[bool]) -> list[float]:
+        return [size * each for each in self.are_of_kind("sliding_attention", usually_slides)]
+
+    def model(self, blocks: Iterable[Block], is_tied: bool = False, **others: Any) -> Description:
         embedding = Linear("model.embed_tokens", self.width, self._config.size("vocab_size"))
         tied_to = embedding.name if self._config.get("tie_word_embeddings", is_tied) else None
         head = Linear("lm_head", self.width, embedding.rows, tied_to=tied_to)
         norm = Norm("model.norm", self.width, self._epsilon, **self._norm_options)
-        return Description(embedding, tuple(blocks), norm, head, **scales)
+        return Description(embedding, tuple(blocks), norm, head, **others)
 
 
 def _in(layer: int, name: str) -> str:

@@ -9,9 +9,13 @@ from intel_spec.models.bundle import Json
 # These say nothing about the arithmetic of a decoding pass.
 _INERT = re.compile(
     r"""_.*|.*(_token_id|dropout|pdrop|_version)|unsloth.*|transformers\.js_config|architectures
-    |model_type|auto_map|(torch_)?dtype|use_cache|cache_implementation|initializer_range|name_or_path
+    |model_type|auto_map|(torch_)?dtype|use_cache|cache_implementation|initializer_range|name_or_path|model_name
     |pretraining_tp|is_llama_config|(original_)?max_position_embeddings|max_window_layers|id2label
-    |label2id|task_specific_params|return_dict|gradient_checkpointing|attn_implementation""",
+    |label2id|task_specific_params|return_dict|gradient_checkpointing|attn_implementation
+    |router_aux_loss_coef|router_jitter_noise|output_router_logits|neftune_noise_alpha
+    # Older releases of transformers write their defaults into a nested config.
+    |.*_penalty|(min|max)_length|.*ngram_size|num_beam.*|num_return_sequences|temperature|top_[kp]
+    |typical_p|chunk_size_feed_forward|perceiver_config|pixel_shuffle_factor""",
     re.VERBOSE,
 )
 _MOST_SIZE = 1 << 20
@@ -54,6 +58,10 @@ class Config:
             raise self.unknown(name)
         return values[: len(default)]
 
+    def ignore(self, pattern: str) -> None:
+        """Passes over entries that a family's own code never reads either."""
+        self._read.update(filter(re.compile(pattern).fullmatch, self._entries))
+
     def only(self, name: str, *known: Any) -> None:
         if self.get(name) not in (None, *known):
             raise self.unknown(name)
@@ -64,6 +72,6 @@ class Config:
 
     def check_all_is_read(self) -> None:
         for name, value in self._entries.items():
-            is_off = value is None or value is False
+            is_off = value is None or value is False or value == {}
             if not (name in self._read or is_off or _INERT.fullmatch(name)):
                 raise self.unknown(name)

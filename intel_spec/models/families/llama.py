@@ -18,6 +18,15 @@ def mistral(config: Config) -> Description:
     return parts.model(parts.block(n, parts.attention(n, rope, window)) for n in parts.layers)
 
 
+def mixtral(config: Config) -> Description:
+    parts = Parts(config, kv_heads=8, epsilon=("rms_norm_eps", 1e-5))
+    rope, window = read_rope(config, parts.head_size, 1e6), config.optional("sliding_window")
+    return parts.model(
+        parts.block(n, parts.attention(n, rope, window), parts.experts(n, parts.inner))
+        for n in parts.layers
+    )
+
+
 def smollm3(config: Config) -> Description:
     """Every fourth layer has no positions. The list no_rope_layers marks those that do."""
     parts = Parts(config, kv_heads=4)

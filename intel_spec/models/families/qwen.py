@@ -1,4 +1,4 @@
-"""Qwen2, which Qwen2.5 also is, and Qwen3."""
+"""Qwen2, which Qwen2.5 also is, and Qwen3 with and without experts."""
 
 from dataclasses import replace
 
@@ -26,6 +26,26 @@ def qwen3(config: Config) -> Description:
     def block(layer: int) -> Block:
         mixer = parts.attention(layer, rope, windows[layer], config.get("attention_bias"))
         return parts.block(layer, replace(mixer, **parts.head_norms(layer)))
+
+    return parts.model(map(block, parts.layers))
+
+
+def qwen3_moe(config: Config) -> Description:
+    parts = Parts(config, kv_heads=4)
+    rope, step = read_rope(config, parts.head_size), config.size("decoder_sparse_step", 1)
+    window = config.optional("sliding_window", 4096) * bool(config.get("use_sliding_window"))
+    config.only("use_qk_norm", True)
+    config.only("shared_expert_intermediate_size", 0)
+    if not isinstance(dense := config.get("mlp_only_layers") or [], list):
+        raise config.unknown("mlp_only_layers")
+
+    def block(layer: int) -> Block:
+        mixer = parts.attention(layer, rope, window, config.get("attention_bias"))
+        experts = parts.experts(layer, config.size("moe_intermediate_size"))
+        experts = replace(experts, normalizes=bool(config.get("norm_topk_prob")))
+        is_dense = layer in dense or (layer + 1) % step
+        mixer = replace(mixer, **parts.head_norms(layer))
+        return parts.block(layer, mixer, None if is_dense else experts)
 
     return parts.model(map(block, parts.layers))
 

@@ -13,27 +13,48 @@ from intel_spec.models.families.config import Config
 Frequencies = NDArray[np.float64]
 
 
-def read_rope(config: Config, head_size: int, theta: float = 10_000.0) -> Rope:
+def read_rope(config: Config, head_size: int, theta: float = 10_000.0, **usual: Any) -> Rope:
     """transformers 5 writes rope_parameters, and earlier releases rope_theta and rope_scaling."""
     scaling, parameters = config.get("rope_scaling"), config.get("rope_parameters")
-    return make_rope(config, scaling or parameters, head_size, config.number("rope_theta", theta))
+    return make_rope(
+        config, scaling or parameters, head_size, config.number("rope_theta", theta), **usual
+    )
 
 
-def make_rope(config: Config, given: Any, head_size: int, theta: float) -> Rope:
+def make_rope(
+    config: Config,
+    given: Any,
+    head_size: int,
+    theta: float,
+    share: float = 1.0,
+    sections: list[int] | None = None,
+) -> Rope:
+    """The last three are the family's defaults. Only one that sees has `sections`."""
     if not isinstance(given or {}, dict):
         raise config.unknown("rope_parameters")
     rope = Config(given or {}, "RoPE parameters")
-    share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1.0))
-    if not 2 <= (size := int(head_size * share)) <= head_size or size % 2:
-        raise config.unknown("partial_rotary_factor")
+    share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", share))
     theta, kind = rope.number("rope_theta", theta), rope.get("rope_type", rope.get("type"))
+    size = head_size if kind == "proportional" else int(head_size * share)
+    if not 2 <= size <= head_size or size % 2:
+        raise config.unknown("partial_rotary_factor")
     if config.get("model_type") == "phi3" and kind in ("su", "yarn"):  # its earlier names
         kind = "longrope"
     if not (scale := _SCALINGS.get(str(kind or "default"))) or theta <= 1:
         raise rope.unknown("rope_type" if theta > 1 else "rope_theta")
     frequencies, factor = scale(theta ** -(np.arange(0, size, 2) / size), theta, rope, config)
+    axes = _axes(rope, sections, len(frequencies)) if sections else ()
     rope.check_all_is_read()
-    return Rope(tuple(frequencies.astype(np.float32).tolist()), factor)
+    return Rope(tuple(frequencies.astype(np.float32).tolist()), factor, axes)
+
+
+def _axes(rope: Config, usual: list[int], pairs: int) -> tuple[int, ...]:
+    """The pairs take time, height and width in turns, until a section has its number."""
+    rope.only("mrope_interleaved", True)
+    sections = rope.each("mrope_section", usual)
+    if not all(type(each) is int for each in sections):
+        raise rope.unknown("mrope_section")
+    return tuple(pair % 3 * (pair < 3 * sections[pair % 3]) for pair in range(pairs))
 
 
 def _lengths(rope: Config, config: Config) -> tuple[float, float]:
@@ -62,6 +83,14 @@ def _linear(
     usual: Frequencies, _: float, rope: Config, config: Config
 ) -> tuple[Frequencies, float]:
     return usual / rope.number("factor"), 1.0
+
+
+def _proportional(
+    usual: Frequencies, _: float, rope: Config, config: Config
+) -> tuple[Frequencies, float]:
+    """Its pairs span the whole head, and only the first share of them turn."""
+    turning = int(rope.number("partial_rotary_factor", 1.0) * len(usual))
+    return usual * (np.arange(len(usual)) < turning) / rope.number("factor", 1.0), 1.0
 
 
 def _llama3(
@@ -110,6 +139,7 @@ _SCALINGS: dict[str, Callable[[Frequencies, float, Config, Config], tuple[Freque
     "default": _plain,
     "dynamic": _dynamic,
     "linear": _linear,
+    "proportional": _proportional,
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,

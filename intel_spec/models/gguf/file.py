@@ -79,7 +79,7 @@ def _cut(file: Path, data: Bytes, name: str, code: int, shape: list[int], begin:
     if kind not in (*QUANTS, *FLOAT_TYPES):
         raise ModelError(
             f"{file} holds {name[:100]} as {kind}, which intel-spec does not read. "
-            "Use a file of the type Q4_K_M, Q5_K_M, Q6_K, Q4_0, Q8_0, F16 or BF16."
+            "Use a file of the type Q4_K_M, Q5_K_M, Q6_K, Q4_0, Q8_0, MXFP4, F16 or BF16."
         )
     weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(code)]
     if not shape or not all(shape) or shape[-1] % weights:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -15,6 +16,8 @@ from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.writing import writing
 
 _ENDS = "eos", "eot", "eom"
+_ENDING_TOKENS = "<|call|>", "<|return|>", "<turn|>"  # gpt-oss's and Gemma 4's, which have no role
+_MOST_FLOATS = 1 << 25  # in one matrix
 
 
 def folder_for(file: Path) -> ModelFolder:
@@ -43,6 +46,12 @@ def _stamp(parts: list[Path]) -> list[object]:
     return [own_version(), *([each.stat().st_size, each.stat().st_mtime_ns] for each in parts)]
 
 
+def _is_heavy(name: str, shape: tuple[int, ...]) -> bool:
+    """Quantized files keep routers and other small matrices as floats, and so can the executor."""
+    is_integral = name.endswith(("embd.weight", "_exps.weight")) or name == "output.weight"
+    return is_integral or math.prod(shape) > _MOST_FLOATS
+
+
 def _files(file: Path) -> dict[str, str]:
     from intel_spec.models.gguf.config import config_of
     from intel_spec.models.gguf.file import FLOAT_TYPES, parts_of, read_gguf
@@ -58,8 +67,11 @@ def _files(file: Path) -> dict[str, str]:
     except Exception as error:  # the tokenizers library raises plain Exception
         raise UndescribedError(f"its tokenizer does not load ({summarize(error)})") from error
     ids = {role: metadata.get(f"tokenizer.ggml.{role}_token_id") for role in ("bos", *_ENDS)}
-    ends = list(dict.fromkeys(ids[role] for role in _ENDS if ids[role] is not None))
-    has_floats = any(len(t.shape) > 1 and t.kind in FLOAT_TYPES for t in tensors.values())
+    named = [*(ids[role] for role in _ENDS), *map(tokenizer.token_to_id, _ENDING_TOKENS)]
+    ends = list(dict.fromkeys(each for each in named if each is not None))
+    has_floats = any(
+        _is_heavy(name, t.shape) and t.kind in FLOAT_TYPES for name, t in tensors.items()
+    )
     entries: Json = {
         "config.json": config,
         "generation_config.json": {"bos_token_id": ids["bos"], "eos_token_id": ends or None},

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+from intel_spec.models.readers import mxfp4
 
 # Of blocks, [block, byte]: the integers, each group's scale, and its zero point or offset.
 Parts = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
@@ -20,16 +21,25 @@ class Quant:
     group: int
     is_wide: bool
     split: Callable[[Bytes], Parts]
+    is_fp4: bool = False
 
     def format(self, inputs: int) -> WeightFormat:
-        return WeightFormat(self.bits, inputs, self.group, self.is_wide)
+        return WeightFormat(self.bits, inputs, self.group, self.is_wide, self.is_fp4)
 
-    def matrix(self, rows: Bytes, inputs: int) -> Matrix:
-        integers, *others = self.split(rows.reshape(-1, self.block_bytes))
+    def matrix(self, rows: Bytes, inputs: int, columns: NDArray[Any] | None = None) -> Matrix:
+        """`columns` puts the inputs in another order, which must keep each group together."""
+        parts = self.split(rows.reshape(-1, self.block_bytes))
+        integers, scales, zero_points = (each.reshape(len(rows), -1) for each in parts)
+        if columns is not None:
+            groups = columns[:: self.group] // self.group
+            integers, scales, zero_points = (
+                integers[:, columns],
+                scales[:, groups],
+                zero_points[:, groups],
+            )
         weights: NDArray[Any] = integers.reshape(-1).view(np.uint8)
         if self.bits == 4:
             weights = weights[::2] | weights[1::2] << 4
-        scales, zero_points = (each.reshape(len(rows), -1) for each in others)
         weights = np.ascontiguousarray(weights)
         return Matrix(self.format(inputs), self.bits == 8, weights, scales, zero_points)
 
@@ -71,6 +81,10 @@ def _q6_k(blocks: Bytes) -> Parts:
     return integers.view(np.int8) - np.int8(32), scales, np.zeros_like(scales)
 
 
+def _mxfp4(blocks: Bytes) -> Parts:
+    return _fields(blocks[:, 1:], 4, 16), *mxfp4.factors_of(blocks[:, :1])
+
+
 QUANTS = {
     "Q8_0": Quant(34, 8, 32, False, lambda blocks: _around(0, blocks[:, 2:], blocks)),
     "Q4_0": Quant(
@@ -83,4 +97,5 @@ QUANTS = {
     ),
     "Q5_K": Quant(176, 8, 32, True, _q5_k),
     "Q6_K": Quant(210, 8, 16, True, _q6_k),
+    "MXFP4": Quant(17, 4, mxfp4.GROUP, False, _mxfp4, is_fp4=True),
 }

@@ -18,20 +18,31 @@ from intel_spec.models.families.config import UndescribedError
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+_ENDINGS, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WORDS = rf"{_ENDINGS}|{_LEAD}\p{{L}}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 # A file only names the way in which its text is split into words.
 _PATTERNS = {
     "llama-bpe": _WORDS + r"\p{N}{1,3}" + _REST,
     "qwen2": _WORDS + r"\p{N}" + _REST,
     "deepseek-r1-qwen": _WORDS + r"\p{N}" + _REST,
+    "lfm2": _WORDS + r"\p{N}{1,3}" + _REST,
+    # Here an accent stays with its letter.
+    "qwen35": _WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+")
+    + r"\p{N}"
+    + _REST.replace("L}", r"L}\p{M}"),
+    "gpt-4o": rf"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?|"
+    + r"\p{N}{1,3}"
+    + _REST.replace(r"+[\r\n]*", r"+[\r\n/]*"),
 }
+_WHOLE_WORDS = "llama-bpe", "lfm2"  # these look a word up before they merge, and begin with a BOS
 
 
 def tokenizer_of(metadata: Json) -> tuple[Tokenizer, Json]:
     """Returns the tokenizer, and the entries of its tokenizer_config.json."""
     given = {k.removeprefix("tokenizer.ggml."): v for k, v in metadata.items() if "tokenizer" in k}
-    if (kind := given.get("model")) not in ("gpt2", "llama"):
+    if (kind := given.get("model")) not in ("gpt2", "llama", "gemma4"):
         raise UndescribedError(f"its tokenizer is of the kind {kind}")
     tokens: list[str] = given["tokens"]
     vocabulary = {token: number for number, token in enumerate(tokens)}
@@ -46,7 +57,7 @@ def tokenizer_of(metadata: Json) -> tuple[Tokenizer, Json]:
             if each in (_UNKNOWN, _CONTROL, _USER_DEFINED)
         ]
     )
-    if given.get("add_bos_token", kind == "llama" or given.get("pre") == "llama-bpe"):
+    if given.get("add_bos_token", kind == "llama" or given.get("pre") in _WHOLE_WORDS):
         first = config["bos_token"]
         tokenizer.post_processor = processors.TemplateProcessing(
             [first, "$A"], None, [(first, ids["bos"])]
@@ -69,7 +80,7 @@ def _byte_level(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
         steps = [pre_tokenizers.Digits(individual_digits=True)] * (name == "smollm")
     else:
         raise UndescribedError(f"its tokenizer splits words in the way {name!r}")
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name == "llama-bpe"))
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name in _WHOLE_WORDS))
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=name not in _PATTERNS)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, as_bytes])
     tokenizer.decoder = decoders.ByteLevel()
@@ -77,11 +88,11 @@ def _byte_level(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
 
 
 def _sentence_piece(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
-    """It has no list of merges. Any two tokens that spell a third merge, the best scored first."""
-    scores = given["scores"]
-    merges = [
+    """Without a list of merges, any two tokens that spell a third merge, the best scored first."""
+    listed = given["merges"] if given["model"] == "gemma4" else ()
+    merges = [tuple(each.split(" ", 1)) for each in listed] or [
         (token[:cut], token[cut:])
-        for token in sorted(vocabulary, key=lambda each: -scores[vocabulary[each]])
+        for token in sorted(vocabulary, key=lambda each: -given["scores"][vocabulary[each]])
         for cut in range(1, len(token))
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     ]

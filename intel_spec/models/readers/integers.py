@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
-from intel_spec.models.description import Description, Linear, Norm
+from intel_spec.models.description import Description, Linear, Norm, Vector
 from intel_spec.models.readers.tensors import Floats
 
 
@@ -15,7 +15,10 @@ class Stored:
 
     format: WeightFormat
     place: Hashable  # equal for the same bytes of a file, as of a tied head and its embedding
-    read: Callable[[], Matrix]
+    read_rows: Callable[[slice], Matrix]  # those of a stack are counted through all its matrices
+
+    def read(self) -> Matrix:
+        return self.read_rows(slice(None))
 
 
 class IntegerWeights(Protocol):
@@ -26,7 +29,13 @@ class IntegerWeights(Protocol):
 
     def matrix(self, linear: Linear) -> Stored: ...
 
+    def float_matrix(self, linear: Linear) -> Floats | None:
+        """Gives None for a matrix that is to meet rounded inputs, as integers."""
+
     def bias(self, linear: Linear) -> Floats: ...
+
+    def vector(self, vector: Vector) -> Floats:
+        """Gives the numbers that are used, and never their logarithms."""
 
     def norm_weights(self, norm: Norm) -> Floats:
         """They include the norm's offset."""

@@ -3,213 +3,253 @@
 A graph that is not plainly its description is left to OpenVINO, with the reason.
 """
 
+import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.errors import summarize
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat, integer_values
 from intel_spec.kernels.builds import NotCoveredError
-from intel_spec.models.description import Description, Linear, Norm
-from intel_spec.models.readers.integers import Stored
-from intel_spec.models.readers.tensors import (
-    BITS,
-    FLOAT_KINDS,
-    Floats,
-    Tensor,
-    cut_tensor,
-    damaged,
-    map_file,
+from intel_spec.models.description import (
+    Convolution,
+    DeltaNet,
+    Description,
+    Experts,
+    Linear,
+    Norm,
+    Rope,
+    Vector,
 )
+from intel_spec.models.readers import mxfp4
+from intel_spec.models.readers.integers import Stored
+from intel_spec.models.readers.ir_graph import Node, read_nodes, unlike
+from intel_spec.models.readers.names import usual_name
+from intel_spec.models.readers.tensors import BITS, Floats
+
+T = TypeVar("T")
 
 MODULE_PREFIX = "__module."  # optimum-intel names a node for the module that it came from
-DIRECT_MARK = "intel_spec_direct"  # in the runtime information of a graph that we have built
+CONSTANT_PREFIX = "self."
+KEPT_SUFFIX = "_kept"  # of one of our nodes whose weights are not to be rounded
 
-_VIEWS = ("Convert", "Reshape")
 _ADDED_BY_NNCF = re.compile("awq_mul|smooth_quant|lora")
 _ROUNDING = 1e-2  # a constant may have been through bf16 or f16
-
-
-@dataclass(eq=False)
-class _Node:
-    kind: str
-    name: str
-    data: dict[str, str]
-    inputs: dict[int, "_Node"] = field(default_factory=dict, repr=False)
-    readers: list["_Node"] = field(default_factory=list, repr=False)
+# Tracing loses the names of vectors. Each is found by the node that reads it, in its module.
+_READERS = {
+    "A_log": "Multiply",
+    "dt_bias": "Add",
+    "bias": "Add",
+    "layer_scalar": "Multiply",
+    "sinks": "ScaledDotProductAttention",
+}
+# NNCF may have rounded these. Each has its reader, and the port.
+_ROUNDED_READERS = {"weight": ("GroupConvolution", 1), "per_expert_scale": ("Gather", 0)}
 
 
 class IrWeights:
-    def __init__(self, graph: Path) -> None:
-        self._file = graph.with_suffix(".bin")
-        self._data = map_file(self._file)
-        try:
-            root = ElementTree.parse(graph).getroot()
-            self._nodes = _read_nodes(root)
-        except (OSError, ElementTree.ParseError, LookupError, ValueError) as error:
-            raise damaged(graph, summarize(error)) from error
-        self._is_direct = root.find(f"rt_info/{DIRECT_MARK}") is not None
-        self._modules: dict[tuple[str, str], list[_Node]] = defaultdict(list)
+    def __init__(self, graph: Path, embeddings: Mapping[str, Path] | None = None) -> None:
+        """`embeddings` has the modules that are graphs of their own."""
+        self._nodes, self._is_direct = read_nodes(graph)
+        self._modules: dict[tuple[str, str], list[Node]] = defaultdict(list)
         for node in self._nodes:
-            module = node.name.removeprefix(MODULE_PREFIX).partition("/")[0]
+            module = usual_name(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])
             self._modules[module, node.kind].append(node)
+        self._halves: dict[Linear | None, tuple[Linear, int]] = {}  # of stacks whose rows alternate
+        for module, file in (embeddings or {}).items():
+            self._nodes += (own := read_nodes(file)[0])
+            self._modules[module, "Gather"] += (node for node in own if node.kind == "Gather")
 
     def fit(self, description: Description) -> Description:
+        for experts in description.parts(Experts):
+            if joined := experts.alternating:
+                self._halves |= {experts.each.gate: (joined, 0), experts.each.up: (joined, 1)}
         self._check_nodes(description)
         ropes = {
             rope: replace(rope, frequencies=tuple(self._held(rope.frequencies, "RoPE").tolist()))
-            for rope in description.ropes
+            for rope in description.parts(Rope)
         }
-        blocks = []
-        for block in description.blocks:
-            rope, cap = block.mixer.rope, block.mixer.cap * self._is_direct  # tracing loses it
-            blocks.append(
-                replace(block, mixer=replace(block.mixer, rope=rope and ropes[rope], cap=cap))
-            )
+        blocks = list(description.blocks)
+        for number, mixer in description.attentions.items():
+            rope, cap = (
+                mixer.rope and ropes[mixer.rope],
+                mixer.cap * self._is_direct,
+            )  # tracing loses it
+            blocks[number] = replace(blocks[number], mixer=replace(mixer, rope=rope, cap=cap))
         scale = description.embedding_scale
         scale = scale if scale == 1 else self._held([scale], "embedding scale").item()
         return replace(description, blocks=tuple(blocks), embedding_scale=scale)
 
     def embedding(self, linear: Linear) -> Stored:
-        gathers = self._modules[linear.name, "Gather"]
-        return self._integers(_input(_only(gathers, linear.name), 0), linear)
+        gather = _only(self._modules[linear.name, "Gather"], linear.name)
+        return self._integers(gather.input(0), linear)
 
     def matrix(self, linear: Linear) -> Stored:
-        product = _only(self._modules[linear.name, "MatMul"], linear.name)
-        if (product.data.get("transpose_a"), product.data.get("transpose_b")) != ("false", "true"):
-            raise _unlike(linear.name)
-        return self._integers(_input(product, 1), linear)
+        joined, half = self._halves.get(linear, (linear, None))
+        stored = self._integers(self._product(linear).input(1), joined)
+        if half is None:
+            return stored
+
+        def read_half(rows: slice) -> Matrix:
+            first, end, _ = rows.indices(math.prod(linear.shape[:-1]))
+            return stored.read_rows(slice(2 * first, 2 * end)).every_other(half)
+
+        return Stored(stored.format, (stored.place, half), read_half)
+
+    def float_matrix(self, linear: Linear) -> Floats | None:
+        if not linear.keeps_floats:
+            return None
+        values = self._product(linear).input(1).floats(linear.name)
+        return _shaped(values.reshape(*values.shape[:1], -1), linear.shape, linear.name)
 
     def bias(self, linear: Linear) -> Floats:
-        product = _only(self._modules[linear.name, "MatMul"], linear.name)
-        sums = [reader for reader in product.readers if reader.kind == "Add"]
-        return self._operand(sums, linear.rows, linear.name)
+        sums = [reader for reader in self._product(linear).readers if reader.kind == "Add"]
+        joined, half = self._halves.get(linear, (linear, None))
+        values = _operand(sums, joined.shape[:-1], linear.name)
+        return values if half is None else values[:, half::2]
+
+    def vector(self, vector: Vector) -> Floats:
+        name = vector.name
+        module, _, last = re.sub(r"(?<=\.conv|_attn)\.conv(1d)?(?=\.)", "", name).rpartition(".")
+        if self._is_direct:
+            constants = self._modules[usual_name(CONSTANT_PREFIX + name), "Const"]
+            return _shaped(_only(constants, name).floats(name), vector.shape, name)
+        if found := _ROUNDED_READERS.get(last):
+            reader = _only(self._modules[module, found[0]], name)
+            return _shaped(reader.input(found[1]).floats(name), vector.shape, name)
+        readers = self._modules[module, _READERS.get(last, "")]
+        if last == "layer_scalar" and not readers:  # tracing drops a factor of 1
+            return np.ones(1, np.float32)
+        values = _operand(readers, vector.shape, name)
+        return np.abs(values) if vector.is_logarithm else values  # its minus may be folded in
 
     def norm_weights(self, norm: Norm) -> Floats:
-        return self._operand(self._modules[norm.name, "Multiply"], norm.size, norm.name)
+        if norm.name.endswith(".router.norm") and not self._is_direct:  # tracing folds its scale in
+            products = self._modules[norm.name.removesuffix(".norm"), "Multiply"]
+            return _operand(products, (norm.size,), norm.name) * np.float32(norm.size**0.5)
+        return _operand(self._modules[norm.name, "Multiply"], (norm.size,), norm.name)
 
     def norm_bias(self, norm: Norm) -> Floats:
-        return self._operand(self._modules[norm.name, "Add"], norm.size, norm.name)
+        return _operand(self._modules[norm.name, "Add"], (norm.size,), norm.name)
+
+    def _product(self, linear: Linear) -> Node:
+        linear = self._halves.get(linear, (linear,))[0]
+        products = self._modules[linear.name, "MatMul"]
+        if linear.stack and not products:
+            experts, _, role = linear.name.rpartition(".")
+            modules = experts, experts.removesuffix(".experts")
+            traced = (node for module in modules for node in self._modules[module, "MatMul"])
+            products = [node for node in traced if _role(node) == role]
+        if (product := _only(products, linear.name)).data.get("transpose_b") != "true":
+            raise unlike(linear.name)
+        return product
 
     def _check_nodes(self, description: Description) -> None:
         kinds = [node.kind for node in self._nodes]
         if "FakeQuantize" in kinds or any(_ADDED_BY_NNCF.search(n.name) for n in self._nodes):
             raise NotCoveredError("its quantization has added steps to the graph")
-        states = [n.data.get("variable_id", "") for n in self._nodes if n.kind == "ReadValue"]
-        if ["past_key_values" in name for name in states] != [True] * 2 * len(description.blocks):
-            raise _unlike("the cache")
-        known = {linear.name for linear in (*description.linears(), description.head)}
-        for module, kind in self._modules:
-            if kind == "MatMul" and module not in known and "rotary_emb" not in module:
-                raise _unlike(module)
+        cached = [
+            each
+            for each in description.attentions.values()
+            if self._is_direct or each.source is None
+        ]
+        recurrent = len(description.parts(Convolution)) + len(description.parts(DeltaNet))
+        if kinds.count("ReadValue") != 2 * len(cached) + recurrent:
+            raise unlike("the cache")
+        known = set(map(self._product, (*description.linears(), description.head)))
+        for node in self._nodes:
+            if node.kind == "MatMul" and node not in known and "rotary_emb" not in node.name:
+                raise unlike(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])
 
-    def _integers(self, product: _Node, linear: Linear) -> Stored:
+    def _integers(self, product: Node, linear: Linear) -> Stored:
         """Matches (integers - zero points) * scales."""
         if product.kind != "Multiply":
             raise NotCoveredError("its weights are not integers")
-        centred, scales = _input(product, 0), self._tensor(_input(product, 1), linear.name)
+        centred, scales = product.input(0), product.input(1).tensor(linear.name)
         has_zero_points = centred.kind == "Subtract"
-        integers = self._tensor(_input(centred, 0) if has_zero_points else centred, linear.name)
+        integers = (centred.input(0) if has_zero_points else centred).tensor(linear.name)
         *per_group, group = integers.shape or (0,)
-        if (
-            integers.kind in FLOAT_KINDS
-            or scales.kind != "f16"
-            or (per_group[:1], integers.size) != ([linear.rows], linear.rows * linear.inputs)
-        ):
-            raise _unlike(linear.name)
-        bits, is_signed = BITS[integers.kind], integers.kind.startswith("i")
-        zero_points = np.zeros(1, np.int16)
-        if has_zero_points:
-            given = self._tensor(_input(centred, 1), linear.name)
-            if given.kind != integers.kind:
-                raise _unlike(linear.name)
-            zero_points = integer_values(given.data, bits, is_signed, given.size).reshape(
-                given.shape
-            )
+        *leading, rows = *linear.shape[:-1], math.prod(linear.shape[:-1])
+        if (per_group[: len(leading)], integers.size) != (leading, rows * linear.inputs):
+            raise unlike(linear.name)
 
         def for_each_group(values: NDArray[Any]) -> NDArray[Any]:
             try:
-                return np.broadcast_to(values, (*per_group, 1)).reshape(linear.rows, -1)
+                return np.broadcast_to(values, (*per_group, 1)).reshape(rows, -1)
             except ValueError:
-                raise _unlike(linear.name) from None
+                raise unlike(linear.name) from None
 
+        place = integers.data.ctypes.data, scales.data.ctypes.data
+        if (integers.kind, scales.kind, group, has_zero_points) == (
+            "f4e2m1",
+            "f8e8m0",
+            mxfp4.GROUP,
+            False,
+        ):
+            nibbles, exponents = integers.data.reshape(rows, -1), for_each_group(scales.words)
+            form = mxfp4.format_of(linear.inputs)
+            return Stored(form, place, lambda at: mxfp4.matrix_of(nibbles[at], exponents[at]))
+        bits, is_signed = BITS[integers.kind], integers.kind[0] == "i"
+        starts_bytes = not linear.stack or linear.inputs * bits % 8 == 0
+        if integers.kind[0] not in "iu" or scales.kind != "f16" or not starts_bytes:
+            raise unlike(linear.name)
+        zero_points = np.zeros(1, np.int16)
+        if has_zero_points:
+            given = centred.input(1).tensor(linear.name)
+            if given.kind != integers.kind:
+                raise unlike(linear.name)
+            zero_points = integer_values(given.data, bits, is_signed, given.size).reshape(
+                given.shape
+            )
         matrix = Matrix(
             WeightFormat.of(bits, linear.inputs, group),
             is_signed,
             integers.data,
-            for_each_group(scales.data.view(np.float16).reshape(scales.shape)),
+            for_each_group(scales.words.view(np.float16)),
             for_each_group(zero_points),
         )
-        place = integers.data.ctypes.data, scales.data.ctypes.data
-        return Stored(matrix.format, place, lambda: matrix)
-
-    def _operand(self, nodes: list[_Node], size: int, name: str) -> Floats:
-        """Finds the one constant of this size that any of the nodes reads."""
-        sources = (_input(node, port) for node in nodes for port in node.inputs)
-        tensors = [self._tensor(each, name) for each in sources if _is_float_constant(each)]
-        if len(found := [each for each in tensors if each.size == size]) != 1:
-            raise _unlike(name)
-        return found[0].floats().reshape(-1)
+        return Stored(matrix.format, place, matrix.part)
 
     def _held(self, values: Any, name: str) -> Floats:
         """Finds the graph's own copy of some numbers, which may be rounded."""
         expected, size = np.array(values, np.float32), len(values)
         small = (n for n in self._nodes if n.data.get("size") in (str(2 * size), str(4 * size)))
-        tensors = (self._tensor(node, name) for node in small if _is_float_constant(node))
+        tensors = (node.tensor(name) for node in small if node.is_float_constant)
         held = [each.floats().reshape(-1) for each in tensors if each.size == size]
         if not (near := [each for each in held if np.allclose(each, expected, _ROUNDING, 1e-7)]):
-            raise _unlike(name)
+            raise unlike(name)
         return min(near, key=lambda each: float(np.abs(each - expected).sum()))
 
-    def _tensor(self, node: _Node, name: str) -> Tensor:
-        if node.kind != "Const" or (kind := node.data.get("element_type", "")) not in BITS:
-            raise _unlike(name)
-        try:
-            shape = [int(size) for size in node.data["shape"].split(",") if size.strip()]
-            begin, size = int(node.data["offset"]), int(node.data["size"])
-        except (KeyError, ValueError):
-            raise damaged(self._file, f"{node.name} has no valid shape or place") from None
-        return cut_tensor(self._file, self._data, node.name, kind, shape, begin, begin + size)
+
+def _role(product: Node) -> str:
+    """Tracing names the three products of all experts for one module."""
+    if any(later.kind == "Slice" for reader in product.readers for later in reader.readers):
+        return "gate_up_proj"
+    if any(reader.kind in ("Swish", "Gelu") for reader in product.readers):
+        return "gate_proj"
+    return "down_proj" if product.input(0).kind == "Multiply" else "up_proj"
 
 
-def _read_nodes(root: ElementTree.Element) -> list[_Node]:
-    nodes = {}
-    for layer in root.iterfind("layers/layer"):
-        data = layer.find("data")
-        attributes = {} if data is None else data.attrib
-        nodes[layer.attrib["id"]] = _Node(layer.attrib["type"], layer.attrib["name"], attributes)
-    for edge in root.iterfind("edges/edge"):
-        source, reader = nodes[edge.attrib["from-layer"]], nodes[edge.attrib["to-layer"]]
-        reader.inputs[int(edge.attrib["to-port"])] = source
-        source.readers.append(reader)
-    return list(nodes.values())
+def _operand(nodes: list[Node], shape: tuple[int, ...], name: str) -> Floats:
+    """Finds the one constant of this size that any of the nodes reads."""
+    sources = (node.input(port) for node in nodes for port in node.inputs)
+    tensors = [each.tensor(name) for each in sources if each.is_float_constant]
+    found = [each for each in tensors if each.size == math.prod(shape)]
+    return _only(found, name).floats().reshape(shape)
 
 
-def _input(node: _Node, port: int) -> _Node:
-    """Looks through casts and reshapes. A damaged graph may have them in a circle."""
-    source = node.inputs.get(port)
-    for _ in range(8):
-        if source and source.kind not in _VIEWS:
-            return source
-        source = source and source.inputs.get(0)
-    raise _unlike(node.name)
+def _shaped(values: Floats, shape: tuple[int, ...], name: str) -> Floats:
+    if values.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise unlike(name)
+    return values.reshape(shape)
 
 
-def _only(nodes: list[_Node], name: str) -> _Node:
-    if len(nodes) != 1:
-        raise _unlike(name)
-    return nodes[0]
-
-
-def _is_float_constant(node: _Node) -> bool:
-    return node.kind == "Const" and node.data.get("element_type") in FLOAT_KINDS
-
-
-def _unlike(name: str) -> NotCoveredError:
-    return NotCoveredError(f"its graph differs from its config at {name[:100]}")
+def _only(found: list[T], name: str) -> T:
+    if len(found) != 1:
+        raise unlike(name)
+    return found[0]

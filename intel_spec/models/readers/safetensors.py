@@ -1,14 +1,24 @@
 """Reads the float weights of a checkpoint in safetensors, which may be in shards."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from intel_spec.errors import ModelError
 from intel_spec.models.bundle import read_json
-from intel_spec.models.description import Description
-from intel_spec.models.readers.tensors import Tensor, cut_tensor, damaged, map_file
+from intel_spec.models.description import Description, Experts, Norm, Vector
+from intel_spec.models.readers.names import usual_name
+from intel_spec.models.readers.stacks import SCALES, Stack, find_stacks
+from intel_spec.models.readers.tensors import (
+    FLOAT_KINDS,
+    FloatTensor,
+    Tensor,
+    cut_tensor,
+    damaged,
+    map_file,
+)
 
-_KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16"}
+_KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16", "U8": "u8"}
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _NAMED_TENSORS = 3
@@ -22,19 +32,30 @@ def has_safetensors(folder: Path) -> bool:
     return (folder / _SINGLE).is_file() or (folder / _INDEX).is_file()
 
 
-def read_checkpoint(folder: Path, name: str, description: Description) -> dict[str, Tensor]:
+def read_all(folder: Path) -> dict[str, Tensor]:
+    """Maps every tensor of a checkpoint, by its usual name."""
+    found = (read_tensors(file, with_bytes=True) for file in _files(folder))
+    return {usual_name(name): tensor for each in found for name, tensor in each.items()}
+
+
+def read_checkpoint(folder: Path, name: str, description: Description) -> dict[str, Tensor | Stack]:
     """Returns the tensors that the description names, having checked their shapes."""
-    found: dict[str, Tensor] = {}
-    for file in _files(folder):
-        found |= read_tensors(file)
-    if not any(each.startswith("model.") for each in found):  # it was saved without its head
-        found = {f"model.{each}": tensor for each, tensor in found.items()} | found
+    held = read_all(folder)
+    found: dict[str, Tensor | Stack] = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
+    for experts in description.parts(Experts):
+        found |= find_stacks(held, experts)
     shapes, head = tensor_shapes(description), f"{description.head.name}.weight"
     if description.head.tied_to and head in found:  # some savers keep the other name of the two
         found.setdefault(f"{description.head.tied_to}.weight", found[head])
+    check_shapes(name, found, shapes)
+    return {n: found[n] for each in shapes for n in (each, each + SCALES) if n in found}
+
+
+def check_shapes(
+    name: str, found: Mapping[str, FloatTensor], shapes: Mapping[str, tuple[int, ...]]
+) -> None:
     misshapen = [each for each in shapes if each in found and found[each].shape != shapes[each]]
     check_tensor_names(name, [each for each in shapes if each not in found], misshapen)
-    return {each: found[each] for each in shapes}
 
 
 def check_tensor_names(name: str, missing: list[str], misshapen: list[str]) -> None:
@@ -48,8 +69,8 @@ def check_tensor_names(name: str, missing: list[str], misshapen: list[str]) -> N
             )
 
 
-def read_tensors(file: Path) -> dict[str, Tensor]:
-    """Maps the file's float tensors, and passes over any others."""
+def read_tensors(file: Path, with_bytes: bool = False) -> dict[str, Tensor]:
+    """Maps the file's floats and, if asked, its bytes. It passes over any others."""
     data = map_file(file)
     length = int.from_bytes(data[:8].tobytes(), "little")
     if length > min(_MOST_HEADER_BYTES, len(data) - 8):
@@ -66,7 +87,7 @@ def read_tensors(file: Path) -> dict[str, Tensor]:
             kind = _KINDS.get(kind)
         except (KeyError, TypeError, ValueError):
             raise damaged(file, f"{name} has no valid type, shape or place") from None
-        if kind:
+        if kind in FLOAT_KINDS or (kind and with_bytes):
             tensors[name] = cut_tensor(file, data[8 + length :], name, kind, shape, begin, end)
     return tensors
 
@@ -83,12 +104,12 @@ def _files(folder: Path) -> list[Path]:
 
 
 def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for linear in description.embedding, *description.linears(), description.head:
-        shapes[f"{linear.tied_to or linear.name}.weight"] = linear.rows, linear.inputs
+    shapes = {each.name: each.shape for each in description.parts(Vector)}
+    for linear in *description.embeddings, *description.linears(), description.head:
+        shapes[f"{linear.tied_to or linear.name}.weight"] = linear.shape
         if linear.has_bias:
-            shapes[f"{linear.name}.bias"] = (linear.rows,)
-    for norm in description.norms():
-        for part in ("weight", "bias") if norm.is_centred else ("weight",):
+            shapes[f"{linear.name}.bias"] = linear.shape[:-1]
+    for norm in description.parts(Norm):
+        for part in ("weight",) * norm.has_weights + ("bias",) * norm.is_centred:
             shapes[f"{norm.name}.{part}"] = (norm.size,)
     return shapes

@@ -17,6 +17,7 @@ from intel_spec.kernels.arithmetic import Bytes
 Floats = NDArray[np.float32]
 
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
+BITS |= {"f4e2m1": 4, "f8e8m0": 8}  # MXFP4's values and scales
 FLOAT_KINDS = ("f32", "f16", "bf16")
 GET_AGAIN = "Export or download the model again."
 
@@ -37,6 +38,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def words(self) -> NDArray[Any]:
+        """Views each element's bits as an integer, which is enough to move it."""
+        return self.data.view(f"u{BITS[self.kind] // 8}").reshape(self.shape)
 
     def floats(self) -> Floats:
         if self.kind == "bf16":

@@ -1,0 +1,94 @@
+"""Qwen3.5 and its successors, in which most layers are gated delta nets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from intel_spec.models.description import (
+    Attention,
+    Convolution,
+    DeltaNet,
+    Description,
+    Experts,
+    FeedForward,
+    Rope,
+)
+from intel_spec.models.families.common import Parts
+from intel_spec.models.families.config import Config
+from intel_spec.models.families.rope import read_rope
+
+
+def qwen3_5(config: Config) -> Description:
+    parts = Parts(config, 4, 256, offset=1.0)
+    return _model(config, parts, parts.feed_forward)
+
+
+def qwen3_5_moe(config: Config) -> Description:
+    inner = config.size("moe_intermediate_size", 512)
+    parts = Parts(config, 2, 256, inner=inner, offset=1.0)
+    shared = config.size("shared_expert_intermediate_size", 512)
+    config.only("norm_topk_prob", True)
+    config.only("decoder_sparse_step", 1)
+
+    def experts(layer: int) -> Experts:
+        return replace(
+            parts.experts(layer, inner),
+            shared=parts.feed_forward(layer, module="mlp.shared_expert", inner=shared),
+            shared_gate=parts.chooser(layer, "mlp.shared_expert_gate", 1),
+        )
+
+    return _model(config, parts, experts)
+
+
+def _model(
+    config: Config, parts: Parts, feed_forward: Callable[[int], FeedForward | Experts]
+) -> Description:
+    config.ignore("mtp_.*|mamba_ssm_dtype")
+    config.only("attn_output_gate", True)
+    config.only("output_gate_type", "silu", "swish")
+    config.only("hidden_act", "silu")
+    config.only("mlp_only_layers", [])
+    rope = read_rope(config, parts.head_size, share=0.25, sections=[11, 11, 10])
+    period = config.size("full_attention_interval", 4)
+    kinds = parts.are_of_kind("linear_attention", ((n + 1) % period > 0 for n in parts.layers))
+    mixers = [
+        (_delta_net(config, parts, n), _attention(config, parts, n, rope)) for n in parts.layers
+    ]
+    return parts.model(
+        parts.block(n, delta_net if kinds[n] else attention, feed_forward(n))
+        for n, (delta_net, attention) in enumerate(mixers)
+    )
+
+
+def _attention(config: Config, parts: Parts, layer: int, rope: Rope) -> Attention:
+    """Within each head, q_proj holds the query and then its gate."""
+    mixer, size = parts.attention(layer, rope, bias=config.get("attention_bias")), parts.head_size
+    both = replace(mixer.query, rows=2 * mixer.query.rows)
+    query, gate = (
+        replace(both, part=tuple(row for row in range(both.rows) if row // size % 2 == half))
+        for half in (0, 1)
+    )
+    return replace(mixer, query=query, gate=gate, **parts.head_norms(layer))
+
+
+def _delta_net(config: Config, parts: Parts, layer: int) -> DeltaNet:
+    key_heads, heads = (
+        config.size("linear_num_key_heads", 16),
+        config.size("linear_num_value_heads", 32),
+    )
+    key_size, size = (config.size(f"linear_{each}_head_dim", 128) for each in ("key", "value"))
+    if heads % key_heads:
+        raise config.unknown("linear_num_key_heads")
+    joined, taps = 2 * key_heads * key_size + heads * size, config.size("linear_conv_kernel_dim", 4)
+    return DeltaNet(
+        parts.linear(layer, "linear_attn.in_proj_qkv", parts.width, joined),
+        parts.linear(layer, "linear_attn.in_proj_z", parts.width, heads * size),
+        parts.chooser(layer, "linear_attn.in_proj_a", heads),
+        parts.chooser(layer, "linear_attn.in_proj_b", heads),
+        parts.vector(layer, "linear_attn.dt_bias", heads),
+        replace(parts.vector(layer, "linear_attn.A_log", heads), is_logarithm=True),
+        Convolution(parts.vector(layer, "linear_attn.conv1d.weight", joined, 1, taps)),
+        replace(parts.norm(layer, "linear_attn.norm", size), offset=0.0),
+        parts.linear(layer, "linear_attn.out_proj", heads * size, parts.width),
+        key_heads,
+        key_size,
+    )

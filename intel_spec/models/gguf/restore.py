@@ -1,0 +1,160 @@
+"""Undoes what llama.cpp's converter does to a checkpoint: its names, joins, orders and offsets."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.errors import ModelError
+from intel_spec.models.description import DeltaNet, Description, Norm
+from intel_spec.models.gguf.file import GgufTensor
+from intel_spec.models.readers.safetensors import check_tensor_names, tensor_shapes
+from intel_spec.models.readers.tensors import Floats
+
+Order = NDArray[np.int64]
+
+# Names that the gguf package's own table does not take as they are.
+_ALIASES = {
+    r"\.dt_bias$": ".dt_proj.bias",
+    r"\.(sinks|layer_scalar)$": r".\1.weight",
+    r"\.router\.norm\.weight$": ".router.proj.scale",
+    r"\.router\.per_expert_scale$": ".experts.down_proj.scale",
+    r".*\.(\d+)\.(?:mlp\.)?experts\.(\w+)_proj": r"blk.\1.ffn_\2_exps",
+}
+# Tensors that may hold two, each of which has some rows of every matrix in them.
+_JOINS = {
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
+}
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A tensor of the file, with the shape, rows and columns that its checkpoint had."""
+
+    name: str  # in the file
+    tensor: GgufTensor
+    shape: tuple[int, ...]
+    rows: Order | None = None
+    columns: Order | None = None
+    undo: Callable[[Floats], Floats] = lambda values: values
+
+    def data(self, rows: slice = slice(None)) -> NDArray[np.uint8]:
+        return self.tensor.data[rows if self.rows is None else self.rows[rows]]
+
+    def floats(self) -> Floats:
+        data = self.data()
+        values = replace(self.tensor, data=data, shape=(len(data), -1)).floats()
+        return self.undo(
+            values if self.columns is None else values.take(self.columns, axis=1)
+        ).reshape(self.shape)
+
+    def in_order(self, order: Order) -> "Restored":
+        """Reorders its first axis. A vector is one row."""
+        if len(self.shape) == 1:
+            return replace(self, columns=order)
+        return replace(self, rows=order if self.rows is None else self.rows[order])
+
+
+def restore(
+    file: str, architecture: str, held: Mapping[str, GgufTensor], description: Description
+) -> dict[str, Restored]:
+    """Gives each tensor that the description names, having checked its shape."""
+    shapes, depth = tensor_shapes(description), len(description.blocks)
+    [known] = (kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    table = gguf.get_tensor_name_map(known, depth)
+    aliases = {name: _alias(name) for name in shapes}
+    names = {
+        n: table.get_name(each, (".weight", ".bias", ".scale")) or each
+        for n, each in aliases.items()
+    }
+    found = _part_joins(held, {theirs: shapes[name] for name, theirs in names.items()})
+    missing = [theirs for theirs in names.values() if theirs not in found]
+    misshapen = [
+        t
+        for name, t in names.items()
+        if t in found and _squeezed(found[t].shape) != _squeezed(shapes[name])
+    ]
+    check_tensor_names(file, missing, misshapen)
+    used = {found[theirs].name for theirs in names.values()}
+    if unused := [name for name in held.keys() - used if not _is_spare(name, description)]:
+        raise ModelError(
+            f"{file} holds {min(unused)}, for which a {architecture} model has no place. "
+            "Use its checkpoint."
+        )
+    tensors = {name: replace(found[theirs], shape=shapes[name]) for name, theirs in names.items()}
+    for norm in description.parts(Norm):
+        if norm.offset:  # which the file's weights include
+            name = f"{norm.name}.weight"
+            tensors[name] = replace(tensors[name], undo=partial(np.add, np.float32(-norm.offset)))
+    for mixer in description.attentions.values() if architecture == "llama" else ():
+        for linear in mixer.query, mixer.key:  # whose heads have their two halves interleaved
+            order = (
+                np.arange(linear.rows).reshape(-1, mixer.head_size // 2, 2).swapaxes(1, 2).ravel()
+            )
+            for name in tensors.keys() & {f"{linear.name}.weight", f"{linear.name}.bias"}:
+                tensors[name] = tensors[name].in_order(order)
+    for layer in description.parts(DeltaNet):
+        _restore_delta_net(tensors, layer)
+    return tensors
+
+
+def _restore_delta_net(tensors: dict[str, Restored], layer: DeltaNet) -> None:
+    """The file's value heads cycle through the key heads, and its rates are negated."""
+    heads = np.arange(layer.heads).reshape(-1, layer.key_heads).T.ravel()
+    values = (heads[:, None] * layer.value_size + np.arange(layer.value_size)).ravel()
+    first = layer.joined.rows - len(values)
+    joined = np.concatenate([np.arange(first), first + values])
+    orders = {
+        **dict.fromkeys([f"{layer.joined.name}.weight", layer.convolution.weights.name], joined),
+        **dict.fromkeys([f"{layer.times.name}.weight", f"{layer.strengths.name}.weight"], heads),
+        **dict.fromkeys([layer.time_biases.name, layer.rates.name], heads),
+        f"{layer.gate.name}.weight": values,
+    }
+    tensors |= {name: tensors[name].in_order(order) for name, order in orders.items()}
+    output, rates = f"{layer.output.name}.weight", layer.rates.name
+    tensors[output] = replace(tensors[output], columns=values)
+    tensors[rates] = replace(tensors[rates], undo=lambda negated: np.log(-negated))
+
+
+def _part_joins(
+    held: Mapping[str, GgufTensor], wanted: Mapping[str, tuple[int, ...]]
+) -> dict[str, Restored]:
+    found = {name: Restored(name, tensor, tensor.shape) for name, tensor in held.items()}
+    for name, tensor in held.items():
+        kind = name.removesuffix(".weight").rpartition(".")[2]
+        parts = [name.replace(kind, part) for part in _JOINS.get(kind, ())]
+        if not parts or not wanted.keys() >= set(parts):
+            continue
+        *stack, first, inputs = wanted[parts[0]]
+        if tensor.shape == (*stack, first + wanted[parts[1]][-2], inputs):
+            rows = np.arange(len(tensor.data)).reshape(math.prod(stack), -1)
+            for part, own in zip(parts, np.hsplit(rows, [first]), strict=True):
+                found[part] = Restored(name, tensor, wanted[part], own.ravel())
+    return found
+
+
+def _is_spare(name: str, description: Description) -> bool:
+    """A drafting head follows the last block, and a layer that shares keys may keep its own."""
+    if not (found := re.fullmatch(r"blk\.(\d{1,9})\.(.*)", name)):
+        return name == "rope_freqs.weight"
+    mixer = description.attentions.get(int(found[1]))
+    if mixer and mixer.source is not None:
+        return found[2].startswith(("attn_k", "attn_v"))
+    return int(found[1]) >= len(description.blocks) and description.is_recurrent
+
+
+def _alias(name: str) -> str:
+    for ours, theirs in _ALIASES.items():
+        name = re.sub(ours, theirs, name)
+    return name
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

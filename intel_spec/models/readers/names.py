@@ -1,0 +1,21 @@
+"""Checkpoints and graphs name one module in several ways, and descriptions in one."""
+
+import re
+
+_OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.)*")
+_RENAMED = {
+    r"\.block_sparse_moe\.": ".mlp.",
+    r"(experts\.\d+)\.w1\b": r"\1.gate_proj",
+    r"(experts\.\d+)\.w3\b": r"\1.up_proj",
+    r"(experts\.\d+)\.w2\b": r"\1.down_proj",
+    r"\.router\.scale$": ".router.norm.weight",
+}
+
+
+def usual_name(name: str) -> str:
+    """Names it as in a checkpoint of the language model alone, with its head."""
+    name = _OWN_PREFIX.sub("", name, count=1)
+    if re.search("block_sparse_moe|router", name):
+        for theirs, ours in _RENAMED.items():
+            name = re.sub(theirs, ours, name)
+    return name if name.startswith("lm_head") else f"model.{name}"

@@ -1,0 +1,96 @@
+"""Finds the experts' gate, up and down matrices, in whichever way a checkpoint holds them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.models.description import Experts, Linear
+from intel_spec.models.readers import mxfp4
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
+
+SCALES = ".scales"  # follows the name of MXFP4 weights
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A tensor whose experts are views of a file, and need not lie in order there."""
+
+    kind: str
+    shape: tuple[int, ...]
+    parts: Iterable[NDArray[Any]]
+
+    def floats(self) -> Floats:
+        return Tensor(
+            self.kind, self.shape, np.stack([*self.parts]).ravel().view(np.uint8)
+        ).floats()
+
+
+def alternate(first: Stack, second: Stack) -> Stack:
+    """Takes a row of each in turns. Its parts are made as they are read."""
+    shape = first.shape[0], 2 * first.shape[1], *first.shape[2:]
+    return Stack(first.kind, shape, _Alternating(first.parts, second.parts))
+
+
+@dataclass(frozen=True)
+class _Alternating:
+    first: Iterable[NDArray[Any]]
+    second: Iterable[NDArray[Any]]
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return (np.stack(pair, axis=1) for pair in zip(self.first, self.second, strict=True))
+
+
+def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Stack]:
+    """Leaves out what is missing or misshapen. gpt-oss alternates gates and ups, transposed."""
+    layer, stacks = experts.each, {}
+    is_gpt_oss, inner = bool(experts.alternating), layer.up.rows
+    halves = (
+        (slice(0, None, 2), slice(1, None, 2)) if is_gpt_oss else (slice(inner), slice(inner, None))
+    )
+    joined = layer.up.name.replace("up_proj", "gate_up_proj")
+    assert layer.gate
+    for linear, name, rows in (
+        (layer.gate, joined, halves[0]),
+        (layer.up, joined, halves[1]),
+        (layer.down, layer.down.name, slice(None)),
+    ):
+        whole = *linear.stack, linear.rows * (2 if name == joined else 1)
+        groups = linear.inputs // mxfp4.GROUP
+        as_floats = (whole[0], linear.inputs, whole[1]) if is_gpt_oss else (*whole, linear.inputs)
+        for theirs, shape, ours, kind in (
+            (name, as_floats, ".weight", None),
+            (f"{name}_bias", whole, ".bias", None),
+            (f"{name}_blocks", (*whole, groups, mxfp4.GROUP // 2), ".weight", "f4e2m1"),
+            (f"{name}_scales", (*whole, groups), f".weight{SCALES}", "f8e8m0"),
+        ):
+            tensor = found.get(theirs)
+            if tensor and tensor.shape == shape and (tensor.kind == "u8") == bool(kind):
+                words = (
+                    tensor.words.swapaxes(1, 2) if is_gpt_oss and theirs == name else tensor.words
+                )
+                own = words[:, rows]
+                own_shape = linear.shape if ours == ".weight" else own.shape
+                stacks[linear.name + ours] = Stack(kind or tensor.kind, own_shape, list(own))
+        if apart := _held_apart(found, linear):
+            stacks[f"{linear.name}.weight"] = apart
+    return {
+        name: stack
+        for name, stack in stacks.items()
+        if stack.kind != "f4e2m1" or name + SCALES in stacks
+    }
+
+
+def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Stack | None:
+    module, _, role = linear.name.rpartition(".")
+    names = [f"{module}.{expert}.{role}.weight" for expert in range(*linear.stack)]
+    if not all(name in found for name in names):
+        return None
+    kind = found[names[0]].kind
+    if kind not in FLOAT_KINDS or any(
+        (found[n].kind, found[n].shape) != (kind, linear.shape[1:]) for n in names
+    ):
+        return None
+    return Stack(kind, linear.shape, [found[name].words for name in names])

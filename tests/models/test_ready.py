@@ -1,0 +1,68 @@
+"""IRs as Intel publishes them, which optimum-intel writes only under transformers 5.2."""
+
+import pytest
+import torch
+import transformers
+
+from intel_spec import Session, export_bundle
+from support.checks import logits_of, manifest_of, mean_kl, median_kl, open_runner
+from support.tiny import save_checkpoint
+from support.vision import chat_about, greedy_tokens, picture, save_seeing
+
+pytestmark = [
+    pytest.mark.usefixtures("library"),
+    pytest.mark.skipif(
+        not transformers.__version__.startswith("5.2."),
+        reason="`make test-ready` has its transformers",
+    ),
+]
+
+TOKENS = list(range(20, 90))
+
+
+def write_ready(source, folder, task, bits):
+    from optimum.commands.optimum_cli import main
+
+    formats = {32: ["fp32"], 8: ["int8"], 4: ["int4", "--group-size", "32", "--ratio", "1"]}
+    flags = "-m", str(source), "--task", task, "--weight-format", *formats[bits], str(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.argv", ["optimum-cli", "export", "openvino", *flags])
+        main()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("family", "bits"),
+    [("lfm2", 8), ("qwen3_moe", 8), ("qwen3_5", 8), ("qwen3_5", 4), ("qwen3_5_moe", 8)],
+)
+@torch.no_grad()
+def test_a_ready_ir_gives_its_checkpoints_answers_on_the_executor(tmp_path, family, bits):
+    source, task = tmp_path / "source", "image-text-to-text"
+    if family.startswith("qwen3_5"):
+        model, _ = save_seeing(source, family, torch.bfloat16)
+    else:
+        task = "text-generation-with-past"
+        model = transformers.AutoModelForCausalLM.from_pretrained(save_checkpoint(source, family))
+    ready = write_ready(source, tmp_path / "ready", task, bits)
+    session = Session(ready, draft_model=source)
+    assert session.engine.reason.endswith("in the executor")
+    native, stock = (logits_of(open_runner(ready, kernels=k), TOKENS) for k in ("native", "stock"))
+    assert (mean_kl(stock, native) < 1e-5) if bits == 8 else (median_kl(stock, native) < 2e-3)
+    if bits == 8:
+        assert (
+            median_kl(model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy(), native)
+            < 2e-3
+        )
+    plain = session.generate(TOKENS, speculate=False, max_new_tokens=40)
+    fast = session.generate(TOKENS, num_assistant_tokens=3, max_new_tokens=40)
+    assert fast.token_ids == plain.token_ids
+    assert 0 < fast.stats.accepted_tokens < fast.stats.drafted_tokens
+
+
+def test_a_split_ir_sees_and_becomes_a_bundle(tmp_path):
+    model, processor = save_seeing(tmp_path / "source", "qwen3_5")
+    ready = write_ready(tmp_path / "source", tmp_path / "ready", "image-text-to-text", 32)
+    bundle = export_bundle(tmp_path / "out", model=ready, report=False)
+    assert manifest_of(bundle)["format_version"] == 3
+    expected = greedy_tokens(model, processor, chat := chat_about(picture()), 12)[1]
+    assert Session(bundle).generate(chat, max_new_tokens=12).token_ids == expected
