@@ -21,6 +21,7 @@ from intel_spec.environment import require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.families import describe_or_none, is_recurrent
 
 _BEST_FIRST = ("hpu", "gpu", "xpu", "npu", "cpu")
 
@@ -123,10 +124,22 @@ def load_runner(
                     f"The executor cannot run {folder.path}: {reason}. {need}"
                 ) from None
             detour = str(reason)
+    if is_recurrent(folder.config):
+        from intel_spec.backends.openvino.stateful import load_stateful
+
+        return load_stateful(folder, device, placement, head_ids, detour)
     from intel_spec.backends.openvino.paged.loading import load_paged
 
     runner, engine = load_paged(folder, device, placement, head_ids)
-    if detour and engine.kernels == "native":
+    if (
+        detour
+        and engine.kernels == "stock"
+        and describe_or_none(folder.config)
+        and detour not in engine.reason
+        and folder.has_integer_weights
+    ):
+        engine = replace(engine, reason=f"{engine.reason}; no executor: {detour}")
+    elif detour and engine.kernels == "native":
         engine = replace(engine, reason=f"{engine.reason}, in OpenVINO's graph, since {detour}")
     return runner, engine
 

@@ -111,7 +111,9 @@ class Generation:
         text = len(tokens) - len(draft)
         parents = [*range(-1, text - 1), *(text + parent_of(draft, n) for n in range(len(draft)))]
         is_chain = parents == list(range(-1, len(tokens) - 1))
-        return Feed(slot, start, tokens, len(draft) + 1, None if is_chain else parents)
+        return Feed(
+            slot, start, tokens, len(draft) + 1, None if is_chain else parents, len(self.tokens)
+        )
 
     def receive(self, feed: Feed, draft: Draft, logits: Logits, seconds: Sequence[float]) -> None:
         """`seconds` are those of drafting and of checking."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
     EncoderInput,
     ForkingRunner,
+    ResumingRunner,
     Runner,
     Slot,
     TreeRunner,
@@ -99,8 +101,10 @@ class PrefixCache:
         self._idle.append(lease)
         if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
             self._drop(lease)
+        states = self._runner.limits.slot_tokens
         while len(self._idle) > _MOST_KEPT or (
-            len(self._idle) > 1 and sum(each.cached for each in self._idle) > self.kept_tokens
+            len(self._idle) > 1
+            and sum(each.cached + states for each in self._idle) > self.kept_tokens
         ):
             self._drop(self._idle[0])
 
@@ -116,7 +120,7 @@ class PrefixCache:
     def _fit(self, lengths: Sequence[int]) -> bool:
         """Shared pages count for each sharer, since a write would part them."""
         limits = self._runner.limits
-        tokens = sum(lengths) + SLOT_SLACK * len(lengths)
+        tokens = sum(lengths) + (SLOT_SLACK + limits.slot_tokens) * len(lengths)
         return len(lengths) <= (limits.slots or len(lengths)) and tokens <= (
             limits.cache_tokens or tokens
         )
@@ -128,14 +132,20 @@ class PrefixCache:
         for lease in self._idle[::-1] + (self._held if self._runner.limits.forks else []):
             if lease.scope is scope and lease.cached > longest:
                 length = common_length(tokens, lease.tokens, min(limit, lease.cached))
-                if length > longest:
+                if (length := self._resumable(lease, length)) > longest:
                     best, longest = lease, length
         return best, longest
+
+    def _resumable(self, lease: Lease, length: int) -> int:
+        if not self._runner.limits.resumes:
+            return length
+        return cast(ResumingRunner, self._runner).resumable(lease.slot, length)
 
     def _is_repeat(self, lease: Lease) -> bool:
         """An older copy of the same text counts as just used."""
         for other in self._idle[:-1]:
-            if other.scope is lease.scope and other.tokens[: lease.cached] == lease.tokens:
+            is_same = other.scope is lease.scope and other.tokens[: lease.cached] == lease.tokens
+            if is_same and self._resumable(other, lease.cached) == lease.cached:
                 self._idle.remove(other)
                 self._idle.append(other)
                 return True

@@ -1,7 +1,7 @@
 """What the loop needs of a model on a device."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -38,10 +38,13 @@ class Feed:
 
     slot: Slot
     start: int
-    tokens: Sequence[int]
+    tokens: Sequence[int]  # if limits.embeds, some may be Embedded
     num_logits: int = 1  # for this many of the last tokens
     # If limits.trees: the index of the token that each follows, or -1 for the cached ones.
     parents: Sequence[int] | None = None
+    # No rollback is expected to go below this position, by default that of the first logits.
+    # One that does is still right, but a ResumingRunner then reads some tokens again.
+    committed: int | None = None
 
     def piece(self, begin: int, end: int) -> "Feed":
         """Some of its tokens, with those of its logits that fall among them."""
@@ -49,7 +52,7 @@ class Feed:
             return self
         tokens = self.tokens[begin:end]
         num_logits = begin + len(tokens) - max(begin, len(self.tokens) - self.num_logits)
-        return Feed(self.slot, self.start + begin, tokens, max(0, num_logits))
+        return Feed(self.slot, self.start + begin, tokens, max(0, num_logits), None, self.committed)
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,11 @@ class Limits:
     chunk: int | None = None  # the longest prompt worth one pass; None if it must come whole
     forks: bool = False  # whether it is a ForkingRunner
     trees: bool = False  # whether it is a TreeRunner
+    resumes: bool = False  # whether it is a ResumingRunner
+    rolls_back: bool = True  # whether it can take guesses back without reading all again
+    embeds: bool = False  # whether it takes Embedded tokens
     token_bytes: int = 0  # of a cache that grows
+    slot_tokens: int = 0  # what a slot's recurrent states take of that cache, whatever its length
     cache_tokens: int | None = None  # the most that it may grow to
 
 
@@ -118,6 +125,17 @@ class TreeRunner(Protocol):
         """After a tree: moves what the cache holds at these places to `start` and on."""
 
 
+@runtime_checkable
+class ResumingRunner(Protocol):
+    """Its cache forgets old tokens, or folds them into a state, and so cannot resume anywhere."""
+
+    def resumable(self, slot: Slot, length: int) -> int:
+        """The longest prefix, up to `length`, after which the slot or a fork of it can go on."""
+
+    def remember_after(self, tokens: Collection[int]) -> None:
+        """Names the tokens that end a turn, where a later prompt is likely to branch off."""
+
+
 @dataclass(frozen=True)
 class HostLogits:
     values: Floats  # [rows, vocabulary]
@@ -162,5 +180,8 @@ def is_finite(logits: Logits, row: int) -> bool:
 
 
 def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:
-    """A padded target may pick an id that its draft lacks. Any stand-in only costs guesses."""
-    return [token if token < vocabulary else 0 for token in tokens]
+    """A padded target may pick an id that its draft lacks. Any stand-in only costs guesses.
+
+    An Embedded token becomes its placeholder, since its embedding is the target's own.
+    """
+    return [int(token) if token < vocabulary else 0 for token in tokens]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Situation
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess
@@ -32,10 +33,14 @@ class CombinedDrafter:
         self._model = model
         self._successors = successors or Successors()
         self._hinters: dict[Hashable, Hinter] = {}
+        self._seen: set[Hashable] = set()
 
     def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
         pairs: list[tuple[DraftRequest, Draft]] = [(request, []) for request in requests]
         unfinished = pairs
+        for request in requests:
+            if request.sequence not in self._seen:
+                self._begin(request)
         while (asking := [pair for pair in unfinished if self._needs_model(*pair)]) and self._model:
             answers = self._model.guess([(self._foresee(*pair), pair[1]) for pair in asking])
             unfinished = [
@@ -54,8 +59,16 @@ class CombinedDrafter:
 
     def release(self, sequence: Hashable) -> None:
         self._hinters.pop(sequence, None)
+        self._seen.discard(sequence)
         if self._model:
             self._model.release(sequence)
+
+    def _begin(self, request: DraftRequest) -> None:
+        """A draft model cannot see, so it starts after the last image."""
+        self._seen.add(request.sequence)
+        pieces = [n for n, token in enumerate(request.tokens) if isinstance(token, Embedded)]
+        if pieces and self._model:
+            self._model.skip_to(request, pieces[-1] + 1)
 
     def _foresee(self, request: DraftRequest, draft: Draft) -> DraftRequest:
         """Speculation for the model itself, since it too checks several tokens in one step."""

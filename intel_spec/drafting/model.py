@@ -182,4 +182,5 @@ class ModelGuesser:
                 # The first run is slow. Taken at face value, it would bar a second.
                 self._cost.opening = (source.seconds - spent) * (1 if self._cost.opening else 0.5)
         progress.committed = len(request.tokens)
-        return progress.reader, progress.reader.feed(start, tail, self._foreseen(request, draft))
+        committed, foreseen = progress.committed - progress.first, self._foreseen(request, draft)
+        return progress.reader, progress.reader.feed(start, tail, committed, foreseen)

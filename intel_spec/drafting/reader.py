@@ -25,11 +25,15 @@ class Reader:
         same = common_length(self._tokens[start:cached], tail, len(tail))
         return min(cached, start + same, start + len(tail) - 1)
 
-    def feed(self, start: int, tail: Sequence[int], foreseen: Sequence[int] = ()) -> Feed:
+    def feed(
+        self, start: int, tail: Sequence[int], committed: int, foreseen: Sequence[int] = ()
+    ) -> Feed:
         """Call `fed` once the pass is done, so that an interrupted one leaves nothing false."""
         self._lease.cached = known = self.known(start, tail)
         self._tokens[start:] = *tail, *foreseen
-        return Feed(self._lease.slot, known, self._tokens[known:], 1 + len(foreseen))
+        return Feed(
+            self._lease.slot, known, self._tokens[known:], 1 + len(foreseen), None, committed
+        )
 
     def fed(self) -> None:
         self._lease.cached = len(self._tokens)

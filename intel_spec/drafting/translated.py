@@ -25,6 +25,7 @@ from intel_spec.drafting.spelling import Spelling
 from intel_spec.text.byte_tokens import ByteVocabulary
 
 _MOST_STEPS = 12  # for one guess: gpt2 needs nine for an indent of eight spaces
+_RESPELLED = 32  # how far back a rejected guess may change the spelling, in tokens
 _MOST_CONFIDENCE = 0.99
 _FINER_FROM = 1.5  # a vocabulary this many times smaller splits many of the target's words
 
@@ -145,7 +146,9 @@ class TranslatingGuesser:
         tail = readable(spelling.tokens[start:], limits.vocabulary)
         if progress.reader is None and tail and self._prefixes.fitting([len(tail)]):
             progress.reader = Reader(self._prefixes, tail, request.scope)
-        return progress.reader.feed(start, tail) if progress.reader and tail else None
+        if not (progress.reader and tail):
+            return None
+        return progress.reader.feed(start, tail, len(spelling.tokens) - _RESPELLED)
 
     def _pick(
         self, logits: Logits, request: DraftRequest, position: int, progress: _Progress

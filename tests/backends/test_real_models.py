@@ -1,11 +1,15 @@
 """SmolLM2 from the hub."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
+import transformers
+from PIL import Image, ImageDraw
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session, SpeculativeModelForCausalLM
 from intel_spec.text.pretrained import wrap
 from support.checks import (
     NPUW_ON_CPU,
@@ -17,6 +21,7 @@ from support.checks import (
     new_ids,
     open_runner,
 )
+from support.vision import chat_about
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +115,27 @@ def test_an_fp32_export_from_the_hub_gives_the_tokens_of_transformers(pair, prom
     ids, stats = new_ids(model, prompt, max_new_tokens=64, num_assistant_tokens=3)
     assert ids == expected.tolist()
     assert_accepted_and_rejected(stats)
+
+
+@pytest.mark.slow
+def test_smolvlm_describes_a_picture_as_transformers_does(library, exported):
+    name, image = "HuggingFaceTB/SmolVLM-256M-Instruct", Image.new("RGB", (640, 160), "white")
+    pen = ImageDraw.Draw(image)
+    pen.ellipse((40, 20, 160, 140), "red")
+    pen.rectangle((460, 20, 580, 140), "blue")
+    chat = chat_about(image, text="Describe this picture.")
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    processor.image_processor = transformers.Idefics3ImageProcessorPil.from_pretrained(name)
+    text = processor.apply_chat_template(chat, add_generation_prompt=True)
+    inputs = processor(text=text, images=[image], return_tensors="pt")
+    model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype="float32")
+    expected = model.generate(**inputs, max_new_tokens=40)[0, inputs.input_ids.shape[1] :].tolist()
+    exact = Session(exported(name, weight_format="fp32")).generate(chat, max_new_tokens=40)
+    assert exact.token_ids == expected
+
+    session = Session(exported(name), draft_model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    plain = session.generate(chat, max_new_tokens=60, speculate=False)
+    fast = session.generate(chat, max_new_tokens=60, num_assistant_tokens=3)
+    assert fast.token_ids == plain.token_ids
+    assert 0 < fast.stats.accepted_tokens < fast.stats.drafted_tokens
+    assert {"red", "blue"} <= set(re.findall("[a-z]+", plain.text.lower()))

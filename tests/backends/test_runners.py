@@ -14,7 +14,15 @@ from scipy.special import softmax
 from transformers import AutoModelForCausalLM
 
 from intel_spec.decoding.runner import Feed
-from support.checks import NPUW_ON_CPU, feed, logits_of, manifest_of, mean_kl, open_runner
+from support.checks import (
+    NPUW_ON_CPU,
+    feed,
+    logits_of,
+    manifest_of,
+    mean_kl,
+    median_kl,
+    open_runner,
+)
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -51,6 +59,11 @@ CASES = {
     "native-window": Case("mistral", NATIVE, WINDOW),
     "native-qwen3": Case("qwen3", NATIVE),
     "native-gemma2": Case("gemma2", NATIVE, WINDOW),
+    **{
+        f"native-{family}": Case(family, NATIVE)
+        for family in ("mixtral", "qwen3_moe", "qwen3_5_text", "lfm2", "gpt_oss", "gemma4_text")
+    },
+    "native-qwen3_5_moe-int4": Case("qwen3_5_moe_text", NATIVE, export=INT4),
     "native-extension-window": Case(
         "mistral", NATIVE | {"ov_config": {"ENABLE_CPU_PINNING": "NO"}}, WINDOW
     ),
@@ -59,9 +72,12 @@ CASES = {
     "stock-int8": Case("llama", STOCK, tolerance=0.01),
     "stock-fp32": Case("llama", STOCK, export={"weight_format": "fp32"}, tolerance=0.001),
     "stock-window": Case("mistral", STOCK, WINDOW, tolerance=0.01),
+    "stock-qwen3_5": Case("qwen3_5_text", STOCK, tolerance=0.01),
+    "stock-lfm2": Case("lfm2", STOCK, tolerance=0.01),
     "stock-smollm2": Case(SMOLLM2, STOCK, tolerance=0.03),
     "npuw-int4": Case("llama", NPUW, export={"device": "npu"}, tolerance=0.03),
     "npuw-window": Case("mistral", NPUW, WINDOW, tolerance=0.03),
+    "npuw-qwen3_5": Case("qwen3_5_text", NPUW, export={"device": "npu"}, tolerance=0.03),
     "npuw-smollm2": Case(SMOLLM2, NPUW, tolerance=0.03),
     "torch-llama": Case("llama", TORCH, export=None, tolerance=0.001),
     "torch-window": Case("mistral", TORCH, WINDOW, export=None, tolerance=0.001),
@@ -133,6 +149,20 @@ def test_rolled_back_equals_fresh(case, feeds):
     case.assert_same(again, logits_of(runner, TOKENS[:36])[30:])
 
 
+@pytest.mark.parametrize("accepted", range(6))
+def test_guesses_that_are_rejected_at_any_position_leave_no_trace(case, accepted):
+    """Over several rounds, each of which says what is committed, as the loop's do."""
+    runner, slot, at, rows = case.runner, case.runner.open(), 30, []
+    runner.forward([Feed(slot, 0, TOKENS[:at], 1, None, at)])
+    for _ in range(3):
+        guesses = TOKENS[at : at + 1 + accepted] + TOKENS[200 : 205 - accepted]
+        [logits] = runner.forward([Feed(slot, at, guesses, 6, None, at + 1)])
+        rows += [logits.row(row) for row in range(1 + accepted)]
+        at += 1 + accepted
+    runner.release(slot)
+    case.assert_same(rows, logits_of(runner, TOKENS[:at])[30:])
+
+
 def test_one_token_after_another_sequence_equals_the_first_of_two(case):
     first = logits_of(case.runner, TOKENS[:2])[:1]
     logits_of(case.runner, TOKENS[50:70])
@@ -189,14 +219,25 @@ def test_a_trees_path_equals_the_chain_and_can_be_kept(case):
 @torch.no_grad()
 def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
     model = AutoModelForCausalLM.from_pretrained(case.source).float()
-    tokens = torch.tensor([TOKENS[:80]])
-    expected = model(tokens).logits[0].numpy()
+    # One tipped choice of experts moves all later rows, so those get several short texts.
+    has_experts = hasattr(model.config, "num_experts_per_tok")
+    texts, distance = (
+        np.reshape(TOKENS[:80], (5 if has_experts else 1, -1)),
+        median_kl if has_experts else mean_kl,
+    )
+
+    def reference():
+        return model(torch.tensor(texts), use_cache=False).logits.flatten(0, 1).numpy()
+
+    expected = reference()
     record = {} if case.export is None else manifest_of(case.folder)["target"]["quantization"]
     levels = {"fp32": 2**16, "bf16": 127, "int8": 127, "int4": 7}[
         record.get("weight_format", "fp32")
     ]
-    for weight in (each for each in model.parameters() if each.ndim == 2):
-        step = weight.abs().amax(dim=1, keepdim=True) / levels
+    matrices = (w for name, w in model.named_parameters() if w.ndim > 1 and "bias" not in name)
+    for weight in matrices:
+        is_transposed = weight.ndim == 3 and model.config.model_type == "gpt_oss"
+        step = weight.abs().amax(dim=-1 - is_transposed, keepdim=True) / levels
         weight.copy_((weight / step).round() * step)
-    allowed = 1.5 * mean_kl(expected, model(tokens).logits[0].numpy())
-    assert mean_kl(expected, logits_of(case.runner, TOKENS[:80])) < allowed
+    actual = np.concatenate([logits_of(case.runner, text) for text in texts.tolist()])
+    assert distance(expected, actual) < 1.5 * distance(expected, reference())

@@ -69,7 +69,7 @@ def test_cache_size_bounds_both_caches_and_rows_wait_their_turn(library, bundle,
     batch = left_padded([[n, *SYSTEM] for n in range(5)]) | FOUR | {"max_new_tokens": 60}
     assert small.generate(**batch).equal(model.generate(**batch))
     runners = pair_of(small).target.runner, pair_of(small).draft.runner
-    arrays = [array for each in runners for array in (*each.cache._keys, *each.cache._values)]
+    arrays = [array for each in runners for array in each.cache.pools[0]._arrays()]
     assert 0 < sum(array.nbytes for array in arrays) <= 500_000
     with pytest.raises(UsageError, match="raise cache_size"):
         small.generate([SYSTEM * 3])

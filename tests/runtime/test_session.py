@@ -176,7 +176,7 @@ def test_template_arguments_and_the_checkpoints_defaults(bundle, tmp_path, caplo
         ("a" * 600, {}, "context of 512"),
         ("a" * 10**7, {}, "characters"),
         ([{"content": "Hi"}], {}, "not a message"),
-        ([{"role": "user", "content": [{"type": "image"}]}], {}, "not a message of text"),
+        ([{"role": "user", "content": [{"type": "image"}]}], {}, "cannot see images"),
         ("a", {"max_tokens": 3}, "Did you mean max_new_tokens"),
         ("a", {"num_beams": 2}, "does not take num_beams"),
         ("a", {"top_p": 2}, "from 0 to 1"),

@@ -1,75 +1,98 @@
-"""The executor's keys and values, in pages that are laid out as csrc/arithmetic/layout.hpp says."""
+"""The executor's cache, which has three kinds of layers: full, windowed and recurrent."""
 
-import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from intel_spec.backends.paged.pages import PageTable
-from intel_spec.decoding.runner import Slot
-from intel_spec.kernels.arithmetic import LANES, PAGE_TOKENS
+from intel_spec.backends.native.layout import Layout
+from intel_spec.backends.native.memory import MOST_SNAPSHOTS, Memory, Policy
+from intel_spec.backends.native.pool import Pool
+from intel_spec.backends.paged.cache import Cache
+from intel_spec.decoding.runner import Feed, Slot
 from intel_spec.kernels.executor import LayerCache, c_array
 from intel_spec.models.description import Description
 
-# Layers share arrays, so that moving a token takes few calls. An array that grows is held twice for
-# a moment, so each must stay a small part of the whole.
-_LAYERS_IN_AN_ARRAY = 6
+_SNAPSHOT_BYTES = 512 * 10**6  # of one sequence, unless cache_size allows less
+_FLOAT_BYTES = 4
 
 
-class NativeCache:
+class NativeCache(Cache):
     def __init__(self, description: Description, cache_format: str | None = None) -> None:
-        self.pages = PageTable(PAGE_TOKENS, self._grow, self._copy_page)
-        self._keys: list[NDArray[Any]] = []  # [layer, page, head, element, token]
-        self._values: list[NDArray[Any]] = []  # [layer, page, head, token, element]
-        self._scales: list[NDArray[Any]] = []  # [layer, page, head, key or value, token]
+        self._layout = layout = Layout(description)
+        self._layers: Any = None
         kind = np.int8 if cache_format == "int8" else np.float16
-        shapes = ((block.mixer.kv_heads, block.mixer.head_size) for block in description.blocks)
-        for (heads, size), alike in itertools.groupby(shapes):
-            count, padded = len(list(alike)), -(-size // LANES) * LANES
-            for first in range(0, count, _LAYERS_IN_AN_ARRAY):
-                empty = min(_LAYERS_IN_AN_ARRAY, count - first), 0, heads
-                self._keys.append(np.zeros((*empty, size, PAGE_TOKENS), kind))
-                self._values.append(np.zeros((*empty, PAGE_TOKENS, padded), kind))
-                if kind is np.int8:
-                    self._scales.append(np.zeros((*empty, 2, PAGE_TOKENS), np.float32))
-        page_bytes = (a.itemsize * len(a) * math.prod(a.shape[2:]) for a in self._arrays())
-        self.token_bytes = sum(page_bytes) // PAGE_TOKENS
-        self._locate()
+        self.pools = [
+            Pool([each for each in layout.shapes if each.table == table], kind, self._unlocate)
+            for table in range(len(layout.windows))
+        ]
+        super().__init__(self.pools[0].pages)
+        self.forgets = len(self.pools) > 1 or description.is_recurrent
+        self.policy = Policy(layout, [pool.pages for pool in self.pools[1:]], MOST_SNAPSHOTS)
+        self.memories: dict[Slot, Memory] = {}  # if it forgets
+        self._limit_snapshots(_SNAPSHOT_BYTES)
+
+    @property
+    def token_bytes(self) -> int:
+        """Windows count as if they never forgot, which their snapshots can come near."""
+        return max(1, sum(pool.token_bytes for pool in self.pools))
+
+    @property
+    def slot_tokens(self) -> int:
+        """A slot has its state, its snapshots, and notes that take about one more."""
+        states = (2 + self.policy.most_snapshots) * self._layout.state_floats * _FLOAT_BYTES
+        return -(-states // self.token_bytes)
+
+    @property
+    def layers(self) -> Any:
+        if self._layers is None:
+            by_table = [iter(pool.layers()) for pool in self.pools]
+            layers = [next(by_table[shape.table]) for shape in self._layout.shapes]
+            self._layers = c_array(LayerCache, layers)
+        return self._layers
+
+    def limit(self, tokens: int) -> None:
+        self._limit_snapshots(tokens * self.token_bytes // 4)
+        for pool in self.pools:
+            pool.pages.most_tokens = tokens
+
+    def open(self) -> Slot:
+        slot = super().open()
+        if self.forgets:
+            self.memories[slot] = Memory(self.policy)
+        return slot
+
+    def fork(self, slot: Slot, length: int) -> Slot:
+        child = super().fork(slot, length)
+        if self.forgets:
+            self.memories[child] = self.memories[slot].fork(length)
+        return child
+
+    def release(self, slot: Slot) -> None:
+        super().release(slot)
+        if self.forgets:
+            self.memories.pop(slot).release()
 
     def move(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        pages = self.pages[slot]
-        for view in (*(each.swapaxes(3, 4) for each in self._keys + self._scales), *self._values):
-            for new, old in enumerate(places, start):
-                held = view[:, pages[old // PAGE_TOKENS], :, old % PAGE_TOKENS]
-                view[:, pages[new // PAGE_TOKENS], :, new % PAGE_TOKENS] = held
+        self.pools[0].move(slot, start, places)
+        if memory := self.memories.get(slot):
+            memory.move(start, places)
+            for pool, own in zip(self.pools[1:], memory.windows, strict=True):
+                pool.move(own, start, places)
 
-    def _arrays(self) -> list[NDArray[Any]]:
-        return self._keys + self._values + self._scales
+    def window_pages(self, pieces: Sequence[Feed]) -> list[int]:
+        """Lists the windows' tables, each laid out as that of the full layers is."""
+        pages: list[int] = []
+        for number, table in enumerate(self.policy.tables):
+            for piece in pieces:
+                pages += table[self.memories[piece.slot].windows[number]]
+        return pages
 
-    def _grow(self, pages: int) -> None:
-        self.layers = c_array(LayerCache, [])  # an interruption must not leave stale addresses
-        try:
-            for arrays in self._keys, self._values, self._scales:
-                for number, old in enumerate(arrays):
-                    if (held := old.shape[1]) < pages:
-                        grown = np.zeros((len(old), pages, *old.shape[2:]), old.dtype)
-                        grown[:, :held] = old
-                        arrays[number] = grown
-        finally:
-            self._locate()
+    def _limit_snapshots(self, most_bytes: int) -> None:
+        sizes = zip(self._layout.windows, self.pools, strict=True)
+        windows = sum(size * pool.token_bytes for size, pool in sizes)
+        each = max(1, windows + self._layout.state_floats * _FLOAT_BYTES)
+        self.policy.most_snapshots = min(self.policy.most_snapshots, most_bytes // each)
 
-    def _locate(self) -> None:
-        pages = min(array.shape[1] for array in self._arrays())
-        addresses = (
-            [layer.ctypes.data for layer in itertools.chain(*arrays)]
-            for arrays in (self._keys, self._values, self._scales)
-        )
-        layers = [LayerCache(*each, pages) for each in itertools.zip_longest(*addresses)]
-        self.layers = c_array(LayerCache, layers)
-
-    def _copy_page(self, source: int, place: int) -> None:
-        for array in self._arrays():
-            array[:, place] = array[:, source]
+    def _unlocate(self) -> None:
+        self._layers = None

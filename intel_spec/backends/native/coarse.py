@@ -17,7 +17,9 @@ def coarse_copy(head: Stored, rows: int) -> Stored | None:
     if head.format.bits == 4 or rows < _LEAST_ROWS or head.format.inputs % _GROUP:
         return None
     form = WeightFormat(4, head.format.inputs, _GROUP)
-    return Stored(form, (head.place, "coarse"), lambda: _round_again(head.read(), form))
+    return Stored(
+        form, (head.place, "coarse"), lambda rows: _round_again(head.read_rows(rows), form)
+    )
 
 
 def _round_again(head: Matrix, form: WeightFormat) -> Matrix:

@@ -8,13 +8,14 @@ from intel_spec.backends.hardware import cpu
 from intel_spec.backends.native import store
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.packing import Packer
-from intel_spec.backends.native.program import NativeModel
+from intel_spec.backends.native.program.model import NativeModel
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.description import Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.readers.ir import IrWeights
@@ -46,19 +47,21 @@ def load_native(
 
     def plan() -> Packer:
         if not folder.gguf_files:
-            return Packer(description, IrWeights(folder.graph), head_ids, placement.drafts)
+            weights = IrWeights(folder.graph, folder.embedding_graphs)
+            return Packer(description, weights, head_ids, placement.drafts)
         from intel_spec.models.readers.gguf import GgufWeights
 
         return Packer(description, GgufWeights(folder, description), head_ids, placement.drafts)
 
-    files = folder.gguf_files or [folder.graph, folder.graph.with_suffix(".bin")]
+    files = folder.gguf_files or [f for g in folder.graphs for f in (g, g.with_suffix(".bin"))]
     sources = [*files, folder.path / "config.json"]
     # A process that is bound to a node needs the weights in that node's memory.
     is_shared = (
         placement.keeps_packed and placement.numa_node is None and all(map(Path.exists, sources))
     )
     variant = (head_ids, "as a draft") if placement.drafts else head_ids
-    packed = store.kept(sources, variant, plan) if is_shared else store.in_memory(plan())
+    keep = store.in_passing_file if description.parts(Experts) else store.in_memory
+    packed = store.kept(sources, variant, plan) if is_shared else keep(plan())
     context = min(folder.context, placement.max_context or folder.context)
     limits = Limits(context, description.vocabulary, slots=placement.max_batch, trees=True)
     model = NativeModel(

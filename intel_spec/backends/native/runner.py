@@ -1,6 +1,6 @@
 """Runs each pass as one call of the executor."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,18 +8,26 @@ import numpy as np
 from intel_spec.backends.engine import check_exit
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.logits import NativeLogits
-from intel_spec.backends.native.program import NativeModel, build_program
+from intel_spec.backends.native.program.model import NativeModel, build_program
 from intel_spec.backends.paged.runner import PagedRunner
-from intel_spec.decoding.runner import Feed, Floats, Limits, Logits
+from intel_spec.decoding.embedded import embeddings_of
+from intel_spec.decoding.runner import SLOT_SLACK, Feed, Floats, Limits, Logits, Slot
 from intel_spec.errors import UsageError
 
 
 class NativeRunner(PagedRunner):
     def __init__(
-        self, model: NativeModel, limits: Limits, cache: NativeCache, taps: Sequence[int] = ()
+        self,
+        model: NativeModel,
+        limits: Limits,
+        cache: NativeCache,
+        taps: Sequence[int] = (),
+        commits: bool = True,
     ) -> None:
-        super().__init__(limits, cache)
-        self.cache, self._model = cache, model
+        """One that runs only some layers must commit nothing, as the others would stay behind."""
+        own = replace(limits, resumes=cache.forgets, embeds=True, slot_tokens=cache.slot_tokens)
+        super().__init__(own, cache)
+        self.cache, self._model, self._commits = cache, model, commits
         self._program, self._results = build_program(model, taps)
         self._states: dict[int, list[Floats]] = {}  # by slot, during one call
 
@@ -28,7 +36,7 @@ class NativeRunner(PagedRunner):
         whole = self._model.description
         check_exit(layers, len(whole.blocks))
         short = replace(self._model, description=replace(whole, blocks=whole.blocks[:layers]))
-        return NativeRunner(short, self.limits, self.cache)
+        return NativeRunner(short, self.limits, self.cache, commits=False)
 
     def tapping(self, layers: Sequence[int]) -> "NativeRunner":
         """Returns a runner on the same cache whose `forward_tapped` gives these layers' outputs."""
@@ -46,12 +54,52 @@ class NativeRunner(PagedRunner):
         finally:
             self._states = {}
 
+    def limit_cache(self, tokens: int) -> None:
+        self.cache.limit(tokens)
+        self.limits = replace(self.limits, slot_tokens=self.cache.slot_tokens)
+        if tokens < (least := 2 * SLOT_SLACK + self.limits.slot_tokens):
+            size = least * self.limits.token_bytes / 1e9
+            raise UsageError(
+                f"cache_size leaves no room beside the model's states. Give it over {size:.2g} GB."
+            )
+        super().limit_cache(tokens)
+
+    def resumable(self, slot: Slot, length: int) -> int:
+        return self.cache.memories[slot].resumable(length) if self.cache.forgets else length
+
+    def remember_after(self, tokens: Collection[int]) -> None:
+        self.cache.policy.turn_ends = tokens
+
+    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        for feed in feeds if self.cache.forgets else ():
+            self._go_back(feed.slot, feed.start)
+        return super().forward(feeds)
+
+    def _go_back(self, slot: Slot, length: int) -> None:
+        """Reads again whatever the slot cannot resume after."""
+        known = self.resumable(slot, length)
+        self.cache.memories[slot].go_back(known)
+        if known < length:
+            tapped, self._states = self._states, {}
+            super().forward([Feed(slot, known, self.cache.texts[slot].tokens[known:length], 0)])
+            self._states = tapped
+
     def _as_logits(self, values: Floats) -> Logits:
         return NativeLogits(values, self._program)
 
     def _run(self, pieces: Sequence[Feed]) -> Floats:
-        layout, threads = self._lay_out(pieces), self._model.threads
-        logits, *states = self._program.run(layout, self.cache.layers, self._results, threads)
+        cache, layout = self.cache, self._lay_out(pieces)
+        steps = {
+            memory: memory.begin(piece, cache.texts[piece.slot].tokens, self._commits)
+            for piece in pieces
+            if (memory := cache.memories.get(piece.slot))
+        }
+        layout["pages"] += cache.window_pages(pieces)
+        histories = [step.history for step in steps.values() if step.history]
+        given = self._results, self._model.threads, histories, embeddings_of(layout["token_ids"])
+        logits, *states = self._program.run(layout, cache.layers, *given)
+        for memory, step in steps.items():
+            memory.end(step)
         if self._states:
             by_piece = np.split(np.stack(states), layout["token_begins"][1:-1], axis=1)
             for piece, part in zip(pieces, by_piece, strict=True):

@@ -10,6 +10,7 @@ import logging
 import mmap
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +22,8 @@ from intel_spec.backends.native.packing import ALIGNMENT, LAYOUT_VERSION, Packed
 from intel_spec.environment import cache_root, own_version
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.bundle import Json
+from intel_spec.models.readers.tensors import map_open_file
+from intel_spec.models.writing import writing
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +60,16 @@ def kept(sources: Sequence[Path], variant: object, plan: Callable[[], Packer]) -
         *(entry.parent, cause),
     )
     return in_memory(packer)
+
+
+def in_passing_file(packer: Packer) -> Packed:
+    """For weights that need not last, and may be more than the memory holds."""
+    with writing(cache_root()):
+        cache_root().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_root()) as file:
+            file.writelines(piece.data for piece in packer.pieces())
+            file.flush()
+            return Packed(map_open_file(file), packer.index)
 
 
 def in_memory(packer: Packer) -> Packed:

@@ -6,9 +6,11 @@ from typing import Any
 
 import openvino as ov
 
+from intel_spec.backends.openvino.embeddings import join_embeddings
 from intel_spec.backends.openvino.head import trim_head
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.families import is_recurrent
 
 
 def read_graph(core: ov.Core, graph: Path) -> ov.Model:
@@ -31,7 +33,12 @@ def read_decoder(
             f"{folder.graph} is not a stateful decoder. Export it with `intel-spec export`, "
             "or with optimum-cli's task text-generation-with-past."
         )
-    if not all("past_key_values" in each.get_info().variable_id for each in model.get_variables()):
+    if folder.is_split:
+        join_embeddings(
+            model, [read_graph(core, each) for each in folder.embedding_graphs.values()]
+        )
+    is_plain = all("past_key_values" in v.get_info().variable_id for v in model.get_variables())
+    if not (is_plain or is_recurrent(folder.config)):
         raise ModelError(
             f"The {folder.model_type} model in {folder.path} has a recurrent state, which cannot "
             "be rolled back after a wrong guess. Use a decoder with ordinary attention."

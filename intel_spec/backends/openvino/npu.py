@@ -6,19 +6,23 @@ NPUW answers four kinds of call with wrong logits and no error. NpuRunner never 
 2. going back straight after a prefill;
 3. starting with one token on a request that has been used;
 4. moving to a larger generate model without clearing its mask, which starts with any contents.
+
+A recurrent state would also take in padding, so such a model gets whole chunks and single tokens.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import openvino as ov
+import openvino.opset15 as opset
 
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.hardware.profiles import profile_of
 from intel_spec.backends.openvino.graphs import compile_model, read_decoder
+from intel_spec.backends.openvino.stateful import PLAIN
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import (
     Counters,
@@ -32,7 +36,9 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
+from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.families import is_recurrent
 
 _LENGTH_STEP = 64  # NPUW rounds lengths up to this
 _RESERVED = (
@@ -71,19 +77,28 @@ class NpuRunner:
     def warm_up(self) -> None:
         """Every shape was compiled at load."""
 
+    def resumable(self, slot: Slot, length: int) -> int:
+        return length if self.limits.rolls_back or length == len(self._tokens) else 0
+
+    def remember_after(self, tokens: Collection[int]) -> None:
+        """It takes no snapshots."""
+
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         [feed] = feeds
         tokens = [*self._tokens[: feed.start], *feed.tokens]
         done, first_logit, rows = feed.start, len(tokens) - feed.num_logits, []
+        is_recurrent = not self.limits.rolls_back
         must_restart = (
             done == 0
             or self._was_interrupted
-            or (self._just_prefilled and done < len(self._tokens))
-            or first_logit - done > _MOST_CATCH_UP_PASSES * self._window
+            or ((self._just_prefilled or is_recurrent) and done < len(self._tokens))
+            or first_logit - done
+            > (self._chunk if is_recurrent else _MOST_CATCH_UP_PASSES * self._window)
         )
         self._was_interrupted = True
         if must_restart:
             done = first_logit + 1  # only a prefill's last row can be trusted
+            done = max(1, done - done % self._chunk) if is_recurrent else done
             rows.append(self._restart(tokens[:done]))
         while done < len(tokens):
             end = min(len(tokens), done + self._window, self._bucket_end(done))
@@ -127,6 +142,21 @@ class NpuRunner:
         return np.asarray(self._request.get_tensor("logits").data[0], np.float32)
 
 
+def _drop_axes(model: ov.Model) -> None:
+    """A model that sees takes a row of positions for each axis, which in text are equal."""
+    for port in model.inputs:
+        if "position_ids" in port.get_names() and len(port.get_partial_shape()) == 3:
+            plain = named_input("position_ids", [-1, -1], ov.Type.i64)
+            port.get_tensor().set_names(set())
+            repeated = opset.tile(
+                opset.unsqueeze(plain, 0), [port.get_partial_shape()[0].get_length(), 1, 1]
+            )
+            for reader in port.get_target_inputs():
+                reader.replace_source_output(repeated.output(0))
+            model.remove_parameter(port.get_node())
+            model.add_parameters([plain])
+
+
 def load_npu(
     folder: ModelFolder, device: Device, placement: Placement, head_ids: Sequence[int] | None
 ) -> tuple[NpuRunner, Engine]:
@@ -134,11 +164,13 @@ def load_npu(
         raise UsageError(f"intel-spec sets {reserved[0]} itself. Use max_context instead.")
     profile, core = profile_of("npu"), ov.Core()
     model, vocabulary = read_decoder(core, folder, head_ids)
+    _drop_axes(model)
     context = folder.static_context(placement.max_context, profile.max_context)
     # Whole chunks must fill the prompt's length. With only one, NPUW would not chunk at all.
-    chunk = profile.chunk if context > 2 * profile.chunk else _LENGTH_STEP
+    recurs = is_recurrent(folder.config)
+    chunk = profile.chunk if context > 2 * profile.chunk and not recurs else _LENGTH_STEP
     prompt_length = max(2, -(-context // chunk)) * chunk
-    window = 1 if placement.drafts else profile.widths[-1]
+    window = 1 if placement.drafts or recurs else profile.widths[-1]
     config: dict[str, Any] = {
         "NPU_USE_NPUW": "YES",
         "NPUW_LLM": "YES",
@@ -149,7 +181,7 @@ def load_npu(
         # The default splits attention out, and for some model sizes then gives NaN.
         "NPUW_LLM_PREFILL_ATTENTION_HINT": "STATIC",
         "NPUW_LLM_PREFILL_CHUNK_SIZE": chunk,
-        "NPUW_LLM_ENABLE_PREFIX_CACHING": "YES",
+        "NPUW_LLM_ENABLE_PREFIX_CACHING": "NO" if recurs else "YES",
         "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
         "NPUW_LLM_GENERATE_PYRAMID": "YES",
     }
@@ -164,6 +196,8 @@ def load_npu(
             "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
         )
     compiled = compile_model(core, model, device.openvino_name, config, placement.ov_config)
-    limits = Limits(context, vocabulary, (window,), slots=1)
+    limits = Limits(context, vocabulary, (window,), slots=1, resumes=recurs, rolls_back=not recurs)
     runner = NpuRunner(compiled, limits, chunk, capacity=prompt_length + _LENGTH_STEP - window)
-    return runner, Engine("openvino", device.label, "stock", device.name, cache)
+    return runner, Engine(
+        "openvino", device.label, "stock", device.name + f"; {PLAIN}" * recurs, cache
+    )

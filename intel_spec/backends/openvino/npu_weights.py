@@ -1,4 +1,4 @@
-"""Spots the weights on which the NPU's compiler aborts the whole process."""
+"""Spots the graphs that the NPU cannot run. On some, its compiler aborts the whole process."""
 
 import re
 
@@ -13,6 +13,11 @@ _FATAL = {
 
 def npu_objection(folder: ModelFolder) -> str | None:
     graph = folder.graph.read_bytes() if folder.graph.is_file() else b""
+    if b"cache_params" in graph and b'name="position_ids"' not in graph:
+        return (
+            f"{folder.path} is a recurrent model without positions, by which the NPU tells one "
+            "prompt from the next. Export its checkpoint with --device npu."
+        )
     for weights, pattern in _FATAL.items():
         if pattern.search(graph):
             return (

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from intel_spec.decoding.runner import Slot
 
 _FIRST_CAPACITY = 8
+FORGOTTEN = -1  # in the place of a page that has left a window
 
 
 class PageTable:
@@ -58,6 +59,17 @@ class PageTable:
             pages[-1] = self._take()
         pages += [self._take() for _ in range(self.count(end) - kept)]
 
+    def forget_before(self, slot: Slot, position: int) -> None:
+        pages = self._pages[slot]
+        for index in reversed(range(min(position // self._page_tokens, len(pages)))):
+            if pages[index] == FORGOTTEN:
+                break
+            self._drop(pages[index])
+            pages[index] = FORGOTTEN
+
+    def holds_from(self, slot: Slot, position: int) -> bool:
+        return FORGOTTEN not in self._pages[slot][max(0, position) // self._page_tokens :][:1]
+
     def release(self, slot: Slot) -> None:
         self._truncate(self._pages.pop(slot), 0)
 
@@ -68,9 +80,12 @@ class PageTable:
 
     def _truncate(self, pages: list[int], count: int) -> None:
         while len(pages) > count:
-            self._users[page := pages.pop()] -= 1
-            if not self._users[page]:
-                self._free.append(page)
+            self._drop(pages.pop())
+
+    def _drop(self, page: int) -> None:
+        self._users[page] -= 1
+        if not self._users[page] and page != FORGOTTEN:
+            self._free.append(page)
 
     def _ensure_free(self, count: int) -> None:
         if (short := count - len(self._free)) <= 0:

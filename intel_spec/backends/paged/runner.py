@@ -1,13 +1,13 @@
 """Runs ragged feeds in passes of a bounded size, over a paged cache."""
 
 import abc
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
-from intel_spec.backends.paged.pages import PageTable
+from intel_spec.backends.paged.cache import Cache
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
     Counters,
@@ -24,40 +24,31 @@ from intel_spec.decoding.runner import (
 PASS_TOKENS = 192
 
 
-class Cache(Protocol):
-    pages: PageTable
-
-    @property
-    def token_bytes(self) -> int: ...
-
-    def move(self, slot: Slot, start: int, places: Sequence[int]) -> None: ...
-
-
 class PagedRunner(abc.ABC):
     def __init__(self, limits: Limits, cache: Cache) -> None:
         self._pass_tokens = limits.chunk or PASS_TOKENS
         self.limits = replace(
             limits, chunk=self._pass_tokens, forks=True, token_bytes=cache.token_bytes
         )
-        self._move, self.pages = cache.move, cache.pages
+        self._cache, self.pages = cache, cache.pages
         self.counters = Counters()
 
     def limit_cache(self, tokens: int) -> None:
-        context = min(self.limits.context, tokens - SLOT_SLACK)
+        context = min(self.limits.context, tokens - SLOT_SLACK - self.limits.slot_tokens)
         self.limits = replace(self.limits, context=context, cache_tokens=tokens)
         self.pages.most_tokens = tokens
 
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
-        return self.pages.open()
+        return self._cache.open()
 
     def fork(self, slot: Slot, length: int) -> Slot:
-        return self.pages.fork(slot, length)
+        return self._cache.fork(slot, length)
 
     def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
-        self._move(slot, start, places)
+        self._cache.keep_path(slot, start, places)
 
     def release(self, slot: Slot) -> None:
-        self.pages.release(slot)
+        self._cache.release(slot)
 
     def warm_up(self) -> None:
         """A GPU builds its kernels for prefill and for checking on their first use."""
@@ -67,8 +58,6 @@ class PagedRunner(abc.ABC):
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
-        for feed in feeds:
-            self.pages.prepare_write(feed.slot, feed.start, feed.start + len(feed.tokens))
         for pieces in split_into_passes(feeds, self._pass_tokens):
             logits, first = self._run(pieces), 0
             for piece in pieces:
@@ -87,7 +76,10 @@ class PagedRunner(abc.ABC):
         """Runs one pass, and returns the logits that the pieces ask for, in memory of their own."""
 
     def _lay_out(self, pieces: Sequence[Feed]) -> dict[str, list[int]]:
-        """Lists the tokens of all pieces one after another, with where each belongs."""
+        """Makes room for the pieces, and lists their tokens with where each belongs.
+
+        Each token has three positions: in time, height and width.
+        """
         tokens: list[int] = []
         positions: list[int] = []
         parents: list[int] = []
@@ -97,7 +89,7 @@ class PagedRunner(abc.ABC):
         for piece in pieces:
             end = piece.start + len(piece.tokens)
             tokens += piece.tokens
-            positions += _positions(piece)
+            positions += itertools.chain(*self._cache.prepare(piece))
             parents += piece.parents or range(-1, len(piece.tokens) - 1)
             pages += self.pages[piece.slot][: self.pages.count(end)]
             logit_rows += range(len(tokens) - piece.num_logits, len(tokens))
@@ -113,15 +105,6 @@ class PagedRunner(abc.ABC):
             "page_begins": page_begins,
             "picked": logit_rows,
         }
-
-
-def _positions(feed: Feed) -> Sequence[int]:
-    if feed.parents is None:
-        return range(feed.start, feed.start + len(feed.tokens))
-    positions: list[int] = []
-    for parent in feed.parents:
-        positions.append(feed.start if parent < 0 else positions[parent] + 1)
-    return positions
 
 
 def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:

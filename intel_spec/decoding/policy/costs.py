@@ -15,6 +15,7 @@ Clock = Callable[[], float]
 
 _KNOTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192)
 _WIDEST_CHECK = 24
+_TOKEN_STRIDE = 97
 # One timing moves the estimate by at most this much, in log seconds, so a stall is shrugged off.
 _MAX_SURPRISE = 0.2
 # The level follows the machine's load and the context's length. The shape changes more slowly.
@@ -99,8 +100,12 @@ def probe(
         runner.forward([Feed(slot, 0, prompt)])
     for length in lengths * repeats:
         for runner, slot, taken in zip(runners, slots, times, strict=True):
+            # Equal tokens would choose the same experts, and hide what more of them cost.
+            tokens = [
+                (prompt[-1] + _TOKEN_STRIDE * n) % runner.limits.vocabulary for n in range(length)
+            ]
             started = time.perf_counter()
-            runner.forward([Feed(slot, len(prompt), [prompt[-1]] * length, length)])
+            runner.forward([Feed(slot, len(prompt), tokens, length)])
             taken[_padded(length, runner.limits.widths)].append(time.perf_counter() - started)
     curves = []
     for runner, slot, taken in zip(runners, slots, times, strict=True):

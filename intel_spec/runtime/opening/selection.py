@@ -10,13 +10,14 @@ from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMAT
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning, is_tunable
+from intel_spec.decoding.runner import ResumingRunner
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder, open_bundle
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Hub, Source, find_source
 from intel_spec.runtime.opening.arguments import Compression
 from intel_spec.runtime.opening.pair import Pair, share_cache
-from intel_spec.text.loading import load_tokenizer
+from intel_spec.text.loading import has_tokenizer, load_tokenizer
 from intel_spec.values import one_of
 
 logger = logging.getLogger(__name__)
@@ -42,10 +43,14 @@ class Prepared:
     def load(self) -> Pair:
         target = self.load_model(self.target, self.placement)
         draft = None
-        if self.draft and self.draft_placement:
+        if self.draft and self.draft_placement and target.runner.limits.rolls_back:
             draft = self.load_model(self.draft, self.draft_placement)
+        if draft and not draft.runner.limits.rolls_back:
+            draft = None
+        if self.draft and not draft:
+            logger.warning("The draft is not used, since a state cannot be rolled back here.")
         share_cache(target, draft, self.placement.cache_size)
-        if not (self.draft and self.draft.is_translated):
+        if not (draft and self.draft and self.draft.is_translated):
             return Pair(target, draft)
         trusted = self.placement.trust_remote_code
         return Pair(
@@ -57,7 +62,12 @@ class Prepared:
             tuning = Tuning.load(self.target) if is_tunable(self.placement) else None
             placement = choose_on_amx(folder, tuning.apply(placement) if tuning else placement)
         model = LoadedModel.load(folder, placement)
-        if is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact:
+        if isinstance(model.runner, ResumingRunner) and model.runner.limits.resumes:
+            model.runner.remember_after(_turn_ends(folder, placement.trust_remote_code))
+        is_slower = (
+            is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact
+        )
+        if is_slower or not model.runner.limits.rolls_back:
             role = "draft" if placement.drafts else "target"
             logger.warning("The %s runs on %s.", role, model.engine)
         return model
@@ -164,6 +174,11 @@ def select(
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
     return Selection(source, draft, asked, draft_device, compression, translates)
+
+
+def _turn_ends(folder: ModelFolder, trusted: bool) -> set[int]:
+    told = load_tokenizer(folder.path, trusted).turn_ends if has_tokenizer(folder.path) else ()
+    return {*folder.eos_token_ids, *told}
 
 
 def _find_draft(target: Source, name: Name | None) -> Source | None:

@@ -38,7 +38,7 @@ class Speculation(Group):
     prediction: Sequence[int] = option((), list_of("text, or a list of token ids", TOKEN_ID.allows))
 
     def lookahead(self, pair: Pair, binds_guesses: bool) -> Lookahead | None:
-        if not self.speculate:
+        if not (self.speculate and pair.limits.rolls_back):
             return None
         if self.prompt_lookup_num_tokens:
             return Constant(self.prompt_lookup_num_tokens, 0, True, self.max_matching_ngram_size)
@@ -60,6 +60,9 @@ def check_drafting(pair: Pair, given: Options) -> None:
     lookups = [n for n in ("prediction", "prompt_lookup_num_tokens") if given.get(n) is not None]
     chains = [*named, *(name for name in lookups if name != "prediction")]
     chains += ["verification"] * (given.get("verification") == "rejection")
+    asked = [*named, *lookups, *(n for n in ("draft_tree", "assistant_early_exit") if given.get(n))]
+    if asked and not pair.limits.rolls_back and given.get("speculate") is not False:
+        raise UsageError(f"{asked[0]} cannot apply on {pair.target.engine}. Drop it.")
     if given.get("draft_tree") and chains:
         raise UsageError(f"{chains[0]} drafts chains. Drop it, or drop draft_tree.")
     if given.get("draft_tree") and not pair.limits.trees:

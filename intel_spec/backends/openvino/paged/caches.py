@@ -6,6 +6,7 @@ from typing import Any
 
 import openvino as ov
 
+from intel_spec.backends.paged.cache import Cache
 from intel_spec.backends.paged.pages import PageTable
 from intel_spec.decoding.runner import Slot
 from intel_spec.kernels.ops import AttentionShape
@@ -52,7 +53,7 @@ def _pages(cache: Any, begin: int, end: int) -> Any:
     return ov.RemoteTensor(cache, *corners)
 
 
-class PagedCache:
+class PagedCache(Cache):
     """The cache inputs of a graph whose names hold `marker`. Several requests may read them."""
 
     def __init__(
@@ -63,7 +64,7 @@ class PagedCache:
         layouts: Layouts,
         marker: str = "_cache.",
     ) -> None:
-        self.pages = PageTable(page_tokens, self._grow, self._copy_page)
+        super().__init__(PageTable(page_tokens, self._grow, self._copy_page))
         self.layouts = {names: shape for names, shape in layouts.items() if marker in names[0]}
         self.tensors: dict[str, Any] = {}
         self._page_tokens, self._memory = page_tokens, memory

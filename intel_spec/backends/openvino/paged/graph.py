@@ -6,6 +6,7 @@ import openvino as ov
 import openvino.opset15 as opset
 from openvino._offline_transformations import paged_attention_transformation
 
+from intel_spec.backends.openvino.embeddings import accept_embeddings
 from intel_spec.backends.openvino.graphs import read_decoder
 from intel_spec.backends.openvino.head import find_head
 from intel_spec.backends.openvino.paged.early_exit import exit_after
@@ -22,6 +23,8 @@ def read_paged_model(
     _page(model, folder)
     if layers:
         exit_after(model, layers)
+    if folder.sees:
+        accept_embeddings(model)
     rows = named_input("logit_rows", [-1], ov.Type.i32)
     head = find_head(model, folder)
     head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 0).output(0))

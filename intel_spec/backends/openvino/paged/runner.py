@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
+from intel_spec.backends.openvino.embeddings import EMBEDDINGS, embedding_inputs
 from intel_spec.backends.openvino.paged.caches import PagedCache
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.runner import Feed, Floats, Limits
+from intel_spec.kernels.executor import AXES
 
 
 class GraphRunner(PagedRunner):
@@ -21,14 +23,16 @@ class GraphRunner(PagedRunner):
         shorten: Callable[[int], ov.CompiledModel] | None = None,
     ) -> None:
         """`shorten` compiles the model's first layers with its head."""
-        super().__init__(replace(limits, trees=limits.trees and bool(cache.layouts)), cache)
+        self._ports = {port.get_any_name(): port for port in compiled.inputs}
+        trees = limits.trees and bool(cache.layouts)
+        super().__init__(replace(limits, trees=trees, embeds=EMBEDDINGS in self._ports), cache)
         self.cache, self._shorten = cache, shorten
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
         self._inputs = {
-            port.get_any_name(): (port, port.get_element_type().to_dtype())
-            for port in compiled.inputs
-            if "_cache" not in port.get_any_name()
+            name: (port, port.get_element_type().to_dtype())
+            for name, port in self._ports.items()
+            if "_cache" not in name
         }
         cache.bind(compiled, self._request)
 
@@ -47,14 +51,15 @@ class GraphRunner(PagedRunner):
 
     def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:
         layout = self._lay_out(pieces)
-        return {
+        positions = layout["positions"][::AXES]
+        return embedding_inputs(self._ports, layout["token_ids"]) | {
             "input_ids": layout["token_ids"],
-            "position_ids": layout["positions"],
+            "position_ids": positions,
             "parents": layout["parents"],
             "past_lens": layout["past_lengths"],
             "subsequence_begins": layout["token_begins"],
             "block_indices": layout["pages"],
             "block_indices_begins": layout["page_begins"],
-            "max_context_len": max(layout["positions"]) + 1,
+            "max_context_len": max(positions) + 1,
             "logit_rows": layout["picked"] or [0],  # not every kernel takes an empty tensor
         }

@@ -1,0 +1,1 @@
+"""Turns a description into the executor's flat program."""

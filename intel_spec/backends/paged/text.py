@@ -1,0 +1,39 @@
+"""The tokens that a slot holds, and the positions that they have."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from intel_spec.decoding.embedded import Embedded
+from intel_spec.decoding.runner import Feed
+
+Position = tuple[int, int, int]  # in time, height and width, which in text are equal
+
+
+@dataclass
+class SlotText:
+    tokens: list[int] = field(default_factory=list)
+    # An image may take fewer positions than tokens. This is the position that follows each token.
+    _next: list[int] = field(default_factory=list)
+
+    def start(self, length: int) -> "SlotText":
+        return SlotText(self.tokens[:length], self._next[:length])
+
+    def write(self, feed: Feed) -> list[Position]:
+        """Returns the position of each of its tokens."""
+        del self.tokens[feed.start :], self._next[feed.start :]
+        positions, parents = [], feed.parents or range(-1, len(feed.tokens) - 1)
+        for token, parent in zip(feed.tokens, parents, strict=True):
+            at = self._next[feed.start + parent] if feed.start + parent >= 0 else 0
+            if isinstance(token, Embedded):
+                time, height, width = token.offsets
+                positions.append((at + time, at + height, at + width))
+                self._next.append(at + token.advance)
+            else:
+                positions.append((at, at, at))
+                self._next.append(at + 1)
+        self.tokens += feed.tokens
+        return positions
+
+    def move(self, start: int, places: Sequence[int]) -> None:
+        for each in self.tokens, self._next:
+            each[start:] = [each[place] for place in places]
