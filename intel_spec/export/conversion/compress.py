@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.planning.quantization import Quantization, describe
 from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
+from intel_spec.models.readers.ir import KEPT_SUFFIX
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:
@@ -70,6 +69,8 @@ def _compress_weights(model: Any, quantization: Quantization, **data: Any) -> An
     options = {name: getattr(quantization, name) for name in names}
     if quantization.weight_format == "int8":
         options = {}
+    if kept := _kept(model):
+        options["ignored_scope"] = nncf.IgnoredScope(names=kept)
     return nncf.compress_weights(model, mode=nncf.CompressWeightsMode(mode), **options, **data)
 
 
@@ -85,18 +86,19 @@ def _smooth_quant(model: Any, quantization: Quantization, dataset: Any, subset_s
         subset_size=subset_size,
         model_type=nncf.ModelType.TRANSFORMER,
         # Quantizers around attention would stop its rewrite to pages.
-        ignored_scope=nncf.IgnoredScope(types=["ScaledDotProductAttention"], validate=False),
+        ignored_scope=nncf.IgnoredScope(
+            _kept(model), types=["ScaledDotProductAttention"], validate=False
+        ),
         advanced_parameters=advanced,
     )
 
 
+def _kept(model: Any) -> list[str]:
+    names = (node.get_friendly_name() for node in model.get_ops())
+    return [name for name in names if name.endswith(KEPT_SUFFIX)]
+
+
 def model_inputs(tokens: list[int], model: Any) -> dict[str, Any]:
-    names = {port.get_any_name() for port in model.inputs}
-    ids = np.array([tokens], np.int64)
-    inputs = {
-        "input_ids": ids,
-        "attention_mask": np.ones_like(ids),
-        "position_ids": np.arange(len(tokens), dtype=np.int64)[None],
-        "beam_idx": np.zeros(1, np.int32),
-    }
-    return {name: value for name, value in inputs.items() if name in names}
+    from intel_spec.backends.openvino.stateful import stateful_inputs
+
+    return stateful_inputs(model, tokens, [(n, n, n) for n in range(len(tokens))])

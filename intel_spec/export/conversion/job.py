@@ -30,6 +30,7 @@ from intel_spec.export.planning.quantization import (
 from intel_spec.export.planning.resources import check_resources
 from intel_spec.models.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.models.contents import describe_files
+from intel_spec.models.families import describe_or_none
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
@@ -39,6 +40,7 @@ from intel_spec.progress import say, stage
 # and its result, and at most widens one matrix.
 _CONVERSION_FACTOR = 1.5
 _BYTES_FOR_THE_LARGEST_MATRIX = 6
+_STACKED_BYTES = 2  # for each weight of the experts, which are first copied into their order
 # Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
 _NPU_GROUPED_WEIGHTS = 4.5e9
 
@@ -71,7 +73,13 @@ class Job:
         _check_format(source, quantization.weight_format, kind, backend)
         if source.folder.gguf_files and (backend == TORCH or exporter == "optimum"):
             raise UsageError(f"Only the direct exporter reads {source.name}. Name its checkpoint.")
+        description = describe_or_none(source.folder.config)
         if backend == TORCH:
+            if description and description.is_recurrent:
+                raise UsageError(
+                    f"{source.name} has a recurrent state, which the torch backend cannot roll "
+                    "back. Run it with OpenVINO, on a CPU or a GPU."
+                )
             if exporter or adapter:
                 flag = "--adapter" if adapter else "--exporter"
                 raise UsageError(f"{flag} is for OpenVINO, not {kind}. Drop it.")
@@ -86,7 +94,8 @@ class Job:
             is_large = read_facts(source).layer_weights > _NPU_GROUPED_WEIGHTS
             is_narrow = source.folder.config.get("hidden_size", 0) <= NATIVE_GROUP_SIZES[0]
             sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
-        fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes)
+        widths = [each.inputs for each in description.linears()] if description else []
+        fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes, widths)
         job = cls(source, fitted, backend, exporter=exporter, adapter=adapter)
         if reason := job.detour:
             job._check_optimum(reason)
@@ -156,7 +165,11 @@ class Job:
                 or self.adapter
                 or self.quantization.weight_format in FLOAT_FORMATS
             )
-            spilled = facts.weight_bytes(Quantization("fp32")) if is_widened else 0
+            spilled = (
+                facts.weight_bytes(Quantization("fp32"))
+                if is_widened
+                else _STACKED_BYTES * facts.stacked_weights
+            )
             return _BYTES_FOR_THE_LARGEST_MATRIX * facts.head_weights, spilled + 2 * result
         floats = max(facts.stored_bytes, result)
         if self.quantization.needs_text:  # calibration runs the model in float32

@@ -52,30 +52,37 @@ def _round(
     config: Any,
     precomputed: Any,
 ) -> Any:
-    rows, inputs = weight.shape[0], weight.shape[-1]
+    *leading, inputs = weight.shape  # a stack has one for its experts
+    rows = math.prod(leading)
     step = max(1, _PIECE_WEIGHTS // inputs // _ROW_STEP) * _ROW_STEP
-    if precomputed or len(weight.shape) != 2 or tuple(axes) != (1,) or rows < 2 * step:
+    if precomputed or not leading or tuple(axes) != (len(leading),) or rows < 2 * step:
         return whole(weight, axes, config, precomputed)
     OV_MODEL_CACHE.enable()  # all but the last piece have one shape
     start, scales, zero_points = spill.tell(), [], []
     # The last piece takes the rest too, since NNCF rounds a small one with other code.
-    for piece in np.split(weight.data.data, range(step, rows - step + 1, step)):
+    for piece in np.split(
+        weight.data.data.reshape(rows, inputs), range(step, rows - step + 1, step)
+    ):
         source = ov.Tensor(piece, ov.Shape(piece.shape), weight.data.element_type)
-        part = whole(Tensor(source), axes, config, None)
+        part = whole(Tensor(source), (1,), config, None)
         spill.write(_array(part.tensor).data)
         scales.append(_array(part.scale).copy())
         if part.zero_point is not None:
             zero_points.append(_zero_points(part.zero_point))
     spill.flush()
     _trim_heap()
-    shape = ov.Shape([rows, *part.tensor.shape[1:]])
+    shape = ov.Shape([*leading, *part.tensor.shape[1:]])
     kind = part.tensor.as_openvino_tensor().data.element_type
     return dataclasses.replace(
         part,
         tensor=Tensor(ov.Tensor(mapped[start : spill.tell()], shape, kind)),
-        scale=Tensor(np.concatenate(scales)),
-        zero_point=Tensor(np.concatenate(zero_points)) if zero_points else None,
+        scale=_joined(scales, leading),
+        zero_point=_joined(zero_points, leading) if zero_points else None,
     )
+
+
+def _joined(parts: list[Any], leading: list[int]) -> Tensor:
+    return Tensor(np.concatenate(parts).reshape(*leading, *parts[0].shape[1:]))
 
 
 def _trim_heap() -> None:

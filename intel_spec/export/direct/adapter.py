@@ -9,6 +9,7 @@ from pathlib import Path
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json, read_json
 from intel_spec.models.contents import checksum
+from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_tensors
 from intel_spec.models.readers.tensors import Floats, FloatTensor, Tensor
 from intel_spec.models.sources import find_files
@@ -53,7 +54,7 @@ class Adapter:
                 raise UsageError(
                     f"{self.name} holds {name}, which is no factor. {_MERGE_ELSEWHERE}"
                 )
-            factors.setdefault(found[1], {})[found[2]] = tensor
+            factors.setdefault(usual_name(found[1]), {})[found[2]] = tensor
         if not factors:
             raise UsageError(f"{self.name} holds no weights. Save the adapter again.")
         updates = {}

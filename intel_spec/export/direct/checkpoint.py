@@ -6,14 +6,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from intel_spec.environment import cache_root
 from intel_spec.export.direct.adapter import Adapter, Update
-from intel_spec.models.description import Description
+from intel_spec.models.description import Description, Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.readers.safetensors import has_safetensors, read_checkpoint
-from intel_spec.models.readers.tensors import FloatTensor, Tensor, map_open_file
+from intel_spec.models.readers.safetensors import (
+    check_shapes,
+    has_safetensors,
+    read_all,
+    read_checkpoint,
+)
+from intel_spec.models.readers.stacks import SCALES, Stack, alternate
+from intel_spec.models.readers.tensors import FLOAT_KINDS, FloatTensor, Tensor, map_open_file
 from intel_spec.models.sources import Source
+from intel_spec.models.vision import Vision, describe_vision
+
+_ALIGNMENT = 64
 
 
 def describe_source(source: Source) -> Description:
@@ -28,6 +39,7 @@ class DirectCheckpoint:
     description: Description
     tensors: Mapping[str, FloatTensor]
     updates: dict[str, Update]
+    vision: tuple[Vision, dict[str, Tensor]] | None = None  # if it sees
 
     @classmethod
     def open(cls, source: Source, adapter: Adapter | None) -> "DirectCheckpoint":
@@ -35,39 +47,78 @@ class DirectCheckpoint:
         description = describe_source(source)
         source.download_weights()
         tensors: Mapping[str, FloatTensor]
+        vision = None
         if source.folder.gguf_files:
             from intel_spec.models.readers.gguf import GgufWeights
 
-            weights = GgufWeights(source.folder, description)
-            tensors = {name: weights.tensor(name) for name in weights.names}
+            tensors = GgufWeights(source.folder, description).tensors
         elif has_safetensors(source.folder.path):
             tensors = read_checkpoint(source.folder.path, source.name, description)
+            vision = _read_vision(source)
         else:
             raise UndescribedError("its weights are not in safetensors")
-        return cls(description, tensors, adapter.updates(tensors) if adapter else {})
+        return cls(description, tensors, adapter.updates(tensors) if adapter else {}, vision)
 
     @contextlib.contextmanager
     def as_graph(self, widens: bool = False) -> Iterator[Any]:
-        """Matrices that are merged, dequantized or, if it `widens`, made float32 wait in a file."""
+        """What is stacked, merged, dequantized or, if it `widens`, made float32 waits in a file."""
         from intel_spec.export.direct.graph import build_graph
 
+        tensors = dict(self.tensors)
+        for experts in self.description.parts(Experts):
+            _join_alternating(tensors, experts)
         cache_root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_root()) as spill:  # even a kill leaves nothing of it
             places, mapped = {}, dict[str, Tensor]()
-            for name, tensor in self.tensors.items():
-                update = self.updates.get(name)
-                if (
-                    isinstance(tensor, Tensor)
-                    and not update
-                    and (tensor.kind == "f32" or not widens)
-                ):
+            for name, tensor in tensors.items():
+                update, start = self.updates.get(name), spill.tell()
+                kind = tensor.kind if isinstance(tensor, Tensor | Stack) and not update else None
+                if widens and kind in ("f16", "bf16"):
+                    kind = None
+                if kind and isinstance(tensor, Tensor):
                     mapped[name] = tensor
+                    continue
+                if kind and isinstance(tensor, Stack):
+                    spill.writelines(np.ascontiguousarray(each).data for each in tensor.parts)
                 else:
-                    values = update.applied_to(tensor) if update else tensor.floats()
-                    places[name] = slice(spill.tell(), spill.tell() + spill.write(values.data))
+                    spill.write((update.applied_to(tensor) if update else tensor.floats()).data)
+                places[name] = kind or "f32", slice(start, spill.tell())
+                spill.write(bytes(-spill.tell() % _ALIGNMENT))
             spill.flush()
             data = map_open_file(spill)
             changed = {
-                n: Tensor("f32", self.tensors[n].shape, data[at]) for n, at in places.items()
+                n: Tensor(kind, tensors[n].shape, data[at]) for n, (kind, at) in places.items()
             }
-            yield build_graph(self.description, mapped | changed)
+            yield build_graph(self.description, mapped | changed, bool(self.vision))
+
+
+def _join_alternating(tensors: dict[str, FloatTensor], experts: Experts) -> None:
+    gate, up, joined = experts.each.gate, experts.each.up, experts.alternating
+    for part in ".weight", f".weight{SCALES}", ".bias":
+        if gate and joined and gate.name + part in tensors:
+            pair = (tensors.pop(each.name + part) for each in (gate, up))
+            stacks = (t if isinstance(t, Stack) else Stack("f32", t.shape, _Rows(t)) for t in pair)
+            tensors[joined.name + part] = alternate(*stacks)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Dequantizes a tensor only when it is read."""
+
+    tensor: FloatTensor
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tensor.floats())
+
+
+def _read_vision(source: Source) -> tuple[Vision, dict[str, Tensor]] | None:
+    """Some checkpoints keep the config of an encoder whose weights they have dropped."""
+    try:
+        vision = describe_vision(source.folder.config)
+    except UndescribedError:
+        return None
+    held, shapes = read_all(source.folder.path), vision.shapes()
+    if not held.keys() & shapes.keys():
+        return None
+    check_shapes(source.name, {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}, shapes)
+    return vision, {name: held[name] for name in shapes}

@@ -1,27 +1,38 @@
 """Builds the stateful IR of a description, in the forms that OpenVINO's own rewrites look for."""
 
-import functools
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
 
 from intel_spec.export.direct.attention import Context
-from intel_spec.models.description import Attention, Block, Description, FeedForward, Linear, Norm
-from intel_spec.models.readers.ir import DIRECT_MARK, MODULE_PREFIX
-from intel_spec.models.readers.tensors import Floats, Tensor
+from intel_spec.export.direct.experts import mixture
+from intel_spec.export.direct.nodes import Nodes, activate, scaled
+from intel_spec.export.direct.recurrent import delta_net, short_convolution
+from intel_spec.models.description import (
+    Attention,
+    Block,
+    DeltaNet,
+    Description,
+    Experts,
+    LayerInput,
+    LayerInputs,
+    Linear,
+    Mixer,
+    Norm,
+    Rope,
+)
+from intel_spec.models.readers.ir_graph import DIRECT_MARK
+from intel_spec.models.readers.tensors import Tensor
 
-_TYPES = {"f32": ov.Type.f32, "f16": ov.Type.f16, "bf16": ov.Type.bf16}
 
-
-def build_graph(description: Description, tensors: Mapping[str, Tensor]) -> ov.Model:
+def build_graph(description: Description, tensors: Mapping[str, Tensor], sees: bool) -> ov.Model:
     """Its matrices are the tensors' own memory."""
-    builder = _Builder(description, tensors)
-    logits = opset.result(builder.logits())
+    has_axes = sees and any(rope.axes for rope in description.parts(Rope))
+    context = Context(description.is_recurrent, has_axes)
+    logits = opset.result(_Builder(description, Nodes(tensors), context).logits())
     logits.input_value(0).set_names({"logits"})
-    model = ov.Model([logits], builder.context.sinks, builder.context.parameters)
+    model = ov.Model([logits], context.sinks, context.parameters)
     model.set_rt_info("1", DIRECT_MARK)
     # As optimum-intel sets them. The first keeps a GPU's f16 activations from overflowing.
     model.set_rt_info("8.0", ["runtime_options", "ACTIVATIONS_SCALE_FACTOR"])
@@ -32,101 +43,88 @@ def build_graph(description: Description, tensors: Mapping[str, Tensor]) -> ov.M
 class _Builder:
     """The hidden state is [batch, token, width]."""
 
-    def __init__(self, description: Description, tensors: Mapping[str, Tensor]) -> None:
-        self.context, self._description, self._tensors = Context(), description, tensors
-        self._matrices: dict[str, ov.Node] = {}
-        self._products: dict[str, ov.Node] = {}
+    def __init__(self, description: Description, nodes: Nodes, context: Context) -> None:
+        self._description, self._nodes, self._context = description, nodes, context
+        self._keys_and_values: dict[
+            int, tuple[ov.Node, ov.Node]
+        ] = {}  # of the new tokens, by block
 
     def logits(self) -> ov.Node:
-        model = self._description
-        hidden = opset.gather(self._matrix(model.embedding), self.context.token_ids, 0)
-        hidden = _scaled(_named(hidden, model.embedding.name, "Gather"), model.embedding_scale)
+        model, nodes = self._description, self._nodes
+        hidden = scaled(
+            nodes.embed(model.embedding, self._context.token_ids), model.embedding_scale
+        )
+        inputs = model.layer_inputs and self._layer_inputs(model.layer_inputs, hidden)
         for number, block in enumerate(model.blocks):
             hidden = self._block(number, block, hidden)
-        logits = self._linear(model.head, self._norm(model.final_norm, hidden))
-        logits, cap = _scaled(logits, model.logit_scale), model.logit_cap
-        return _scaled(opset.tanh(_scaled(logits, 1 / cap)), cap) if cap else logits
+            if block.layer_input:
+                hidden = self._add_layer_input(
+                    block.layer_input, opset.gather(inputs, number, 2), hidden
+                )
+            if block.scale:
+                hidden = opset.multiply(hidden, nodes.vector(block.scale))
+        logits = nodes.linear(model.head, nodes.norm(model.final_norm, hidden))
+        logits, cap = scaled(logits, model.logit_scale), model.logit_cap
+        return scaled(opset.tanh(scaled(logits, 1 / cap)), cap) if cap else logits
 
     def _block(self, number: int, block: Block, hidden: ov.Node) -> ov.Node:
-        mixed = self._attention(number, block.mixer, self._norm(block.before_mixer, hidden))
-        hidden = self._add(hidden, self._norm(block.after_mixer, mixed))
-        fed = self._feed_forward(block.feed_forward, self._norm(block.before_feed_forward, hidden))
-        return self._add(hidden, self._norm(block.after_feed_forward, fed))
+        nodes, layer = self._nodes, block.feed_forward
+        mixed = self._mix(number, block.mixer, nodes.norm(block.before_mixer, hidden))
+        hidden = self._add(hidden, block.after_mixer, nodes.linear(block.mixer.output, mixed))
+        normed = nodes.norm(block.before_feed_forward, hidden)
+        if isinstance(layer, Experts):
+            return self._add(
+                hidden, block.after_feed_forward, mixture(nodes, layer, hidden, normed)
+            )
+        return self._add(hidden, block.after_feed_forward, nodes.feed_forward(layer, normed))
 
-    def _add(self, hidden: ov.Node, change: ov.Node) -> ov.Node:
-        return opset.add(hidden, _scaled(change, self._description.residual_scale))
-
-    def _attention(self, number: int, mixer: Attention, source: ov.Node) -> ov.Node:
-        def heads(linear: Linear, norm: Norm | None) -> ov.Node:  # [batch, head, token, element]
-            shape = [0, 0, linear.outputs // mixer.head_size, mixer.head_size]
-            split = opset.reshape(self._linear(linear, source), shape, special_zero=True)
-            return opset.transpose(self._norm(norm, split), [0, 2, 1, 3])
-
-        queries, keys = heads(mixer.query, mixer.query_norm), heads(mixer.key, mixer.key_norm)
-        mixed = self.context.attend(number, mixer, queries, keys, heads(mixer.value, None))
-        by_token = opset.transpose(mixed, [0, 2, 1, 3])
-        joined = opset.reshape(by_token, [0, 0, mixer.query.outputs], special_zero=True)
-        return self._linear(mixer.output, joined)
-
-    def _feed_forward(self, layer: FeedForward, source: ov.Node) -> ov.Node:
-        gelu = functools.partial(opset.gelu, approximation_mode="tanh")
-        activate = gelu if layer.activation == "gelu" else opset.swish
-        inner = activate(self._linear(layer.gate or layer.up, source))
-        if layer.gate:
-            inner = opset.multiply(inner, self._linear(layer.up, source))
-        return self._linear(layer.down, inner)
-
-    def _linear(self, linear: Linear, source: ov.Node) -> ov.Node:
-        """The parts of a joined matrix share one product."""
-        if not (result := self._products.get(linear.name)):
-            result = opset.matmul(source, self._matrix(linear), False, True)
-            result = _named(result, linear.name, "MatMul")
-            if linear.has_bias:
-                bias = self._vector(f"{linear.name}.bias", result)
-                result = _named(opset.add(result, bias), linear.name, "Add")
-            self._products[linear.name] = result
-        part = linear.part
-        return opset.slice(result, [part.start], [part.stop], [1], [2]) if part else result
-
-    def _norm(self, norm: Norm | None, source: ov.Node) -> ov.Node:
-        if not norm:
-            return source
-        if norm.is_centred:
-            normed = opset.mvn(source, np.array([-1]), True, norm.epsilon, "inside_sqrt")
-        else:
-            squares = opset.reduce_mean(opset.power(source, np.float32(2)), [-1], keep_dims=True)
-            root = opset.sqrt(opset.add(squares, np.float32(norm.epsilon)))
-            normed = opset.multiply(source, opset.divide(np.float32(1), root))
-        weights = self._vector(f"{norm.name}.weight", source) + np.float32(norm.offset)
-        result = _named(opset.multiply(weights, normed), norm.name, "Multiply")
-        if not norm.is_centred:
-            return result
-        return _named(
-            opset.add(result, self._vector(f"{norm.name}.bias", source)), norm.name, "Add"
+    def _add(self, hidden: ov.Node, norm: Norm | None, change: ov.Node) -> ov.Node:
+        return opset.add(
+            hidden, scaled(self._nodes.norm(norm, change), self._description.residual_scale)
         )
 
-    def _matrix(self, linear: Linear) -> ov.Node:
-        name = f"{linear.tied_to or linear.name}.weight"
-        if name not in self._matrices:
-            tensor = self._tensors[name]
-            memory = ov.Tensor(tensor.data, ov.Shape(tensor.shape), _TYPES[tensor.kind])
-            node = ov.op.Constant(memory, shared_memory=True)
-            node.set_friendly_name(f"self.{name}")
-            if tensor.kind != "f32":
-                node = opset.convert(node, ov.Type.f32)
-                node.get_rt_info()["decompression_0"] = ""  # or a plugin would widen it all at once
-            self._matrices[name] = node
-        return self._matrices[name]
+    def _mix(self, number: int, mixer: Mixer, source: ov.Node) -> ov.Node:
+        if isinstance(mixer, Attention):
+            return self._attention(number, mixer, source)
+        if isinstance(mixer, DeltaNet):
+            return delta_net(self._nodes, self._context, mixer, source)
+        return short_convolution(self._nodes, self._context, mixer, source)
 
-    def _vector(self, name: str, like: ov.Node) -> Floats:
-        rank = len(like.get_output_partial_shape(0))
-        return self._tensors[name].floats().reshape(*[1] * (rank - 1), -1)
+    def _attention(self, number: int, mixer: Attention, source: ov.Node) -> ov.Node:
+        """A layer that reads another's keys keeps its own copy, as paged attention needs."""
+        nodes, size = self._nodes, mixer.head_size
 
+        def heads(linear: Linear, norm: Norm | None, rope: Rope | None) -> ov.Node:
+            shape = [0, 0, linear.outputs // size, size]
+            split = opset.reshape(nodes.linear(linear, source), shape, special_zero=True)
+            return self._context.rotate(
+                opset.transpose(nodes.norm(norm, split), [0, 2, 1, 3]), rope, size
+            )
 
-def _named(node: ov.Node, module: str, kind: str) -> ov.Node:
-    node.set_friendly_name(f"{MODULE_PREFIX}{module}/{kind}")
-    return node
+        queries = heads(mixer.query, mixer.query_norm, mixer.rope)
+        if mixer.source is None:
+            keys = heads(mixer.key, mixer.key_norm, mixer.rope)
+            self._keys_and_values[number] = keys, heads(mixer.value, mixer.value_norm, None)
+        new = self._keys_and_values[number if mixer.source is None else mixer.source]
+        sinks = mixer.sinks and nodes.vector(mixer.sinks, 1, mixer.heads, 1, 1)
+        by_token = opset.transpose(self._context.attend(mixer, queries, *new, sinks), [0, 2, 1, 3])
+        joined = opset.reshape(by_token, [0, 0, mixer.query.outputs], special_zero=True)
+        if mixer.gate:
+            return opset.multiply(joined, opset.sigmoid(nodes.linear(mixer.gate, source)))
+        return joined
 
+    def _layer_inputs(self, inputs: LayerInputs, hidden: ov.Node) -> ov.Node:
+        """Gives [batch, token, block, element]."""
+        nodes, size = self._nodes, inputs.norm.size
+        projected, found = (
+            opset.reshape(each, [0, 0, inputs.projection.rows // size, size], special_zero=True)
+            for each in (
+                scaled(nodes.linear(inputs.projection, hidden), inputs.projection.inputs**-0.5),
+                scaled(nodes.embed(inputs.embedding, self._context.token_ids), size**0.5),
+            )
+        )
+        return scaled(opset.add(nodes.norm(inputs.norm, projected), found), 0.5**0.5)
 
-def _scaled(node: ov.Node, factor: float) -> Any:
-    return node if factor == 1 else opset.multiply(node, np.float32(factor))
+    def _add_layer_input(self, layer: LayerInput, own: ov.Node, hidden: ov.Node) -> ov.Node:
+        inner = activate(layer.activation, self._nodes.linear(layer.gate, hidden), own)
+        return self._add(hidden, layer.norm, self._nodes.linear(layer.output, inner))

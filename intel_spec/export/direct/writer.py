@@ -9,10 +9,14 @@ import openvino as ov
 from intel_spec.export.conversion.compress import save_compressed
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
+from intel_spec.export.direct.vision import build_vision
 from intel_spec.export.planning.quantization import FLOAT_FORMATS, Quantization
 from intel_spec.models.bundle import GRAPH
 from intel_spec.models.contents import copy_files
+from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.sources import Source
+from intel_spec.models.vision import describe_vision
+from intel_spec.progress import say
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +28,39 @@ def write_direct(
     quantization: Quantization,
     calibration: Sequence[list[int]],
 ) -> None:
-    if any(block.mixer.cap for block in checkpoint.description.blocks):
+    if any(each.cap for each in checkpoint.description.attentions.values()):
         logger.warning(
             "%s caps its attention scores. Our executor does that, and OpenVINO's own attention "
             "cannot, so its text may differ on other kernels and devices.",
             source.name,
         )
-    is_float = quantization.weight_format in FLOAT_FORMATS
-    with checkpoint.as_graph(widens=is_float) as model:
-        if is_float:
-            halves = quantization.weight_format == "fp16"
-            ov.save_model(model, folder / GRAPH, compress_to_fp16=halves)
-        else:
-            save_compressed(model, folder / GRAPH, quantization, calibration)
+    with checkpoint.as_graph(widens=quantization.weight_format in FLOAT_FORMATS) as model:
+        _save(model, folder / GRAPH, quantization, calibration)
     del model
+    if checkpoint.vision:
+        # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.
+        is_float = quantization.weight_format in FLOAT_FORMATS
+        for name, graph in build_vision(*checkpoint.vision).items():
+            _save(graph, folder / name, quantization if is_float else Quantization("int8"), ())
+    elif source.folder.config.get("vision_config"):
+        say(f"  {source.name} will read text only, since {_blindness(source)}.")
     copy_files(["config.json"], source.folder.path, folder)
     copy_text_files(source, folder)
     convert_tokenizer(source, folder)
+
+
+def _save(
+    model: ov.Model, file: Path, quantization: Quantization, calibration: Sequence[list[int]]
+) -> None:
+    if quantization.weight_format in FLOAT_FORMATS:
+        ov.save_model(model, file, compress_to_fp16=quantization.weight_format == "fp16")
+    else:
+        save_compressed(model, file, quantization, calibration)
+
+
+def _blindness(source: Source) -> str:
+    try:
+        describe_vision(source.folder.config)
+    except UndescribedError as reason:
+        return str(reason)
+    return "its vision encoder has no weights"

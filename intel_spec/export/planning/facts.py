@@ -23,9 +23,10 @@ class Facts:
     vocabulary: int
     cache_bytes_per_token: int
     stored_bytes: int
-    layer_weights: int = 0  # these three are counted for checkpoints only
+    layer_weights: int = 0  # these are counted for checkpoints only
     other_weights: int = 0
     head_weights: int = 0
+    stacked_weights: int = 0  # those of experts, among the layers'
 
     def weight_bytes(self, quantization: Quantization) -> int:
         if not self.layer_weights:
@@ -72,10 +73,12 @@ def _from_graph(source: Source) -> Facts:
             for kind in ("Const", "ReadValue")
         }
         states = [each.get("variable_shape", "").split(",") for each in data["ReadValue"]]
-        elements = sum(math.prod(int(n) for n in shape if n.isdigit()) for shape in states)
+        growing = [shape for shape in states if sum(not n.isdigit() for n in shape) > 1]
+        elements = sum(math.prod(int(n) for n in shape if n.isdigit()) for shape in growing)
+        convolutions = sum(len(shape) == 3 for shape in states if shape not in growing)
         logits = [n for n in layers if n.get("type") == "Result"][0]  # noqa: RUF015
         return Facts(
-            layers=len(states) // 2,
+            layers=len(growing) // 2 + convolutions,
             vocabulary=int(logits.findall("input/port/dim")[-1].text or 0),
             cache_bytes_per_token=elements * CACHE_BYTES,
             stored_bytes=max(int(each["offset"]) + int(each["size"]) for each in data["Const"]),
@@ -88,10 +91,16 @@ def _from_graph(source: Source) -> Facts:
 
 
 def _from_description(description: Description, config: Json) -> Facts:
-    layer_weights = sum(each.outputs * each.inputs for each in description.linears())
-    head = description.head.rows * description.head.inputs
-    others = head if description.head.tied_to else 2 * head
-    cached = sum(2 * block.mixer.key.outputs for block in description.blocks)
+    layer_weights = sum(
+        {each.name: math.prod(each.shape) for each in description.linears()}.values()
+    )
+    head = math.prod(description.head.shape)
+    others = sum(math.prod(each.shape) for each in description.embeddings) + head * (
+        not description.head.tied_to
+    )
+    cached = sum(
+        2 * each.key.outputs for each in description.attentions.values() if each.source is None
+    )
     is_narrow = "16" in str(config.get("dtype") or config.get("torch_dtype"))
     return Facts(
         layers=len(description.blocks),
@@ -101,4 +110,5 @@ def _from_description(description: Description, config: Json) -> Facts:
         layer_weights=layer_weights,
         other_weights=others,
         head_weights=head,
+        stacked_weights=sum(math.prod(each.shape) for each in description.linears() if each.stack),
     )

@@ -9,6 +9,7 @@ from intel_spec.backends.tuning import Tuning
 from intel_spec.export.planning.plan import Part
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
+from intel_spec.models.families import describe_or_none
 
 # Those that tests/modeling/test_architectures.py and the encoder-decoders' tests find covered.
 _NATIVE_TYPES = frozenset(
@@ -34,11 +35,12 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         return "stock", str(reason)
     if folder.is_ir and not folder.has_integer_weights:
         return "stock", "the model has float weights"
-    if any(_EXPERT_COUNT.fullmatch(key) and value for key, value in folder.text_config.items()):
+    has_experts = any(_EXPERT_COUNT.fullmatch(k) and v for k, v in folder.text_config.items())
+    if has_experts and not describe_or_none(folder.config):
         return "stock", "the model is a mixture of experts"
     if folder.model_type in ("bloom", "mpt") or folder.text_config.get("alibi"):
         return "stock", "the model's attention uses ALiBi"
     is_covered = folder.model_type in _NATIVE_TYPES or (part.job and not part.job.detour)
-    if is_covered and part.job and not folder.is_prequantized:
+    if is_covered and part.job and not (folder.is_prequantized and part.job.detour):
         return "native", f"{instruction_set}, as {part.job.quantization.weight_format}"
     return "unknown", "that depends on its graph and weights; check its bundle in a local folder"

@@ -17,6 +17,7 @@ from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
+from intel_spec.models.families import describe_or_none
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.progress import say
@@ -76,6 +77,7 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     if options.heals or (options.draft_model and (options.depth != 0 or options.dropped_layers)):
         if draft_source.folder.gguf_files:
             raise UsageError("A GGUF file cannot be pruned or healed. Name its checkpoint.")
+        _check_prunable(draft_source)
         require_full_install("Pruning or healing a draft")
     named = options.given_quantization("") + options.given("adapter")
     adapter = Adapter.find(options.adapter) if options.adapter else None
@@ -119,6 +121,22 @@ def _check_without_text(options: ExportOptions, target: Source, translates: bool
     if options.report:
         say("An encoder-decoder gets no report.")
     return replace(options, report=False, prune_layers=0 if options.draft_model else None)
+
+
+def _check_prunable(draft: Source) -> None:
+    if not (description := describe_or_none(draft.folder.config)):
+        return
+    shares = any(each.source is not None for each in description.attentions.values())
+    if (
+        shares
+        or description.layer_inputs
+        or "text_config" in draft.folder.config
+        or draft.folder.is_prequantized
+    ):
+        raise UsageError(
+            f"{draft.name} cannot be pruned or healed, since it is no plain stack of float layers. "
+            "Add --prune-layers 0 for a whole copy at INT4, or name a smaller model of its family."
+        )
 
 
 def _settle_devices(options: ExportOptions, target: Source) -> ExportOptions:

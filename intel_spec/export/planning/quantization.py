@@ -47,12 +47,19 @@ QUANTIZATION_NAMES = tuple(each.name for each in fields(Quantization))
 
 
 def fit_group_size(
-    name: str, config: Json, quantization: Quantization, sizes: Sequence[int] = NATIVE_GROUP_SIZES
+    name: str,
+    config: Json,
+    quantization: Quantization,
+    sizes: Sequence[int] = NATIVE_GROUP_SIZES,
+    known: Sequence[int] = (),
 ) -> Quantization:
-    """Settles an INT4 group size from the config, so that a bad one fails before the slow work."""
+    """Settles an INT4 group size from the config, so that a bad one fails before the slow work.
+
+    `known` are the widths that a description gives.
+    """
     if quantization.weight_format != "int4":
         return quantization
-    widths = {config[key] for key in _WIDTH_NAMES if isinstance(config.get(key), int)}
+    widths = {config[key] for key in _WIDTH_NAMES if isinstance(config.get(key), int)} | {*known}
     if config.get("head_dim") and config.get("num_attention_heads"):
         widths.add(config["head_dim"] * config["num_attention_heads"])
     if config.get("d_kv") and config.get("num_heads"):

@@ -1,0 +1,116 @@
+"""Builds the mixers that carry a state, in the forms that OpenVINO's plugins fuse."""
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as opset
+
+from intel_spec.export.direct.attention import Context, shape_from, size_of
+from intel_spec.export.direct.nodes import Nodes, named, silu
+from intel_spec.models.description import Convolution, DeltaNet, ShortConvolution
+from intel_spec.models.readers.ir import KEPT_SUFFIX
+
+_END = 2**63 - 1
+
+
+def short_convolution(
+    nodes: Nodes, context: Context, mixer: ShortConvolution, source: ov.Node
+) -> ov.Node:
+    before, after, value = (
+        nodes.linear(each, source) for each in (mixer.before, mixer.after, mixer.value)
+    )
+    convolved = _convolve(nodes, context, mixer.convolution, opset.multiply(before, value))
+    return opset.multiply(after, opset.transpose(convolved, [0, 2, 1]))
+
+
+def delta_net(nodes: Nodes, context: Context, mixer: DeltaNet, source: ov.Node) -> ov.Node:
+    def split(joined: ov.Node, size: int, heads: int = mixer.heads) -> ov.Node:
+        return opset.reshape(joined, [0, 0, heads, size], special_zero=True)
+
+    def unit(joined: ov.Node) -> ov.Node:
+        serving = np.arange(mixer.heads) // (mixer.heads // mixer.key_heads)
+        heads = opset.gather(split(joined, mixer.key_size, mixer.key_heads), serving, 2)
+        squares = opset.reduce_sum(opset.multiply(heads, heads), [-1], keep_dims=True)
+        length = opset.sqrt(opset.add(squares, np.float32(mixer.epsilon)))
+        return opset.transpose(
+            opset.multiply(heads, opset.divide(np.float32(1), length)), [0, 2, 1, 3]
+        )
+
+    convolved = _convolve(nodes, context, mixer.convolution, nodes.linear(mixer.joined, source))
+    sizes = [mixer.key_heads * mixer.key_size] * 2 + [mixer.gate.rows]
+    joined = opset.variadic_split(opset.transpose(silu(convolved), [0, 2, 1]), -1, sizes)
+    queries, keys, values = joined.outputs()
+    times = opset.add(nodes.linear(mixer.times, source), nodes.vector(mixer.time_biases))
+    rates = opset.multiply(nodes.vector(mixer.rates), np.float32(-1))
+    past, keep = context.state("ssm", mixer.heads, mixer.key_size, mixer.value_size)
+    queries = unit(queries)
+    size = opset.convert(opset.gather(opset.shape_of(queries), 3, 0), ov.Type.f32)
+    mixed, state = _delta_rule(
+        opset.divide(queries, opset.power(size, np.float32(0.5))),
+        unit(keys),
+        opset.transpose(split(values, mixer.value_size), [0, 2, 1, 3]),
+        opset.transpose(opset.multiply(rates, opset.softplus(times)), [0, 2, 1]),
+        opset.transpose(opset.sigmoid(nodes.linear(mixer.strengths, source)), [0, 2, 1]),
+        past=past,
+    )
+    keep(state)
+    # A row for each head of each token, since the rewrite for pages regroups the heads.
+    mixed, gates = (
+        opset.reshape(each, [-1, mixer.value_size], False)
+        for each in (opset.transpose(mixed, [0, 2, 1, 3]), nodes.linear(mixer.gate, source))
+    )
+    result = opset.multiply(nodes.norm(mixer.norm, mixed), silu(gates))
+    return opset.reshape(result, shape_from(size_of(source, 0), -1, mixer.gate.rows), False)
+
+
+def _convolve(nodes: Nodes, context: Context, layer: Convolution, source: ov.Node) -> ov.Node:
+    """Gives [batch, channel, token]."""
+    past, keep = context.state("conv", layer.channels, layer.taps)
+    whole = opset.concat([past, opset.transpose(source, [0, 2, 1])], -1)
+    keep(opset.slice(whole, [-layer.taps], [_END], [1], [2]))
+    weights = nodes.vector(layer.weights, layer.channels, 1, 1, layer.taps)
+    result = opset.group_convolution(whole, weights, [1], [0], [0], [1])
+    named(result, layer.weights.name, "GroupConvolution" + KEPT_SUFFIX)
+    if layer.bias:
+        result = opset.add(result, nodes.vector(layer.bias, 1, layer.channels, 1))
+    return opset.slice(result, opset.multiply(size_of(source, 1), np.int64(-1)), [_END], [1], [2])
+
+
+def _delta_rule(*inputs: ov.Node, past: ov.Node) -> tuple[ov.Node, ov.Node]:
+    """Loops over queries, keys, values, fadings and strengths, each [batch, head, token, ...]."""
+    step = opset.parameter([], np.int32)
+    slices = [opset.parameter([-1, -1, 1, *[-1] * (n < 3)], np.float32) for n in range(5)]
+    before, earlier = (opset.parameter([-1] * 4, np.float32) for _ in range(2))
+    query, key, value = (opset.squeeze(each, np.int32(2)) for each in slices[:3])
+
+    def column(vector: ov.Node) -> ov.Node:
+        return opset.unsqueeze(vector, np.int32(-1))
+
+    faded = opset.multiply(before, column(opset.exp(slices[3])))
+    recalled = opset.reduce_sum(opset.multiply(faded, column(key)), np.int32(-2), False)
+    change = opset.multiply(opset.subtract(value, recalled), slices[4])
+    after = opset.add(faded, opset.multiply(column(key), opset.unsqueeze(change, np.int32(-2))))
+    output = opset.reduce_sum(opset.multiply(after, column(query)), np.int32(-2), True)
+    outputs = opset.scatter_update(earlier, opset.unsqueeze(step, np.int32(0)), output, np.int32(2))
+
+    shape = opset.shape_of(inputs[2])
+    loop = opset.loop(opset.convert(opset.gather(shape, 2, 0), "i32"), opset.constant(True))
+    loop.set_function(
+        ov.Model([opset.constant([True]), after, outputs], [step, *slices, before, earlier])
+    )
+    for parameter, whole in zip(slices, inputs, strict=True):
+        loop.set_sliced_input(parameter, whole.output(0), 0, 1, 1, -1, 2)
+    loop.set_merged_input(before, past.output(0), after.output(0))
+    loop.set_merged_input(
+        earlier, opset.broadcast(np.float32(0), shape).output(0), outputs.output(0)
+    )
+    loop.set_special_body_ports([0, 0])
+    results = [loop.get_iter_value(each.output(0), -1) for each in (outputs, after)]
+    loop.validate_and_infer_types()
+    # They are joined and parted again, as the plugins expect from tracing.
+    both = opset.concat([opset.reshape(each, [-1], False) for each in results], 0)
+    count = opset.reduce_prod(shape, [0], keep_dims=True)
+    mixed, state = (
+        opset.slice(both, [0], count, [1], [0]),
+        opset.slice(both, count, [_END], [1], [0]),
+    )
+    return opset.reshape(mixed, shape, False), opset.reshape(state, opset.shape_of(past), False)
