@@ -35,6 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="text, JSON or CSV; prints a JSON line for each",
     )
     add = group.add_argument
+    add(
+        "--image",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="for a model that sees; may be repeated",
+    )
     add("--raw", action="store_true", help="do not apply the chat template")
     add_chat_arguments(group)
     add("--max-new-tokens", type=int, default=256, metavar="N", help="default: 256")
@@ -95,10 +103,14 @@ def _request(
 
     prompt = entry.as_prompt(bool(session.models.tokenizer.template) and not arguments.raw)
     if not isinstance(prompt, str):
-        variables = template_variables(session, arguments)
-        return verbatim(session, opening_messages(arguments) + prompt, keywords | variables)
-    if arguments.system or arguments.no_think:
-        flag = "--system" if arguments.system else "--no-think"
+        variables, last = template_variables(session, arguments), dict[str, Any](prompt[-1])
+        if images := [{"type": "image", "path": file} for file in arguments.image]:
+            last["content"] = [*images, {"type": "text", "text": last["content"]}]
+        return verbatim(
+            session, [*opening_messages(arguments), *prompt[:-1], last], keywords | variables
+        )
+    if arguments.system or arguments.no_think or arguments.image:
+        flag = "--system" if arguments.system else "--image" if arguments.image else "--no-think"
         raise UsageError(f"{flag} needs a chat template, and this prompt gets none. Drop it.")
     return verbatim(session, prompt, keywords)
 

@@ -85,7 +85,8 @@ def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> 
 
     for kind in RequestValidationError, HTTPException:
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(Guard, options=options, admission=admission, metrics=metrics)
+    sees = isinstance(model, Session) and model.models.folder.sees
+    app.add_middleware(Guard, options=options, admission=admission, metrics=metrics, sees=sees)
     if origins := options.cors_origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]

@@ -9,7 +9,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.metrics import Metrics
-from intel_spec.serving.options import MAX_AUDIO_BYTES, MAX_JSON_BYTES, MAX_UPLOAD_SECONDS, Options
+from intel_spec.serving.options import (
+    MAX_AUDIO_BYTES,
+    MAX_IMAGE_JSON_BYTES,
+    MAX_JSON_BYTES,
+    MAX_UPLOAD_SECONDS,
+    Options,
+)
 from intel_spec.serving.outlet import Outlet, StalledError
 
 logger = logging.getLogger(__name__)
@@ -30,8 +36,9 @@ class Admission:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics
+        self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics, sees: bool
     ) -> None:
+        self._most_json = MAX_IMAGE_JSON_BYTES if sees else MAX_JSON_BYTES
         self._app, self._key = app, options.api_key
         self._admission, self._metrics = admission, metrics
 
@@ -69,7 +76,7 @@ class Guard:
         self._admission.requests += 1
         try:
             with self._metrics.request_seconds.time():
-                unread = [await _read_body(scope, receive)]
+                unread = [await _read_body(scope, receive, self._most_json)]
 
                 async def replay() -> Message:
                     return unread.pop() if unread else await receive()
@@ -80,9 +87,9 @@ class Guard:
             self._admission.requests -= 1
 
 
-async def _read_body(scope: Scope, receive: Receive) -> Message:
+async def _read_body(scope: Scope, receive: Receive, most_json: int) -> Message:
     """All of it as one message, or the client's leaving."""
-    most = MAX_AUDIO_BYTES if scope["path"].startswith("/v1/audio/") else MAX_JSON_BYTES
+    most = MAX_AUDIO_BYTES if scope["path"].startswith("/v1/audio/") else most_json
     too_large = f"The body is over the limit of {most >> 20} MiB. Send less."
     declared, body = Headers(scope=scope).get("content-length", "0"), bytearray()
     if len(declared) > 12 or (declared.isdecimal() and int(declared) > most):

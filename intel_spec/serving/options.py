@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 MAX_JSON_BYTES = 4 << 20
+MAX_IMAGE_JSON_BYTES = 32 << 20  # for a model that sees
 MAX_AUDIO_BYTES = 25 << 20
 MAX_AUDIO_HOURS = 1
 MAX_CHOICES = 16

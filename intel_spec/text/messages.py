@@ -1,6 +1,7 @@
 """Brings messages into the form that chat templates expect."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from intel_spec.errors import UsageError
 from intel_spec.text.reply import CALL, END_CALL
 from intel_spec.text.template import Message
 
+_IMAGE_TYPES = ("image", "image_url")
+_IMAGE = f"[{uuid.uuid4()}]"  # stands for one while a message is a string. No one can type it
 _INSTRUCTIONS = f"""You can call functions. These are available:
 <tools>{{tools}}</tools>
 
@@ -22,16 +25,33 @@ def for_template(message: Message) -> Message:
         entry = {name: value for name, value in message.items() if value is not None}
         entry["role"] = message["role"].replace("developer", "system")
         if not isinstance(content := entry.get("content", ""), str):
-            content = "".join(part["text"] for part in content)
+            content = "".join(_IMAGE if _is_image(part) else part["text"] for part in content)
         entry["content"] = content
         if calls := entry.pop("tool_calls", None):
             entry["tool_calls"] = list(map(_call_for_template, calls))
     except (AttributeError, KeyError, TypeError):
         raise UsageError(
-            f"{repr(message)[:80]} is not a message of text. "
+            f"{repr(message)[:80]} is not a message. "
             'Give a dict such as {"role": "user", "content": "Hi"}.'
         ) from None
     return entry
+
+
+def image_parts(messages: Sequence[Message]) -> list[Message]:
+    lists = (each["content"] for each in messages if isinstance(each.get("content"), list | tuple))
+    return [part for parts in lists for part in parts if _is_image(part)]
+
+
+def in_parts(message: Message) -> Message:
+    """Gives a template's message in the form that the templates of models that see expect."""
+    parts: list[Message] = []
+    for text in message["content"].split(_IMAGE):
+        parts += [{"type": "image"}, *[{"type": "text", "text": text}] * bool(text)]
+    return {**message, "content": parts[1:] or [{"type": "text", "text": ""}]}
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in _IMAGE_TYPES
 
 
 def _call_for_template(call: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The official client against a real server process."""
 
+import base64
 import contextlib
 import io
 import itertools
@@ -15,11 +16,13 @@ import pytest
 import schemathesis
 import soundfile
 
+from intel_spec import Session
 from intel_spec.text.pretrained import wrap
 from support.checks import new_ids
 from support.server import serving, wait_until
 from support.speech import warble
 from support.tiny import byte_tokenizer
+from support.vision import chat_about, file_bytes, picture, save_seeing
 
 SCHEMA = {
     "type": "object",
@@ -359,3 +362,30 @@ def is_listening(server):
     return any(
         each.status == "LISTEN" for each in psutil.Process(server.process.pid).net_connections()
     )
+
+
+def test_images_come_as_data_urls_and_as_nothing_else(exported, tmp_path):
+    save_seeing(tmp_path, "idefics3")
+    image = picture(size=(1200, 1200))  # over the limit of a body without images
+    (file := tmp_path / "a.png").write_bytes(data := file_bytes(image))
+    expected = Session(exported(tmp_path)).generate(chat_about(image), max_new_tokens=12)
+
+    def ask(part):
+        content = [part, {"type": "text", "text": "What is this?"}]
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": 12}
+        return server.http.post("/v1/chat/completions", json=body | {"temperature": 0})
+
+    def by_url(url):
+        return {"type": "image_url", "image_url": {"url": url}}
+
+    with serving(exported(tmp_path)) as server:
+        reply = ask(by_url(f"data:image/png;base64,{base64.b64encode(data).decode()}")).json()
+        assert reply["choices"][0]["message"]["content"] == expected.text
+        assert reply["usage"]["prompt_tokens"] == expected.stats.prompt_tokens
+        for part, message in (
+            (by_url(f"{server.url}/health"), "must be a data URL"),
+            (by_url(str(file)), "must be a data URL"),
+            (by_url("data:image/png;base64,AAAA"), "not in a known format"),
+            ({"type": "image", "path": str(file)}, "messages.0.content"),
+        ):
+            assert (ask(part).status_code, message in ask(part).text) == (400, True)

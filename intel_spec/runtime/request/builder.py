@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import ContextError, UsageError, spelling_cure
@@ -18,9 +18,13 @@ from intel_spec.runtime.request.request import KINDS, Reading, Request
 from intel_spec.runtime.request.sampling import FILTERS
 from intel_spec.runtime.request.speculation import check_drafting
 from intel_spec.text.infill import encode_infill
+from intel_spec.text.messages import image_parts, in_parts
 from intel_spec.text.reply import END_THINK, THINK, Phase
 from intel_spec.text.template import Message
 from intel_spec.values import Kind, as_builtin, as_list, whole
+
+if TYPE_CHECKING:
+    from intel_spec.runtime.request.images import Images
 
 Prompt = str | Sequence[int] | Sequence[Message]
 
@@ -54,8 +58,9 @@ class RequestBuilder:
         chat, others, tokenizer = Chat.among(given), _Others.among(given), self._models.tokenizer
         options = layered(self.defaults, given)
         reading = Reading(logprobs=others.logprobs)
+        is_shared = others.use_cache and self._models.selection.asked.prefix_cache
         if is_chat:
-            tokens = self._encode_chat(prompt, chat)
+            tokens = self._encode_chat(prompt, chat, is_shared)
             phase = self._phase_after(tokens)
             reading = Reading(False, phase, chat.most_calls, chat.must_call, others.logprobs)
         else:
@@ -67,7 +72,6 @@ class RequestBuilder:
         if has_grammar or (is_chat and "eos_token_id" not in given):
             options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends]
 
-        is_shared = others.use_cache and self._models.selection.asked.prefix_cache
         scope, limits = None if is_shared else Scope(), self._models.pair().limits
         request = Request.of(tokens, options, limits, reading=reading, scope=scope)
         check_drafting(self._models.pair(request.speculation.assistant_early_exit), given)
@@ -98,13 +102,22 @@ class RequestBuilder:
             given["prediction"] = self._models.tokenizer.encode(text, starts_text=False)
         return given
 
-    def _encode_chat(self, messages: Any, chat: Chat) -> list[int]:
-        tokenizer, variables = self._models.tokenizer, Json()
+    def _encode_chat(self, messages: Any, chat: Chat, is_shared: bool) -> list[int]:
+        tokenizer, variables, parts = self._models.tokenizer, Json(), image_parts(messages)
+        images = self._images if parts else None
         if tokenizer.template:
             messages, variables = chat.inputs(messages, tokenizer.template)
             spelled = json.dumps([messages, variables], ensure_ascii=False, default=str)
             self._check_size(spelled, "messages")
-        return tokenizer.encode_chat(messages, **variables)
+            messages = list(map(in_parts, messages)) if self._models.folder.sees else messages
+        tokens = tokenizer.encode_chat(messages, **variables)
+        return images.insert(tokens, parts, is_shared) if images else tokens
+
+    @functools.cached_property
+    def _images(self) -> "Images":
+        from intel_spec.runtime.request.images import Images  # text must not wait for OpenVINO
+
+        return Images(self._models)
 
     def _encode_text(self, prompt: Any, suffix: str | None) -> tuple[list[int], list[int]]:
         """Returns the tokens, and any more that end the answer."""

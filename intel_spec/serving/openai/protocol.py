@@ -42,6 +42,17 @@ class TextPart(BaseModel):
     text: str
 
 
+class ImageUrl(Strict):
+    url: str
+    detail: Literal["auto", "high"] = "auto"  # an image always gets the model's own resolution
+
+
+class ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
 Content = str | Items[TextPart]
 
 
@@ -63,7 +74,7 @@ class Message(BaseModel):
     """Clients send replies back with fields of their own, which say nothing to a model."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Content | None = None
+    content: str | Items[Part] | None = None
     name: str | None = None
     reasoning_content: str | None = None
     tool_calls: Items[MessageCall] | None = None

@@ -1,0 +1,1 @@
+"""Reads images, and cuts them as a vision encoder expects."""
