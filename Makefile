@@ -13,7 +13,7 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
-.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ray \
+.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-ray \
   test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
@@ -61,6 +61,17 @@ format: $(VENV)/installed
 test-gemma: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
 	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/models/test_families.py -k "optimum and gemma"
+
+# It writes hybrids only under 5.2, as it did the IRs that Intel publishes.
+test-ready: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/ready --no-deps 'transformers==5.2.*'
+	PYTHONPATH=build/ready OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_ready.py $(PYTEST_ARGS)
+
+# Checkpoints come from releases that the exporter does not allow, and their configs differ.
+test-newest: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/newest 'transformers==5.27.*'
+	PYTHONPATH=build/newest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_families.py \
+	  tests/images -k "direct_ir or float_export" $(PYTEST_ARGS)
 
 # Ray listens on every interface, so it gets a network namespace that has only the loopback.
 test-ray: $(VENV)/installed

@@ -15,12 +15,16 @@ from kernels import memory_reader
 
 from intel_spec import Session
 from intel_spec.backends.hardware.cpu import default_threads
+from intel_spec.backends.native.packing import FLOAT_BITS
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.kernels.arithmetic import WeightFormat
 from intel_spec.kernels.executor import load_executor
+from intel_spec.models.bundle import Json
+from intel_spec.models.description import Experts, Linear
 from intel_spec.text.loading import load_tokenizer
 
 TOKENS, REPEATS = (1, 4, 8, 12, 16), 9
@@ -48,12 +52,18 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
 def step_bytes(runner: NativeRunner) -> int:
     """Of the weights that one step reads whole."""
     description, packed = runner._model.description, runner._model.packed
-    entries = [(each.inputs, packed.matrix(each)) for each in description.linears()]
-    entries.append((description.head.inputs, packed.coarse_head or packed.matrix(description.head)))
-    size = load_executor().packed_bytes
-    return sum(
-        size(e["bits"], inputs, e["group"], e["is_wide"], e["rows"]) for inputs, e in entries
-    )
+    chosen = {each.router.rows: each.chosen for each in description.parts(Experts)}
+    entries = [(each, packed.matrix(each)) for each in description.linears()]
+    entries.append((description.head, packed.coarse_head or packed.matrix(description.head)))
+
+    def size(linear: Linear, entry: Json) -> int:
+        if entry["bits"] == FLOAT_BITS:
+            return 4 * linear.inputs * entry["rows"]
+        form = WeightFormat(entry["bits"], linear.inputs, entry["group"], entry["is_wide"])
+        count = chosen[linear.stack[0]] if linear.stack else 1
+        return count * load_executor().packed_bytes(form, entry["rows"])
+
+    return sum(size(*each) for each in entries)
 
 
 def print_bandwidth_shares(runners: dict[str, NativeRunner], text: list[int]) -> None:

@@ -1,0 +1,96 @@
+"""Writes a checkpoint of a real model's shape, with random weights, to measure speed on.
+
+python benchmarks/random_model.py qwen3.5-4b FOLDER
+"""
+
+import argparse
+import itertools
+import json
+import math
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from transformers import AutoTokenizer
+
+from intel_spec.models.families import describe
+from intel_spec.models.readers.safetensors import tensor_shapes
+
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_USUAL = {"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "dtype": "bfloat16"}
+SHAPES = {
+    "qwen3.5-4b": {
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "model_type": "qwen3_5_text",
+        "vocab_size": 248320,
+        "tie_word_embeddings": True,
+        "hidden_size": 2560,
+        "intermediate_size": 9216,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "linear_conv_kernel_dim": 4,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 32,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7},
+    },
+    # A dozen of its 48 layers.
+    "qwen3-30b-a3b": {
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "model_type": "qwen3_moe",
+        "vocab_size": 151936,
+        "hidden_size": 2048,
+        "intermediate_size": 6144,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+        "rope_theta": 1e6,
+    },
+}
+_POOL = (1 << 24) + 43  # weights that are drawn. No row's length divides it
+
+
+def draw(name: str, shape: tuple[int, ...], pool: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Embeddings outweigh what the layers add, so each token picks experts of its own."""
+    if len(shape) == 1:
+        return {name: torch.ones(shape, dtype=pool.dtype)}
+    count = math.prod(shape)
+    values = pool.roll(int(torch.randint(_POOL, ()))).repeat(-(-count // _POOL))[:count].view(shape)
+    if ".experts." in name:
+        return {name.replace(".experts.", f".experts.{n}."): each for n, each in enumerate(values)}
+    return {name: values * 100 if "embed_tokens" in name else values}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    config, folder, places = _USUAL | SHAPES[arguments.shape], arguments.folder, {}
+    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    torch.manual_seed(0)
+    pool, shapes = (
+        (0.01 * torch.randn(_POOL)).bfloat16(),
+        sorted(tensor_shapes(describe(config)).items()),
+    )
+    for number, (_, layer) in enumerate(
+        itertools.groupby(shapes, lambda each: each[0].split(".")[:3])
+    ):
+        tensors = {n: values.clone() for each in layer for n, values in draw(*each, pool).items()}
+        save_file(tensors, folder / (file := f"model-{number:05}.safetensors"))
+        places |= dict.fromkeys(tensors, file)
+    index = json.dumps({"metadata": {}, "weight_map": places})
+    (folder / "model.safetensors.index.json").write_text(index, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
