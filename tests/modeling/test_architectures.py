@@ -24,8 +24,9 @@ NATIVE = {
     "codegen": {},
     "gpt_bigcode": {},
     "mistral": WINDOW,
+    "mixtral": {},
 }
-STOCK = {"mixtral": {}}
+STOCK = {"qwen2_moe": {}}
 each_architecture = pytest.mark.parametrize(
     ("model_type", "config"), (NATIVE | STOCK).items(), ids=[*NATIVE, *STOCK]
 )

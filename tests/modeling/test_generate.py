@@ -187,7 +187,7 @@ def test_a_recurrent_model_is_refused_as_a_checkpoint_and_as_an_ir(bundle, tmp_p
     graph = shutil.copytree(bundle, tmp_path / "ir") / "openvino_model.xml"
     graph.write_text(graph.read_text().replace("past_key_values.0.key", "cache_params.past.conv.0"))
     with pytest.raises(ModelError, match="recurrent state"):
-        load(graph.parent)
+        load(graph.parent, kernels="stock")
 
 
 def test_defaults_come_from_the_checkpoint_and_the_callers_config_is_not_changed(bundle):

@@ -51,6 +51,9 @@ _GEMMA4 = _LLAMA_LIKE | {
 }
 _SIZES = {
     "qwen3_moe": _LLAMA_LIKE | _EXPERTS | {"head_dim": 32, "norm_topk_prob": True},
+    "qwen2_moe": _LLAMA_LIKE
+    | _EXPERTS
+    | {"moe_intermediate_size": 128, "shared_expert_intermediate_size": 128},
     "qwen3_5_text": _QWEN3_5,
     "qwen3_5_moe_text": _QWEN3_5 | _EXPERTS | {"shared_expert_intermediate_size": 64},
     "lfm2": _LLAMA_LIKE
