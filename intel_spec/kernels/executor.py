@@ -18,6 +18,8 @@ from intel_spec.kernels.arithmetic import Arithmetic, Bytes, array_of
 from intel_spec.kernels.builds import open_build
 
 NONE = -1
+BORROWED = 1 << 48
+SIGHTS = "past", "block", "cache"
 AXES = 3  # of a position
 
 Floats = NDArray[np.float32]
@@ -49,6 +51,8 @@ class Kind(enum.IntEnum):
     ROUTE = 22
     EXPERTS = 23
     COMBINE = 24
+    JOIN = 25
+    REMEMBER = 26
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
@@ -59,7 +63,7 @@ class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
         *_fields(c_int64, "bits group is_wide is_fp4 rows has_byte_inputs size cache window"),
-        *_fields(c_int64, "count normalizes state note"),
+        *_fields(c_int64, "sight count normalizes state note"),
         *_fields(c_float, "factor cap"),
     )
 
@@ -117,7 +121,12 @@ class Executor(Arithmetic):
         lists = [
             each for kind in (Operation, Buffer, CacheShape) for each in (POINTER(kind), c_size_t)
         ]
-        self.new.argtypes = [c_char_p, *lists, array_of(np.uint8), c_size_t, POINTER(c_void_p)]
+        self.new.argtypes = [
+            c_char_p,
+            *lists,
+            *[array_of(np.uint8), c_size_t] * 2,
+            POINTER(c_void_p),
+        ]
         self.run, self.free = self.functions.intel_spec_run, self.functions.intel_spec_free_program
         self.run.argtypes, self.free.argtypes = [c_void_p, POINTER(_Pass)], [c_void_p]
         self.rank = self.functions.intel_spec_rank
@@ -141,12 +150,15 @@ class Program:
         buffers: Sequence[Buffer],
         caches: Sequence[CacheShape],
         blob: Bytes,
+        borrowed: Bytes | None = None,
     ) -> None:
-        self._executor, self._buffers, self._blob = load_executor(), buffers, blob
+        borrowed = blob[:0] if borrowed is None else borrowed
+        self._executor, self._buffers, self._blobs = load_executor(), buffers, (blob, borrowed)
         self._cache_count, self._handle = len(caches), c_void_p()
         lists = zip((Operation, Buffer, CacheShape), (operations, buffers, caches), strict=True)
         arrays = [each for kind, items in lists for each in (c_array(kind, items), len(items))]
-        _check(self._executor.new(instruction_set.encode(), *arrays, blob, blob.size, self._handle))
+        arrays += blob, blob.size, borrowed, borrowed.size
+        _check(self._executor.new(instruction_set.encode(), *arrays, self._handle))
         weakref.finalize(self, self._executor.free, self._handle).atexit = False
 
     def run(
@@ -170,11 +182,11 @@ class Program:
             and len(caches) >= self._cache_count
         ):
             raise ValueError("the lists of a pass do not fit each other")
-        outputs, places = [], (c_void_p * len(self._buffers))()
-        for index in results:
+        outputs, places = {}, (c_void_p * len(self._buffers))()
+        for index in dict.fromkeys(results):
             rows = picked if self._buffers[index].is_picked else tokens
-            outputs.append(np.empty((rows, self._buffers[index].width), np.float32))
-            places[index] = outputs[-1].ctypes.data
+            outputs[index] = np.empty((rows, self._buffers[index].width), np.float32)
+            places[index] = outputs[index].ctypes.data
         addresses = {name: values.ctypes.data for name, values in lists.items()}
         others = {"picked_count": picked, "caches": caches, "results": places, "threads": threads}
         table = max(1, int(lists["page_begins"][-1]))
@@ -186,7 +198,7 @@ class Program:
         if embeddings:
             given.embeddings, given.embedding_floats = _addresses(embeddings)
         _check(self._executor.run(self._handle, given))
-        return outputs
+        return [outputs[index] for index in results]
 
     def rank(self, logits: NDArray[np.float32], count: int) -> list[tuple[int, float]]:
         """Gives the best columns of one contiguous row, with their probabilities."""

@@ -85,6 +85,13 @@ class Checker {
         return check_optional_floats(op_.weights, buffer(op_.input).width);
       case Kind::kExperts:
         return check_experts();
+      case Kind::kJoin:
+        return require(apart(op_.input).width + apart(op_.other).width == output.width,
+                       "its input does not fit");
+      case Kind::kRemember:
+        require(!output.is_picked && output.width == cache().kv_heads * cache().head_size,
+                "its heads do not fit");
+        return check_alike(op_.input);
       case Kind::kCombine:
         return require(apart(op_.input).width == chosen() * output.width, "its input does not fit");
     }
@@ -110,7 +117,7 @@ class Checker {
   }
 
   void check_bytes(int64_t offset, size_t bytes) const {
-    const auto start = static_cast<size_t>(offset), total = program_.blob_bytes_;
+    const size_t start = Program::start_of(offset), total = program_.blob_of(offset).bytes;
     require(start <= total && bytes <= total - start, "its weights lie outside the blob");
     require(start % alignof(float) == 0, "its weights are not aligned");
   }
@@ -166,17 +173,20 @@ class Checker {
     check_bytes(op_.weights, (count - 1) * round_up(bytes, kLineBytes) + bytes);
   }
 
-  void check_attention() const {
+  const CacheShape& cache() const {
     require(static_cast<size_t>(op_.cache) < program_.caches_.size(), "its cache does not exist");
-    const CacheShape& cache = program_.caches_[op_.cache];
-    const int64_t width = cache.kv_heads * cache.head_size;
+    return program_.caches_[op_.cache];
+  }
+
+  void check_attention() const {
+    const int64_t width = cache().kv_heads * cache().head_size;
     require(!buffer(op_.output).is_picked && op_.window >= 0, "its rows do not fit");
     require(apart(op_.input).width % width == 0 &&
                 (op_.other == kNone ||
                  (apart(op_.other).width == width && apart(op_.third).width == width)),
             "its heads do not fit");
     check_alike(op_.input);
-    check_optional_floats(op_.bias, buffer(op_.input).width / cache.head_size);
+    check_optional_floats(op_.bias, buffer(op_.input).width / cache().head_size);
   }
 
   const Program& program_;
@@ -184,15 +194,17 @@ class Checker {
 };
 
 Program::Program(const Kernels& kernels, std::vector<Operation> operations,
-                 std::vector<Buffer> buffers, std::vector<CacheShape> caches, const uint8_t* blob,
-                 size_t blob_bytes)
+                 std::vector<Buffer> buffers, std::vector<CacheShape> caches, Blob own,
+                 Blob borrowed)
     : kernels_(kernels),
       operations_(std::move(operations)),
       buffers_(std::move(buffers)),
       caches_(std::move(caches)),
-      blob_(blob),
-      blob_bytes_(blob_bytes) {
-  require(reinterpret_cast<uintptr_t>(blob) % alignof(float) == 0, "the blob is not aligned");
+      own_(own),
+      borrowed_(borrowed) {
+  for (const Blob& blob : {own, borrowed})
+    require(reinterpret_cast<uintptr_t>(blob.data) % alignof(float) == 0,
+            "the blob is not aligned");
   for (const Buffer& each : buffers_)
     require(Checker::is_size(each.width), "a buffer has no valid width");
   for (const CacheShape& each : caches_)

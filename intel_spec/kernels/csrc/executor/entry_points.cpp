@@ -27,13 +27,14 @@ INTEL_SPEC_EXPORT const char* intel_spec_new_program(const char* instruction_set
                                                      size_t operation_count, const Buffer* buffers,
                                                      size_t buffer_count, const CacheShape* caches,
                                                      size_t cache_count, const uint8_t* blob,
-                                                     size_t blob_bytes, Program** result) {
+                                                     size_t blob_bytes, const uint8_t* borrowed,
+                                                     size_t borrowed_bytes, Program** result) {
   return guarded([&] {
     const Kernels* kernels = find_kernels(instruction_set);
     require(kernels, "this CPU lacks that instruction set");
     *result = new Program(*kernels, {operations, operations + operation_count},
-                          {buffers, buffers + buffer_count}, {caches, caches + cache_count}, blob,
-                          blob_bytes);
+                          {buffers, buffers + buffer_count}, {caches, caches + cache_count},
+                          {blob, blob_bytes}, {borrowed, borrowed_bytes});
   });
 }
 

@@ -33,9 +33,15 @@ enum class Kind : int64_t {
   kRoute,         // output = the input's `size` best experts, then their shares * weights
   kExperts,       // output = the matrix of each expert in third * input + bias
   kCombine,       // output = the experts' results in the input, summed by their shares in third
+  kJoin,          // output = input, and then other
+  kRemember,      // puts the keys in output and the values in input into the cache
 };
 
+// What a query sees of its own pass: the tokens up to itself, all of them, or none.
+enum class Sight : int64_t { kPast, kBlock, kCache };
+
 constexpr int64_t kNone = -1;
+constexpr int64_t kBorrowed = int64_t{1} << 48;  // is added to an offset into the borrowed blob
 constexpr size_t kAxes = 3;  // of a position: time, height and width, which in text are equal
 
 // Floats, [row][width]. It has a row for each token of the pass, or for each picked one.
@@ -52,6 +58,7 @@ struct Operation {
   int64_t has_byte_inputs;                     // of a product
   int64_t size;                                // of a head, or of what a norm covers
   int64_t cache, window;                       // of attention
+  Sight sight;
   int64_t count;        // of the experts in a stack, or of a delta net's key heads
   int64_t normalizes;   // whether a route's shares sum to 1
   int64_t state, note;  // a recurrent layer's offsets
@@ -82,11 +89,17 @@ struct Pass {
   size_t threads;
 };
 
+struct Blob {
+  const uint8_t* data;
+  size_t bytes;
+};
+
 class Program {
  public:
-  // Throws unless every operation stays within its buffers and the blob, which must outlive it.
+  // Throws unless every operation stays within its buffers and the blobs, which must outlive it.
+  // The borrowed one is that of a drafting head's target.
   Program(const Kernels& kernels, std::vector<Operation> operations, std::vector<Buffer> buffers,
-          std::vector<CacheShape> caches, const uint8_t* blob, size_t blob_bytes);
+          std::vector<CacheShape> caches, Blob own, Blob borrowed);
 
   // Throws if the pass points outside the vocabulary, its own tokens or the cache.
   void run(const Pass& pass) const;
@@ -97,12 +110,17 @@ class Program {
   friend class Checker;
   friend class Execution;
 
+  const Blob& blob_of(int64_t offset) const { return offset < kBorrowed ? own_ : borrowed_; }
+  static size_t start_of(int64_t offset) {
+    return offset < kBorrowed ? offset : offset - kBorrowed;
+  }
+  const uint8_t* weights(int64_t offset) const { return blob_of(offset).data + start_of(offset); }
+
   const Kernels& kernels_;
   std::vector<Operation> operations_;
   std::vector<Buffer> buffers_;
   std::vector<CacheShape> caches_;
-  const uint8_t* blob_;
-  size_t blob_bytes_;
+  Blob own_, borrowed_;
 };
 
 }  // namespace intel_spec

@@ -44,7 +44,7 @@ class Execution {
   }
   float* at(size_t buffer, size_t row) const { return data_[buffer] + row * width(buffer); }
   const float* floats(int64_t offset) const {
-    return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.blob_ + offset);
+    return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.weights(offset));
   }
 
   void run_alone(const Operation& op) const {
@@ -55,6 +55,8 @@ class Execution {
         return multiply_floats(kernels_, data_[op.input], rows(op.input), product(op));
       case Kind::kAttend:
         return attend(op);
+      case Kind::kRemember:
+        return remember(op);
       case Kind::kConvolve:
         return convolve(
             kernels_, {width(op.output), size_t(op.size), floats(op.weights), floats(op.bias)},
@@ -79,7 +81,7 @@ class Execution {
   Product product(const Operation& op, size_t sharers = 1) const {
     return {op.format(width(op.input) / sharers),
             size_t(op.rows),
-            program_.blob_ + op.weights,
+            program_.weights(op.weights),
             data_[op.output],
             floats(op.bias),
             op.other == kNone ? nullptr : data_[op.other]};
@@ -130,18 +132,40 @@ class Execution {
     turn_.announce(first.panels, last.panels + last.bytes());
   }
 
-  void attend(const Operation& op) const {
-    const auto [kv_heads, head_size, table] = program_.caches_[op.cache];
+  // The pass's sequences, with the page table of the operation's cache.
+  Batch batch_of(const Operation& op) const {
+    const int64_t table = program_.caches_[op.cache].table;
     require(static_cast<size_t>(table) < pass_.tables, "a page table is missing");
-    const int64_t heads = program_.buffers_[op.input].width / head_size;
-    const AttentionShape shape{heads,  kv_heads, head_size, op.window,      op.factor,
-                               op.cap, false,    {},        floats(op.bias)};
     Batch batch = pass_.batch;
     batch.pages += table * batch.table_length;
+    return batch;
+  }
+
+  void attend(const Operation& op) const {
+    const CacheShape& cache = program_.caches_[op.cache];
+    const int64_t heads = program_.buffers_[op.input].width / cache.head_size;
+    const AttentionShape shape{heads,
+                               cache.kv_heads,
+                               cache.head_size,
+                               op.window,
+                               op.factor,
+                               op.cap,
+                               op.sight == Sight::kCache,
+                               {},
+                               floats(op.bias),
+                               op.sight == Sight::kBlock};
     const bool writes = op.other != kNone;
-    intel_spec::attend(kernels_, shape, batch, pass_.caches[op.cache], data_[op.input],
+    intel_spec::attend(kernels_, shape, batch_of(op), pass_.caches[op.cache], data_[op.input],
                        writes ? data_[op.other] : nullptr, writes ? data_[op.third] : nullptr,
                        data_[op.output]);
+  }
+
+  void remember(const Operation& op) const {
+    AttentionShape shape;
+    shape.heads = shape.kv_heads = program_.caches_[op.cache].kv_heads;
+    shape.head_size = program_.caches_[op.cache].head_size;
+    intel_spec::attend(kernels_, shape, batch_of(op), pass_.caches[op.cache], nullptr,
+                       data_[op.output], data_[op.input], nullptr);
   }
 
   // The operations that make each row from one row.
@@ -157,7 +181,7 @@ class Execution {
       case Kind::kEmbed:
         require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
                 "a token lies outside the vocabulary");
-        return unpack_row(op.format(count), program_.blob_ + op.weights, pass_.token_ids[row],
+        return unpack_row(op.format(count), program_.weights(op.weights), pass_.token_ids[row],
                           output);
       case Kind::kAngles:
         return write_angles(op, pass_.positions + row * kAxes, count / 4, output);
@@ -194,6 +218,10 @@ class Execution {
         return;
       case Kind::kSlice:
         std::copy_n(input() + size, count, output);
+        return;
+      case Kind::kJoin:
+        std::copy_n(at(op.other, row), width(op.other),
+                    std::copy_n(input(), width(op.input), output));
         return;
       case Kind::kSigmoidGate:
         return sigmoid_gate(input(), width(op.input), output, count);

@@ -16,7 +16,7 @@ class Span {
   const int32_t* pages;
 
   Span(const Batch& batch, size_t index, const AttentionShape& shape, size_t capacity)
-      : window_(shape.window), reads_only_(shape.reads_only) {
+      : window_(shape.window), reads_only_(shape.reads_only), sees_block_(shape.sees_block) {
     const int32_t begin = batch.token_begins[index], end = batch.token_begins[index + 1];
     const int32_t first_page = batch.page_begins[index];
     require(begin >= 0 && end >= begin && first_page >= 0 && batch.past_lengths[index] >= 0,
@@ -33,8 +33,9 @@ class Span {
   }
 
   Query query(size_t token, const float* vector, float* output) const {
-    if (reads_only_) return {vector, output, 0, past, past, nullptr};
+    if (reads_only_) return {vector, output, window_begin(past), past, past, nullptr};
     const size_t end = past + token + 1;
+    if (sees_block_) return {vector, output, window_begin(end), past + count, past, nullptr};
     if (depths_.empty()) return {vector, output, window_begin(end), end, past, nullptr};
     const size_t begin = std::min(past, window_begin(past + depths_[token] + 1));
     return {vector, output, begin, end, past, &ancestors_[token * count]};
@@ -61,7 +62,7 @@ class Span {
   }
 
   size_t window_;
-  bool reads_only_;
+  bool reads_only_, sees_block_;
   std::vector<size_t> depths_;      // [token], empty for a chain
   std::vector<uint8_t> ancestors_;  // [token][token]
 };
@@ -222,7 +223,7 @@ void attend(const Kernels& kernels, const AttentionShape& shape, const Batch& ba
             float* output) {
   const Pass pass(kernels, shape, batch, cache);
   if (keys && !shape.reads_only) pass.remember(keys, values);
-  pass.attend(queries, output);
+  if (queries) pass.attend(queries, output);
 }
 
 }  // namespace intel_spec

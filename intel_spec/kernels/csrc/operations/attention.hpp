@@ -30,14 +30,16 @@ struct AttentionShape {
   int64_t window = 0;  // how many tokens a query sees, itself among them; 0 for all
   float scale = 1;
   float cap = 0;  // the soft limit of the scores; 0 for none
-  // Cross-attention: every query sees all the cached tokens, and nothing is written.
+  // Cross-attention: every query sees the cached tokens alone, and nothing is written.
   bool reads_only = false;
   std::vector<float> distance_biases;  // [head][distance], as in T5; for chains only
   const float* sinks = nullptr;        // [head]
+  bool sees_block = false;             // whether a query also sees the later tokens of its pass
 };
 
 // Writes the new keys and values into the cache, then attends. All are [token][head][head_size].
-// Null keys say that another layer has written them. Pages before the window are never read.
+// Null keys say that another layer has written them, and null queries that it only writes.
+// Pages before the window are never read.
 // Throws, before it touches the cache, if the batch points outside it.
 void attend(const Kernels& kernels, const AttentionShape& shape, const Batch& batch,
             const LayerCache& cache, const float* queries, const float* keys, const float* values,
