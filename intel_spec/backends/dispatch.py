@@ -22,8 +22,14 @@ from intel_spec.errors import UsageError
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe_or_none, is_recurrent
+from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.folders import BuiltInFolder
 
 _BEST_FIRST = ("hpu", "gpu", "xpu", "npu", "cpu")
+
+
+class UncoveredHeadError(UsageError):
+    """A head that only the executor could run, and that it cannot."""
 
 
 def settle(
@@ -142,6 +148,45 @@ def load_runner(
     elif detour and engine.kernels == "native":
         engine = replace(engine, reason=f"{engine.reason}, in OpenVINO's graph, since {detour}")
     return runner, engine
+
+
+def load_head(
+    folder: ModelFolder,
+    head: Head,
+    placement: Placement,
+    head_ids: Sequence[int] | None,
+    target: tuple[ModelFolder, Runner],
+) -> tuple[Runner, Engine]:
+    """A head follows its target onto the executor, and otherwise runs in OpenVINO's graph."""
+    from intel_spec.backends.native.loading import load_native_head
+    from intel_spec.backends.native.runner import NativeRunner
+
+    placement, reason = settle(placement, folder), "its target is not on the executor"
+    if placement.kind == "cpu" and isinstance(runner := target[1], NativeRunner):
+        try:
+            return load_native_head(folder, head, placement, head_ids, (target[0], runner))
+        except NotCoveredError as error:
+            reason = str(error)
+    if placement.kernels == "native" or target[0].gguf_files or isinstance(folder, BuiltInFolder):
+        raise UncoveredHeadError(
+            f"The executor cannot run the head in {folder.path}, since {reason}. Use integer "
+            "weights for it and its target, on a CPU, with the kernels 'auto'."
+        )
+    from intel_spec.backends.openvino.drafting_head import load_graph_head
+
+    runner, engine = load_graph_head(
+        folder, head, require_device(placement), placement, head_ids, target[0]
+    )
+    return runner, replace(engine, reason=reason) if placement.kind == "cpu" else engine
+
+
+def check_head_placement(placement: Placement, name: str) -> None:
+    """It applies to a head, and to its target."""
+    if placement.kind not in ("cpu", "gpu") or placement.backend == TORCH:
+        raise UsageError(
+            f"{name} is a head, which needs OpenVINO on a CPU or a GPU, as its target does. "
+            "Choose one of those, or a whole model as the draft."
+        )
 
 
 def find_devices() -> tuple[Device, ...]:

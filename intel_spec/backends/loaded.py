@@ -5,13 +5,14 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.dispatch import load_head, load_runner
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
-from intel_spec.errors import UsageError
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.errors import ModelError, UsageError
+from intel_spec.models.bundle import HEAD_IDS, ModelFolder
+from intel_spec.models.heads.description import Head
 
 
 @runtime_checkable
@@ -33,6 +34,7 @@ class LoadedModel:
     column_ids: Ids  # the token that each column of its logits stands for
     prefixes: PrefixCache
     is_early_exit: bool = False  # of another model, whose cache and slots it shares
+    head: Head | None = None  # if it is one, and its runner a HeadRunner
 
     @classmethod
     def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
@@ -40,6 +42,21 @@ class LoadedModel:
         runner, engine = load_runner(folder, placement, head_ids)
         column_ids = np.array(head_ids or range(runner.limits.vocabulary))
         return cls(folder, runner, engine, column_ids, PrefixCache(runner))
+
+    def load_head(self, folder: ModelFolder, head: Head, placement: Placement) -> "LoadedModel":
+        """This model must have been loaded with the head's taps."""
+        ids, is_reduced = folder.read_head_ids(), head.has_reduced_vocabulary
+        if (is_reduced and len(ids or ()) != head.head.rows) or (
+            ids and ids[-1] >= head.vocabulary
+        ):
+            raise ModelError(
+                f"{folder.path} has a broken vocabulary map: {HEAD_IDS} must name a token of the "
+                "target for each of its own. Export the head again."
+            )
+        cut = None if is_reduced else ids
+        runner, engine = load_head(folder, head, placement, cut, (self.folder, self.runner))
+        column_ids = np.array(ids or range(head.vocabulary))
+        return LoadedModel(folder, runner, engine, column_ids, PrefixCache(runner), head=head)
 
     def limit_cache(self, tokens: int, is_hard: bool) -> None:
         """Bounds the prefixes that are kept, and if `is_hard` the running sequences too."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
+from intel_spec.models.description import Tap
 from intel_spec.values import at_least, one_of, real
 
 KERNELS = ("auto", "native", "stock")
@@ -40,6 +41,7 @@ class Placement:
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
+    taps: tuple[Tap, ...] = ()  # what a target keeps of each token for its drafting head
     keeps_packed: bool = True  # False if its files will not last
     tuned_kernels: str | None = None  # what `auto` should prefer on this machine
     instruction_set: str | None = None  # of the native kernels, if not the newest

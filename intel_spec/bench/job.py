@@ -48,7 +48,8 @@ class BenchJob:
         modes = lookahead_modes(session, lengths, self.sampling)
         runs = baselines | interleave(modes, prompts, self.max_new_tokens, warm_up)
         rule = session.requests.build(warm_up, self.sampling).sampling.rule()
-        if not (pair.draft and pair.draft.folder.is_translated):  # it replays the target's tokens
+        # It replays the target's tokens through a whole model.
+        if not (pair.draft and (pair.draft.folder.is_translated or pair.draft.head)):
             runs["oracle"] = [
                 oracle_run(pair, rule, prompt.tokens, plain)
                 for prompt, plain in zip(prompts, runs[PLAIN], strict=True)

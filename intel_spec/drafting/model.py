@@ -36,7 +36,7 @@ class _Progress:
 
 
 @dataclass(frozen=True)
-class _Later:
+class LaterLogits:
     """Logits without their first rows."""
 
     logits: Logits
@@ -65,7 +65,7 @@ def guesses_from(
     """The guess after the draft, and one more for each that equals what was foreseen."""
     guesses: Draft = []
     for row, token in enumerate((*foreseen, None)):
-        if guess := _guess_from(_Later(logits, row), token_ids, request, draft + guesses):
+        if guess := _guess_from(LaterLogits(logits, row), token_ids, request, draft + guesses):
             guesses.append(guess)
         if not guess or guess.token != token:
             break

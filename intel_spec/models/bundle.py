@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,10 @@ EMBEDDING_GRAPHS = {
 VISION_GRAPHS = tuple(
     f"openvino_vision_embeddings{part}_model.xml" for part in ("", "_pos", "_merger")
 )
+MTP_GRAPH = "openvino_mtp_model.xml"  # a built-in drafting head, as optimum-intel writes it
 ENCODER_GRAPH, DECODER_GRAPH = "openvino_encoder_model.xml", "openvino_decoder_model.xml"
 ALL_GRAPHS = (
-    *(GRAPH, ENCODER_GRAPH, DECODER_GRAPH, LANGUAGE_GRAPH),
+    *(GRAPH, ENCODER_GRAPH, DECODER_GRAPH, LANGUAGE_GRAPH, MTP_GRAPH),
     *(*EMBEDDING_GRAPHS.values(), *VISION_GRAPHS),
 )
 # The model types that can run, and optimum's task for each.
@@ -94,7 +95,7 @@ class ModelFolder:
 
     def as_draft(self, translated: bool) -> "ModelFolder":
         record = {name: value for name, value in self.record.items() if name != "translated"}
-        return ModelFolder(self.path, record | ({"translated": True} if translated else {}))
+        return replace(self, record=record | ({"translated": True} if translated else {}))
 
     @property
     def is_exported(self) -> bool:
@@ -225,9 +226,8 @@ def write_manifest(path: Path, entries: Json) -> None:
     """With the oldest version that describes it, so that older releases open what they can."""
     is_translated = (entries.get("draft") or {}).get("translated")
     version = 2 if is_translated or DECODER_GRAPH in entries["target"]["files"] else 1
-    if any(
-        LANGUAGE_GRAPH in (entries.get(role) or {}).get("files", ()) for role in ("target", "draft")
-    ):
+    records = [entries.get(role) or {} for role in ("target", "draft")]
+    if any(LANGUAGE_GRAPH in each.get("files", ()) or "head" in each for each in records):
         version = 3
     text = json.dumps({"format_version": version, **entries}, indent=2, ensure_ascii=False)
     (path / MANIFEST).write_text(text + "\n", encoding="utf-8")
@@ -311,6 +311,7 @@ _RECORD_ENTRIES: Json = {
     "translated": _of_type(bool),
     "dropped_layers": _of_type(list),
     "healing": _of_type(dict),
+    "head": _of_type(str),
 }
 
 

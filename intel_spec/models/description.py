@@ -1,8 +1,9 @@
 """A model as plain data: its sizes, its blocks, and the names of their weights."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ class Linear:
     tied_to: str | None = None  # the module whose matrix it shares
     stack: tuple[int, ...] = ()  # the number of experts, if each has such a matrix
     keeps_floats: bool = False  # as one does that is small and makes choices, such as a router
+    is_borrowed: bool = False  # by a drafting head, from its target
 
     @property
     def taken(self) -> range | tuple[int, ...]:
@@ -79,6 +81,8 @@ class Attention:
     gate: Linear | None = None  # whose sigmoid weighs the heads' results
     sinks: Vector | None = None  # one more score for each head, which has no value
     source: int | None = None  # the earlier block that makes its keys and values, if one does
+    # What a query sees of its own pass: the tokens up to itself, all of them, or none.
+    sight: Literal["past", "block", "cache"] = "past"
 
     @property
     def heads(self) -> int:
@@ -227,6 +231,15 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Tap:
+    """Something that a block computes for each token, and that a drafting head reads."""
+
+    block: int
+    # "normed" is the last block's output after the final norm. Keys are as the cache holds them.
+    part: Literal["output", "normed", "keys", "values"] = "output"
+
+
+@dataclass(frozen=True)
 class Description:
     embedding: Linear  # a row for each token
     blocks: tuple[Block, ...]
@@ -243,8 +256,19 @@ class Description:
         return self.embedding.rows
 
     @property
+    def width(self) -> int:
+        return self.final_norm.size
+
+    @property
     def embeddings(self) -> list[Linear]:
-        return [self.embedding, *([self.layer_inputs.embedding] if self.layer_inputs else [])]
+        """Lists the tables that it holds itself."""
+        tables = [self.embedding, *([self.layer_inputs.embedding] if self.layer_inputs else [])]
+        return [each for each in tables if not each.is_borrowed]
+
+    @property
+    def matrices(self) -> list[Linear]:
+        """Lists all that it multiplies by and holds itself."""
+        return self.linears() + [self.head] * (not self.head.is_borrowed)
 
     @property
     def attentions(self) -> dict[int, Attention]:
@@ -258,7 +282,13 @@ class Description:
     def linears(self) -> list[Linear]:
         """Lists all but the embeddings and the head, about as a pass reads them."""
         edges = *self.embeddings, self.head
-        return [each for each in self.parts(Linear) if each not in edges]
+        return [each for each in self.parts(Linear) if not (each in edges or each.is_borrowed)]
+
+    def tapped_width(self, taps: Iterable[Tap]) -> int:
+        return sum(
+            self.attentions[tap.block].key.outputs if tap.part in ("keys", "values") else self.width
+            for tap in taps
+        )
 
     def parts(self, kind: type[T]) -> list[T]:
         """Lists each part of this kind once, such as each Norm."""
@@ -266,10 +296,11 @@ class Description:
 
     @functools.cached_property
     def _parts(self) -> list[Any]:
-        return [each for whole in (self, *self.blocks) for each in _within(whole)]
+        return list(_within(self))
 
 
 def _within(whole: Any) -> Iterator[Any]:
-    for part in filter(is_dataclass, (getattr(whole, each.name) for each in fields(whole))):
-        yield part
-        yield from _within(part)
+    for value in (getattr(whole, each.name) for each in fields(whole)):
+        for part in takewhile(is_dataclass, value if isinstance(value, tuple) else [value]):
+            yield part
+            yield from _within(part)

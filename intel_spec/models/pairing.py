@@ -6,12 +6,14 @@ from typing import Literal
 
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ENCODER_DECODERS, Json
+from intel_spec.models.families import describe
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.heads import is_head
+from intel_spec.models.heads.folders import as_draft_of
 from intel_spec.models.sources import Source
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
-_HEAD_ONLY_NAMES = re.compile(r"eagle|medusa|speculator|dflash|hydra|mtp", re.IGNORECASE)
-_HEAD_ONLY_KEYS = ("draft_vocab_size", "medusa_num_heads", "speculators_config", "dflash_config")
 _RECURRENT = re.compile(r"mamba|rwkv|recurrent|linear_attention|conv|xlstm|jamba|bamba|zamba|lfm2")
 # Hybrids such as Falcon-H1 show their state only in its settings.
 _RECURRENT_KEYS = ("mamba_", "ssm_", "linear_conv_", "conv_kernel", "hybrid_override_pattern")
@@ -20,7 +22,7 @@ _SAME_FAMILY = "Use a draft of the same family, or --draft-model self."
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: Literal["same vocabulary", "padded", "needs translation", "unusable"]
+    kind: Literal["same vocabulary", "padded", "needs translation", "head", "unusable"]
     reason: str
 
     @property
@@ -39,11 +41,13 @@ def check_pair(target: Source, draft: Source) -> Verdict:
 
 
 def judge_pair(target: Source, draft: Source) -> Verdict:
-    if _is_head_only(draft, target.folder.text_config):
+    if is_head(draft.folder.config):
+        return _judge_head(target, draft)
+    if _is_first_eagle(draft, target.folder.text_config):
         return Verdict(
             "unusable",
-            f"{draft.name} is a head that reads the target's hidden states, as EAGLE and Medusa "
-            f"are. Those are not supported yet. {_SAME_FAMILY}",
+            f"{draft.name} looks like a head of EAGLE or EAGLE-2, which are not supported. "
+            "Use an EAGLE-3 head.",
         )
     for source in target, draft:
         if reason := unfit_reason(source):
@@ -80,15 +84,16 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
 def unfit_reason(source: Source) -> str | None:
     """Why a model can be neither a target nor a draft."""
     config = source.folder.text_config
+    if source.head:
+        return None
+    if is_head(source.folder.config):
+        return f"{source.name} is a drafting head, which cannot run alone. Name it as the draft."
     if source.folder.is_encoder_decoder and source.folder.model_type not in ENCODER_DECODERS:
         return f"{source.name} is an encoder-decoder that is not supported. Use Whisper or T5."
     kinds = f"{source.folder.model_type} {config.get('model_type')} {config.get('layer_types')}"
     if _RECURRENT.search(kinds) or any(
         key.startswith(_RECURRENT_KEYS) and config[key] for key in config
     ):
-        from intel_spec.models.families import describe
-        from intel_spec.models.families.config import UndescribedError
-
         try:
             describe(source.folder.config)
         except UndescribedError as reason:
@@ -99,12 +104,26 @@ def unfit_reason(source: Source) -> str | None:
     return None
 
 
-def _is_head_only(draft: Source, target_config: Json) -> bool:
+def _judge_head(target: Source, draft: Source) -> Verdict:
+    if reason := unfit_reason(target):
+        return Verdict("unusable", reason)
+    try:
+        head = as_draft_of(draft, target).head
+    except UsageError as error:
+        return Verdict("unusable", str(error))
+    assert head
+    layers = ", ".join(map(str, sorted({tap.block for tap in head.taps})))
+    return Verdict(
+        "head",
+        f"It is a drafting head ({head.kind}) that fits the target's width and vocabulary, and "
+        f"reads its layers {layers}, counted from 0.",
+    )
+
+
+def _is_first_eagle(draft: Source, target_config: Json) -> bool:
+    """It calls itself Llama, and has one layer of the target's width and no tokenizer."""
     config = draft.folder.config
-    if _HEAD_ONLY_NAMES.search(f"{config.get('architectures')} {draft.folder.model_type}"):
-        return True
-    # The first EAGLE calls itself Llama: one layer of the target's width, and no tokenizer.
-    return any(key in config for key in _HEAD_ONLY_KEYS) or (
+    return (
         config.get("num_hidden_layers") == 1
         and config.get("hidden_size") == target_config.get("hidden_size")
         and not has_tokenizer(draft.folder.path)

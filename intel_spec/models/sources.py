@@ -8,7 +8,7 @@ import re
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import (
@@ -16,12 +16,16 @@ from intel_spec.models.bundle import (
     DRAFT_FOLDER,
     GRAPH,
     LANGUAGE_GRAPH,
+    MTP_GRAPH,
     TEMPLATES_FOLDER,
     ModelFolder,
     describe_bundle,
 )
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
+
+if TYPE_CHECKING:
+    from intel_spec.models.heads.description import Head
 
 SELF = "self"  # as the name of a draft: a copy of the target
 _SMALL_FILES = [
@@ -35,6 +39,7 @@ _SMALL_FILES = [
     GRAPH,
     DECODER_GRAPH,
     LANGUAGE_GRAPH,
+    MTP_GRAPH,
 ]
 _TAGGED = re.compile(r"([\w.-]+/[\w.-]+):(\w+)")
 _TEMPLATES = f"{TEMPLATES_FOLDER}/*"
@@ -63,6 +68,7 @@ class Source:
     trusted: bool = False  # whether its own code may run
     hub: Hub = Hub()
     digest: str | None = None  # of its contents, if it lies in a passing folder
+    head: "Head | None" = None  # its description, once it is known to be a head of some target
 
     def download_weights(self) -> None:
         path = self.folder.path

@@ -9,7 +9,8 @@ _STRIP_COLUMNS = 32  # as in csrc/arithmetic/layout.hpp
 class Layout:
     """That of a model's first blocks is the start of the whole model's."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, forgets: bool = True) -> None:
+        self._forgets = forgets  # whether windows free their old pages
         self.windows = [0]  # for each table of pages
         self.shapes: list[CacheShape] = []
         self.caches: dict[int, int] = {}  # by block: which of those shapes it attends to
@@ -30,12 +31,10 @@ class Layout:
         if mixer.source is not None:
             self.caches[number] = self.caches[mixer.source]
             return
-        if mixer.window not in self.windows:
-            self.windows.append(mixer.window)
+        if (window := mixer.window * self._forgets) not in self.windows:
+            self.windows.append(window)
         self.caches[number] = len(self.shapes)
-        self.shapes.append(
-            CacheShape(mixer.kv_heads, mixer.head_size, self.windows.index(mixer.window))
-        )
+        self.shapes.append(CacheShape(mixer.kv_heads, mixer.head_size, self.windows.index(window)))
 
     def _add(self, part: Convolution | DeltaNet, state_floats: int, note_floats: int) -> None:
         self.offsets[part] = {"state": self.state_floats, "note": self.note_floats}

@@ -11,7 +11,7 @@ _RANKED = 4  # at least, since a guess and its rivals ask one after the other
 @dataclass(frozen=True)
 class NativeLogits(HostLogits):
     program: Program
-    _rankings: dict[int, Ranking] = field(default_factory=dict)
+    _rankings: dict[int, Ranking] = field(default_factory=dict, init=False)
 
     def best(self, row: int) -> int:
         return self._rankings[row][0][0] if row in self._rankings else super().best(row)

@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 
 from intel_spec.backends.native.coarse import coarse_copy
 from intel_spec.kernels.arithmetic import Bytes, Matrix
-from intel_spec.kernels.executor import load_executor
+from intel_spec.kernels.executor import BORROWED, load_executor
 from intel_spec.models.bundle import Json
 from intel_spec.models.description import Convolution, Description, Linear, Norm, Vector
 from intel_spec.models.readers.integers import IntegerWeights, Stored
 from intel_spec.models.readers.tensors import Floats
+
+D = TypeVar("D", bound=Description)
 
 LAYOUT_VERSION = 2  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
 ALIGNMENT = 64
@@ -27,9 +29,13 @@ _AHEAD = 8  # matrices that are packed at once
 class Packed:
     blob: Bytes
     index: Json
+    lender: "Packed | None" = None  # a drafting head's target
 
     def matrix(self, linear: Linear) -> Json:
         """Gives the fields of an operation that multiplies by it."""
+        if self.lender and _key(linear) not in self.index["matrices"]:
+            lent = self.lender.matrix(linear)
+            return lent | {"weights": BORROWED + lent["weights"]}
         return dict(self.index["matrices"][_key(linear)])
 
     @property
@@ -46,7 +52,7 @@ class Packed:
     def bias(self, linear: Linear) -> int:
         return self.vector(_key(linear))
 
-    def fit(self, description: Description) -> Description:
+    def fit(self, description: D) -> D:
         """Returns the description with the numbers that the weights' file holds."""
         blocks, scale = list(description.blocks), self.index["embedding_scale"]
         # An early exit has fewer.
@@ -66,7 +72,9 @@ class Packer:
         weights: IntegerWeights,
         head_ids: Sequence[int] | None,
         drafts: bool,
+        lender: IntegerWeights | None = None,
     ) -> None:
+        """Of what a head borrows from the `lender`, it packs only a trimmed or a coarse copy."""
         description = weights.fit(description)
         self.size, self._jobs = 0, list[Callable[[], Bytes]]()
         self._places: dict[object, int] = {}
@@ -79,8 +87,10 @@ class Packer:
         for linear in description.linears():
             self._add_linear(linear, weights)
         head = description.head
-        scoring, rows = weights.matrix(head), tuple(head_ids or ()) or head.taken
-        self._add_matrix(_key(head), scoring, rows)
+        scoring = (lender if lender and head.is_borrowed else weights).matrix(head)
+        rows = tuple(head_ids or ()) or head.taken
+        if head_ids or not head.is_borrowed:
+            self._add_matrix(_key(head), scoring, rows)
         if drafts and (coarse := coarse_copy(scoring, len(rows))):
             self._add_matrix(_COARSE_HEAD, coarse, rows)
         for embedding in description.embeddings:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from intel_spec.backends.engine import check_exit
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.logits import NativeLogits
@@ -13,6 +11,7 @@ from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.embedded import embeddings_of
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Floats, Limits, Logits, Slot
 from intel_spec.errors import UsageError
+from intel_spec.models.description import Tap
 
 
 class NativeRunner(PagedRunner):
@@ -21,38 +20,21 @@ class NativeRunner(PagedRunner):
         model: NativeModel,
         limits: Limits,
         cache: NativeCache,
-        taps: Sequence[int] = (),
+        taps: Sequence[Tap] = (),
         commits: bool = True,
     ) -> None:
         """One that runs only some layers must commit nothing, as the others would stay behind."""
         own = replace(limits, resumes=cache.forgets, embeds=True, slot_tokens=cache.slot_tokens)
-        super().__init__(own, cache)
-        self.cache, self._model, self._commits = cache, model, commits
+        super().__init__(own, cache, model.description.tapped_width(taps))
+        self.cache, self.model, self._commits = cache, model, commits
         self._program, self._results = build_program(model, taps)
-        self._states: dict[int, list[Floats]] = {}  # by slot, during one call
 
     def early_exit(self, layers: int) -> "NativeRunner":
         """Runs the first layers with the head, on the same weights, cache and slots."""
-        whole = self._model.description
+        whole = self.model.description
         check_exit(layers, len(whole.blocks))
-        short = replace(self._model, description=replace(whole, blocks=whole.blocks[:layers]))
+        short = replace(self.model, description=replace(whole, blocks=whole.blocks[:layers]))
         return NativeRunner(short, self.limits, self.cache, commits=False)
-
-    def tapping(self, layers: Sequence[int]) -> "NativeRunner":
-        """Returns a runner on the same cache whose `forward_tapped` gives these layers' outputs."""
-        depth = len(self._model.description.blocks)
-        if not layers or len(set(layers)) < len(layers) or not set(layers) <= set(range(depth)):
-            raise UsageError(f"Cannot tap {list(layers)}. Name distinct layers below {depth}.")
-        return NativeRunner(self._model, self.limits, self.cache, layers)
-
-    def forward_tapped(self, feeds: Sequence[Feed]) -> tuple[list[Logits], list[Floats]]:
-        """Also returns each feed's hidden states, as [tapped layer, token, width]."""
-        self._states = {feed.slot: [] for feed in feeds}
-        try:
-            logits = self.forward(feeds)
-            return logits, [np.concatenate(parts, axis=1) for parts in self._states.values()]
-        finally:
-            self._states = {}
 
     def limit_cache(self, tokens: int) -> None:
         self.cache.limit(tokens)
@@ -80,14 +62,12 @@ class NativeRunner(PagedRunner):
         known = self.resumable(slot, length)
         self.cache.memories[slot].go_back(known)
         if known < length:
-            tapped, self._states = self._states, {}
             super().forward([Feed(slot, known, self.cache.texts[slot].tokens[known:length], 0)])
-            self._states = tapped
 
     def _as_logits(self, values: Floats) -> Logits:
         return NativeLogits(values, self._program)
 
-    def _run(self, pieces: Sequence[Feed]) -> Floats:
+    def _run(self, pieces: Sequence[Feed]) -> list[Floats]:
         cache, layout = self.cache, self._lay_out(pieces)
         steps = {
             memory: memory.begin(piece, cache.texts[piece.slot].tokens, self._commits)
@@ -96,12 +76,8 @@ class NativeRunner(PagedRunner):
         }
         layout["pages"] += cache.window_pages(pieces)
         histories = [step.history for step in steps.values() if step.history]
-        given = self._results, self._model.threads, histories, embeddings_of(layout["token_ids"])
-        logits, *states = self._program.run(layout, cache.layers, *given)
+        given = self._results, self.model.threads, histories, embeddings_of(layout["token_ids"])
+        results = self._program.run(layout, cache.layers, *given)
         for memory, step in steps.items():
             memory.end(step)
-        if self._states:
-            by_piece = np.split(np.stack(states), layout["token_begins"][1:-1], axis=1)
-            for piece, part in zip(pieces, by_piece, strict=True):
-                self._states[piece.slot].append(part)
-        return logits
+        return results

@@ -7,7 +7,7 @@ from typing import Any
 import openvino as ov
 
 from intel_spec.backends.openvino.embeddings import join_embeddings
-from intel_spec.backends.openvino.head import trim_head
+from intel_spec.backends.openvino.output_head import trim_head
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import is_recurrent

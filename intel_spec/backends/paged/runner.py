@@ -25,10 +25,14 @@ PASS_TOKENS = 192
 
 
 class PagedRunner(abc.ABC):
-    def __init__(self, limits: Limits, cache: Cache) -> None:
+    def __init__(self, limits: Limits, cache: Cache, state_width: int = 0) -> None:
+        """`state_width` is that of all its taps."""
         self._pass_tokens = limits.chunk or PASS_TOKENS
         self.limits = replace(
-            limits, chunk=self._pass_tokens, forks=True, token_bytes=cache.token_bytes
+            limits,
+            chunk=self._pass_tokens,
+            forks=True,
+            token_bytes=cache.token_bytes + 4 * state_width,
         )
         self._cache, self.pages = cache, cache.pages
         self.counters = Counters()
@@ -50,6 +54,9 @@ class PagedRunner(abc.ABC):
     def release(self, slot: Slot) -> None:
         self._cache.release(slot)
 
+    def states(self, slot: Slot, start: int, end: int) -> Floats:
+        return np.stack(self._cache.texts[slot].states[start:end])
+
     def warm_up(self) -> None:
         """A GPU builds its kernels for prefill and for checking on their first use."""
         slot = self.open()
@@ -59,7 +66,9 @@ class PagedRunner(abc.ABC):
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
         for pieces in split_into_passes(feeds, self._pass_tokens):
-            logits, first = self._run(pieces), 0
+            (logits, *tapped), first = self._run(pieces), 0
+            if tapped:
+                self._keep_states(pieces, np.concatenate(tapped, axis=1))
             for piece in pieces:
                 rows[piece.slot].append(logits[first : first + piece.num_logits])
                 first += piece.num_logits
@@ -68,12 +77,18 @@ class PagedRunner(abc.ABC):
             for parts in rows.values()
         ]
 
+    def _keep_states(self, pieces: Sequence[Feed], states: Floats) -> None:
+        """Each row is copied, or it would keep those of rejected guesses and of others alive."""
+        rows = map(np.copy, states)
+        for piece in pieces:
+            self._cache.texts[piece.slot].states += itertools.islice(rows, len(piece.tokens))
+
     def _as_logits(self, values: Floats) -> Logits:
         return HostLogits(values)
 
     @abc.abstractmethod
-    def _run(self, pieces: Sequence[Feed]) -> Floats:
-        """Runs one pass, and returns the logits that the pieces ask for, in memory of their own."""
+    def _run(self, pieces: Sequence[Feed]) -> list[Floats]:
+        """Runs one pass. It returns the logits that are due, in fresh memory, and then each tap."""
 
     def _lay_out(self, pieces: Sequence[Feed]) -> dict[str, list[int]]:
         """Makes room for the pieces, and lists their tokens with where each belongs.

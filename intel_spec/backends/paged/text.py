@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from intel_spec.decoding.embedded import Embedded
-from intel_spec.decoding.runner import Feed
+from intel_spec.decoding.runner import Feed, Floats
 
 Position = tuple[int, int, int]  # in time, height and width, which in text are equal
 
@@ -14,13 +14,14 @@ class SlotText:
     tokens: list[int] = field(default_factory=list)
     # An image may take fewer positions than tokens. This is the position that follows each token.
     _next: list[int] = field(default_factory=list)
+    states: list[Floats] = field(default_factory=list)  # if a drafting head taps the model
 
     def start(self, length: int) -> "SlotText":
-        return SlotText(self.tokens[:length], self._next[:length])
+        return SlotText(self.tokens[:length], self._next[:length], self.states[:length])
 
     def write(self, feed: Feed) -> list[Position]:
         """Returns the position of each of its tokens."""
-        del self.tokens[feed.start :], self._next[feed.start :]
+        del self.tokens[feed.start :], self._next[feed.start :], self.states[feed.start :]
         positions, parents = [], feed.parents or range(-1, len(feed.tokens) - 1)
         for token, parent in zip(feed.tokens, parents, strict=True):
             at = self._next[feed.start + parent] if feed.start + parent >= 0 else 0
@@ -37,3 +38,4 @@ class SlotText:
     def move(self, start: int, places: Sequence[int]) -> None:
         for each in self.tokens, self._next:
             each[start:] = [each[place] for place in places]
+        self.states[start:] = [self.states[place] for place in places if self.states]

@@ -35,6 +35,7 @@ class Experience:
 
     check: CostCurve
     draft: CostCurve | None
+    reads_ahead: bool = True  # whether its draft can read foreseen tokens in the same step
     model_hits: Tally = field(default_factory=Tally)
     chances: Chances = field(default_factory=Chances)
     answer_lengths: Tally = field(default_factory=Tally)  # tokens as hits, and answers as tries
@@ -64,21 +65,23 @@ class CostAware:
         hinted = self._known.chances.of(hint) if hint else 0.0
         values: dict[Action | None, float] = {None: 0.0}
         if hint:
-            values["lookup"] = self._value(length, room, alive, hinted, 0.0, bool(backlog))
+            values["lookup"] = self._value(length, room, alive, hinted, False, bool(backlog))
         if backlog and (reading := self._best_reading(backlog, situation)):
             usual = self._acceptance()
             helped = max(usual, hinted + (1 - hinted) * _RESCUE * usual)
-            values[reading] = self._value(length, room, alive, helped, self._step(), True)
+            values[reading] = self._value(length, room, alive, helped, True, True)
         source = max(values, key=values.__getitem__)
         if source is None and not length and backlog and self._start_probe(backlog, situation):
             source = "model" if backlog <= RECENT_TOKENS else "recent"
-        if source in ("model", "recent"):
+        if source in ("model", "recent") and not (self._block() and self._draft_seconds):
             self._draft_seconds += self._step()
         return source
 
     def foresee(self, draft: Sequence[Guess], limit: int, hints: Hints) -> list[int]:
         path, chance, reading = list(draft), 1.0, self._known.draft
         most = min(limit - 1, MAX_DRAFT - 1, len(draft) + _MOST_FORESEEN)
+        if not self._known.reads_ahead:
+            return []
         while reading and not self._probing and len(path) < most and (hint := hints(path)):
             chance *= self._known.chances.of(hint)
             fed = 1 + len(path) - len(draft)
@@ -132,14 +135,17 @@ class CostAware:
         self._draft_seconds, self._probing = 0.0, False
 
     def _value(
-        self, length: int, room: int, alive: float, chance: float, seconds: float, has_model: bool
+        self, length: int, room: int, alive: float, chance: float, asks: bool, has_model: bool
     ) -> float:
-        """Of one more guess, with the best number of model guesses after it."""
-        price, paid = self._price(), self._check(length)
+        """Of one more guess, which `asks` the model or not, with its best number of later ones."""
+        price, paid, block = self._price(), self._check(length), self._block()
         later, step = (self._acceptance(), self._step()) if has_model else (chance, 0.0)
-        best, gain = float("-inf"), 0.0
+        if block and has_model:
+            room, step = max(1, min(room, block - length)), 0.0 if self._draft_seconds else step
+        best, gain, seconds = float("-inf"), 0.0, step * asks
         for count in range(1, room + 1):
             alive *= chance
+            step = 0.0 if block and seconds else step
             gain += alive - price * seconds
             best = max(best, gain - price * (self._check(length + count) - paid))
             chance, seconds = later, step
@@ -160,7 +166,8 @@ class CostAware:
             remaining = min(remaining, max(length - self._decoded, self._decoded))
         usual, plain = self._acceptance(), self._check(0)
         fastest = min(
-            (self._check(n) + n * self._step()) / sum(usual**k for k in range(n + 1))
+            (self._check(n) + (min(n, 1) if self._block() else n) * self._step())
+            / sum(usual**k for k in range(n + 1))
             for n in range(MAX_DRAFT // 2)
         )
         saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
@@ -205,6 +212,9 @@ class CostAware:
         plain, wide = (self._known.check(n, self._batch) for n in (1, guesses + 1))
         margin = _BATCH_MARGIN * (1 - 1 / self._batch)
         return (wide + margin * (wide - plain)) / self._batch
+
+    def _block(self) -> int | None:
+        return self._known.draft.block if self._known.draft else None
 
     def _step(self) -> float:
         return self._known.draft(1, self._batch) / self._batch if self._known.draft else 0.0

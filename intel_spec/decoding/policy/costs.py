@@ -33,6 +33,7 @@ class CostCurve:
         within = np.interp(_KNOTS, known, [seconds[n] for n in known])
         self._shape = np.where(np.array(_KNOTS) > last, beyond, within)
         self.opening = 0.0  # seconds that an encoder takes for a new input
+        self.block: int | None = None  # the guesses of a drafter that makes all in one step
         self._level = 1.0
         self._table: list[float] = []
 

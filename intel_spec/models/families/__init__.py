@@ -48,14 +48,20 @@ _NESTING: dict[str, Json] = {
 }
 
 
-def describe(entries: Json) -> Description:
-    """Raises UndescribedError unless a family accounts for all that the config says."""
+def language_config(entries: Json) -> Json:
+    """Gives the config of the language model, which a model that sees has nested."""
     usual, nested = _NESTING.get(str(entries.get("model_type"))), entries.get("text_config")
     if usual and isinstance(nested, dict):
         outer = {
             n: entries[n] for n in ("tie_word_embeddings", "quantization_config") if n in entries
         }
-        entries = usual | nested | outer
+        return usual | nested | outer
+    return entries
+
+
+def describe(entries: Json) -> Description:
+    """Raises UndescribedError unless a family accounts for all that the config says."""
+    entries = language_config(entries)
     if not (family := FAMILIES.get(str(entries.get("model_type")))):
         raise UndescribedError(f"{entries.get('model_type')} models have no family")
     config = Config(entries)

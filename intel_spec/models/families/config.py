@@ -70,6 +70,12 @@ class Config:
         value = repr(self._entries.get(name))[:60]
         return UndescribedError(f"its family does not know {name}={value} in its {self._place}")
 
+    def unread(self) -> Json:
+        """Hands the remaining entries over to another reader."""
+        rest = {name: value for name, value in self._entries.items() if name not in self._read}
+        self._read.update(rest)
+        return rest
+
     def check_all_is_read(self) -> None:
         for name, value in self._entries.items():
             is_off = value is None or value is False or value == {}

@@ -83,6 +83,8 @@ def _qwen3_5(given: Config, config: Json, tensors: Tensors) -> Json:
         "rope_scaling": (config["rope_scaling"] or {})
         | {"partial_rotary_factor": share, "mrope_section": sections},
     }
+    if any(".nextn.eh_proj." in name for name in tensors):
+        own["mtp_num_hidden_layers"] = 1
     if given.get("attention.recurrent_layers"):
         own["layer_types"] = _kinds(given, config, "attention.recurrent_layers", "linear_attention")
     return own

@@ -26,6 +26,12 @@ _ALIASES = {
     r"\.router\.per_expert_scale$": ".experts.down_proj.scale",
     r".*\.(\d+)\.(?:mlp\.)?experts\.(\w+)_proj": r"blk.\1.ffn_\2_exps",
 }
+_HEAD_MODULES = {
+    "fc": "eh_proj",
+    "pre_fc_norm_embedding": "enorm",
+    "pre_fc_norm_hidden": "hnorm",
+    "norm": "shared_head_norm",
+}
 # Tensors that may hold two, each of which has some rows of every matrix in them.
 _JOINS = {
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
@@ -63,13 +69,20 @@ class Restored:
 
 
 def restore(
-    file: str, architecture: str, held: Mapping[str, GgufTensor], description: Description
+    file: str,
+    architecture: str,
+    held: Mapping[str, GgufTensor],
+    description: Description,
+    first: int = 0,
 ) -> dict[str, Restored]:
-    """Gives each tensor that the description names, having checked its shape."""
-    shapes, depth = tensor_shapes(description), len(description.blocks)
+    """Gives each tensor that the description names, having checked its shape.
+
+    A drafting head lies after its target's blocks, as the block `first`.
+    """
+    shapes, depth = tensor_shapes(description), first + len(description.blocks)
     [known] = (kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     table = gguf.get_tensor_name_map(known, depth)
-    aliases = {name: _alias(name) for name in shapes}
+    aliases = {name: _alias(_in_block(name, first) if first else name) for name in shapes}
     names = {
         n: table.get_name(each, (".weight", ".bias", ".scale")) or each
         for n, each in aliases.items()
@@ -83,7 +96,8 @@ def restore(
     ]
     check_tensor_names(file, missing, misshapen)
     used = {found[theirs].name for theirs in names.values()}
-    if unused := [name for name in held.keys() - used if not _is_spare(name, description)]:
+    unused = [name for name in held.keys() - used if not _is_spare(name, description)]
+    if unused and not first:
         raise ModelError(
             f"{file} holds {min(unused)}, for which a {architecture} model has no place. "
             "Use its checkpoint."
@@ -148,6 +162,13 @@ def _is_spare(name: str, description: Description) -> bool:
     if mixer and mixer.source is not None:
         return found[2].startswith(("attn_k", "attn_v"))
     return int(found[1]) >= len(description.blocks) and description.is_recurrent
+
+
+def _in_block(name: str, block: int) -> str:
+    module, _, rest = name.removeprefix("model.").removeprefix("layers.0.").partition(".")
+    if module in _HEAD_MODULES:
+        return f"blk.{block}.nextn.{_HEAD_MODULES[module]}.{rest}"
+    return f"model.layers.{block}.{module}.{rest}"
 
 
 def _alias(name: str) -> str:

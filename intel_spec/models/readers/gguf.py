@@ -16,7 +16,9 @@ class GgufWeights:
     def __init__(self, folder: ModelFolder, description: Description) -> None:
         metadata, held = read_gguf(folder.gguf_files)
         file, architecture = str(folder.gguf_files[0]), metadata["general.architecture"]
-        self.tensors = restore(file, architecture, held, description)
+        # A built-in head's config holds its target's.
+        first = folder.config.get("transformer_layer_config", {}).get("num_hidden_layers", 0)
+        self.tensors = restore(file, architecture, held, description, first)
 
     def fit(self, description: Description) -> Description:
         return description

@@ -26,6 +26,7 @@ from intel_spec.models.description import (
     Rope,
     Vector,
 )
+from intel_spec.models.heads.description import Head
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.integers import Stored
 from intel_spec.models.readers.ir_graph import Node, read_nodes, unlike
@@ -70,6 +71,8 @@ class IrWeights:
             if joined := experts.alternating:
                 self._halves |= {experts.each.gate: (joined, 0), experts.each.up: (joined, 1)}
         self._check_nodes(description)
+        if isinstance(description, Head):  # it only guesses, and NNCF may have rounded its RoPE
+            return description
         ropes = {
             rope: replace(rope, frequencies=tuple(self._held(rope.frequencies, "RoPE").tolist()))
             for rope in description.parts(Rope)
@@ -84,6 +87,9 @@ class IrWeights:
         scale = description.embedding_scale
         scale = scale if scale == 1 else self._held([scale], "embedding scale").item()
         return replace(description, blocks=tuple(blocks), embedding_scale=scale)
+
+    def holds(self, module: str) -> bool:
+        return any(self._modules[module, kind] for kind in ("Gather", "MatMul"))
 
     def embedding(self, linear: Linear) -> Stored:
         gather = _only(self._modules[linear.name, "Gather"], linear.name)
@@ -159,9 +165,10 @@ class IrWeights:
             if self._is_direct or each.source is None
         ]
         recurrent = len(description.parts(Convolution)) + len(description.parts(DeltaNet))
-        if kinds.count("ReadValue") != 2 * len(cached) + recurrent:
+        is_stateless = self._is_direct and isinstance(description, Head)
+        if kinds.count("ReadValue") != (0 if is_stateless else 2 * len(cached) + recurrent):
             raise unlike("the cache")
-        known = set(map(self._product, (*description.linears(), description.head)))
+        known = set(map(self._product, description.matrices))
         for node in self._nodes:
             if node.kind == "MatMul" and node not in known and "rotary_emb" not in node.name:
                 raise unlike(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])

@@ -18,7 +18,7 @@ from intel_spec.models.readers.tensors import (
     map_file,
 )
 
-_KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16", "U8": "u8"}
+_KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16", "U8": "u8", "I64": "i64", "I32": "i32"}
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _NAMED_TENSORS = 3
@@ -32,15 +32,23 @@ def has_safetensors(folder: Path) -> bool:
     return (folder / _SINGLE).is_file() or (folder / _INDEX).is_file()
 
 
+def tensor_names(folder: Path) -> set[str]:
+    """Needs no shard, if there is an index."""
+    if (folder / _SINGLE).is_file():
+        return set(read_all(folder))
+    return set(map(usual_name, read_json(folder / _INDEX).get("weight_map") or ()))
+
+
 def read_all(folder: Path) -> dict[str, Tensor]:
     """Maps every tensor of a checkpoint, by its usual name."""
     found = (read_tensors(file, with_bytes=True) for file in _files(folder))
     return {usual_name(name): tensor for each in found for name, tensor in each.items()}
 
 
-def read_checkpoint(folder: Path, name: str, description: Description) -> dict[str, Tensor | Stack]:
+def choose_tensors(
+    held: Mapping[str, Tensor], name: str, description: Description
+) -> dict[str, Tensor | Stack]:
     """Returns the tensors that the description names, having checked their shapes."""
-    held = read_all(folder)
     found: dict[str, Tensor | Stack] = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
     for experts in description.parts(Experts):
         found |= find_stacks(held, experts)
@@ -70,7 +78,7 @@ def check_tensor_names(name: str, missing: list[str], misshapen: list[str]) -> N
 
 
 def read_tensors(file: Path, with_bytes: bool = False) -> dict[str, Tensor]:
-    """Maps the file's floats and, if asked, its bytes. It passes over any others."""
+    """Maps the file's floats and, if asked, its integers. It passes over any others."""
     data = map_file(file)
     length = int.from_bytes(data[:8].tobytes(), "little")
     if length > min(_MOST_HEADER_BYTES, len(data) - 8):
@@ -105,7 +113,7 @@ def _files(folder: Path) -> list[Path]:
 
 def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
     shapes = {each.name: each.shape for each in description.parts(Vector)}
-    for linear in *description.embeddings, *description.linears(), description.head:
+    for linear in *description.embeddings, *description.matrices:
         shapes[f"{linear.tied_to or linear.name}.weight"] = linear.shape
         if linear.has_bias:
             shapes[f"{linear.name}.bias"] = linear.shape[:-1]

@@ -18,6 +18,7 @@ Floats = NDArray[np.float32]
 
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
 BITS |= {"f4e2m1": 4, "f8e8m0": 8}  # MXFP4's values and scales
+INDEX_KINDS = {"i32": 32, "i64": 64}  # of a head's map of tokens
 FLOAT_KINDS = ("f32", "f16", "bf16")
 GET_AGAIN = "Export or download the model again."
 
@@ -75,7 +76,7 @@ def cut_tensor(
     """Takes a header's word for nothing."""
     if not all(type(number) is int and number >= 0 for number in (*shape, begin, end)):
         raise damaged(file, f"{name} has no valid shape or place")
-    if (needed := -(-math.prod(shape) * BITS[kind] // 8)) != end - begin:
+    if (needed := -(-math.prod(shape) * (BITS | INDEX_KINDS)[kind] // 8)) != end - begin:
         raise damaged(file, f"{name} takes {end - begin} bytes, and its shape needs {needed}")
     if end > len(data):
         raise damaged(file, f"{name} ends {end - len(data)} bytes past the end of the file")

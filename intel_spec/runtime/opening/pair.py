@@ -5,6 +5,7 @@ import copy
 from collections.abc import Iterator, Sequence
 
 from intel_spec.backends.loaded import LoadedModel
+from intel_spec.decoding.head_runner import HeadRunner, TappedRunner
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import Experience
 from intel_spec.decoding.policy.costs import CostCurve, TimedRunner, probe
@@ -13,6 +14,9 @@ from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter, Guesser
 from intel_spec.drafting.early_exit import EarlyExitGuesser
 from intel_spec.drafting.guarded import GuardedGuesser
+from intel_spec.drafting.heads.base import HeadGuesser
+from intel_spec.drafting.heads.block import BlockGuesser
+from intel_spec.drafting.heads.chain import ChainGuesser
 from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.successors import Successors
 from intel_spec.drafting.translated import TranslatingGuesser
@@ -46,7 +50,9 @@ class Pair:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
         self._successors = Successors()
-        self.experience = Experience(costs[0], costs[1] if draft else None)
+        self.experience = Experience(
+            costs[0], costs[1] if draft else None, not (draft and draft.head)
+        )
 
     @property
     def limits(self) -> Limits:
@@ -81,6 +87,8 @@ class Pair:
 def _make_guesser(
     target: LoadedModel, draft: LoadedModel, cost: CostCurve, tokenizers: Sequence[Tokenizer]
 ) -> Guesser:
+    if draft.head:
+        return make_head_guesser(target, draft, cost)
     if tokenizers:
         ours, theirs = map(ByteVocabulary, tokenizers)
         size = target.runner.limits.vocabulary
@@ -91,6 +99,16 @@ def _make_guesser(
     if draft.is_early_exit:
         return EarlyExitGuesser(runner, token_ids)
     return ModelGuesser(runner, token_ids, draft.prefixes, cost)
+
+
+def make_head_guesser(target: LoadedModel, draft: LoadedModel, cost: CostCurve) -> HeadGuesser:
+    head, runner = draft.head, draft.runner
+    assert head
+    assert isinstance(runner, HeadRunner)
+    assert isinstance(target.runner, TappedRunner)
+    cost.block = head.block_guesses if head.manner == "block" else None
+    kind = BlockGuesser if cost.block else ChainGuesser
+    return kind(head, runner, draft.prefixes, draft.column_ids, target.runner, cost)
 
 
 def share_cache(target: LoadedModel, draft: LoadedModel | None, gigabytes: float | None) -> None:

@@ -5,7 +5,12 @@ import os
 from dataclasses import dataclass, replace
 
 from intel_spec.backends.amx import choose_on_amx
-from intel_spec.backends.dispatch import settle, takes_gguf
+from intel_spec.backends.dispatch import (
+    UncoveredHeadError,
+    check_head_placement,
+    settle,
+    takes_gguf,
+)
 from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
@@ -13,6 +18,8 @@ from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.decoding.runner import ResumingRunner
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder, open_bundle
+from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.folders import BuiltInFolder, as_draft_of, find_built_in, head_in
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Hub, Source, find_source
 from intel_spec.runtime.opening.arguments import Compression
@@ -39,16 +46,12 @@ class Prepared:
     placement: Placement
     draft: ModelFolder | None
     draft_placement: Placement | None
+    head: Head | None = None  # if the draft is one
 
     def load(self) -> Pair:
-        target = self.load_model(self.target, self.placement)
-        draft = None
-        if self.draft and self.draft_placement and target.runner.limits.rolls_back:
-            draft = self.load_model(self.draft, self.draft_placement)
-        if draft and not draft.runner.limits.rolls_back:
-            draft = None
-        if self.draft and not draft:
-            logger.warning("The draft is not used, since a state cannot be rolled back here.")
+        taps = self.head.taps if self.head else ()
+        target = self.load_model(self.target, replace(self.placement, taps=taps))
+        draft = self._load_draft(target)
         share_cache(target, draft, self.placement.cache_size)
         if not (draft and self.draft and self.draft.is_translated):
             return Pair(target, draft)
@@ -64,13 +67,35 @@ class Prepared:
         model = LoadedModel.load(folder, placement)
         if isinstance(model.runner, ResumingRunner) and model.runner.limits.resumes:
             model.runner.remember_after(_turn_ends(folder, placement.trust_remote_code))
-        is_slower = (
-            is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact
-        )
-        if is_slower or not model.runner.limits.rolls_back:
-            role = "draft" if placement.drafts else "target"
-            logger.warning("The %s runs on %s.", role, model.engine)
-        return model
+        return _announced(model, placement)
+
+    def _load_draft(self, target: LoadedModel) -> LoadedModel | None:
+        folder, placement = self.draft, self.draft_placement
+        if not (folder and placement):
+            return None
+        if self.head and target.runner.limits.rolls_back:
+            try:
+                return _announced(target.load_head(folder, self.head, placement), placement)
+            except UncoveredHeadError as error:
+                if not isinstance(folder, BuiltInFolder):
+                    raise
+                logger.warning("The built-in head is not used. %s", error)
+                return None
+        if (
+            target.runner.limits.rolls_back
+            and (draft := self.load_model(folder, placement)).runner.limits.rolls_back
+        ):
+            return draft
+        logger.warning("The draft is not used, since a state cannot be rolled back here.")
+        return None
+
+
+def _announced(model: LoadedModel, placement: Placement) -> LoadedModel:
+    is_slower = is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact
+    if is_slower or not model.runner.limits.rolls_back:
+        role = "draft" if placement.drafts else "target"
+        logger.warning("The %s runs on %s.", role, model.engine)
+    return model
 
 
 @dataclass(frozen=True)
@@ -101,6 +126,8 @@ class Selection:
 
     def prepare(self) -> Prepared:
         """Devices are settled first, since a checkpoint is exported for its device."""
+        if built_in := self._built_in():
+            return replace(self, draft_source=built_in).prepare()
         asked, draft_device = self.asked, self.draft_device
         folder, draft_folder = self.source.open_folders()
         if self.draft_source:
@@ -115,14 +142,18 @@ class Selection:
         if asked.cache_size and folder.is_encoder_decoder:
             raise UsageError("cache_size cannot bound an encoder-decoder. Use max_batch.")
         _check_used(asked, [placement, *filter(None, [draft_placement])])
+        head = head_in(draft_folder, folder) if draft_folder else None
+        for each in (placement, draft_placement) if head and draft_placement else ():
+            check_head_placement(each, self.draft_source.name if self.draft_source else "The draft")
         folder = self._prepare_target(placement)
         if self.draft_source and draft_placement:
             draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)
-        return Prepared(folder, placement, draft_folder, draft_placement)
+        return Prepared(folder, placement, draft_folder, draft_placement, head)
 
     def load_draft(self, source: Source, target: Prepared) -> LoadedModel:
         """Another draft for a target that is already loaded."""
-        check_pair(self.source, source)
+        if check_pair(self.source, source).kind == "head":
+            raise UsageError(f"{source.name} is a head. Load the target with it as draft_model.")
         placement = _place_draft(self.asked, target.placement, source.folder, self.draft_device)
         return target.load_model(_prepare(source, placement), placement)
 
@@ -133,11 +164,22 @@ class Selection:
         target, draft = prepared.target, prepared.draft
         if not target.is_exported:
             target = export_for(self.source, prepared.placement)
-        if self.draft_source and prepared.draft_placement and draft and not draft.is_exported:
-            draft = export_for(self.draft_source, prepared.draft_placement).as_draft(
-                self.translates
-            )
-        return target, draft
+        source = self.draft_source or self._built_in()
+        if source and prepared.draft_placement and draft and not draft.is_exported:
+            draft = export_for(source, prepared.draft_placement).as_draft(self.translates)
+        return target, None if isinstance(draft, BuiltInFolder) else draft  # it goes along
+
+    def _built_in(self) -> Source | None:
+        """Gives the target's own head, if no other draft is named and the executor will run it."""
+        folder, own = self.source.open_folders()
+        if self.draft_source or own or not (found := find_built_in(self.source)):
+            return None
+        placement = settle(self.asked, folder)
+        is_native = (placement.kind, placement.backend) == (
+            "cpu",
+            OPENVINO,
+        ) and placement.kernels != "stock"
+        return found if is_native and placement.weight_format in (None, "int8", "int4") else None
 
     def _prepare_target(self, placement: Placement) -> ModelFolder:
         config, in_8bit = self.compression.config, self.compression.load_in_8bit
@@ -173,6 +215,7 @@ def select(
     source = find_source(name, asked.trust_remote_code, hub)
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
+    draft = draft and as_draft_of(draft, source)
     return Selection(source, draft, asked, draft_device, compression, translates)
 
 
@@ -236,6 +279,8 @@ def _prepare(source: Source, placement: Placement) -> ModelFolder:
         return make_loadable(source, placement)
 
     source.download_weights()
+    if isinstance(source.folder, BuiltInFolder):
+        return source.folder
     bundle = open_bundle(source.folder.path)
     held = (bundle.target.record.get("quantization") or {}).get("weight_format")
     if placement.weight_format not in (None, held):

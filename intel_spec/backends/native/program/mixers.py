@@ -2,7 +2,7 @@
 
 from intel_spec.backends.native.layout import Layout
 from intel_spec.backends.native.program.writer import Writer
-from intel_spec.kernels.executor import NONE, Kind
+from intel_spec.kernels.executor import NONE, SIGHTS, Kind
 from intel_spec.models.description import (
     Attention,
     Convolution,
@@ -17,6 +17,7 @@ class Mixers:
     def __init__(self, writer: Writer, layout: Layout) -> None:
         self._write, self._layout = writer, layout
         self._angles: dict[Rope, int] = {}
+        self.latest: dict[str, int] = {}  # the buffers of the last keys and values that were made
 
     def mix(self, number: int, mixer: Mixer, source: int) -> int:
         if isinstance(mixer, Attention):
@@ -25,25 +26,34 @@ class Mixers:
             return self._delta_net(mixer, source)
         return self._short_convolution(mixer, source)
 
+    def remember(self, number: int, keys: int, values: int) -> None:
+        self._write.emit(Kind.REMEMBER, keys, input=values, cache=self._layout.caches[number])
+
+    def keys_and_values(self, number: int, mixer: Attention, source: int) -> tuple[int, int]:
+        write = self._write
+        keys, is_joined = write.product(mixer.key, source, "keys"), mixer.value == mixer.key
+        values = (
+            write.copy(keys, "values")
+            if is_joined
+            else write.product(mixer.value, source, "values")
+        )
+        write.norm(mixer.value_norm, values)
+        self._turn(number, mixer, write.norm(mixer.key_norm, keys))
+        self.latest = {"keys": keys, "values": values}
+        return keys, values
+
+    def _turn(self, number: int, mixer: Attention, heads: int) -> None:
+        if mixer.rope:
+            angles = self._angles_of(number, mixer.rope)
+            self._write.emit(Kind.ROTATE, heads, input=angles, size=mixer.head_size)
+
     def _attention(self, number: int, mixer: Attention, source: int) -> int:
         write, keys, values = self._write, NONE, NONE
         queries = write.product(mixer.query, source, "queries")
         gates = mixer.gate and write.product(mixer.gate, source, "gates")
-        turned = [(queries, mixer.query_norm)]
-        if mixer.source is None:
-            keys, is_joined = write.product(mixer.key, source, "keys"), mixer.value == mixer.key
-            values = (
-                write.copy(keys, "values")
-                if is_joined
-                else write.product(mixer.value, source, "values")
-            )
-            write.norm(mixer.value_norm, values)
-            turned.append((keys, mixer.key_norm))
-        for heads, norm in turned:
-            write.norm(norm, heads)
-            if mixer.rope:
-                angles = self._angles_of(number, mixer.rope)
-                write.emit(Kind.ROTATE, heads, input=angles, size=mixer.head_size)
+        if mixer.source is None and mixer.sight != "cache":
+            keys, values = self.keys_and_values(number, mixer, source)
+        self._turn(number, mixer, write.norm(mixer.query_norm, queries))
         inputs = {
             "input": queries,
             "other": keys,
@@ -51,6 +61,7 @@ class Mixers:
             "bias": write.vector(mixer.sinks),
         }
         shape = {"window": mixer.window, "factor": mixer.scale, "cap": mixer.cap}
+        shape["sight"] = SIGHTS.index(mixer.sight)
         mixed = write.beside(queries, "mixed")
         write.emit(Kind.ATTEND, mixed, cache=self._layout.caches[number], **inputs, **shape)
         return write.emit(Kind.SIGMOID_GATE, mixed, input=gates) if gates else mixed

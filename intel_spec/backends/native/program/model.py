@@ -18,6 +18,7 @@ from intel_spec.models.description import (
     LayerInputs,
     Linear,
     Norm,
+    Tap,
 )
 
 
@@ -30,41 +31,49 @@ class NativeModel:
     has_byte_inputs: bool = False  # whether 8-bit weights meet 8-bit activations, and not 16-bit
 
 
-def build_program(model: NativeModel, taps: Sequence[int] = ()) -> tuple[Program, list[int]]:
-    """Also returns the buffers of the logits, and of the hidden state after each tapped block."""
-    description, writer = (
-        model.packed.fit(model.description),
-        Writer(model.packed, model.has_byte_inputs),
-    )
-    layout = Layout(description)
-    results = _Model(description, writer, Mixers(writer, layout)).write(taps)
-    parts = writer.operations, writer.buffers, layout.shapes, model.packed.blob
-    return Program(model.instruction_set, *parts), results
+def build_program(model: NativeModel, taps: Sequence[Tap] = ()) -> tuple[Program, list[int]]:
+    """Also returns the buffers of the logits, and of each tap."""
+    description = model.packed.fit(model.description)
+    writer = ModelWriter(model, description, Layout(description))
+    results = writer.write(taps)
+    return writer.program(), results
 
 
-class _Model:
-    def __init__(self, description: Description, writer: Writer, mixers: Mixers) -> None:
-        self._description, self._write, self._mixers = description, writer, mixers
+class ModelWriter:
+    def __init__(self, model: NativeModel, description: Description, layout: Layout) -> None:
+        self._model, self._description, self._layout = model, description, layout
+        self._write = Writer(model.packed, model.has_byte_inputs)
+        self._mixers = Mixers(self._write, layout)
 
-    def write(self, taps: Sequence[int]) -> list[int]:
+    def program(self) -> Program:
+        write, packed = self._write, self._model.packed
+        parts = write.operations, write.buffers, self._layout.shapes, packed.blob
+        return Program(
+            self._model.instruction_set, *parts, packed.lender.blob if packed.lender else None
+        )
+
+    def write(self, taps: Sequence[Tap]) -> list[int]:
         model, write, tapped = self._description, self._write, {}
         hidden = write.scale(self._embed(model.embedding, "hidden"), model.embedding_scale)
         write.emit(Kind.INSERT, hidden)
-        inputs = model.layer_inputs and self._layer_inputs(model.layer_inputs, hidden)
+        inputs = self._layer_inputs(model.layer_inputs, hidden) if model.layer_inputs else None
         for number, block in enumerate(model.blocks):
-            is_last = number == len(model.blocks) - 1
-            hidden = self._block(number, block, hidden, is_last and number not in taps)
-            if block.layer_input and inputs:
-                self._add_layer_input(number, block.layer_input, inputs, hidden)
-            if block.scale:
-                write.scale(hidden, write.packed.number(block.scale))
-            if number in taps:
-                tapped[number] = write.copy(hidden, f"tap {number}")
-        logits = self._head(model.head, write.norm(model.final_norm, write.pick(hidden, "hidden")))
-        write.scale(logits, model.logit_scale)
-        if model.logit_cap:
-            write.emit(Kind.CAP, logits, cap=model.logit_cap)
-        return [logits, *(tapped[number] for number in taps)]
+            own = [tap for tap in taps if tap.block == number]
+            picks = number == len(model.blocks) - 1 and not own
+            hidden = self._block(number, block, hidden, picks, inputs)
+            for tap in own:
+                source = self._mixers.latest.get(tap.part, hidden)
+                tapped[tap] = write.copy(source, str(tap))
+                write.norm(model.final_norm if tap.part == "normed" else None, tapped[tap])
+        logits = self._logits(write.norm(model.final_norm, write.pick(hidden, "hidden")))
+        return [logits, *(tapped[tap] for tap in taps)]
+
+    def _logits(self, normed: int) -> int:
+        model = self._description
+        logits = self._write.scale(self._head(model.head, normed), model.logit_scale)
+        return (
+            self._write.emit(Kind.CAP, logits, cap=model.logit_cap) if model.logit_cap else logits
+        )
 
     def _embed(self, table: Linear, name: str) -> int:
         output = self._write.buffer(name, table.inputs)
@@ -78,12 +87,23 @@ class _Model:
         write.emit(Kind.PRODUCT, logits, input=source, **exact | coarse)
         return write.emit(Kind.REFINE, logits, input=source, size=REFINED, **exact)
 
-    def _block(self, number: int, block: Block, hidden: int, picks: bool) -> int:
-        """With `picks`, the tokens that get no logits end once the mixer has remembered them."""
+    def _block(
+        self,
+        number: int,
+        block: Block,
+        hidden: int,
+        picks: bool,
+        inputs: int | None = None,
+        source: int | None = None,
+    ) -> int:
+        """With `picks`, the tokens that get no logits end once the mixer has remembered them.
+
+        `inputs` are the layers' own embeddings, and `source` takes the place of the mixer's input.
+        """
         write, layer = self._write, block.feed_forward
-        mixed = self._mixers.mix(
-            number, block.mixer, write.norm(block.before_mixer, hidden, "normed")
-        )
+        if source is None:
+            source = write.norm(block.before_mixer, hidden, "normed")
+        mixed = self._mixers.mix(number, block.mixer, source)
         if picks:
             mixed, hidden = write.pick(mixed, "mixed"), write.pick(hidden, "hidden")
         self._add_product(block.mixer.output, mixed, block.after_mixer, hidden)
@@ -95,7 +115,9 @@ class _Model:
             self._add(mixture(write, layer, hidden, normed), after, hidden)
         else:
             self._add_product(layer.down, activations(write, layer, normed), after, hidden)
-        return hidden
+        if block.layer_input and inputs:
+            self._add_layer_input(number, block.layer_input, inputs, hidden)
+        return write.scale(hidden, write.packed.number(block.scale)) if block.scale else hidden
 
     def _layer_inputs(self, inputs: LayerInputs, hidden: int) -> int:
         write = self._write
@@ -107,7 +129,7 @@ class _Model:
 
     def _add_layer_input(self, number: int, layer: LayerInput, inputs: int, hidden: int) -> None:
         write, size = self._write, layer.gate.rows
-        own = write.emit(Kind.SLICE, write.buffer("ups", size), input=inputs, size=number * size)
+        own = write.slice(inputs, number * size, size, "ups")
         if write.buffers[hidden].is_picked:
             own = write.pick(own, "ups")
         inner = activate(write, layer.activation, write.product(layer.gate, hidden, "gates"), own)

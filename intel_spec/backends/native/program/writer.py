@@ -51,6 +51,13 @@ class Writer:
     def copy(self, source: int, name: str) -> int:
         return self.emit(Kind.SCALE, self.beside(source, name), input=source, factor=1)
 
+    def join(self, first: int, second: int, name: str) -> int:
+        width = self.buffers[first].width + self.buffers[second].width
+        return self.emit(Kind.JOIN, self.beside(first, name, width), input=first, other=second)
+
+    def slice(self, source: int, start: int, width: int, name: str) -> int:
+        return self.emit(Kind.SLICE, self.beside(source, name, width), input=source, size=start)
+
     def pick(self, source: int, name: str) -> int:
         if self.buffers[source].is_picked:
             return source

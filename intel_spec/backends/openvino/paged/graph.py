@@ -8,15 +8,21 @@ from openvino._offline_transformations import paged_attention_transformation
 
 from intel_spec.backends.openvino.embeddings import accept_embeddings
 from intel_spec.backends.openvino.graphs import read_decoder
-from intel_spec.backends.openvino.head import find_head
-from intel_spec.backends.openvino.paged.early_exit import exit_after
+from intel_spec.backends.openvino.output_head import find_head
+from intel_spec.backends.openvino.paged.layers import add_taps, exit_after
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.description import Tap
+from intel_spec.models.families import describe
 
 
 def read_paged_model(
-    core: ov.Core, folder: ModelFolder, head_ids: Sequence[int] | None, layers: int | None = None
+    core: ov.Core,
+    folder: ModelFolder,
+    head_ids: Sequence[int] | None,
+    layers: int | None = None,
+    taps: Sequence[Tap] = (),
 ) -> tuple[ov.Model, int]:
     """The graph and its vocabulary. It takes `logit_rows`, the tokens for which logits are due."""
     model, vocabulary = read_decoder(core, folder, head_ids)
@@ -27,6 +33,8 @@ def read_paged_model(
         accept_embeddings(model)
     rows = named_input("logit_rows", [-1], ov.Type.i32)
     head = find_head(model, folder)
+    if taps:
+        add_taps(model, describe(folder.config), taps, head.input_value(0))
     head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 0).output(0))
     model.add_parameters([rows])
     model.validate_nodes_and_infer_types()

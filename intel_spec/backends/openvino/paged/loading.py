@@ -29,7 +29,7 @@ def load_paged(
 ) -> tuple[GraphRunner, Engine]:
     config, users = plugin_config(device, placement)
     core = ov.Core()
-    model, vocabulary = read_paged_model(core, folder, head_ids)
+    model, vocabulary = read_paged_model(core, folder, head_ids, taps=placement.taps)
     context = min(folder.context, placement.max_context or folder.context)
     limits = Limits(context, vocabulary, slots=placement.max_batch, trees=True)
     rewrite: Rewrite | None = None

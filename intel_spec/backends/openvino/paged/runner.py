@@ -9,6 +9,7 @@ import openvino as ov
 
 from intel_spec.backends.openvino.embeddings import EMBEDDINGS, embedding_inputs
 from intel_spec.backends.openvino.paged.caches import PagedCache
+from intel_spec.backends.openvino.paged.layers import TAP_PREFIX
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.runner import Feed, Floats, Limits
 from intel_spec.kernels.executor import AXES
@@ -25,7 +26,11 @@ class GraphRunner(PagedRunner):
         """`shorten` compiles the model's first layers with its head."""
         self._ports = {port.get_any_name(): port for port in compiled.inputs}
         trees = limits.trees and bool(cache.layouts)
-        super().__init__(replace(limits, trees=trees, embeds=EMBEDDINGS in self._ports), cache)
+        self._taps = [port for port in compiled.outputs if TAP_PREFIX in str(port.get_names())]
+        width = sum(port.get_partial_shape()[-1].get_length() for port in self._taps)
+        super().__init__(
+            replace(limits, trees=trees, embeds=EMBEDDINGS in self._ports), cache, width
+        )
         self.cache, self._shorten = cache, shorten
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
@@ -41,13 +46,14 @@ class GraphRunner(PagedRunner):
         assert self._shorten
         return GraphRunner(self._shorten(layers), self.limits, self.cache)
 
-    def _run(self, pieces: Sequence[Feed]) -> Floats:
+    def _run(self, pieces: Sequence[Feed]) -> list[Floats]:
         values = self._describe(pieces)
         for name, (port, dtype) in self._inputs.items():
             self._request.set_tensor(port, ov.Tensor(np.array(values[name], dtype)))
         self._request.infer(share_outputs=True)
         logits: Floats = self._request.get_tensor(self._logits).data
-        return logits.reshape(-1, logits.shape[-1]).copy()  # the next pass reuses the tensor
+        logits = logits.reshape(-1, logits.shape[-1]).copy()  # the next pass reuses the tensor
+        return [logits, *(self._request.get_tensor(port).data for port in self._taps)]
 
     def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:
         layout = self._lay_out(pieces)

@@ -7,7 +7,7 @@ import openvino as ov
 import openvino.opset15 as opset
 
 from intel_spec.backends.openvino.graphs import read_graph
-from intel_spec.backends.openvino.head import find_head
+from intel_spec.backends.openvino.output_head import find_head
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.coverage import constant_value

@@ -1,0 +1,1 @@
+"""Guesses from a drafting head, which reads the hidden states of the target."""

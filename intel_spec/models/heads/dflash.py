@@ -1,0 +1,123 @@
+"""DFlash and DSpark, whose layers attend to the target's states and fill in a block of masks."""
+
+from dataclasses import replace
+from typing import Any
+
+from intel_spec.models.bundle import Json
+from intel_spec.models.description import Description, Linear, Tap
+from intel_spec.models.families.config import Config
+from intel_spec.models.heads.common import (
+    describe_layers,
+    make_head,
+    nested,
+    norm_like,
+    read_taps,
+    require_equal,
+)
+from intel_spec.models.heads.description import Digest, Follower, Head
+
+_MOST_BLOCK = 32
+# Each of these may stand in the config itself, or in its dflash_config.
+_SETTINGS = (
+    *("block_size", "mask_token_id", "target_layer_ids"),
+    *("input_embedding_scale", "output_multiplier", "final_logit_softcapping"),
+)
+
+
+def original(config: Config, target: Description) -> Head:
+    """This format numbers outputs as transformers returns them, so the last one is normed."""
+    depth, outer = len(target.blocks), {name: config.get(name) for name in _SETTINGS}
+    inner = nested(config, "dflash_config") if config.get("dflash_config") else {}
+    own, is_causal = Config(outer | inner, "dflash_config"), config.get("is_causal")
+    require_equal("depth", config.get("num_target_layers", depth), depth)
+    model = _layers(config, config.unread(), target)
+    count = len(model.blocks)
+    spread = [round(1 + n * (depth - 4) / max(1, count - 1)) for n in range(count)]
+    taps = read_taps(own, "target_layer_ids", target, 0, spread if count > 1 else [depth // 2])
+    head = _block_head(
+        own,
+        model,
+        target,
+        tuple(Tap(tap.block, "normed") if tap.block == depth - 1 else tap for tap in taps),
+        own.size("block_size", 16, most=_MOST_BLOCK),
+        causal=(False, True) if is_causal is None else (is_causal, is_causal),
+        embedding_scale=own.number("input_embedding_scale", 1),
+        logit_scale=own.number("output_multiplier", 1),
+        logit_cap=own.optional("final_logit_softcapping"),
+    )
+    own.check_all_is_read()
+    return head
+
+
+def speculators(config: Config, target: Description, anchor_guesses: bool = False) -> Head:
+    """This format numbers the layers' inputs."""
+    head = _block_head(
+        config,
+        _layers(config, nested(config), target),
+        target,
+        read_taps(config, "aux_hidden_state_layer_ids", target, 1),
+        config.size("block_size", 8, most=_MOST_BLOCK),
+        causal=(False, not config.get("sliding_window_non_causal")),
+    )
+    more = bool(config.get("sample_from_anchor", anchor_guesses))
+    return replace(head, block_guesses=head.block_guesses + more)
+
+
+def dspark(config: Config, target: Description) -> Head:
+    head = replace(speculators(config, target, anchor_guesses=True), kind="DSpark")
+    config.only("markov_head_type", "vanilla")
+    rank = config.size("markov_rank", 256)
+    inputs = head.width + rank * bool(config.get("confidence_head_with_markov", True))
+    confidence = Linear("model.confidence_head.proj", inputs, 1, True, keeps_floats=True)
+    follower = Follower(
+        Linear("model.markov_head.markov_w1", rank, head.vocabulary),
+        Linear("model.markov_head.markov_w2", rank, head.head.rows),
+        confidence if config.get("enable_confidence_head", True) else None,
+    )
+    return replace(head, follower=follower)
+
+
+def _layers(config: Config, entries: Json, target: Description) -> Description:
+    """They are Qwen3's, whatever the config calls them."""
+    sizes = Config(entries)
+    usual = sizes.size("hidden_size") // sizes.size("num_attention_heads")
+    own = {
+        "model_type": "qwen3",
+        "head_dim": sizes.size("head_dim", usual),
+        "use_sliding_window": "sliding_attention" in str(entries.get("layer_types")),
+    }
+    return describe_layers(config, entries | own, target)
+
+
+def _block_head(
+    config: Config,
+    model: Description,
+    target: Description,
+    taps: tuple[Tap, ...],
+    size: int,
+    causal: tuple[bool, bool],
+    **others: Any,
+) -> Head:
+    """`causal` says whether a block is so in layers without a window, and in those with one."""
+    mask = config.get("mask_token_id")
+    if type(mask) is not int or not 0 <= mask < model.vocabulary:
+        raise config.unknown("mask_token_id")
+    if size < 2:
+        raise config.unknown("block_size")
+    blocks = tuple(
+        block if causal[bool(mixer.window)] else replace(block, mixer=replace(mixer, sight="block"))
+        for block, mixer in zip(model.blocks, model.attentions.values(), strict=True)
+    )
+    projection = Linear("model.fc", len(taps) * model.width, model.width)
+    return make_head(
+        model,
+        target,
+        kind="DFlash",
+        manner="block",
+        taps=taps,
+        blocks=blocks,
+        digest=Digest(projection, after=norm_like(model, "hidden_norm")),
+        masks=(mask,) * (size - 1),
+        block_guesses=size - 1,
+        **others,
+    )

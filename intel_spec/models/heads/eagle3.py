@@ -1,0 +1,62 @@
+"""EAGLE-3, which reads an early, a middle and a late layer. Its formats number those apart."""
+
+from dataclasses import replace
+
+from intel_spec.models.description import Description, Linear, Tap
+from intel_spec.models.families.config import Config
+from intel_spec.models.heads.common import describe_layers, make_head, nested, norm_like, read_taps
+from intel_spec.models.heads.description import Digest, Head, Joint
+
+TAPS = "eagle_aux_hidden_state_layer_ids"
+_OPTIONS = "norm_before_residual", "norm_before_fc", "fc_norm", "norm_output"
+
+
+def usual_taps(target: Description) -> list[int]:
+    """Gives the layers whose outputs it reads unless its config says otherwise."""
+    depth = len(target.blocks)
+    return [1, depth // 2 - 1, depth - 4]
+
+
+def speculators(config: Config, target: Description) -> Head:
+    """This format numbers the layers' inputs."""
+    taps = read_taps(config, TAPS, target, 1, usual_taps(target))
+    head = _eagle3(config, describe_layers(config, nested(config), target), target, taps)
+    return replace(head, copies_embeddings=config.get("embed_requires_grad") is False)
+
+
+def original(config: Config, target: Description) -> Head:
+    """EAGLE's own format, and SpecForge's, which numbers outputs. Their layers are Llama's."""
+    has_own = config.get("eagle_config")
+    own = Config(nested(config, "eagle_config") if has_own else {}, "eagle_config")
+    own.only("use_aux_hidden_state", True)
+    taps = read_taps(own, TAPS, target, 0, usual_taps(target))
+    own.check_all_is_read()
+    config.ignore("|".join([*_OPTIONS, "draft_vocab_size|target_hidden_size|layer_types"]))
+    layers = config.unread() | {"model_type": "llama"}
+    return _eagle3(config, describe_layers(config, layers, target), target, taps)
+
+
+def _eagle3(config: Config, model: Description, target: Description, taps: tuple[Tap, ...]) -> Head:
+    keeps_normed, norms_all, norms_each, feeds_normed = (bool(config.get(n)) for n in _OPTIONS)
+    if norms_all and norms_each:
+        raise config.unknown("fc_norm")
+    first, mixer, tapped = model.blocks[0], model.attentions[0], len(taps) * model.width
+    query, key, value = (
+        replace(each, inputs=2 * model.width) for each in (mixer.query, mixer.key, mixer.value)
+    )
+    norms = [norm_like(model, "input_norm", tapped)] * norms_all
+    norms += [norm_like(model, f"fc_norm.{n}") for n in range(len(taps) * norms_each)]
+    wide = replace(first, mixer=replace(mixer, query=query, key=key, value=value))
+    return make_head(
+        model,
+        target,
+        kind="EAGLE-3",
+        manner="chain",
+        taps=taps,
+        blocks=(wide, *model.blocks[1:]),
+        digest=Digest(Linear("model.fc", tapped, model.width), tuple(norms)),
+        joint=Joint(
+            first.before_mixer, norm_like(model, "layers.0.hidden_norm"), None, keeps_normed
+        ),
+        feeds_normed=feeds_normed,
+    )
