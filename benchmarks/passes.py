@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import statistics
+from collections.abc import Collection
 from pathlib import Path
 
 from common import private_bytes, seconds_of
@@ -16,6 +17,7 @@ from kernels import memory_reader
 from intel_spec import Session
 from intel_spec.backends.hardware.cpu import default_threads
 from intel_spec.backends.native.packing import FLOAT_BITS
+from intel_spec.backends.native.program.model import NativeModel
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
@@ -49,11 +51,11 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     runner.release(slot)
 
 
-def step_bytes(runner: NativeRunner) -> int:
+def step_bytes(model: NativeModel, unread: Collection[Linear] = ()) -> int:
     """Of the weights that one step reads whole."""
-    description, packed = runner._model.description, runner._model.packed
+    description, packed = model.description, model.packed
     chosen = {each.router.rows: each.chosen for each in description.parts(Experts)}
-    entries = [(each, packed.matrix(each)) for each in description.linears()]
+    entries = [(each, packed.matrix(each)) for each in description.linears() if each not in unread]
     entries.append((description.head, packed.coarse_head or packed.matrix(description.head)))
 
     def size(linear: Linear, entry: Json) -> int:
@@ -73,7 +75,7 @@ def print_bandwidth_shares(runners: dict[str, NativeRunner], text: list[int]) ->
         runner.forward([Feed(slot := runner.open(), 0, text[:100])])
         step, size = (
             functools.partial(runner.forward, [Feed(slot, 100, text[:1])]),
-            step_bytes(runner),
+            step_bytes(runner.model),
         )
         turns = [(max(read(), read()), seconds_of(step)) for _ in range(10 * REPEATS)]
         bandwidth, seconds = map(statistics.median, zip(*turns, strict=True))

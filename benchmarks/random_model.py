@@ -18,6 +18,18 @@ from intel_spec.models.readers.safetensors import tensor_shapes
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _USUAL = {"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "dtype": "bfloat16"}
+_QWEN3_4B = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "tie_word_embeddings": True,
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "rope_theta": 1e6,
+}
 SHAPES = {
     "qwen3.5-4b": {
         "architectures": ["Qwen3_5ForCausalLM"],
@@ -37,6 +49,7 @@ SHAPES = {
         "linear_value_head_dim": 128,
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e7},
     },
+    "qwen3-4b": _QWEN3_4B,
     # A dozen of its 48 layers.
     "qwen3-30b-a3b": {
         "architectures": ["Qwen3MoeForCausalLM"],

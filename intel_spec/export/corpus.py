@@ -5,12 +5,14 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Floats, Ids, Runner
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
@@ -19,9 +21,11 @@ from intel_spec.export.cache import make_key
 from intel_spec.export.openers import opener
 from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.description import Tap
 from intel_spec.progress import stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer
+from intel_spec.training.heads.states import with_states
 from intel_spec.training.lessons import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample, Shard
 
@@ -47,11 +51,13 @@ class Corpus:
         entries: list[Entry] | None,
         context: int,
         trust_remote_code: bool,
+        taps: tuple[Tap, ...] = (),
     ) -> None:
-        self._writer, self._trusted = writer, trust_remote_code
+        """With taps, each sample comes with the target's states."""
+        self._writer, self._trusted, self._taps = writer, trust_remote_code, taps
         self._tokenizer = load_tokenizer(writer.path, trust_remote_code)
         self._context = min(context, 4 * _PROMPT_TOKENS)
-        self._runner: Runner | None = None
+        self._loaded: tuple[Runner, PrefixCache] | None = None
         self._eos = frozenset(writer.eos_token_ids)
         self._entries = random.Random(0).sample(entries, len(entries)) if entries else []
         texts = [(entry.messages, entry.is_text) for entry in self._entries]
@@ -80,10 +86,25 @@ class Corpus:
 
     def unload(self) -> None:
         """Frees the target's memory for the next model."""
-        self._runner = None
+        self._loaded = None
+
+    def _load(self) -> tuple[Runner, PrefixCache]:
+        """A shard's texts are kept, so that their states need no second pass."""
+        if not self._loaded:
+            runner = load_for_writing(self._writer, self._context, self._trusted, self._taps)
+            kept = SHARD_PROMPTS * (_PROMPT_TOKENS + _ANSWER_TOKENS) * bool(self._taps)
+            self._loaded = runner, PrefixCache(runner, kept)
+        return self._loaded
 
     def _shard(self, index: int) -> Shard:
         file = cache_root() / "text" / self.key / f"{index}.npz"
+        shard = self._text(index, file)
+        if not self._taps or index == _GLANCE:
+            return shard
+        states = file.with_name(f"{index}-{make_key(repr(self._taps))}.npy")
+        return with_states(shard, states, self._load)
+
+    def _text(self, index: int, file: Path) -> Shard:
         if shard := Shard.load(file):
             return shard
         part = _PARTS.get(index, f"text, part {index + 1}")
@@ -152,8 +173,8 @@ class Corpus:
         return prompt if len(prompt) <= 2 * half else prompt[:half] + prompt[-half:]
 
     def _write(self, prompts: list[list[int]], rules: Sequence[Rule], limit: int) -> list[Sample]:
-        self._runner = self._runner or load_for_writing(self._writer, self._context, self._trusted)
-        loop, recorders = Loop(self._runner), [_Recorder() for _ in prompts]
+        runner, prefixes = self._load()
+        loop, recorders = Loop(runner, prefixes=prefixes), [_Recorder() for _ in prompts]
         generations = [
             loop.add(
                 Task(prompt, min(limit, self._context - len(prompt)), self._eos, rule, None, to)

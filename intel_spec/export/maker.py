@@ -52,12 +52,18 @@ class Maker:
 
             source = prune(source, layers)
         notes["dropped_layers"] = layers
-        if options.heals:
+        healing = Healing(
+            options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens
+        )
+        if options.train_head:
+            from intel_spec.export.head_training import train_head
+
+            source, notes["healing"] = train_head(
+                source, self._plan.target.source, self.corpus, healing
+            )
+        elif options.heals:
             from intel_spec.export.surgery import distil
 
-            healing = Healing(
-                options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens
-            )
             source, notes["healing"] = distil(source, self.corpus, healing)
         job = replace(part.job, source=source)
         if self._calibrates(job):
@@ -68,7 +74,8 @@ class Maker:
     def head_ids(self, part: Part) -> list[int] | None:
         count = self._options.draft_vocab_size
         vocabulary = min(part.facts.vocabulary, self._plan.target.facts.vocabulary)
-        if not count or count == part.facts.vocabulary:
+        is_reduced = part.source.head and part.source.head.has_reduced_vocabulary
+        if not count or count == part.facts.vocabulary or is_reduced:
             return None
         samples = self.corpus.calibration(self._options.num_samples)
         return likeliest_tokens(samples, count, vocabulary, self.target.folder.eos_token_ids)
@@ -83,7 +90,9 @@ class Maker:
         context = min(part.source.folder.context for part in (plan.target, plan.draft) if part)
         context = min(context, self._options.max_context or context)
         trusted = self._options.trust_remote_code
-        return Corpus(writer.folder, writer.record["key"], plan.entries, context, trusted)
+        head = plan.draft.source.head if plan.draft and self._options.train_head else None
+        taps = head.taps if head else ()
+        return Corpus(writer.folder, writer.record["key"], plan.entries, context, trusted, taps)
 
     def _layers_to_cut(self, part: Part, job: Job) -> list[int]:
         options = self._options

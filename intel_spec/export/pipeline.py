@@ -56,6 +56,8 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
             made["draft"] = maker.make_draft(plan.draft)
             head_ids = maker.head_ids(plan.draft) or made["draft"].folder.read_head_ids()
             manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, head_ids)
+            if head := plan.draft.source.head:
+                manifest["draft"]["head"] = head.kind
             manifest["draft"] = (
                 ModelFolder(folder, manifest["draft"]).as_draft(plan.translates).record
             )
@@ -98,6 +100,8 @@ def _report(maker: Maker, made: dict[str, Made], folder: Path, options: ExportOp
     samples = maker.corpus.held_out() if options.full_report else maker.corpus.glance()
     maker.corpus.unload()
     jobs = {role: each.job for role, each in made.items() if each.job}
+    if "draft" in jobs and jobs["draft"].source.head:  # which has no logits of its own to compare
+        del jobs["draft"]
     if (draft := open_bundle(folder).draft) and draft.is_translated:
         say("The report leaves out a draft with another tokenizer. `intel-spec bench` measures it.")
         jobs.pop("draft", None)

@@ -12,9 +12,11 @@ from intel_spec.decoding.runner import Floats, Runner
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.reference import source_logits
-from intel_spec.export.trial import load_for_measuring
+from intel_spec.export.trial import load_for_measuring, load_head_for_measuring
 from intel_spec.models.bundle import Bundle, Json
+from intel_spec.models.heads.folders import head_in
 from intel_spec.training.estimate import answer_rows, measure_costs, record_guesses, replay
+from intel_spec.training.heads.recording import record_head_guesses
 from intel_spec.training.samples import Sample
 
 _PAYS_FROM = 1.05
@@ -36,7 +38,8 @@ def make_report(
     )
     # Sources first, so that none is in memory beside the exported target.
     expected = {role: source_logits(job, compared) for role, job in jobs.items()}
-    target = load_for_measuring(bundle.target, trusted)
+    head = bundle.draft and head_in(bundle.draft, bundle.target)
+    target = load_for_measuring(bundle.target, trusted, taps=head.taps if head else ())
     for role, logits in expected.items():
         folder = bundle.draft if role == "draft" and bundle.draft else bundle.target
         model = target if role == "target" else load_for_measuring(folder, trusted)
@@ -50,8 +53,12 @@ def make_report(
                 f"The exported {role} strays far from its source ({_describe(agreement)}), and "
                 "may write nonsense. Export it again, at a higher precision if this repeats."
             )
-    if bundle.draft and not bundle.draft.is_translated:
-        draft = load_for_measuring(bundle.draft, trusted, drafts=True)
+    if bundle.draft and not bundle.draft.is_translated and (target.runner.limits.rolls_back):
+        draft = (
+            load_head_for_measuring(bundle.draft, head, target)
+            if head
+            else load_for_measuring(bundle.draft, trusted, drafts=True)
+        )
         report |= _speed(target, draft, samples, _TIMINGS[options.full_report])
     return report
 
@@ -95,12 +102,16 @@ def ratio_and_interval(above: ArrayLike, below: ArrayLike) -> tuple[float, list[
 
 
 def _speed(target: LoadedModel, draft: LoadedModel, samples: list[Sample], timings: int) -> Json:
-    guesses = record_guesses(draft, samples)
     costs = [measure_costs(target.runner, draft.runner, samples[0], 1) for _ in range(timings)]
     check, step = sorted(costs, key=lambda pair: pair[0](4) / pair[0](1))[timings // 2]
-    hits = [(each.best == each.sample.top_ids[:, 0]).sum() for each in guesses]
+    guesses = (
+        record_head_guesses(target, draft, step, samples)
+        if draft.head
+        else record_guesses(draft, samples)
+    )
+    hits = [each.hits for each in guesses]
     figures = {
-        "acceptance": ratio_and_interval(hits, [each.answer_length for each in samples]),
+        "acceptance": ratio_and_interval(list(map(np.sum, hits)), list(map(len, hits))),
         "expected_speedup": ratio_and_interval(*replay(guesses, check, step).T),
         "expected_speedup_without_draft": ratio_and_interval(*replay(guesses, check, None).T),
         "draft_step_seconds": _spread([each(1) for _, each in costs]),

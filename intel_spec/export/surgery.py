@@ -1,6 +1,7 @@
 """Makes a pruned or healed draft, as an ordinary checkpoint in the cache."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -34,17 +35,24 @@ def distil(draft: Source, corpus: Corpus, healing: Healing) -> tuple[Source, Jso
     entry = cache_entry(
         "drafts", draft.name, make_key(draft.fingerprint(), corpus.key, asdict(healing))
     )
-    state = entry.with_name(f"{entry.name}.healing")
 
-    def build(folder: Path) -> None:
+    def build(folder: Path, state: Path) -> Json:
         lessons = write_lessons(corpus, healing)
         with stage("Healing the draft"):
             model = load_checkpoint(draft)
             outcome = heal(model, lessons, healing, state)
             save_checkpoint(model, draft, folder)
-        _complete(folder, outcome)
+        return outcome
 
-    build_once(entry, build, _is_whole)
+    return train_once(draft, entry, build)
+
+
+def train_once(
+    draft: Source, entry: Path, build: Callable[[Path, Path], Json]
+) -> tuple[Source, Json]:
+    """`build` gets a folder for the checkpoint and a file for its state, and returns its notes."""
+    state = entry.with_name(f"{entry.name}.healing")
+    build_once(entry, lambda folder: _complete(folder, build(folder, state)), _is_whole)
     state.unlink(missing_ok=True)
     return _as_source(draft, entry), read_json(entry / _NOTES)
 

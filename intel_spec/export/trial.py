@@ -5,23 +5,36 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Runner
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.description import Tap
+from intel_spec.models.heads.description import Head
 
 _STATIC_WRITERS = 8
 
 
-def load_for_measuring(folder: ModelFolder, trusted: bool, drafts: bool = False) -> LoadedModel:
+def load_for_measuring(
+    folder: ModelFolder, trusted: bool, drafts: bool = False, taps: tuple[Tap, ...] = ()
+) -> LoadedModel:
     return LoadedModel.load(
-        folder, Placement(trust_remote_code=trusted, drafts=drafts, keeps_packed=False)
+        folder, Placement(trust_remote_code=trusted, drafts=drafts, taps=taps, keeps_packed=False)
     )
 
 
-def load_for_writing(folder: ModelFolder, context: int, trusted: bool) -> Runner:
+def load_head_for_measuring(folder: ModelFolder, head: Head, target: LoadedModel) -> LoadedModel:
+    return target.load_head(
+        folder, head, Placement(target.engine.device, drafts=True, keeps_packed=False)
+    )
+
+
+def load_for_writing(
+    folder: ModelFolder, context: int, trusted: bool, taps: tuple[Tap, ...]
+) -> Runner:
     """For many sequences at once, with no shapes compiled that only the export would need."""
     placement = Placement(
         torch_config={"compile": False},
         max_context=context,
         max_batch=_STATIC_WRITERS if folder.has_safetensors else None,
         trust_remote_code=trusted,
+        taps=taps,
         keeps_packed=False,
     )
     return load_runner(folder, placement)[0]

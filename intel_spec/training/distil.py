@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,25 +15,81 @@ from transformers import PreTrainedModel
 from intel_spec.backends.hardware.cpu import cpu_features
 from intel_spec.progress import say
 from intel_spec.training.inference import answer_logits, decoder_layers, guess_answers
-from intel_spec.training.samples import Sample, acceptance
+from intel_spec.training.samples import Guesses, Sample, acceptance
 
 # As a share of each weight's own size, which differs tenfold between families.
 _PEAK_RATE = 2e-3
 _WARM_UP = 0.05
 
 
-def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.Tensor:
-    """Summed over the answer. The tokens outside the target's top few count as one."""
-    ids = torch.as_tensor(sample.top_ids, device=logits.device)
+def training_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def divergences(
+    logits: torch.Tensor, ids: torch.Tensor, probs: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """Gives each row's "kl" and "tv". The tokens outside the target's top few count as one."""
     known = ids < logits.shape[-1]
-    target = torch.as_tensor(sample.top_probs, device=logits.device) * known
+    target = probs * known
     log_draft = logits.gather(-1, ids * known) - logits.logsumexp(-1, keepdim=True)
     draft = log_draft.exp() * known
-    target_rest, draft_rest = ((1 - probs.sum(-1)).clamp(min=1e-6) for probs in (target, draft))
-    if kind == "tv":
-        return ((target - draft).abs().sum() + (target_rest - draft_rest).abs().sum()) / 2
-    top = torch.xlogy(target, target) - target * log_draft
-    return top.sum() + (target_rest * (target_rest / draft_rest).log()).sum()
+    target_rest, draft_rest = ((1 - each.sum(-1)).clamp(min=1e-6) for each in (target, draft))
+    top = (torch.xlogy(target, target) - target * log_draft).sum(-1)
+    return {
+        "kl": top + target_rest * (target_rest / draft_rest).log(),
+        "tv": ((target - draft).abs().sum(-1) + (target_rest - draft_rest).abs()) / 2,
+    }
+
+
+def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.Tensor:
+    """Summed over the answer."""
+    due = (
+        torch.as_tensor(each, device=logits.device) for each in (sample.top_ids, sample.top_probs)
+    )
+    return divergences(logits, *due)[kind].sum()
+
+
+class Pupil(Protocol):
+    """What is trained: a whole draft, or a head."""
+
+    device: torch.device
+    weights: list[torch.Tensor]
+    saved_dtype: torch.dtype
+    epochs: int
+
+    def rate_of(self, weight: torch.Tensor) -> float: ...
+
+    def loss(self, sample: Sample, kind: str, progress: float) -> torch.Tensor:
+        """Is summed over the answer."""
+
+    def guess(self, samples: Sequence[Sample]) -> list[Guesses]: ...
+
+
+class ModelPupil:
+    """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
+
+    epochs = 2
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.device, self.saved_dtype = training_device(), model.dtype
+        self._model = model.to(self.device, torch.float32).requires_grad_(False)
+        self.weights: list[torch.Tensor] = [
+            *decoder_layers(model).requires_grad_(True).parameters()
+        ]
+
+    def rate_of(self, weight: torch.Tensor) -> float:
+        return _PEAK_RATE * float(weight.detach().square().mean().sqrt())
+
+    def loss(self, sample: Sample, kind: str, progress: float) -> torch.Tensor:
+        return distillation_loss(answer_logits(self._model, sample), sample, kind)
+
+    def guess(self, samples: Sequence[Sample]) -> list[Guesses]:
+        return guess_answers(self._model, samples)
+
+    def finish(self) -> None:
+        """Hands the model back on the CPU, in the precision in which it came."""
+        self._model.to("cpu", self.saved_dtype)
 
 
 @dataclass
@@ -45,23 +101,20 @@ class Record:
 
 
 class Student:
-    """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
-
-    def __init__(self, model: PreTrainedModel, loss: str, validation: Sequence[Sample]) -> None:
-        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        self._saved_dtype = model.dtype
-        self._model = model.to(device, torch.float32).requires_grad_(False)
-        self._loss, self._validation = loss, validation
-        self._weights = list(decoder_layers(model).requires_grad_(True).parameters())
+    def __init__(self, pupil: Pupil, loss: str, validation: Sequence[Sample]) -> None:
+        self._pupil, self._weights, self._loss, self._validation = (
+            pupil,
+            pupil.weights,
+            loss,
+            validation,
+        )
         self._best = self._snapshot()
-        self._rates = [
-            _PEAK_RATE * float(each.detach().square().mean().sqrt()) for each in self._weights
-        ]
+        self._rates = list(map(pupil.rate_of, self._weights))
         self._optimizer = torch.optim.AdamW(
             [{"params": [weight]} for weight in self._weights],
             betas=(0.9, 0.98),
             weight_decay=0,
-            fused=device.type in ("cpu", "cuda") or None,
+            fused=pupil.device.type in ("cpu", "cuda") or None,
         )
         start = self.acceptance_on(validation)
         self.record = Record(start, best=start)
@@ -70,8 +123,8 @@ class Student:
         tokens = sum(sample.answer_length for sample in samples)
         for sample in samples:
             with self._fast_arithmetic():
-                logits = answer_logits(self._model, sample)
-            torch.autograd.backward(distillation_loss(logits, sample, self._loss) / tokens)
+                loss = self._pupil.loss(sample, self._loss, progress)
+            torch.autograd.backward(loss / tokens)
         torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
         share = min((progress + 0.01) / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
@@ -89,17 +142,13 @@ class Student:
 
     def acceptance_on(self, samples: Sequence[Sample]) -> float:
         with self._fast_arithmetic():
-            return acceptance(guess_answers(self._model, samples))
+            return acceptance(self._pupil.guess(samples))
 
     @torch.no_grad()
     def restore_best(self) -> None:
         """Goes back to the best weights seen, which may be those that it began with."""
         for weight, best in zip(self._weights, self._best, strict=True):
             weight.copy_(best)
-
-    def finish(self) -> None:
-        """Hands the model back on the CPU, in the precision in which it came."""
-        self._model.to("cpu", self._saved_dtype)
 
     def save(self, file: Path) -> None:
         tensors: dict[str, torch.Tensor] = {}
@@ -130,10 +179,12 @@ class Student:
         say(f"Resuming from step {record.steps}.")
 
     def _snapshot(self) -> list[torch.Tensor]:
-        return [each.detach().to("cpu", self._saved_dtype, copy=True) for each in self._weights]
+        return [
+            each.detach().to("cpu", self._pupil.saved_dtype, copy=True) for each in self._weights
+        ]
 
     def _fast_arithmetic(self) -> contextlib.AbstractContextManager[Any]:
-        device = self._model.device.type
+        device = self._pupil.device.type
         if device == "cpu" and "avx512_bf16" not in cpu_features():
             return contextlib.nullcontext()
         return torch.autocast(device, torch.bfloat16)

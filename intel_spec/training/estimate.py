@@ -52,7 +52,7 @@ class _Recording:
     def __init__(self, guesses: Guesses, cost: CostCurve) -> None:
         self._guesses = guesses
         self._cost = cost
-        self._read = 0
+        self._read = self._round = 0
         self.seconds = 0.0
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int:
@@ -66,9 +66,12 @@ class _Recording:
 
     def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
         [(request, draft)], recorded = unfinished, self._guesses
-        self.seconds += self._cost(self.backlog(request, draft))
-        self._read = len(request.tokens) + len(draft)
+        if not (self._cost.block and self._round == len(request.tokens)):
+            self.seconds += self._cost(self.backlog(request, draft))
+        self._round, self._read = len(request.tokens), len(request.tokens) + len(draft)
         index = self._read - len(recorded.sample.tokens)  # counted from the end
+        if draft and recorded.deeper is not None:
+            return [[Guess(*recorded.deeper.get((self._round, len(draft)), (-1, 0.0)))]]
         return [[Guess(int(recorded.best[index]), float(recorded.confidence[index]))]]
 
     def release(self, sequence: Hashable) -> None:

@@ -8,23 +8,29 @@ from transformers import PreTrainedModel
 
 from intel_spec.models.bundle import Json
 from intel_spec.progress import say
-from intel_spec.training.distil import Student
+from intel_spec.training.distil import ModelPupil, Pupil, Student
 from intel_spec.training.lessons import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample
 
-_EPOCHS = 2
 _STEP_SAMPLES = 2
 _EVALUATIONS = 8
 _SAVE_SECONDS = 300
 
 
 def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:
-    """Trains in place. `state` is a file from which a run that was killed goes on."""
-    student = Student(model, healing.loss, lessons.validation)
+    """Trains in place, and leaves the model as it came but for its layers."""
+    outcome = teach(pupil := ModelPupil(model), lessons, healing, state)
+    pupil.finish()
+    return outcome
+
+
+def teach(pupil: Pupil, lessons: Lessons, healing: Healing, state: Path) -> Json:
+    """`state` is a file from which a run that was killed goes on."""
+    student = Student(pupil, healing.loss, lessons.validation)
     before = student.acceptance_on(lessons.held_out)
     if state.exists():
         student.resume(state)
-    record, batches = student.record, _batches(lessons.training)
+    record, batches = student.record, _batches(lessons.training, pupil.epochs)
     seconds = float("inf")
     if healing.minutes:
         seconds = max(60 * healing.minutes - lessons.seconds, 60 * healing.minutes * WRITING_SHARE)
@@ -46,7 +52,6 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
             saved_progress, saved_seconds = progress(), record.seconds
     student.restore_best()
     after = student.acceptance_on(lessons.held_out)
-    student.finish()
     say(f"  held-out acceptance: {before:.3f} before healing, {after:.3f} after")
     if record.best == record.start:
         say("  Healing did not help, so the draft keeps its weights.")
@@ -61,7 +66,7 @@ def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path
     }
 
 
-def _batches(samples: list[Sample]) -> list[list[Sample]]:
+def _batches(samples: list[Sample], epochs: int) -> list[list[Sample]]:
     shuffler = random.Random(0)
-    order = [each for _ in range(_EPOCHS) for each in shuffler.sample(samples, len(samples))]
+    order = [each for _ in range(epochs) for each in shuffler.sample(samples, len(samples))]
     return [order[at : at + _STEP_SAMPLES] for at in range(0, len(order), _STEP_SAMPLES)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intel_spec.decoding.runner import Floats, Ids, readable
 
@@ -15,6 +16,8 @@ class Sample:
     tokens: Ids  # a prompt and its answer
     top_ids: Ids  # [answer token, k]: the target's likeliest tokens there, the best first
     top_probs: Floats
+    # For a head: the target's taps at each token but the last, as the upper halves of floats.
+    states: NDArray[np.uint16] | None = None
 
     @property
     def answer_length(self) -> int:
@@ -57,14 +60,21 @@ class Shard:
 
 @dataclass(frozen=True)
 class Guesses:
-    """A draft's best token, and its probability, at each position of a sample's answer."""
+    """A draft's best token, and its probability, at the last positions of a sample's answer."""
 
     sample: Sample
     best: Ids
     confidence: Floats
+    # A head's later guesses, by the tokens that were committed and the guesses before.
+    deeper: dict[tuple[int, int], tuple[int, float]] | None = None
+
+    @property
+    def hits(self) -> NDArray[np.bool_]:
+        due = self.sample.top_ids[self.sample.answer_length - len(self.best) :, 0]
+        return np.asarray(self.best == due)
 
 
 def acceptance(guesses: list[Guesses]) -> float:
     """The share of positions at which the draft's best token is the target's."""
-    hits = [each.best == each.sample.top_ids[:, 0] for each in guesses]
-    return float(np.concatenate(hits).mean())
+    hits = np.concatenate([each.hits for each in guesses])
+    return float(hits.mean()) if hits.size else 0.0

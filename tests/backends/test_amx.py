@@ -25,7 +25,7 @@ def xeon(monkeypatch):
 
     def scripted(runner):
         assert real(runner) > 0
-        timed.append(runner._model.instruction_set if type(runner) is NativeRunner else "stock")
+        timed.append(runner.model.instruction_set if type(runner) is NativeRunner else "stock")
         return seconds[timed[-1]]
 
     monkeypatch.setattr(amx, "answer_seconds", scripted)

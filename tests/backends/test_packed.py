@@ -30,8 +30,8 @@ def test_a_second_start_packs_nothing_and_maps_the_same_file(bundle, packings):
     first, second = open_runner(bundle), open_runner(bundle)
     np.testing.assert_array_equal(logits_of(first, TOKENS), logits_of(second, TOKENS))
     assert (len(packings), len(entries())) == (1, 1)
-    assert not second._model.packed.blob.flags.owndata
-    assert not second._model.packed.blob.flags.writeable
+    assert not second.model.packed.blob.flags.owndata
+    assert not second.model.packed.blob.flags.writeable
 
 
 @pytest.mark.parametrize(

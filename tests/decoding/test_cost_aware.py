@@ -11,6 +11,7 @@ from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, TimedRunner
 from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Constant, Situation
+from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex
 from intel_spec.drafting.model import ModelGuesser
@@ -233,3 +234,18 @@ def test_a_drafts_encoder_runs_only_for_an_answer_that_can_pay(expected, drafts)
     experience.draft.opening = 15
     situation = Situation([], 400, None, 4, is_cold=True, expected=expected)
     assert (CostAware(experience).next_action(situation) == "model") == drafts
+
+
+@pytest.mark.parametrize(("slope", "checked"), [(0.01, range(8, 16)), (0.5, range(1, 6))])
+def test_a_block_is_paid_for_once_and_checked_as_far_as_pays(slope, checked):
+    """Its step costs most of a pass, which no guess could repay by itself."""
+    check, step = CostCurve({n: 1 + slope * (n - 1) for n in (1, 24)}), CostCurve({1: 0.7})
+    assert CostAware(Experience(check, step)).next_action(Situation([], 99, None, 1)) is None
+    step.block, experience = 15, Experience(check, step)
+    for _ in range(50):
+        experience.model_hits.add(True, 1.0)
+    policy, draft = CostAware(experience), []
+    while len(draft) < 15 and policy.next_action(Situation(draft, 99, None, 1)):
+        draft.append(Guess(0, 0.8))
+    assert len(policy.finish(draft, 99, lambda _: None)) in checked
+    assert policy._draft_seconds == step(1)

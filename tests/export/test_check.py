@@ -31,9 +31,8 @@ def without_weights(tmp_path_factory):
         ({"swapped": True}, {}, "needs translation", "id 40"),
         ({}, {"model_type": "whisper", "is_encoder_decoder": True}, "unusable", "encoder-decoder"),
         ({}, {"layer_types": ["conv", "full_attention"]}, "unusable", "recurrent"),
-        ({}, {"architectures": ["LlamaForCausalLMEagle3"]}, "unusable", "not supported yet"),
-        ({}, {"medusa_num_heads": 4}, "unusable", "not supported yet"),
-        ({}, {"num_hidden_layers": 1, "tokenizer": False}, "unusable", "not supported yet"),
+        ({}, {"medusa_num_heads": 4}, "unusable", "none of EAGLE-3"),
+        ({}, {"num_hidden_layers": 1, "tokenizer": False}, "unusable", "EAGLE or EAGLE-2"),
     ],
 )
 def test_verdicts(cli, checkpoint, without_weights, options, changes, verdict, reason):
@@ -61,8 +60,8 @@ def test_memory_is_close_to_the_export_and_the_graph_outranks_the_config(
     [
         ("falcon_h1", {}, "recurrent state"),
         ("gemma", {}, "pip install 'transformers==5.0"),
-        ("gemma3", {}, "nested in text_config"),
-        ("qwen3_5", {}, "recurrent state"),
+        ("llava", {}, "nested in text_config"),
+        ("qwen3_next", {}, "recurrent state"),
         ("doge", {}, "cannot export doge"),
         ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "by GPTQ"),
     ],
@@ -77,7 +76,9 @@ def test_what_export_refuses_is_unusable(cli, tmp_path, model_type, changes, rea
         export_bundle(tmp_path / "out", model=tmp_path)
 
 
-@pytest.mark.parametrize(("model_type", "kernels"), [("llama", "native"), ("mixtral", "stock")])
+@pytest.mark.parametrize(
+    ("model_type", "kernels"), [("llama", "native"), ("mixtral", "native"), ("qwen2_moe", "stock")]
+)
 def test_one_model_is_told_its_kernels(library, cli, checkpoint, exported, model_type, kernels):
     folder = exported(checkpoint(model_type))
     assert load(folder).engine.kernels == kernels

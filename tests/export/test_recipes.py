@@ -11,6 +11,8 @@ STAND_INS = {
     "qwen3-8b-core-ultra": ("qwen3", {"prune_layers": 1, "heal_tokens": 400}),
     "qwen3-8b-core-ultra-ready": ("qwen3", {}),
     "llama-3.1-8b-gaudi": ("llama", {"max_context": 256, "max_batch": 1}),
+    "qwen3-8b-eagle3": ("qwen3", {}),
+    "llama-3.1-8b-eagle3": ("llama", {}),
     "starcoder-xeon": ("gpt_bigcode", {"num_samples": 2}),
 }
 

@@ -82,7 +82,7 @@ def test_mxfp4_experts_keep_their_own_bits(checkpoint, exported, tmp_path):
 @pytest.mark.parametrize("keeps_packed", [True, False])
 def test_experts_stay_in_a_mapped_file(checkpoint, exported, keeps_packed):
     runner = open_runner(exported(checkpoint("qwen3_moe")), keeps_packed=keeps_packed)
-    address = runner._model.packed.blob.ctypes.data
+    address = runner.model.packed.blob.ctypes.data
     for each in psutil.Process().memory_maps(grouped=False):
         first, end = (int(part, 16) for part in each.addr.split("-"))
         if first <= address < end:

@@ -63,7 +63,7 @@ def test_k_quants_and_mxfp4_equal_the_reference_for_any_number_of_tokens(
         (instruction_set, 1),
         (instruction_set, 7),
     ):
-        model = replace(runner._model, instruction_set=name)
+        model = replace(runner.model, instruction_set=name)
         results.append(
             logits_of(
                 NativeRunner(model, runner.limits, NativeCache(model.description)), TOKENS, step

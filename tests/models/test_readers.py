@@ -18,7 +18,7 @@ from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe
 from intel_spec.models.readers.ir import IrWeights
-from intel_spec.models.readers.safetensors import read_checkpoint
+from intel_spec.models.readers.safetensors import choose_tensors, read_all
 from support.checks import open_runner
 from support.tiny import tiny_model
 
@@ -26,7 +26,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
 
 
 def read(folder):
-    return read_checkpoint(folder, "the model", describe(ModelFolder(folder).config))
+    return choose_tensors(read_all(folder), "the model", describe(ModelFolder(folder).config))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

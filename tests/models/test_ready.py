@@ -6,6 +6,7 @@ import transformers
 
 from intel_spec import Session, export_bundle
 from support.checks import logits_of, manifest_of, mean_kl, median_kl, open_runner
+from support.heads import add_built_in, first_logits, relative_error
 from support.tiny import save_checkpoint
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
 
@@ -66,3 +67,14 @@ def test_a_split_ir_sees_and_becomes_a_bundle(tmp_path):
     assert manifest_of(bundle)["format_version"] == 3
     expected = greedy_tokens(model, processor, chat := chat_about(picture()), 12)[1]
     assert Session(bundle).generate(chat, max_new_tokens=12).token_ids == expected
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
+def test_a_ready_irs_own_head_drafts_by_default_as_its_checkpoints_does(tmp_path, family):
+    save_seeing(source := tmp_path / "source", family)
+    ready = write_ready(add_built_in(source), tmp_path / "ready", "image-text-to-text", 8)
+    bundle = export_bundle(tmp_path / "copy", model=ready, report=False)
+    ours = export_bundle(tmp_path / "ours", model=source, draft_weight_format="int8", report=False)
+    due = first_logits(Session(ready, draft_model=ours / "draft"), TOKENS)
+    for folder in ready, bundle:
+        assert relative_error(first_logits(Session(folder), TOKENS), due) < 0.05

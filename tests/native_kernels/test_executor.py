@@ -16,13 +16,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from intel_spec import Session
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.program import model as programs
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.decoding.runner import Feed
-from intel_spec.errors import UsageError
 from intel_spec.kernels.executor import Operation, Program
+from intel_spec.models.description import Tap
 from support.checks import logits_of, mean_kl, open_runner
+from support.heads import CONFIGS, save_head
 from support.instruction_sets import each_instruction_set, each_vector_set
 from support.tiny import tiny_model
 
@@ -42,7 +44,7 @@ MODELS = [
 
 
 def variant(runner, cache_format=None, **changes):
-    model = replace(runner._model, **changes)
+    model = replace(runner.model, **changes)
     return NativeRunner(model, runner.limits, NativeCache(model.description, cache_format))
 
 
@@ -154,29 +156,37 @@ assert "openvino" not in sys.modules or os.path.exists("/dev/dri")
 
 @torch.no_grad()
 def test_taps_give_the_hidden_states_of_the_named_layers(checkpoint, exported):
-    runner, tokens = open_runner(exported(checkpoint(num_hidden_layers=3))), TOKENS * 3
+    taps, tokens = (Tap(1), Tap(0), Tap(2, "normed")), TOKENS * 3
+    plain, runner = (
+        open_runner(exported(checkpoint(num_hidden_layers=3)), taps=each) for each in ((), taps)
+    )
     feeds = [Feed(runner.open(), 0, tokens), Feed(runner.open(), 0, tokens[:5])]
-    [logits, _], [long, short] = runner.tapping([1, 0]).forward_tapped(feeds)
+    logits, _ = runner.forward(feeds)
+    long, short = (runner.states(each.slot, 0, len(each.tokens)) for each in feeds)
     due = tiny_model(num_hidden_layers=3)(torch.tensor([tokens]), output_hidden_states=True)
-    for actual, layer in zip(long, (1, 0), strict=True):
-        expected = due.hidden_states[layer + 1][0].numpy()
+    for actual, tap in zip(np.hsplit(long, 3), taps, strict=True):
+        expected = due.hidden_states[tap.block + 1][0].numpy()
         assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
-    np.testing.assert_array_equal(short, long[:, :5])
-    np.testing.assert_array_equal(logits.row(0), logits_of(runner, tokens)[-1])
-    with pytest.raises(UsageError, match="below 3"):
-        runner.tapping([3])
+    np.testing.assert_array_equal(short, long[:5])
+    np.testing.assert_array_equal(logits.row(0), logits_of(plain, tokens)[-1])
 
 
-@pytest.fixture(params=["gemma2", "qwen3_5_moe_text", "gpt_oss", "gemma4_text"])
-def parts(request, checkpoint, exported, monkeypatch):
+@pytest.fixture(params=["gemma2", "qwen3_5_moe_text", "gpt_oss", "gemma4_text", *CONFIGS])
+def parts(request, checkpoint, exported, monkeypatch, tmp_path):
     """The arguments of a program, the lists of a pass for it, and a function that runs one."""
     made, passes = [], []
     monkeypatch.setattr(programs, "Program", lambda *given: made.append(given) or Program(*given))
-    window = {"sliding_window": 8} if request.param == "gemma2" else {}
-    runner = open_runner(exported(checkpoint(request.param, **window)))
+    if request.param in CONFIGS:
+        head = save_head(tmp_path, checkpoint(), request.param)
+        runner = Session(checkpoint(), draft_model=head).models.pair().draft.runner
+        program, arguments = runner._stages("read")[0], made[1]
+    else:
+        window = {"sliding_window": 8} if request.param == "gemma2" else {}
+        runner = open_runner(exported(checkpoint(request.param, **window)))
+        program, arguments = runner._program, made[0]
     runner.forward([Feed(slot := runner.open(), 0, TOKENS[:30], 3)])
-    run = runner._program.run
-    monkeypatch.setattr(runner._program, "run", lambda *given: passes.append(given) or run(*given))
+    run = program.run
+    monkeypatch.setattr(program, "run", lambda *given: passes.append(given) or run(*given))
     runner.forward([Feed(slot, 30, TOKENS[:10], 2)])
     layout, caches, _, threads, *others = passes[0]
 
@@ -184,7 +194,7 @@ def parts(request, checkpoint, exported, monkeypatch):
         assert runner  # whose cache must outlive the pass
         return program.run(lists, caches, results, threads, *others)
 
-    return made[0], layout, run_pass
+    return arguments, layout, run_pass
 
 
 numbers = st.sampled_from(
@@ -194,9 +204,10 @@ numbers = st.sampled_from(
 
 def test_a_fuzzed_program_is_refused_or_stays_in_its_memory(parts):
     """`make test-sanitized` is what would notice if it did not."""
-    (instruction_set, operations, buffers, caches, blob), layout, run_pass = parts
+    (instruction_set, operations, buffers, caches, *blobs), layout, run_pass = parts
     fields, ran = [name for name, _ in Operation._fields_], []
-    blob = blob.copy()  # a sanitizer knows the end of an array, and not that of a mapping
+    # A sanitizer knows the end of an array, and not that of a mapping.
+    blobs = [each.copy() for each in blobs if each is not None]
 
     @settings(max_examples=1500)
     @given(
@@ -211,7 +222,7 @@ def test_a_fuzzed_program_is_refused_or_stays_in_its_memory(parts):
         for index, field, value in changes:
             setattr(changed[index], field, value)
         with contextlib.suppress(ValueError):
-            program = Program(instruction_set, changed, buffers, caches, blob)
+            program = Program(instruction_set, changed, buffers, caches, *blobs)
             ran.append(run_pass(program, layout, range(len(buffers))))
 
     check()
@@ -224,7 +235,7 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
 
     @settings(max_examples=500)
     @given(
-        st.sampled_from(sorted(layout)),
+        st.sampled_from(sorted(name for name in layout if layout[name])),
         st.integers(0, 39),
         numbers.filter(lambda n: -9 < n < 2**31),
     )

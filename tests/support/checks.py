@@ -78,7 +78,14 @@ def idle_runner(model):
 
 
 def assert_holds_only_kept_prefixes(model):
-    pair = pair_of(model)
+    _assert_frees_all(pair_of(model))
+
+
+def assert_frees_all(session):
+    _assert_frees_all(session.models.pair())
+
+
+def _assert_frees_all(pair):
     pair.forget_prefixes()
     assert pair.target.runner.pages.pages_in_use == pair.draft.runner.pages.pages_in_use == 0
 

@@ -73,8 +73,11 @@ _SUFFIXES = {
 
 
 @torch.no_grad()
-def save_family(file, architecture):
-    """Returns the model in transformers, with the weights that the file holds."""
+def save_family(file, architecture, mtp=None):
+    """Returns the model in transformers, with the weights that the file holds.
+
+    `mtp` has the tensors of a built-in head, by their names in a checkpoint.
+    """
     model_type, own = ARCHITECTURES[architecture]
     model, writer = tiny_model(model_type), gguf.GGUFWriter(file, architecture)
     usual = {
@@ -86,12 +89,18 @@ def save_family(file, architecture):
         "attention.head_count_kv": 2,
         "attention.layer_norm_rms_epsilon": 1e-6,
     }
+    if mtp:
+        usual["block_count"] += 1
+        own = own | {
+            "nextn_predict_layers": 1,
+            "attention.recurrent_layers": [True, False, True, False],
+        }
     for name, value in (usual | own).items():
         writer.add_key_value(f"{architecture}.{name}", value, gguf.GGUFValueType.get_type(value))
     add_tokenizer(writer)
     kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names, tensors = gguf.get_tensor_name_map(kind, usual["block_count"]), {}
-    for name, weight in _checkpoint(model):
+    for name, weight in *_checkpoint(model), *_after_the_blocks(mtp or {}):
         is_rounded = weight.ndim > 1 and not name.endswith(
             ("conv.weight", "conv1d.weight", "gate.weight", "router.weight", ".bias")
         )
@@ -112,7 +121,10 @@ def save_family(file, architecture):
             values = _as_qwen35(name, values)
         module, _, last = name.rpartition(".")
         theirs = names.get_name(f"{module}.{_SUFFIXES.get(last, last)}", (".weight", ".bias"))
-        tensors[theirs] = values.squeeze(1) if values.shape[1:2] == (1,) else values, own_kind
+        tensors[theirs or name] = (
+            values.squeeze(1) if values.shape[1:2] == (1,) else values,
+            own_kind,
+        )
     if architecture == "qwen35":
         for joined, pair in (
             ("attn_qkv_gate", ("attn_qkv", "attn_gate")),
@@ -145,6 +157,23 @@ def _checkpoint(model):
         halves = (weight[:, ::2], weight[:, 1::2]) if is_gpt_oss else weight.chunk(2, 1)
         yield from zip(
             (name.replace("gate_up", each) for each in ("gate", "up")), halves, strict=True
+        )
+
+
+def _after_the_blocks(mtp):
+    own = {
+        "fc": "eh_proj",
+        "pre_fc_norm_embedding": "enorm",
+        "pre_fc_norm_hidden": "hnorm",
+        "norm": "shared_head_norm",
+    }
+    for name, weight in mtp.items():
+        module, _, rest = name.removeprefix("mtp.").removeprefix("layers.0.").partition(".")
+        yield (
+            f"blk.3.nextn.{own[module]}.{rest}"
+            if module in own
+            else f"model.layers.3.{module}.{rest}",
+            weight,
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.backends.dispatch import settle
+from intel_spec.backends.dispatch import check_head_placement, settle
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import cache_root, require_full_install
@@ -73,7 +73,10 @@ class Job:
         _check_format(source, quantization.weight_format, kind, backend)
         if source.folder.gguf_files and (backend == TORCH or exporter == "optimum"):
             raise UsageError(f"Only the direct exporter reads {source.name}. Name its checkpoint.")
-        description = describe_or_none(source.folder.config)
+        if source.head:
+            check_head_placement(Placement(kind, backend), source.name)
+            exporter = None  # which is then the target's alone
+        description = source.head or describe_or_none(source.folder.config)
         if backend == TORCH:
             if description and description.is_recurrent:
                 raise UsageError(
@@ -146,7 +149,8 @@ class Job:
         """Equal for jobs that make the same model."""
         text = self.corpus and (self.corpus.key, self.num_samples)
         way = self.backend, bool(self.detour), self.adapter and self.adapter.fingerprint
-        return make_key(self.source.fingerprint(), asdict(self.quantization), text, way)
+        head = [repr(self.source.head)] if self.source.head else []
+        return make_key(self.source.fingerprint(), asdict(self.quantization), text, way, *head)
 
     @property
     def entry(self) -> Path:
@@ -210,6 +214,7 @@ class Job:
             "quantization": asdict(quantization),
             "exporter": exporter,
             **({"adapter": self.adapter.name} if self.adapter else {}),
+            **({"head": source.head.kind} if source.head else {}),
             **describe_files(folder),
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
@@ -222,7 +227,8 @@ class Job:
 
             if source.folder.is_quantized_gguf:
                 say(f"{source.name} is rounded a second time. Its checkpoint would do better.")
-            with stage(f"Writing {source.name} as {describe(quantization)}"):
+            name = f"the {source.head.kind} head of {source.name}" if source.head else source.name
+            with stage(f"Writing {name} as {describe(quantization)}"):
                 write_direct(checkpoint, source, folder, quantization, calibration)
             return "direct"
         from intel_spec.export.conversion.convert import convert, save_safetensors

@@ -26,7 +26,7 @@ class Context:
         self.parameters = [named_input(name, [-1, -1], ov.Type.i64) for name in names]
         self.parameters.append(named_input("position_ids", positions, ov.Type.i64))
         self.parameters.append(named_input("beam_idx", [-1], ov.Type.i32))
-        self.token_ids, self._present, self._positions, self._beams = self.parameters
+        self.token_ids, self._present, self.positions, self._beams = self.parameters
         self.sinks: list[ov.Node] = []
         self._batch = size_of(self.token_ids, 0)
         self._is_recurrent, self._has_axes, self._states = is_recurrent, has_axes, Counter[str]()
@@ -114,7 +114,7 @@ class Context:
 
     def _cosines_and_sines(self, rope: Rope) -> list[ov.Node]:
         frequencies = np.array(rope.frequencies, np.float32)[None, :, None]
-        positions = opset.convert(self._positions, ov.Type.f32)
+        positions = opset.convert(self.positions, ov.Type.f32)
         if self._has_axes:  # [batch, pair, token]
             by_pair = opset.gather(opset.transpose(positions, [1, 0, 2]), np.add(rope.axes, 1), 1)
             angles = opset.multiply(frequencies, by_pair)

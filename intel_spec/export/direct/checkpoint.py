@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from intel_spec.environment import cache_root
+from intel_spec.environment import cache_root, require_full_install
 from intel_spec.export.direct.adapter import Adapter, Update
 from intel_spec.models.description import Description, Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.folders import BuiltInFolder
+from intel_spec.models.heads.tensors import choose_head_tensors
 from intel_spec.models.readers.safetensors import (
     check_shapes,
+    choose_tensors,
     has_safetensors,
     read_all,
-    read_checkpoint,
 )
 from intel_spec.models.readers.stacks import SCALES, Stack, alternate
 from intel_spec.models.readers.tensors import FLOAT_KINDS, FloatTensor, Tensor, map_open_file
@@ -29,6 +32,8 @@ _ALIGNMENT = 64
 
 def describe_source(source: Source) -> Description:
     """Needs no weights."""
+    if source.head:
+        return source.head
     if source.trusted and "auto_map" in source.folder.config:
         raise UndescribedError("its own code is to run")
     return describe(source.folder.config)
@@ -40,6 +45,7 @@ class DirectCheckpoint:
     tensors: Mapping[str, FloatTensor]
     updates: dict[str, Update]
     vision: tuple[Vision, dict[str, Tensor]] | None = None  # if it sees
+    token_ids: list[int] | None = None  # of a head's reduced vocabulary
 
     @classmethod
     def open(cls, source: Source, adapter: Adapter | None) -> "DirectCheckpoint":
@@ -52,8 +58,12 @@ class DirectCheckpoint:
             from intel_spec.models.readers.gguf import GgufWeights
 
             tensors = GgufWeights(source.folder, description).tensors
+        elif source.head:
+            is_built_in = isinstance(source.folder, BuiltInFolder)
+            own = choose_head_tensors(_read_head(source), source.name, source.head, is_built_in)
+            return cls(own.head, own.tensors, {}, token_ids=own.token_ids)
         elif has_safetensors(source.folder.path):
-            tensors = read_checkpoint(source.folder.path, source.name, description)
+            tensors = choose_tensors(read_all(source.folder.path), source.name, description)
             vision = _read_vision(source)
         else:
             raise UndescribedError("its weights are not in safetensors")
@@ -63,6 +73,7 @@ class DirectCheckpoint:
     def as_graph(self, widens: bool = False) -> Iterator[Any]:
         """What is stacked, merged, dequantized or, if it `widens`, made float32 waits in a file."""
         from intel_spec.export.direct.graph import build_graph
+        from intel_spec.export.direct.head import build_head_graph
 
         tensors = dict(self.tensors)
         for experts in self.description.parts(Experts):
@@ -89,7 +100,19 @@ class DirectCheckpoint:
             changed = {
                 n: Tensor(kind, tensors[n].shape, data[at]) for n, (kind, at) in places.items()
             }
-            yield build_graph(self.description, mapped | changed, bool(self.vision))
+            if isinstance(self.description, Head):
+                yield build_head_graph(self.description, mapped | changed)
+            else:
+                yield build_graph(self.description, mapped | changed, bool(self.vision))
+
+
+def _read_head(source: Source) -> dict[str, Tensor]:
+    if has_safetensors(source.folder.path):
+        return read_all(source.folder.path)
+    require_full_install(f"{source.name} is not in safetensors. Reading it")
+    from intel_spec.export.conversion.pickles import read_pickles
+
+    return read_pickles(source.folder.path)
 
 
 def _join_alternating(tensors: dict[str, FloatTensor], experts: Experts) -> None:

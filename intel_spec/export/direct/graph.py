@@ -14,7 +14,7 @@ from intel_spec.models.description import (
     Block,
     DeltaNet,
     Description,
-    Experts,
+    FeedForward,
     LayerInput,
     LayerInputs,
     Linear,
@@ -30,9 +30,12 @@ def build_graph(description: Description, tensors: Mapping[str, Tensor], sees: b
     """Its matrices are the tensors' own memory."""
     has_axes = sees and any(rope.axes for rope in description.parts(Rope))
     context = Context(description.is_recurrent, has_axes)
-    logits = opset.result(_Builder(description, Nodes(tensors), context).logits())
+    logits = opset.result(Builder(description, Nodes(tensors), context).logits())
     logits.input_value(0).set_names({"logits"})
-    model = ov.Model([logits], context.sinks, context.parameters)
+    return marked(ov.Model([logits], context.sinks, context.parameters))
+
+
+def marked(model: ov.Model) -> ov.Model:
     model.set_rt_info("1", DIRECT_MARK)
     # As optimum-intel sets them. The first keeps a GPU's f16 activations from overflowing.
     model.set_rt_info("8.0", ["runtime_options", "ACTIVATIONS_SCALE_FACTOR"])
@@ -40,7 +43,7 @@ def build_graph(description: Description, tensors: Mapping[str, Tensor], sees: b
     return model
 
 
-class _Builder:
+class Builder:
     """The hidden state is [batch, token, width]."""
 
     def __init__(self, description: Description, nodes: Nodes, context: Context) -> None:
@@ -56,27 +59,35 @@ class _Builder:
         )
         inputs = model.layer_inputs and self._layer_inputs(model.layer_inputs, hidden)
         for number, block in enumerate(model.blocks):
-            hidden = self._block(number, block, hidden)
-            if block.layer_input:
-                hidden = self._add_layer_input(
-                    block.layer_input, opset.gather(inputs, number, 2), hidden
-                )
-            if block.scale:
-                hidden = opset.multiply(hidden, nodes.vector(block.scale))
+            hidden = self._block(number, block, hidden, inputs)
         logits = nodes.linear(model.head, nodes.norm(model.final_norm, hidden))
         logits, cap = scaled(logits, model.logit_scale), model.logit_cap
         return scaled(opset.tanh(scaled(logits, 1 / cap)), cap) if cap else logits
 
-    def _block(self, number: int, block: Block, hidden: ov.Node) -> ov.Node:
+    def _block(
+        self,
+        number: int,
+        block: Block,
+        hidden: ov.Node,
+        inputs: ov.Node | None = None,
+        source: ov.Node | None = None,
+    ) -> ov.Node:
+        """`inputs` are the layers' own embeddings. `source` stands in for the mixer's input."""
         nodes, layer = self._nodes, block.feed_forward
-        mixed = self._mix(number, block.mixer, nodes.norm(block.before_mixer, hidden))
+        mixed = self._mix(number, block.mixer, source or nodes.norm(block.before_mixer, hidden))
         hidden = self._add(hidden, block.after_mixer, nodes.linear(block.mixer.output, mixed))
         normed = nodes.norm(block.before_feed_forward, hidden)
-        if isinstance(layer, Experts):
-            return self._add(
-                hidden, block.after_feed_forward, mixture(nodes, layer, hidden, normed)
+        change = (
+            nodes.feed_forward(layer, normed)
+            if isinstance(layer, FeedForward)
+            else mixture(nodes, layer, hidden, normed)
+        )
+        hidden = self._add(hidden, block.after_feed_forward, change)
+        if block.layer_input:
+            hidden = self._add_layer_input(
+                block.layer_input, opset.gather(inputs, number, 2), hidden
             )
-        return self._add(hidden, block.after_feed_forward, nodes.feed_forward(layer, normed))
+        return opset.multiply(hidden, nodes.vector(block.scale)) if block.scale else hidden
 
     def _add(self, hidden: ov.Node, norm: Norm | None, change: ov.Node) -> ov.Node:
         return opset.add(
@@ -90,24 +101,31 @@ class _Builder:
             return delta_net(self._nodes, self._context, mixer, source)
         return short_convolution(self._nodes, self._context, mixer, source)
 
-    def _attention(self, number: int, mixer: Attention, source: ov.Node) -> ov.Node:
+    def _heads(
+        self, mixer: Attention, linear: Linear, norm: Norm | None, source: ov.Node
+    ) -> ov.Node:
+        """Gives [batch, head, token, element]."""
+        shape = [0, 0, linear.outputs // mixer.head_size, mixer.head_size]
+        split = opset.reshape(self._nodes.linear(linear, source), shape, special_zero=True)
+        return opset.transpose(self._nodes.norm(norm, split), [0, 2, 1, 3])
+
+    def _new_keys(self, mixer: Attention, source: ov.Node) -> tuple[ov.Node, ov.Node]:
+        keys = self._heads(mixer, mixer.key, mixer.key_norm, source)
+        values = self._heads(mixer, mixer.value, mixer.value_norm, source)
+        return self._context.rotate(keys, mixer.rope, mixer.head_size), values
+
+    def _attend(self, number: int, mixer: Attention, queries: ov.Node, source: ov.Node) -> ov.Node:
         """A layer that reads another's keys keeps its own copy, as paged attention needs."""
-        nodes, size = self._nodes, mixer.head_size
-
-        def heads(linear: Linear, norm: Norm | None, rope: Rope | None) -> ov.Node:
-            shape = [0, 0, linear.outputs // size, size]
-            split = opset.reshape(nodes.linear(linear, source), shape, special_zero=True)
-            return self._context.rotate(
-                opset.transpose(nodes.norm(norm, split), [0, 2, 1, 3]), rope, size
-            )
-
-        queries = heads(mixer.query, mixer.query_norm, mixer.rope)
         if mixer.source is None:
-            keys = heads(mixer.key, mixer.key_norm, mixer.rope)
-            self._keys_and_values[number] = keys, heads(mixer.value, mixer.value_norm, None)
+            self._keys_and_values[number] = self._new_keys(mixer, source)
         new = self._keys_and_values[number if mixer.source is None else mixer.source]
-        sinks = mixer.sinks and nodes.vector(mixer.sinks, 1, mixer.heads, 1, 1)
-        by_token = opset.transpose(self._context.attend(mixer, queries, *new, sinks), [0, 2, 1, 3])
+        sinks = mixer.sinks and self._nodes.vector(mixer.sinks, 1, mixer.heads, 1, 1)
+        return self._context.attend(mixer, queries, *new, sinks)
+
+    def _attention(self, number: int, mixer: Attention, source: ov.Node) -> ov.Node:
+        nodes, queries = self._nodes, self._heads(mixer, mixer.query, mixer.query_norm, source)
+        queries = self._context.rotate(queries, mixer.rope, mixer.head_size)
+        by_token = opset.transpose(self._attend(number, mixer, queries, source), [0, 2, 1, 3])
         joined = opset.reshape(by_token, [0, 0, mixer.query.outputs], special_zero=True)
         if mixer.gate:
             return opset.multiply(joined, opset.sigmoid(nodes.linear(mixer.gate, source)))

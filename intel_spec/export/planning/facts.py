@@ -1,7 +1,7 @@
 """A model's size, from its config or its graph, without its weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
 from intel_spec.errors import ModelError, summarize
@@ -54,6 +54,13 @@ def _edge_bytes(quantization: Quantization) -> float:
 
 
 def read_facts(source: Source) -> Facts:
+    if source.head:
+        facts = _from_description(source.head, source.folder.config)
+        return (
+            replace(facts, stored_bytes=_from_graph(source).stored_bytes)
+            if source.folder.is_ir
+            else facts
+        )
     if source.folder.is_ir:
         return _from_graph(source)
     try:
@@ -94,7 +101,7 @@ def _from_description(description: Description, config: Json) -> Facts:
     layer_weights = sum(
         {each.name: math.prod(each.shape) for each in description.linears()}.values()
     )
-    head = math.prod(description.head.shape)
+    head = 0 if description.head.is_borrowed else math.prod(description.head.shape)
     others = sum(math.prod(each.shape) for each in description.embeddings) + head * (
         not description.head.tied_to
     )

@@ -24,7 +24,7 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
     folder = part.source.folder
     if (part.kind, backends_of(part.kind)[0]) != ("cpu", OPENVINO):
         return "stock", f"the native kernels are for a CPU, and it goes to {part.kind}"
-    if folder.is_ir and can_load:
+    if folder.is_ir and can_load and not part.source.head:
         placement, tuning = Placement("cpu", keeps_packed=False), Tuning.load(folder)
         engine = load_runner(folder, tuning.apply(placement) if tuning else placement)[1]
         return engine.kernels, engine.reason
@@ -40,6 +40,8 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         return "stock", "the model is a mixture of experts"
     if folder.model_type in ("bloom", "mpt") or folder.text_config.get("alibi"):
         return "stock", "the model's attention uses ALiBi"
+    if part.source.head:
+        return "native", f"{instruction_set}, if its target runs on the executor"
     is_covered = folder.model_type in _NATIVE_TYPES or (part.job and not part.job.detour)
     if is_covered and part.job and not (folder.is_prequantized and part.job.detour):
         return "native", f"{instruction_set}, as {part.job.quantization.weight_format}"

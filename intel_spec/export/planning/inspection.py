@@ -12,6 +12,7 @@ from intel_spec.export.planning.plan import Part, plan_part
 from intel_spec.export.planning.resources import memory_limit
 from intel_spec.models.bundle import Json, open_bundle
 from intel_spec.models.contents import changed_files, damaged, holds_checkpoint, is_editable
+from intel_spec.models.heads.folders import as_draft_of, find_built_in
 from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
@@ -33,8 +34,11 @@ def inspect_models(name: str, draft_name: str | None, trusted: bool, context: in
     try:
         if draft_name is None and target.folder.is_exported:
             found["files"] = _verify(target)
+        if "draft" not in sources and (built_in := find_built_in(target, may_download=False)):
+            sources["draft"] = built_in
         if "draft" in sources:
             verdict = check_pair(target, sources["draft"])
+            sources["draft"] = as_draft_of(sources["draft"], target)
             found |= {"verdict": verdict.kind, "reason": verdict.reason}
         elif has_tokenizer(target.folder.path):
             load_tokenizer(target.folder.path, trusted)

@@ -37,6 +37,7 @@ EXCLUSIVE = (
     ("prune_layers", "drop_layers"),
     ("heal_minutes", "heal_tokens"),
     ("weight_format", "quant_mode"),
+    ("draft_model", "train_head"),
 )
 
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
@@ -70,7 +71,9 @@ _MAKING, _OTHER = "making the draft", "text, report and safety"
 @dataclass(frozen=True)
 class ExportOptions:
     model: str = _option(_MODELS, _NAME, "the target: a checkpoint or an OpenVINO export")
-    draft_model: str | None = _option(_MODELS, _NAME, "the draft; `self` makes it from the target")
+    draft_model: str | None = _option(
+        _MODELS, _NAME, "a small model or a drafting head; `self` makes one from the target"
+    )
     adapter: str | None = _option(_MODELS, _NAME, "a LoRA adapter to merge into the target")
     exporter: str | None = _option(
         _MODELS,
@@ -115,11 +118,18 @@ class ExportOptions:
         _MAKING, _DEPTH, "cut the block of this many layers that matters least; auto picks by speed"
     )
     drop_layers: str | None = _option(_MAKING, _LAYERS, "cut these layers, counted from 0: 13-18")
+    train_head: bool = _option(
+        _MAKING, SWITCH, "train a drafting head, or tune the built-in one, within a healing budget"
+    )
     heal_minutes: float | None = _option(_MAKING, POSITIVE, "distil the draft for this long")
     heal_tokens: int | None = _option(
         _MAKING, POSITIVE_WHOLE, "distil on this many of the target's tokens"
     )
-    heal_loss: str | None = _option(_MAKING, one_of("kl", "tv", spell=str), "tv is total variation")
+    heal_loss: str | None = _option(
+        _MAKING,
+        one_of("kl", "tv", "bebop", spell=str),
+        "tv is total variation; bebop is for --train-head",
+    )
     draft_vocab_size: int | None = _option(
         _MAKING, POSITIVE_WHOLE, "keep this many of the likeliest tokens in the draft's head"
     )
@@ -219,13 +229,19 @@ class ExportOptions:
                     f"or use {needed if 'int4' in formats else '--quant-mode int8'}."
                 )
 
-    def _check_used(self) -> None:
-        """No option is ignored."""
+    def check_without_draft(self) -> None:
         drafting = [
             each.name for each in fields(self) if each.metadata["group"] in (_DRAFT, _MAKING)
         ]
-        if not self.draft_model and (named := self.given(*drafting, "draft_device")):
+        if named := self.given(*drafting, "draft_device"):
             raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
+
+    def _check_used(self) -> None:
+        """No option is ignored."""
+        if self.train_head and not self.heals:
+            raise UsageError("--train-head needs a budget. Add --heal-minutes or --heal-tokens.")
+        if self.heal_loss == ("tv" if self.train_head else "bebop"):
+            raise UsageError("--heal-loss is kl or bebop with --train-head, and else kl or tv.")
         profiles = [profile_of(self.kind(prefix)) for prefix in ("", "draft_")]
         for name in self.given("max_context", "max_batch"):
             if self.device and not any(getattr(profile, name) for profile in profiles):

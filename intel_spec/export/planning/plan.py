@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.dispatch import settle
+from intel_spec.backends.dispatch import check_head_placement, settle
 from intel_spec.backends.hardware.profiles import TORCH, backends_of
 from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement
@@ -17,12 +17,16 @@ from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
+from intel_spec.models.description import Experts
 from intel_spec.models.families import describe_or_none
+from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.folders import as_draft_of, find_built_in
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.progress import say
 from intel_spec.text.dataset import Entry, read_dataset
 from intel_spec.text.loading import has_tokenizer
+from intel_spec.training.heads.design import plan_new_head
 
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")
 # For each trained weight: itself, its gradient and two moments in float32, and the best so far.
@@ -67,14 +71,13 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     entries = read_dataset(options.dataset) if options.dataset and options.dataset != AUTO else None
     source = find_source(options.model, options.trust_remote_code)
     options, draft = _settle_devices(options, source), None
-    surgery, translates = options.given(*_SURGERY), False
-    if options.draft_model == SELF:
-        draft_source = source.as_own_draft()
-    elif options.draft_model:
-        draft_source = find_source(options.draft_model, source.trusted)
-        translates = check_pair(source, draft_source).translates
+    surgery, (draft_source, translates) = options.given(*_SURGERY), _find_draft(options, source)
+    if not draft_source:
+        options.check_without_draft()
     options = _check_without_text(options, source, translates)
-    if options.heals or (options.draft_model and (options.depth != 0 or options.dropped_layers)):
+    if draft_source and draft_source.head:
+        _check_for_head(options, source, draft_source.head)
+    elif draft_source and (options.heals or options.depth != 0 or options.dropped_layers):
         if draft_source.folder.gguf_files:
             raise UsageError("A GGUF file cannot be pruned or healed. Name its checkpoint.")
         _check_prunable(draft_source)
@@ -84,7 +87,7 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     target = plan_part(
         source, options.target_quantization, options.kind(), named, options.exporter, adapter
     )
-    if options.draft_model:
+    if draft_source:
         named, kind = options.given_quantization("draft_") + surgery, options.kind("draft_")
         draft = plan_part(draft_source, options.draft_quantization, kind, named, options.exporter)
         _check_sizes(options, draft)
@@ -95,9 +98,50 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     plan = Plan(options, target, draft, entries, translates)
     _check_room(plan, destination)
     for part in target, draft:  # a broken draft should not wait for the target's conversion
+        if part is draft and options.train_head:
+            continue
         if part and part.job and not (part.job.is_done or part.source.folder.is_prequantized):
             part.job.check_tensors()
     return plan
+
+
+def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, bool]:
+    """Also says whether it has another tokenizer."""
+    if options.draft_model == SELF:
+        return target.as_own_draft(), False
+    if options.draft_model:
+        draft = find_source(options.draft_model, target.trusted)
+        translates = check_pair(target, draft).translates
+        return as_draft_of(draft, target), translates
+    if options.train_head:
+        if target.folder.is_exported:
+            raise UsageError(
+                f"{target.name} is exported, so no head can be trained for it. Name its checkpoint."
+            )
+        require_full_install("Training a head")
+        return find_built_in(target) or plan_new_head(target, options.draft_vocab_size), False
+    # A ready IR's head goes along with its files, and only the executor can roll a hybrid back.
+    is_native = options.kind() == "cpu" and options.target_quantization.weight_format in (
+        "int8",
+        "int4",
+    )
+    return find_built_in(target) if is_native and not target.folder.is_exported else None, False
+
+
+def _check_for_head(options: ExportOptions, target: Source, head: Head) -> None:
+    kind = options.kind()
+    check_head_placement(Placement(kind, backends_of(kind)[0]), "The draft")
+    names = ["prune_layers", "drop_layers", "draft_awq", "draft_scale_estimation", "draft_gptq"]
+    if options.dataset:
+        names.append("draft_ratio")
+    if not options.train_head:
+        names += "heal_minutes", "heal_tokens", *["draft_vocab_size"] * head.has_reduced_vocabulary
+    elif head.parts(Experts):
+        raise UsageError(
+            f"The head of {target.name} has experts, and cannot be tuned. Drop --train-head."
+        )
+    if given := options.given(*names):
+        raise UsageError(f"{flag(given[0])} does not apply to this {head.kind} head. Drop it.")
 
 
 def _check_without_text(options: ExportOptions, target: Source, translates: bool) -> ExportOptions:

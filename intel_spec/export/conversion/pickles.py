@@ -1,0 +1,31 @@
+"""Reads the pytorch_model.bin in which many drafting heads are published."""
+
+from pathlib import Path
+
+import torch
+
+from intel_spec.errors import summarize
+from intel_spec.models.readers.names import usual_name
+from intel_spec.models.readers.tensors import Tensor, damaged
+
+_KINDS = {
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+}
+
+
+def read_pickles(folder: Path) -> dict[str, Tensor]:
+    """No code in a file is run."""
+    tensors = {}
+    for file in sorted(folder.glob("pytorch_model*.bin")):
+        try:
+            for name, each in torch.load(file, "cpu", weights_only=True).items():
+                if kind := _KINDS.get(each.dtype):
+                    data = each.detach().flatten().view(torch.uint8).numpy()
+                    tensors[usual_name(name)] = Tensor(kind, tuple(each.shape), data)
+        except Exception as error:  # unpickling fails in many ways
+            raise damaged(file, summarize(error)) from error
+    return tensors

@@ -1,0 +1,1 @@
+"""Trains a drafting head on the hidden states of its target."""
