@@ -19,10 +19,12 @@ from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
 from intel_spec.models.bundle import WEIGHTS, open_bundle
+from intel_spec.models.heads.folders import head_in
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
 from intel_spec.training.estimate import record_guesses
+from intel_spec.training.heads.recording import record_head_guesses
 from intel_spec.training.samples import Sample, acceptance
 
 LOOKUPS, CHAINS = "lookups and successors alone", ", in chains"
@@ -63,9 +65,16 @@ def main() -> None:
 
     endings = ("", CHAINS) if arguments.chains else ("",)
     bundles = {path.name + end: open_bundle(path) for path in arguments.bundles for end in endings}
-    target = LoadedModel.load(open_bundle(arguments.bundles[0]).target, Placement())
+    heads = {name: head_in(b.draft, b.target) for name, b in bundles.items()}
+    if len(taps := {head.taps for head in heads.values() if head}) > 1:
+        parser.error("the heads must read the same layers")
+    folder, drafting = open_bundle(arguments.bundles[0]).target, Placement(drafts=True)
+    target = LoadedModel.load(folder, Placement(taps=next(iter(taps), ())))
     drafts = {
-        name: LoadedModel.load(b.draft, Placement(drafts=True)) for name, b in bundles.items()
+        name: target.load_head(b.draft, heads[name], drafting)
+        if heads[name]
+        else LoadedModel.load(b.draft, drafting)
+        for name, b in bundles.items()
     }
     sources = {PLAIN: None, LOOKUPS: None, **drafts}
     pairs = {name: Pair(target, draft) for name, draft in sources.items()}
@@ -92,10 +101,15 @@ def main() -> None:
     for name, draft in drafts.items():
         size = (draft.folder.path / WEIGHTS).stat().st_size / 1e6
         check, step = probe([target.runner, draft.runner], [1], 31, samples[0].tokens.tolist())
+        guesses = (
+            record_head_guesses(target, draft, step, samples)
+            if draft.head
+            else record_guesses(draft, samples)
+        )
         expected = bundles[name].manifest.get("report", {}).get("expected_speedup")
         print(
             f"| {name} | {size:.0f} | {1000 * step(1):.1f} | 1/{check(1) / step(1):.1f} "
-            f"| {acceptance(record_guesses(draft, samples)):.3f} "
+            f"| {acceptance(guesses):.3f} "
             f"| {speedups(name)} | {f'{expected:.2f}x' if expected else ''} |"
         )
 

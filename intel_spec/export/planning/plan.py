@@ -31,6 +31,7 @@ from intel_spec.training.heads.design import plan_new_head
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")
 # For each trained weight: itself, its gradient and two moments in float32, and the best so far.
 _HEALING_BYTES = 20
+_STATE_BYTES = 3  # for each tapped number of an answer, with its share of the prompt's
 _RUNNING_FACTOR = 1.25
 
 
@@ -256,6 +257,9 @@ def _check_room(plan: Plan, destination: Path) -> None:
         facts = plan.draft.facts
         memory["Healing the draft"] = _HEALING_BYTES * facts.layer_weights + 4 * facts.other_weights
         cached += 2 * memory["Healing the draft"]  # its saved state, and the next one
+    if plan.draft and (head := plan.draft.source.head) and plan.options.train_head:
+        memory["Healing the draft"] += 4 * 2 * head.vocabulary * head.width  # the target's edges
+        cached += _STATE_BYTES * head.state_width * (plan.options.heal_tokens or 0)
     check_resources(
         memory, {cache_root(): cached, destination: weights}, plan.options.resource_check
     )
