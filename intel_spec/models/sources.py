@@ -88,6 +88,8 @@ class Source:
     def open_folders(self) -> tuple[ModelFolder, ModelFolder | None]:
         """The model, and the draft that a bundle holds beside it."""
         draft = describe_bundle(self.folder.path).draft if self.folder.is_exported else None
+        if draft and not (draft.path / "config.json").exists():
+            self._download([f"{DRAFT_FOLDER}/*.json"])
         return self.folder, draft
 
     def as_own_draft(self) -> "Source":
