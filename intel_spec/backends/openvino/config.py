@@ -67,7 +67,8 @@ def choose_kernels(
 ) -> tuple[Rewrite | None, Engine]:
     """On a CPU. It rewrites the model, or sets the stock kernels' precisions in `config`."""
     wanted = placement.tuned_kernels or placement.kernels
-    reason = "as timed on this machine" if placement.tuned_kernels else "as asked"
+    timed = "as timed on this machine, by `bench --tune` or for its AMX"
+    reason = timed if placement.tuned_kernels else "as asked"
     if wanted != "stock":
         try:
             _check_properties(users)
