@@ -1,6 +1,7 @@
 """An exported model on its device."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -13,6 +14,8 @@ from intel_spec.decoding.runner import Ids, Runner
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import HEAD_IDS, ModelFolder
 from intel_spec.models.heads.description import Head
+
+_PREFIX_GIGABYTES = 10
 
 
 @runtime_checkable
@@ -63,6 +66,18 @@ class LoadedModel:
         self.prefixes.kept_tokens = tokens
         if is_hard and isinstance(self.runner, GrowingRunner):
             self.runner.limit_cache(tokens)
+
+    def keep_prefixes(self, folder: Path, gigabytes: float | None) -> None:
+        from intel_spec.backends.native.prefixes.archive import NativeArchive
+        from intel_spec.backends.native.prefixes.folder import EntryFolder
+        from intel_spec.backends.native.runner import NativeRunner
+
+        if not isinstance(self.runner, NativeRunner):
+            raise UsageError(
+                f"prefix_dir needs the executor, and this model runs on {self.engine}. Drop it."
+            )
+        entries = EntryFolder(folder, int(1e9 * (gigabytes or _PREFIX_GIGABYTES)))
+        self.prefixes.archive = NativeArchive(self.runner, entries)
 
     def early_exit(self, layers: int) -> "LoadedModel":
         if not isinstance(self.runner, ExitingRunner) or self.folder.is_encoder_decoder:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
@@ -14,12 +15,14 @@ KERNELS = ("auto", "native", "stock")
 # What only the executor offers, for the target alone. The default comes first.
 FORMATS = {"cache_format": ("fp16", "int8"), "activation_format": ("int16", "int8")}
 _TORCH_KEYS = ("compile", "ipex")
+_GIGABYTES = real("a number of gigabytes above 0", lambda value: value > 0)
 _NUMBERS = {
     "threads": at_least(1),
     "numa_node": at_least(0),
     "max_context": at_least(2),
     "max_batch": at_least(1),
-    "cache_size": real("a number of gigabytes above 0", lambda value: value > 0),
+    "cache_size": _GIGABYTES,
+    "prefix_dir_size": _GIGABYTES,
 }
 
 
@@ -38,6 +41,8 @@ class Placement:
     cache_format: str | None = None  # of keys and values
     activation_format: str | None = None  # that 8-bit weights meet
     prefix_cache: bool = True
+    prefix_dir: Path | None = None
+    prefix_dir_size: float | None = None  # gigabytes
     weight_format: str | None = None  # for a checkpoint on the torch backend
     trust_remote_code: bool = False
     drafts: bool = False
@@ -58,6 +63,10 @@ class Placement:
             raise UsageError(f"torch_config has no {unknown[0]!r}. Use {' or '.join(_TORCH_KEYS)}.")
         for name, kind in _NUMBERS.items():
             kind.check(name, getattr(self, name))
+        if self.prefix_dir and not self.prefix_cache:
+            raise UsageError("prefix_dir needs the prefix cache, which is off. Drop one of them.")
+        if self.prefix_dir_size and not self.prefix_dir:
+            raise UsageError("prefix_dir_size bounds a prefix_dir. Name one, or drop the size.")
 
     @property
     def named_format(self) -> str | None:

@@ -1,8 +1,9 @@
-"""Serve a model over OpenAI's HTTP API."""
+"""Serve a model over the HTTP APIs of OpenAI and Anthropic."""
 
 import argparse
 import functools
 import importlib.util
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -81,11 +82,13 @@ def _make_app(
 ) -> Any:
     from intel_spec.cli.answers import describe
     from intel_spec.serving.app import create_app
+    from intel_spec.serving.metrics import request_log
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
     model = _load(arguments, max_batch=arguments.max_batch, **changes)
     model.warm_up()
     say(f"Running on {describe(model.engine)}.")
+    request_log.setLevel(logging.INFO)
     return create_app(model, options, speculation)
 
 

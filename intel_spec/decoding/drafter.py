@@ -1,6 +1,6 @@
 """What the loop needs of a source of guesses."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,8 +13,16 @@ from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess, Rule
 
 Draft = list[Guess]
-# Which of the target's tokens may follow these guesses, if not all. It only steers the draft.
-Guide = Callable[[list[int]], NDArray[np.bool_] | None]
+
+
+class Guide(Protocol):
+    """Says what a grammar makes of some guesses. It only steers the draft."""
+
+    def allowed_after(self, guesses: list[int]) -> NDArray[np.bool_] | None:
+        """Which of the target's tokens may follow, if not all."""
+
+    def forced_after(self, guesses: list[int]) -> int | None:
+        """The next token, if the text that follows is certain."""
 
 
 @dataclass(frozen=True)

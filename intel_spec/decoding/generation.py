@@ -21,6 +21,10 @@ FinishReason = Literal["stop", "length", "cancelled", "error"]
 Processor = Callable[[Sequence[int], Floats], Floats]
 # Called after each new token, with the tokens so far.
 StopRule = Callable[[Sequence[int]], FinishReason | None]
+# Called with each token of the prompt after the first, in order, and the logits before it.
+Scorer = Callable[[int, Floats], object]
+
+_SCORED_ROWS = 64  # in one pass, so that the logits' memory does not grow with the prompt
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Task:
     scope: Scope | None = None
     guide: Guide | None = None
     steered: bool = False  # the loop only runs its passes, and the caller commits each token
+    scorer: Scorer | None = None
 
 
 @dataclass
@@ -62,11 +67,17 @@ class Generation:
         self._max_length = min(len(self.tokens) + task.max_new_tokens, context)
         self._model_name = model_name
         self._round: _Round | None = None
+        self._unscored = len(self.tokens) - 1 if task.scorer else 0  # of the prompt's last tokens
         self._started = time.perf_counter()
 
     @property
     def new_tokens(self) -> list[int]:
         return self.tokens[self.stats.prompt_tokens :]
+
+    @property
+    def fresh(self) -> int:
+        """How many of its last tokens must be read for their logits, even if they are cached."""
+        return 1 + self._unscored
 
     @property
     def has_logits(self) -> bool:
@@ -105,6 +116,10 @@ class Generation:
         """The tokens that the cache lacks and the draft, or only the first `most` of a prompt."""
         assert self.lease
         slot, start = self.lease.slot, self.lease.cached
+        if self._unscored:
+            end = min(start + min(most or _SCORED_ROWS, _SCORED_ROWS), len(self.tokens) - 1)
+            rows = max(0, end - (len(self.tokens) - self.fresh))
+            return Feed(slot, start, self.tokens[start:end], rows, None, end)
         if most and start + most < len(self.tokens):
             return Feed(slot, start, self.tokens[start : start + most], num_logits=0)
         tokens = self.tokens[start:] + [guess.token for guess in draft]
@@ -119,6 +134,11 @@ class Generation:
         """`seconds` are those of drafting and of checking."""
         assert self.lease
         self.lease.cached = feed.start + len(feed.tokens) - len(draft)
+        if self._unscored and self.task.scorer:
+            for row in range(feed.num_logits):
+                self.task.scorer(self.tokens[-self._unscored], logits.row(row))
+                self._unscored -= 1
+            return
         if not feed.num_logits:
             return
         self._round, self.is_reading = _Round(draft, logits, len(self.tokens)), False

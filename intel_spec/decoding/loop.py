@@ -100,7 +100,9 @@ class Loop:
             if generation in shares or room <= 0 or self._should_wait(generation, readers):
                 continue
             if not (lease := generation.lease):
-                lease = self._prefixes.acquire(generation.tokens, generation.task.scope)
+                lease = self._prefixes.acquire(
+                    generation.tokens, generation.task.scope, generation.fresh
+                )
                 lease.evict = partial(self._unseat, generation)
                 generation.seat(lease)
             shares[generation] = room

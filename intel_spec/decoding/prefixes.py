@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Protocol, cast
 
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
@@ -37,6 +37,18 @@ class Lease:
     evict: Callable[[], None] | None = None  # makes the holder give it back
 
 
+class Archive(Protocol):
+    """Keeps prefixes outside of the runner."""
+
+    def restore(self, slot: Slot, tokens: Sequence[int], length: int) -> int:
+        """Adds what it has of the tokens to a slot that holds `length`. Gives the new length."""
+
+    def keep(self, slot: Slot, tokens: Sequence[int]) -> None: ...
+
+    def flush(self) -> None:
+        """Waits until all that it was given is safe."""
+
+
 def common_length(first: Sequence[int], second: Sequence[int], limit: int) -> int:
     pairs = zip(range(limit), first, second, strict=False)
     return next((n for n, a, b in pairs if a != b), min(limit, len(first), len(second)))
@@ -46,6 +58,7 @@ class PrefixCache:
     def __init__(self, runner: Runner, kept_tokens: int = 0) -> None:
         """Idle prefixes hold at most `kept_tokens` together, or one alone may be longer."""
         self.kept_tokens = kept_tokens
+        self.archive: Archive | None = None  # for sequences with no scope
         self._runner = runner
         self._held: list[Lease] = []
         self._idle: list[Lease] = []  # the longest unused first
@@ -87,6 +100,9 @@ class PrefixCache:
             else:
                 slot, length = self._runner.open(scope.encoder_input if scope else None), 0
         self._held.append(lease := Lease(slot, scope, tokens, length))
+        if self.archive and not scope:
+            self.make_room()
+            lease.cached = self.archive.restore(slot, tokens[: len(tokens) - fresh], length)
         return lease
 
     def keep_path(self, lease: Lease, places: Sequence[int]) -> None:
@@ -99,6 +115,8 @@ class PrefixCache:
         self._held.remove(lease)
         lease.tokens, lease.evict = lease.tokens[: lease.cached], None
         self._idle.append(lease)
+        if self.archive and not lease.scope:
+            self.archive.keep(lease.slot, lease.tokens)
         if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
             self._drop(lease)
         states = self._runner.limits.slot_tokens

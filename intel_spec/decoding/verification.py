@@ -13,8 +13,8 @@ import numpy as np
 from intel_spec.decoding.runner import Ids, Logits, largest
 from intel_spec.decoding.sampling import Distribution, Filters, Noise
 
-Origin = Literal["model", "lookup", "successor", "both"]
-FREE_ORIGINS = ("lookup", "successor")  # which cost no step of a draft model
+Origin = Literal["model", "lookup", "successor", "memory", "grammar", "both"]
+FREE_ORIGINS = ("lookup", "successor", "memory", "grammar")  # which cost no step of a draft model
 ROOT = -1  # as a parent: the newest committed token
 
 

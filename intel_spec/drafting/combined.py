@@ -10,8 +10,7 @@ from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Situation
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess
-from intel_spec.drafting.hints import Hinter
-from intel_spec.drafting.successors import Successors
+from intel_spec.drafting.hints import Hindsight, Hinter
 
 
 class Guesser(Protocol):
@@ -29,9 +28,9 @@ class Guesser(Protocol):
 
 
 class CombinedDrafter:
-    def __init__(self, model: Guesser | None, successors: Successors | None = None) -> None:
+    def __init__(self, model: Guesser | None, hindsight: Hindsight | None = None) -> None:
         self._model = model
-        self._successors = successors or Successors()
+        self._hindsight = hindsight or Hindsight()
         self._hinters: dict[Hashable, Hinter] = {}
         self._seen: set[Hashable] = set()
 
@@ -58,7 +57,8 @@ class CombinedDrafter:
             hinter.learn(request, draft, logits)
 
     def release(self, sequence: Hashable) -> None:
-        self._hinters.pop(sequence, None)
+        if hinter := self._hinters.pop(sequence, None):
+            hinter.finish()
         self._seen.discard(sequence)
         if self._model:
             self._model.release(sequence)
@@ -111,5 +111,5 @@ class CombinedDrafter:
         if not request.lookahead.looks_up:
             return None
         if request.sequence not in self._hinters:
-            self._hinters[request.sequence] = Hinter(request, self._successors)
+            self._hinters[request.sequence] = Hinter(request, self._hindsight)
         return self._hinters[request.sequence].hint(request, draft)

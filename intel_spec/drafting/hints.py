@@ -1,35 +1,60 @@
-"""The guesses that cost nothing: lookups in a sequence's text, and the target's successors."""
+"""The guesses that cost nothing: forced tokens, lookups, and the target's successors."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import ROOT, Guess, parent_of
-from intel_spec.drafting.lookup import SuffixIndex
+from intel_spec.drafting.lookup import EarlierAnswers, SuffixIndex
 from intel_spec.drafting.successors import KEPT, Successors
 
 _LEAST_CHANCE = 0.05
 
 
+@dataclass
+class Hindsight:
+    """What earlier sequences have left for the hints of later ones."""
+
+    successors: Successors = field(default_factory=Successors)
+    answers: EarlierAnswers = field(default_factory=EarlierAnswers)
+
+
 class Hinter:
     """One sequence's. Successors are second choices, so only a policy with rivals gets them."""
 
-    def __init__(self, request: DraftRequest, shared: Successors) -> None:
-        """A sequence that shares no prefixes neither sees nor adds to the `shared` table."""
+    def __init__(self, request: DraftRequest, shared: Hindsight) -> None:
+        """A sequence that shares no prefixes neither sees nor adds to the `shared` tables."""
         self._index = SuffixIndex(request.prediction, request.lookahead.longest_match)
-        self._successors = Successors() if request.scope else shared
+        self._successors = Successors() if request.scope else shared.successors
+        self._answers = (
+            shared.answers if request.lookahead.remembers and not request.scope else None
+        )
+        self._tokens, self._start = request.tokens, len(request.tokens) - 1
         self._length, self._known = 0, dict[tuple[int, ...], Guess | None]()
 
     def hint(self, request: DraftRequest, draft: Draft) -> Guess | None:
         """A round asks several times about the same draft."""
         if self._length != len(request.tokens):
-            self._length, self._known = len(request.tokens), {}
+            self._tokens, self._length, self._known = request.tokens, len(request.tokens), {}
         if (path := tuple(guess.token for guess in draft)) not in self._known:
             self._known[path] = self._find(request, draft)
         return self._known[path]
 
+    def finish(self) -> None:
+        if self._answers:
+            self._answers.add(self._tokens, self._start)
+
+    def _look_up(self, tokens: Sequence[int], draft: Draft) -> Guess | None:
+        own = self._index.guess(tokens, draft)
+        earlier = self._answers.guess(tokens, draft) if self._answers else None
+        return earlier if earlier and (not own or earlier.confidence > own.confidence) else own
+
     def _find(self, request: DraftRequest, draft: Draft) -> Guess | None:
-        found = self._index.guess(request.tokens, draft)
+        guide = request.guide
+        if guide and (forced := guide.forced_after([each.token for each in draft])) is not None:
+            return Guess(forced, 1.0, origin="grammar")
+        found = self._look_up(request.tokens, draft)
         if not request.lookahead.rivals:
             return found
         *_, before, last = (ROOT, *request.tokens[-2:], *(guess.token for guess in draft[-2:]))

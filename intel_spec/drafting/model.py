@@ -78,7 +78,8 @@ def _guess_from(
     if not is_finite(logits, 0):
         raise NotFiniteError
     rule, position = request.rule, len(request.tokens) + len(draft)
-    if request.guide and (allowed := request.guide([each.token for each in draft])) is not None:
+    guide = request.guide
+    if guide and (allowed := guide.allowed_after([each.token for each in draft])) is not None:
         if not (allowed := allowed[token_ids]).any():
             return None
         logits = HostLogits(np.where(allowed, logits.row(0)[: len(token_ids)], -np.inf)[None])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Origin
-from intel_spec.text.reply import ToolCall
+from intel_spec.text.tools.calls import CallPiece, ToolCall
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,5 @@ class Delta(Answer):
     """Holds what one token adds to an answer. The last has the finish reason and final stats."""
 
     origin: Origin | None = None  # who guessed the token, if anyone
+    call_pieces: list[CallPiece] = field(default_factory=list)  # calls, as they are written
+    stop_string: str | None = None  # that has ended the answer

@@ -3,6 +3,7 @@
 import functools
 import gc
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from intel_spec.backends.engine import Engine
@@ -50,6 +51,8 @@ class Session:
         cache_format: str | None = None,
         activation_format: str | None = None,
         prefix_cache: bool = True,
+        prefix_dir: Name | None = None,
+        prefix_dir_size: float | None = None,
         trust_remote_code: bool = False,
         compile: bool = True,
         config: Any = None,
@@ -69,6 +72,8 @@ class Session:
             cache_format=cache_format,
             activation_format=activation_format,
             prefix_cache=prefix_cache,
+            prefix_dir=Path(prefix_dir).expanduser() if prefix_dir else None,
+            prefix_dir_size=prefix_dir_size,
             weight_format=weight_format,
             trust_remote_code=bool(trust_remote_code),
         )

@@ -18,8 +18,8 @@ from intel_spec.serving.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.guard import Admission, Guard
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.protocol import Json
-from intel_spec.serving.openai.text_routes import TextService
 from intel_spec.serving.options import Options
+from intel_spec.serving.text_routes import TextService
 
 
 class Service(Protocol):
@@ -57,6 +57,10 @@ def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> 
         "created": int(time.time()),
         "owned_by": "local",
     }
+    if isinstance(model, Session):  # under the names that vLLM's and OpenRouter's clients read
+        card |= dict.fromkeys(
+            ["max_model_len", "context_length"], model.models.pair().limits.context
+        )
 
     @app.get("/v1/models")
     async def list_models() -> Json:
@@ -89,7 +93,11 @@ def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> 
     app.add_middleware(Guard, options=options, admission=admission, metrics=metrics, sees=sees)
     if origins := options.cors_origins:
         app.add_middleware(
-            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["intel-spec-unenforced"],
         )
     return app
 
@@ -98,8 +106,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         cure = "/openapi.json describes what this model takes."
         return ApiError(error.status_code, f"{error.detail}. {cure}").response(
-            dict(error.headers or {})
+            request.scope["path"], dict(error.headers or {})
         )
     if isinstance(error, RequestValidationError):
         error = explain_invalid(error.errors())
-    return as_api_error(error).response()
+    return as_api_error(error).response(request.scope["path"])

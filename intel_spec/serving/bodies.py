@@ -3,13 +3,15 @@
 import asyncio
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
 from intel_spec.serving.errors import ApiError
+
+Body = TypeVar("Body", bound=BaseModel)
 
 
 class JsonRoute(APIRoute):
@@ -55,6 +57,10 @@ def _parse(kind: type[BaseModel], data: bytes) -> BaseModel:
     except (ValueError, RecursionError) as error:
         reason = error if isinstance(error, json.JSONDecodeError) else "a broken text or number"
         raise ApiError(400, f"The body is not valid JSON ({reason}). Correct it.") from None
+    return validated(kind, value)
+
+
+def validated(kind: type[Body], value: Any) -> Body:
     try:
         return kind.model_validate(value)
     except ValidationError as error:

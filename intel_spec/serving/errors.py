@@ -1,4 +1,4 @@
-"""Errors in the shape that OpenAI's clients expect."""
+"""Errors in the shape that each route's clients expect."""
 
 import logging
 from typing import Any
@@ -16,6 +16,12 @@ _KINDS = {
     500: "server_error",
     503: "server_error",
 }
+_ANTHROPIC_KINDS = _KINDS | {
+    404: "not_found_error",
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
 
 
 class ApiError(Exception):
@@ -25,15 +31,18 @@ class ApiError(Exception):
         super().__init__(message)
         self.status, self._param, self._code = status, param, code
 
-    def body(self) -> dict[str, Any]:
+    def body(self, path: str) -> dict[str, Any]:
         message = str(self).encode(errors="replace").decode()[:1000]
+        if path.startswith("/v1/messages"):
+            kind = _ANTHROPIC_KINDS.get(self.status, "invalid_request_error")
+            return {"type": "error", "error": {"type": kind, "message": message}}
         kind = _KINDS.get(self.status, "invalid_request_error")
         return {
             "error": {"message": message, "type": kind, "param": self._param, "code": self._code}
         }
 
-    def response(self, headers: dict[str, str] | None = None) -> JSONResponse:
-        return JSONResponse(self.body(), self.status, headers)
+    def response(self, path: str, headers: dict[str, str] | None = None) -> JSONResponse:
+        return JSONResponse(self.body(path), self.status, headers)
 
 
 def as_api_error(error: Exception) -> ApiError:

@@ -3,12 +3,13 @@
 import asyncio
 import hmac
 import logging
+import time
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intel_spec.serving.errors import ApiError, as_api_error
-from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.metrics import Metrics, log_request
 from intel_spec.serving.options import (
     MAX_AUDIO_BYTES,
     MAX_IMAGE_JSON_BYTES,
@@ -21,6 +22,7 @@ from intel_spec.serving.outlet import Outlet, StalledError
 logger = logging.getLogger(__name__)
 
 _OPEN_PATHS = ("/health", "/ready")
+_POLLED_PATHS = (*_OPEN_PATHS, "/metrics")
 _CLIENT_LEFT = 499
 
 
@@ -45,7 +47,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        outlet = Outlet(send)
+        outlet, started = Outlet(send, scope["path"]), time.perf_counter()
         is_work = scope["method"] == "POST" and scope["path"] not in _OPEN_PATHS
         try:
             if scope["path"] not in _OPEN_PATHS:
@@ -60,12 +62,14 @@ class Guard:
         finally:
             if is_work:
                 self._metrics.requests.labels(outlet.status or _CLIENT_LEFT).inc()
+            if scope["path"] not in _POLLED_PATHS:
+                log_request(scope, outlet.status or _CLIENT_LEFT, time.perf_counter() - started)
 
     def _check_key(self, headers: Headers) -> None:
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        if self._key and not (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(key.encode("latin-1"), self._key.encode())
+        keys = key if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
+        if self._key and not any(
+            hmac.compare_digest(each.encode("latin-1"), self._key.encode()) for each in keys
         ):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             raise ApiError(401, message, code="invalid_api_key")

@@ -1,9 +1,16 @@
-"""What /metrics reports."""
+"""What /metrics reports, and the line that the log gets for each request."""
+
+import logging
+import urllib.parse
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import Scope
 
 from intel_spec.decoding.stats import Stats
 
+request_log = logging.getLogger("intel_spec.requests")
+
+ANSWERS = "intel_spec.answers"  # where a response leaves its own, in the request's scope
 _SECONDS = tuple(0.002 * 2**n for n in range(18))
 _COUNTS = {
     "prompt_tokens": "Tokens in prompts",
@@ -47,3 +54,16 @@ class Metrics:
             self._pace.observe(stats.decode_seconds / stats.decoded_tokens)
         if stats.drafted_tokens:
             self._acceptance.observe(stats.acceptance)
+
+
+def log_request(scope: Scope, status: int, seconds: float) -> None:
+    """It holds no text of a prompt or of an answer."""
+    line = f"{scope['method']} {urllib.parse.quote(scope['path'][:80])} {status} {seconds:.2f} s"
+    stats = Stats.of_batch([each.stats for each in scope.get(ANSWERS, ())] or [Stats()])
+    if stats.prompt_tokens:
+        line += (
+            f", {stats.prompt_tokens} prompt tokens ({stats.cached_tokens} cached), "
+            f"{stats.new_tokens} new, first after {stats.first_token_seconds:.2f} s, "
+            f"{stats.tokens_per_second:.1f} tokens/s"
+        )
+    request_log.info("%s", line)

@@ -74,10 +74,16 @@ class Tokenizer(abc.ABC):
 
     def encode_chat(self, messages: Sequence[Message], /, **variables: Any) -> list[int]:
         """Applies the chat template. A control token that was typed in a message stays text."""
+        marked = self.marked(variables) | {"add_generation_prompt": True}
+        return self.encode_marked(self.require_template().render(self.marked(messages), **marked))
+
+    def require_template(self) -> ChatTemplate:
         if not self.template:
             raise UsageError("This model has no chat template. Give it plain text to continue.")
-        marked = self._marked(variables) | {"add_generation_prompt": True}
-        text = self.template.render(self._marked(messages), **marked)
+        return self.template
+
+    def encode_marked(self, text: str) -> list[int]:
+        """Encodes what a template has made of `marked` values."""
         if _MARK not in text:
             return self.encode(text, starts_text=False)
         parts = enumerate(self._control_pattern.split(text))
@@ -96,15 +102,15 @@ class Tokenizer(abc.ABC):
         ends = [token for token, name in self.controls.items() if after.startswith(name)]
         return frozenset(ends if self.eos is None else [*ends, self.eos])
 
-    def _marked(self, value: Any) -> Any:
+    def marked(self, value: Any) -> Any:
         """A mark inside each typed control token tells it from the template's own."""
         if isinstance(value, str):
             return self._control_pattern.sub(
                 lambda found: found[0][0] + _MARK + found[0][1:], value
             )
         if isinstance(value, Mapping):
-            return {self._marked(key): self._marked(each) for key, each in value.items()}
-        return list(map(self._marked, value)) if isinstance(value, list | tuple) else value
+            return {self.marked(key): self.marked(each) for key, each in value.items()}
+        return list(map(self.marked, value)) if isinstance(value, list | tuple) else value
 
     @functools.cached_property
     def _control_pattern(self) -> re.Pattern[str]:

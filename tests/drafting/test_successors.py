@@ -4,6 +4,7 @@ from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.drafting import successors
 from intel_spec.drafting.combined import CombinedDrafter
+from intel_spec.drafting.hints import Hindsight
 from intel_spec.drafting.successors import Successors
 from support.checks import assert_accepted_and_rejected
 from support.toy import ToyRunner, cheap_drafting, run, toy_logits
@@ -18,7 +19,7 @@ def mostly_by_the_last_token(prefix):
 def answer(table, policy=Branching, scope=None):
     target = ToyRunner(mostly_by_the_last_token, vocabulary=SIZE, trees=True)
     task = Task([1, 2, 3], 30, lookahead=policy and cheap_drafting(policy), scope=scope)
-    return run(target, CombinedDrafter(None, table), task)[0]
+    return run(target, CombinedDrafter(None, Hindsight(table)), task)[0]
 
 
 def test_what_one_answer_teaches_saves_passes_in_the_next():

@@ -1,10 +1,12 @@
 """The official client against a real server process."""
 
 import base64
+import collections
 import contextlib
 import io
 import itertools
 import json
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -91,7 +93,7 @@ def test_a_chat_gives_the_librarys_text_whole_and_streamed(server, model):
     assert last.usage.prompt_tokens_details.cached_tokens == len(prompt) - 1
     details = answer.usage.completion_tokens_details
     assert min(details.accepted_prediction_tokens, details.rejected_prediction_tokens) > 0
-    assert [each.id for each in server.client.models.list()] == ["tiny"]
+    assert [(m.id, m.max_model_len) for m in server.client.models.list()] == [("tiny", 2048)]
     assert server.metric("intel_spec_accepted_tokens_total") > 0
 
 
@@ -166,8 +168,10 @@ def test_a_forced_tool_call_whole_and_streamed(server, choice):
     )
     assert list(json.loads(call.function.arguments)) == ["on"]
     chunks = chat(server, stream=True, **options)
-    [streamed] = [each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or ()]
-    assert (streamed.index, streamed.function.arguments) == (0, call.function.arguments)
+    pieces = [each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or ()]
+    assert {each.index for each in pieces} == {0}
+    assert [each.function.name for each in pieces] == ["f", *[None] * (len(pieces) - 1)]
+    assert "".join(each.function.arguments for each in pieces) == call.function.arguments
 
 
 def schema_of(definition):
@@ -190,7 +194,7 @@ def schema_of(definition):
         (
             {"text": [{"type": "image_url", "image_url": {"url": "a.png"}}]},
             400,
-            "messages.0.content",
+            "cannot see images",
         ),
         ({"extra_body": {"best_of": 2}}, 400, "best_of: This field is not supported"),
         ({"extra_body": {"chat_template_kwargs": {"chat_template": "x"}}}, 400, "may not set"),
@@ -218,6 +222,9 @@ def test_it_is_closed_by_default(server, cli, bundle):
     assert [reply.status_code for reply in replies] == [200, 200, 401]
     assert "access-control-allow-origin" not in replies[0].headers
     chat(server, "a private matter")
+    line = r"POST /v1/chat/completions 200 .* 35 prompt tokens \(\d+ cached\), 40 new, .* tokens/s"
+    wait_until(lambda: re.search(line, server.log.read_text()), seconds=10)
+    assert "GET /v1/models 401" in server.log.read_text()
     assert "private" not in server.log.read_text()
     assert "Choose another" in cli("serve", "-m", bundle, "--port", server.url.split(":")[-1])[2]
 
@@ -283,9 +290,15 @@ def test_a_client_that_leaves_without_streaming_frees_its_slot(server):
     wait_until(lambda: server.metric(name) == cancelled + 8)
 
 
+_SHORT = {
+    **{path: {"max_tokens": 4} for path in ("/v1/completions", "/v1/chat/completions")},
+    "/v1/responses": {"max_output_tokens": 4},
+}
+
+
 def fuzz(server, examples):
     schema = schemathesis.openapi.from_dict(server.http.get("/openapi.json").json())
-    statuses = set()
+    statuses = collections.defaultdict(set)
     for operation, mode in itertools.product(
         schema.get_all_operations(), schemathesis.GenerationMode
     ):
@@ -297,19 +310,23 @@ def fuzz(server, examples):
         def check(case):
             if isinstance(case.body, dict):  # or most would end at the name
                 case.body.pop("model", None)
-                case.body |= {} if "audio" in case.path else {"max_tokens": 4} | case.body
+                case.body = _SHORT.get(case.path, {}) | case.body
             reply = case.call(base_url=server.url, headers=dict(server.http.headers), timeout=60)
-            statuses.add(reply.status_code)
+            statuses[case.path].add(reply.status_code)
             assert reply.status_code < 500
 
-        if operation.ok().method == "post":
+        # No name in a path is invalid.
+        if operation.ok().method == "post" or ("{" in operation.ok().path and mode.is_positive):
             check()
     assert "Traceback" not in server.log.read_text()
     return statuses
 
 
 def test_schemathesis_finds_no_5xx(server):
-    assert fuzz(server, 25) >= {200, 400}
+    statuses = fuzz(server, 25)
+    assert statuses.pop("/v1/responses/{name}") >= {404} <= statuses.pop("/v1/models/{name}")
+    assert len(statuses) == 7
+    assert all(each >= {200, 400} for each in statuses.values()), statuses
 
 
 def test_transcription_and_then_sigterm_drains(whisper_bundle):
@@ -330,7 +347,7 @@ def test_transcription_and_then_sigterm_drains(whisper_bundle):
         for options, message in ({"data": b"words"}, "no audio"), ({"language": "xx"}, "language"):
             with pytest.raises(openai.BadRequestError, match=message):
                 transcribe(**options)
-        assert fuzz(server, 10) >= {400}
+        assert fuzz(server, 10)["/v1/audio/transcriptions"] >= {400}
 
         started = threading.Event()
 

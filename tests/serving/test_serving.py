@@ -7,27 +7,24 @@ import shutil
 import threading
 from pathlib import Path
 
-import numpy as np
 import openai
 import pydantic
 import pytest
 import transformers
-from starlette.testclient import TestClient
 
-from intel_spec import Session
-from intel_spec.decoding.runner import HostLogits
-from intel_spec.serving.app import create_app
 from intel_spec.serving.openai.planner import Planner
 from intel_spec.serving.openai.protocol import ChatRequest, CompletionRequest
-from intel_spec.serving.options import Options
-from support.tiny import CHAT_TEMPLATE, VOCABULARY
+from support.puppet import Puppet
+from support.tiny import CHAT_TEMPLATE
 
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 INFILL = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>"]
 AS_QWEN = (
     "{% if tools %}{{ tools | tojson }}{% endif %}"
     + CHAT_TEMPLATE.replace(
-        "{{ m.content }}", "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}"
+        "{{ m.content }}",
+        "{{ m.content }}{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>"
+        "{% endfor %}",
     )
     + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
 )
@@ -37,45 +34,6 @@ PARAMETERS = {
     "additionalProperties": False,
 }
 CALL = '<tool_call>\n{"name": "f", "arguments": {"on": true}}\n</tool_call>'
-
-
-class Puppet:
-    """Each answer follows the next script for as long as it may, and is the model's own after."""
-
-    def __init__(self, folder, **options):
-        session = Session(folder, prefix_cache=False)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        self.scripts, self.prompts, self._texts, self._plans = [], [], {}, {}
-        runner = session.models.pair().target.runner
-        self._forward, runner.forward = runner.forward, self.forward
-        self.http = TestClient(
-            create_app(session, Options(("tiny",), **options), {"prompt_lookup_num_tokens": 6})
-        )
-        self.client = openai.OpenAI(
-            base_url="http://testserver/v1", api_key="none", http_client=self.http, max_retries=0
-        )
-
-    def forward(self, feeds):
-        return [self._steer(*pair) for pair in zip(feeds, self._forward(feeds), strict=True)]
-
-    def _steer(self, feed, logits):
-        text = self._texts[feed.slot] = [
-            *self._texts.get(feed.slot, [])[: feed.start],
-            *feed.tokens,
-        ]
-        if feed.num_logits and feed.slot not in self._plans:
-            self.prompts.append(self.tokenizer.decode(text))
-            self._plans[feed.slot] = [*text, *self.tokenizer.encode(self.scripts.pop(0)), 2]
-        plan, rows = self._plans.get(feed.slot, []), logits.values.copy()
-        for row, end in enumerate(range(len(text) - feed.num_logits + 1, len(text) + 1)):
-            if text[:end] == plan[:end] and end < len(plan):
-                rows[row] += 50 * np.eye(VOCABULARY)[plan[end]]
-        return HostLogits(rows)
-
-    def chat(self, script, messages=({"role": "user", "content": "Hi"},), **options):
-        self.scripts.append(script)
-        options = {"model": "tiny", "temperature": 0, "max_tokens": 200} | options
-        return self.client.chat.completions.create(messages=messages, **options)
 
 
 @pytest.fixture(scope="module")
@@ -366,5 +324,5 @@ def test_a_stream_that_outlasts_the_drain_ends_with_an_error_event(smol):
         await (task := asyncio.create_task(stream(smol, send)))
 
     asyncio.run(serve_and_stop())
-    error, end = (message["body"].removeprefix(b"data: ") for message in sent[-2:])
+    _, error, end = sent[-1]["body"].split(b"data: ")
     assert ("stopping" in json.loads(error)["error"]["message"], end) == (True, b"[DONE]\n\n")

@@ -29,7 +29,7 @@ def post(whisper_bundle):
     model = SpeculativeModelForSpeechSeq2Seq.from_pretrained(whisper_bundle)
     service = SpeechService(Transcriber(model), {}, Options(("whisper",)), Metrics())
     (app := FastAPI()).include_router(service.router)
-    app.add_exception_handler(ApiError, lambda _, error: error.response())
+    app.add_exception_handler(ApiError, lambda _, error: error.response("/v1/audio"))
 
     def send(data, *files):
         files = files or [wav(warble(1))]

@@ -6,7 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from intel_spec.text.reply import Reasoning, Stops, ToolCall, ToolCalls
+from intel_spec.text.reply import Reasoning, Stops
+from intel_spec.text.tools.calls import ToolCall
+from intel_spec.text.tools.finder import CallFinder
+from intel_spec.text.tools.syntaxes.hermes import Hermes
 
 QWEN = '<tool_call>\n{"name": "f", "arguments": {"a": "</tool_call> \\" 東"}}\n</tool_call>'
 SMOL = (
@@ -17,11 +20,11 @@ OTHERS = [ToolCall("f", "{}"), ToolCall("g", '{"b": 1}')]
 
 
 def read(pieces, phase="unknown", stops=()):
-    reasoning, stopper, tools = Reasoning(phase), Stops(stops), ToolCalls()
+    reasoning, stopper, tools = Reasoning(phase), Stops(stops), CallFinder(Hermes(), {})
     thinking, content, calls = "", "", []
     for piece, is_last in [*((piece, False) for piece in pieces), ("", True)]:
         thought, answer = reasoning.add(piece, is_last)
-        said, found = tools.add(stopper.add(answer, is_last), is_last)
+        said, _, found = tools.add(stopper.add(answer, is_last), is_last)
         thinking, content, calls = thinking + thought, content + said, calls + found
     return thinking, content, calls
 

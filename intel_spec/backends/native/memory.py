@@ -35,7 +35,7 @@ class Policy:
 
 
 @dataclass
-class _Moment:
+class Moment:
     position: int
     state: Floats  # after that many tokens
     windows: list[Slot]  # one in each table
@@ -47,7 +47,7 @@ class Memory:
         self._now = self._beginning()
         self._length = 0  # of the text that it has read, which a fork's own may exceed
         self._notes: list[Floats] = []  # of the tokens from its position on
-        self._snapshots: list[_Moment] = []  # whose states never change, and may be shared
+        self.snapshots: list[Moment] = []  # whose states never change, and may be shared
         self._unscored = 0  # tokens in a row that have wanted no logits
         self._is_torn = False  # by a pass that was interrupted
 
@@ -58,14 +58,12 @@ class Memory:
     def resumable(self, length: int) -> int:
         if self._can_go_on(length):
             return length
-        return max(
-            (each.position for each in self._snapshots if each.position <= length), default=0
-        )
+        return max((each.position for each in self.snapshots if each.position <= length), default=0)
 
     def fork(self, length: int) -> "Memory":
         child = Memory(self._policy)
-        kept = [each for each in self._snapshots if each.position <= length]
-        child._snapshots = [self._share(each, each.position, each.state) for each in kept]
+        kept = [each for each in self.snapshots if each.position <= length]
+        child.snapshots = [self._share(each, each.position, each.state) for each in kept]
         if self._can_go_on(length):
             child._replace(self._share(self._now, length, self._now.state.copy()))
             child._now.position, child._length = min(self._now.position, length), length
@@ -75,21 +73,26 @@ class Memory:
         return child
 
     def release(self) -> None:
-        for moment in self._now, *self._snapshots:
+        for moment in self._now, *self.snapshots:
             self._release(moment)
         self._drop_notes(0)
 
     def go_back(self, length: int, is_lost: bool = False) -> None:
         """The length must be resumable."""
-        while self._snapshots and self._snapshots[-1].position > length:
-            self._release(self._snapshots.pop())
+        while self.snapshots and self.snapshots[-1].position > length:
+            self._release(self.snapshots.pop())
         if is_lost or not self._can_go_on(length):
-            last = self._snapshots[-1] if self._snapshots else None
+            last = self.snapshots[-1] if self.snapshots else None
             self._replace(
                 self._share(last, length, last.state.copy()) if last else self._beginning()
             )
         self._now.position, self._length = min(self._now.position, length), length
         self._drop_notes(length - self._now.position)
+
+    def resume_at(self, snapshot: Moment) -> None:
+        """Takes over a snapshot that lies beyond all that it has read."""
+        self.snapshots.append(snapshot)
+        self.go_back(snapshot.position, is_lost=True)
 
     def move(self, start: int, places: Sequence[int]) -> None:
         if self._is_recurrent:
@@ -132,17 +135,17 @@ class Memory:
         for position, state in step.states.items():
             if position == step.settled:
                 state[:] = now.state
-            self._snapshots.append(self._share(now, position, state, reach=0))
-        while len(self._snapshots) > self._policy.most_snapshots:
+            self.snapshots.append(self._share(now, position, state, reach=0))
+        while len(self.snapshots) > self._policy.most_snapshots:
             # The first is kept longest, since it ends a system prompt that others begin with too.
-            self._release(self._snapshots.pop(len(self._snapshots) > 2))
+            self._release(self.snapshots.pop(len(self.snapshots) > 2))
         now.position, self._is_torn = step.settled, False
         self._forget(now, SLOT_SLACK)
 
     def _marks(self, piece: Feed, text: Sequence[int], settled: int) -> list[int]:
         """Gives the positions that get a snapshot in this pass."""
         first, ends = self._now.position, self._policy.turn_ends
-        latest = self._snapshots[-1].position if self._snapshots else 0
+        latest = self.snapshots[-1].position if self.snapshots else 0
         marks = [at + 1 for at in range(max(first, latest), settled) if text[at] in ends]
         unscored = self._unscored + len(piece.tokens) - piece.num_logits
         self._unscored = 0 if piece.num_logits else unscored
@@ -162,31 +165,31 @@ class Memory:
             for table, slot, size in self._windows(self._now)
         )
 
-    def _beginning(self) -> _Moment:
+    def _beginning(self) -> Moment:
         state = np.zeros(self._policy.layout.state_floats, np.float32)
-        return _Moment(0, state, [table.open() for table in self._policy.tables])
+        return Moment(0, state, [table.open() for table in self._policy.tables])
 
     def _share(
-        self, moment: _Moment, length: int, state: Floats, reach: int | None = None
-    ) -> _Moment:
-        shared = _Moment(
+        self, moment: Moment, length: int, state: Floats, reach: int | None = None
+    ) -> Moment:
+        shared = Moment(
             length, state, [table.fork(slot, length) for table, slot, _ in self._windows(moment)]
         )
         if reach is not None:
             self._forget(shared, reach)
         return shared
 
-    def _forget(self, moment: _Moment, reach: int) -> None:
+    def _forget(self, moment: Moment, reach: int) -> None:
         """Keeps the pages that a rollback by `reach` tokens would need."""
         for table, slot, size in self._windows(moment):
             table.forget_before(slot, moment.position - reach - size + 1)
 
-    def _replace(self, moment: _Moment) -> None:
+    def _replace(self, moment: Moment) -> None:
         self._drop_notes(0)
         old, self._now, self._is_torn = self._now, moment, False
         self._release(old)
 
-    def _release(self, moment: _Moment) -> None:
+    def _release(self, moment: Moment) -> None:
         for table, slot, _ in self._windows(moment):
             table.release(slot)
 
@@ -196,7 +199,7 @@ class Memory:
             self._policy.spare_notes += dropped
         del self._policy.spare_notes[_MOST_NOTES:]
 
-    def _windows(self, moment: _Moment) -> Iterator[tuple[PageTable, Slot, int]]:
+    def _windows(self, moment: Moment) -> Iterator[tuple[PageTable, Slot, int]]:
         policy = self._policy
         return zip(policy.tables, moment.windows, policy.layout.windows[1:], strict=True)
 

@@ -55,6 +55,13 @@ class Pool:
                 held = view[:, pages[old // PAGE_TOKENS], :, old % PAGE_TOKENS]
                 view[:, pages[new // PAGE_TOKENS], :, new % PAGE_TOKENS] = held
 
+    def read(self, pages: Sequence[int]) -> list[NDArray[Any]]:
+        return [array.take(pages, axis=1) for array in self._arrays()]
+
+    def write(self, pages: Sequence[int], contents: Sequence[NDArray[Any]]) -> None:
+        for array, content in zip(self._arrays(), contents, strict=True):
+            array[:, pages] = content
+
     def _arrays(self) -> list[NDArray[Any]]:
         return self._keys + self._values + self._scales
 

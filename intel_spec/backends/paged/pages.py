@@ -36,10 +36,14 @@ class PageTable:
     def count(self, tokens: int) -> int:
         return -(-tokens // self._page_tokens)
 
-    def open(self) -> Slot:
+    def open(self, forgotten: int = 0) -> Slot:
         slot = next(self._slots)
-        self._pages[slot] = []
+        self._pages[slot] = [FORGOTTEN] * forgotten
         return slot
+
+    def reserve(self, tokens: int) -> None:
+        """Grows once for what is about to be written in parts, since each growth copies all."""
+        self._ensure_free(self.count(tokens))
 
     def fork(self, slot: Slot, length: int) -> Slot:
         shared, child = self._pages[slot][: self.count(length)], self.open()

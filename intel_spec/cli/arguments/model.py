@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
     *("threads", "numa_node", "max_context", "cache_size", *FORMATS),
-    *("prefix_cache", "trust_remote_code"),
+    *("prefix_cache", "prefix_dir", "prefix_dir_size", "trust_remote_code"),
 )
 
 
@@ -47,6 +47,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
         help="for 8-bit weights: int8 is coarser, and faster with VNNI",
     )
     add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
+    add("--prefix-dir", metavar="FOLDER", help="keep prefixes there, for later processes")
+    add("--prefix-dir-size", type=float, metavar="GB", help="bound that folder (default: 10)")
     add(
         "--ov-config", action="append", type=name_and_value, metavar="NAME=VALUE", help="repeatable"
     )

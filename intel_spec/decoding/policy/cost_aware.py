@@ -45,6 +45,7 @@ class Experience:
 class CostAware:
     longest_match: int | None = None
     rivals = 0
+    remembers = True
 
     def __init__(self, experience: Experience, looks_up: bool = True) -> None:
         self.looks_up = looks_up

@@ -32,6 +32,7 @@ class Lookahead(Protocol):
     """One sequence's policy."""
 
     looks_up: bool  # whether it has any use for hints
+    remembers: bool  # whether those may come from earlier answers
     longest_match: int | None  # the most tokens that a hint may be looked up by
     rivals: int  # the other choices that it wants with each guess
 
@@ -60,6 +61,7 @@ class Constant:
     looks_up: bool = False
     longest_match: int | None = None
     rivals: int = 0
+    remembers: bool = False
 
     def next_action(self, situation: Situation) -> Action | None:
         draft = situation.draft

@@ -55,4 +55,6 @@ class Models:
 
     def close(self) -> None:
         with self._pausing():
+            if self._pairs and (archive := self._pairs[None].target.prefixes.archive):
+                archive.flush()
             self._is_closed, self._pairs = True, {}

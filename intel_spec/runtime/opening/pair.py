@@ -17,8 +17,8 @@ from intel_spec.drafting.guarded import GuardedGuesser
 from intel_spec.drafting.heads.base import HeadGuesser
 from intel_spec.drafting.heads.block import BlockGuesser
 from intel_spec.drafting.heads.chain import ChainGuesser
+from intel_spec.drafting.hints import Hindsight
 from intel_spec.drafting.model import ModelGuesser
-from intel_spec.drafting.successors import Successors
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.errors import UsageError
 from intel_spec.text.byte_tokens import ByteVocabulary
@@ -49,7 +49,7 @@ class Pair:
         if draft:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
-        self._successors = Successors()
+        self._hindsight = Hindsight()
         self.experience = Experience(
             costs[0], costs[1] if draft else None, not (draft and draft.head)
         )
@@ -59,7 +59,7 @@ class Pair:
         return self.target.runner.limits
 
     def new_loop(self) -> Loop:
-        drafter = CombinedDrafter(self._guesser, self._successors)
+        drafter = CombinedDrafter(self._guesser, self._hindsight)
         return Loop(
             self._checker, drafter, self.target.prefixes, f"The model {self.target.folder.path}"
         )

@@ -53,6 +53,8 @@ class Prepared:
         target = self.load_model(self.target, replace(self.placement, taps=taps))
         draft = self._load_draft(target)
         share_cache(target, draft, self.placement.cache_size)
+        if folder := self.placement.prefix_dir:
+            target.keep_prefixes(folder, self.placement.prefix_dir_size)
         if not (draft and self.draft and self.draft.is_translated):
             return Pair(target, draft)
         trusted = self.placement.trust_remote_code

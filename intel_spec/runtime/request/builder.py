@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -17,19 +18,22 @@ from intel_spec.runtime.request.options import SWITCH, TOKEN_LIST, Group, Option
 from intel_spec.runtime.request.request import KINDS, Reading, Request
 from intel_spec.runtime.request.sampling import FILTERS
 from intel_spec.runtime.request.speculation import check_drafting
+from intel_spec.text.chat.messages import for_template, image_parts
+from intel_spec.text.chat.prompter import Prompter
 from intel_spec.text.infill import encode_infill
-from intel_spec.text.messages import image_parts, in_parts
-from intel_spec.text.reply import END_THINK, THINK, Phase
+from intel_spec.text.reply import Phase
 from intel_spec.text.template import Message
 from intel_spec.values import Kind, as_builtin, as_list, whole
 
 if TYPE_CHECKING:
     from intel_spec.runtime.request.images import Images
 
+logger = logging.getLogger(__name__)
+
 Prompt = str | Sequence[int] | Sequence[Message]
 
 _MOST_CHARACTERS_PER_TOKEN = 32  # on average; longer text is refused before it is tokenized
-_ENDING_TOKENS = 16  # enough to spell a tag and the blank lines after it
+_ENDING_TOKENS = 32  # enough to spell a tag and the blank lines after it
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,8 @@ class RequestBuilder:
         reading = Reading(logprobs=others.logprobs)
         is_shared = others.use_cache and self._models.selection.asked.prefix_cache
         if is_chat:
-            tokens = self._encode_chat(prompt, chat, is_shared)
-            phase = self._phase_after(tokens)
-            reading = Reading(False, phase, chat.most_calls, chat.must_call, others.logprobs)
+            tokens = self.encode_chat(prompt, chat, is_shared)
+            reading = replace(self._reading_of(tokens, prompt, chat), logprobs=others.logprobs)
         else:
             tokens, ends = self._encode_text(prompt, others.suffix)
             options["stop_token_ids"] = [*as_list(options.get("stop_token_ids")), *ends]
@@ -70,7 +73,8 @@ class RequestBuilder:
         is_strict = any(each.get("strict") for each in chat.functions)
         has_grammar = others.json_schema is not None or chat.must_call or is_strict
         if has_grammar or (is_chat and "eos_token_id" not in given):
-            options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends]
+            waits = (tokenizer.added.get(name) for name in reading.syntax.ends)
+            options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends, *filter(None, waits)]
 
         scope, limits = None if is_shared else Scope(), self._models.pair().limits
         request = Request.of(tokens, options, limits, reading=reading, scope=scope)
@@ -78,8 +82,16 @@ class RequestBuilder:
         mention_idle(options, given)
         if not has_grammar:
             return request
-        grammars, may_think = Grammars(tokenizer, limits.vocabulary), reading.phase != "answer"
-        return replace(request, grammar=grammars.compile(others.json_schema, chat, eos, may_think))
+        if chat.continue_final_message:
+            raise UsageError(
+                "A message cannot be continued under a schema, a strict tool or a forced call. "
+                "Drop the one or the other."
+            )
+        grammars = Grammars(tokenizer, reading.syntax, limits.vocabulary)
+        grammar = grammars.compile(others.json_schema, chat, eos, reading.phase != "answer")
+        if grammar.unenforced:
+            logger.warning("Not enforced in a schema: %s.", ", ".join(grammar.unenforced))
+        return replace(request, grammar=grammar)
 
     def _given(self, keywords: Options, is_chat: bool) -> Json:
         """A keyword that is no option may be a variable of the chat template."""
@@ -102,16 +114,18 @@ class RequestBuilder:
             given["prediction"] = self._models.tokenizer.encode(text, starts_text=False)
         return given
 
-    def _encode_chat(self, messages: Any, chat: Chat, is_shared: bool) -> list[int]:
-        tokenizer, variables, parts = self._models.tokenizer, Json(), image_parts(messages)
+    def encode_chat(self, messages: Any, chat: Chat, is_shared: bool = False) -> list[int]:
+        parts, variables = image_parts(messages), dict(chat.chat_template_kwargs or {})
         images = self._images if parts else None
-        if tokenizer.template:
-            messages, variables = chat.inputs(messages, tokenizer.template)
-            spelled = json.dumps([messages, variables], ensure_ascii=False, default=str)
-            self._check_size(spelled, "messages")
-            messages = list(map(in_parts, messages)) if self._models.folder.sees else messages
-        tokens = tokenizer.encode_chat(messages, **variables)
+        messages, tools = for_template(messages, self._prompter.syntax), chat.offered
+        spelled = json.dumps([messages, tools, variables], ensure_ascii=False, default=str)
+        self._check_size(spelled, "messages")
+        tokens = self._prompter.encode(messages, tools, variables, chat.continue_final_message)
         return images.insert(tokens, parts, is_shared) if images else tokens
+
+    @functools.cached_property
+    def _prompter(self) -> Prompter:
+        return Prompter(self._models.tokenizer, self._models.folder.sees)
 
     @functools.cached_property
     def _images(self) -> "Images":
@@ -130,17 +144,25 @@ class RequestBuilder:
         self._check_size(suffix, "suffix")
         return encode_infill(tokenizer, prompt, suffix)
 
-    def _phase_after(self, prompt: list[int]) -> Phase:
-        """A template may open the thinking itself, or open and close it."""
+    def _reading_of(self, prompt: list[int], messages: Any, chat: Chat) -> Reading:
+        syntax, continues = self._prompter.syntax, chat.continue_final_message
+        said = str(messages[-1].get("content")) if continues else None
+        phase = self._phase_after(prompt, said, *syntax.thinking)
+        return Reading(
+            continues, phase, chat.most_calls, chat.must_call, syntax=syntax, schemas=chat.schemas
+        )
+
+    def _phase_after(self, prompt: list[int], said: str | None, opener: str, closer: str) -> Phase:
+        """A template may open the thinking itself, or open and close it. So may what was `said`."""
         tokenizer = self._models.tokenizer
-        if not (
-            THINK in tokenizer.added or (tokenizer.template and tokenizer.template.mentions(THINK))
-        ):
+        if not (closer in tokenizer.added or tokenizer.require_template().mentions(opener)):
             return "answer"
+        if said is not None:
+            return "thinking" if opener in said and closer not in said else "answer"
         ending = tokenizer.decode(prompt[-_ENDING_TOKENS:], shows_controls=True).rstrip()
-        if ending.endswith(THINK):
+        if ending.endswith(opener):
             return "thinking"
-        return "answer" if ending.endswith(END_THINK) else "unknown"
+        return "answer" if ending.endswith(closer) else "unknown"
 
     def _check_size(self, text: str, name: str) -> None:
         if len(text) > _MOST_CHARACTERS_PER_TOKEN * (context := self._models.pair().limits.context):

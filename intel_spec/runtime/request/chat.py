@@ -8,8 +8,7 @@ from typing import Any
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json
 from intel_spec.runtime.request.options import SWITCH, Group, option
-from intel_spec.text.messages import for_template, spell_out_tools
-from intel_spec.text.template import RESERVED_VARIABLES, ChatTemplate, Message
+from intel_spec.text.template import RESERVED_VARIABLES
 from intel_spec.values import Kind, list_of
 
 
@@ -17,9 +16,11 @@ def _function_of(tool: Any) -> Json:
     """Takes a tool in OpenAI's form, or the bare function that is inside one."""
     function = tool.get("function", tool) if isinstance(tool, Mapping) else None
     is_named = isinstance(function, Mapping) and isinstance(function.get("name"), str)
-    return dict(function) if function and is_named else {}
+    has_schema = function and is_named and isinstance(function.get("parameters") or {}, dict)
+    return dict(function) if function and has_schema else {}
 
 
+_NO_PARAMETERS = {"additionalProperties": False}
 _TOOLS = list_of(
     'a list of dicts such as {"type": "function", "function": {"name": "f", "parameters": {}}}',
     lambda tool: bool(_function_of(tool)),
@@ -40,6 +41,7 @@ class Chat(Group):
     tool_choice: str | Json = option("auto", _CHOICE)
     parallel_tool_calls: bool = option(True, SWITCH)
     chat_template_kwargs: Json | None = option(None, _VARIABLES)
+    continue_final_message: bool = option(False, SWITCH)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,15 +71,18 @@ class Chat(Group):
         chosen = _function_of(self.tool_choice).get("name")
         return [each for each in offered if chosen in (None, each["name"])]
 
-    def inputs(
-        self, messages: Sequence[Message], template: ChatTemplate
-    ) -> tuple[list[Message], Json]:
-        """Gives the messages and the variables for this template."""
-        messages, variables = list(map(for_template, messages)), self.chat_template_kwargs or {}
-        tools = [
+    @property
+    def schemas(self) -> dict[str, Json]:
+        """Gives the schema of each function's arguments."""
+        return {
+            each["name"]: {"type": "object"} | (each.get("parameters") or _NO_PARAMETERS)
+            for each in self.functions
+        }
+
+    @property
+    def offered(self) -> list[Json]:
+        """Lists the tools as a prompt shows them."""
+        return [
             {"type": "function", "function": {k: v for k, v in each.items() if k != "strict"}}
             for each in self.functions
         ]
-        if not template.mentions("tools"):
-            return spell_out_tools(messages, tools), variables
-        return messages, variables | {"tools": tools or None}

@@ -1,9 +1,8 @@
 """Holds an answer to a JSON schema or to tool calls, through llguidance."""
 
 import functools
-import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from numpy.typing import NDArray
 from intel_spec.errors import UsageError, summarize
 from intel_spec.models.bundle import Json
 from intel_spec.runtime.request.chat import Chat
-from intel_spec.text.reply import CALL, END_CALL
 from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
+from intel_spec.text.tools.rules import ANY_TEXT, BINDING, Rules
+from intel_spec.text.tools.syntax import Syntax
 
-MAX_SCHEMA_BYTES = 64 << 10
-# With free spacing, a model can fill its whole answer with it.
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_KEYWORDS = re.compile(rf"\b({'|'.join(sorted(BINDING))})\b")
 # llguidance points into our grammar, which the user never sees.
 _PLACES = re.compile(r"^at \d+\(\d+\): |^ *\^+$|^ *\d+ \|.*", re.MULTILINE)
 
@@ -25,12 +23,13 @@ _PLACES = re.compile(r"^at \d+\(\d+\): |^ *\^+$|^ *\d+ \|.*", re.MULTILINE)
 class Constraint:
     """One answer's way through a grammar."""
 
-    def __init__(self, matcher: Any, size: int) -> None:
+    def __init__(self, matcher: Any, size: int, unenforced: Sequence[str]) -> None:
+        self.unenforced = unenforced  # keywords of the schemas
         self._matcher, self._size = matcher, size
         self._scout = matcher.deep_copy()  # follows guesses, which must never reach the matcher
 
     def copy(self) -> "Constraint":
-        return Constraint(self._matcher.deep_copy(), self._size)
+        return Constraint(self._matcher.deep_copy(), self._size, self.unenforced)
 
     def allowed(self) -> NDArray[np.bool_]:
         allowed = self._unpack(self._matcher)
@@ -43,6 +42,13 @@ class Constraint:
         allowed &= taken == len(guesses)
         self._scout.rollback(taken)
         return allowed
+
+    def forced_after(self, guesses: list[int]) -> int | None:
+        """Gives the next token, if the text that follows these is certain."""
+        taken = self._scout.try_consume_tokens(guesses)
+        forced = self._scout.compute_ff_tokens() if taken == len(guesses) else ()
+        self._scout.rollback(taken)
+        return next(iter(forced), None)
 
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
@@ -60,8 +66,8 @@ class Constraint:
 
 
 class Grammars:
-    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
-        self._tokenizer, self._size, self._added = tokenizer, size, tokenizer.added
+    def __init__(self, tokenizer: Tokenizer, syntax: Syntax, size: int) -> None:
+        self._tokenizer, self._syntax, self._size = tokenizer, syntax, size
 
     def compile(
         self, schema: Json | None, chat: Chat, eos: Collection[int], after_thinking: bool
@@ -69,50 +75,23 @@ class Grammars:
         """The answer follows the schema or calls tools. With no schema it may be any text."""
         import llguidance
 
-        tools, must_call, many_calls = chat.functions, chat.must_call, chat.may_call_many
-        rules, starts = [], []
-        if schema is not None and not must_call:
-            starts.append("answer")
-            rules.append(f"answer: %json {_spell(schema)}")
-        if tools:
-            is_free = schema is None and not must_call
-            if is_free:
-                starts.append("block* TEXT" if many_calls else "block? TEXT")
-            else:
-                starts.append("block+" if many_calls else "block")
-            rules += self._call_rules(tools, is_free, many_calls)
-        space = "SPACE? " if after_thinking and not starts[-1].endswith("TEXT") else ""
-        start = f"start: {space}({' | '.join(starts)})"
-        lark = "\n".join([start, *rules, r"SPACE: /[ \n]{1,2}/", r"TEXT: /(.|\n)*/"])
-        if len(lark.encode()) > MAX_SCHEMA_BYTES:
-            raise UsageError(
-                f"The schemas are over the limit of {MAX_SCHEMA_BYTES >> 10} KiB. Shorten them."
-            )
+        rules = Rules(self._tokenizer.added, self._syntax.markers)
+        try:
+            tools = {name: rules.admit(each) for name, each in chat.schemas.items()}
+            otherwise = None if chat.must_call else ANY_TEXT
+            if otherwise and schema is not None:
+                otherwise = rules.json(rules.admit(schema))
+            many = chat.may_call_many
+            start = self._syntax.answer_rule(rules, tools, many, otherwise, after_thinking)
+        except RecursionError:
+            raise UsageError("The schema is nested too deeply. Simplify it.") from None
         vocabulary = _vocabulary(self._tokenizer, self._size, tuple(sorted(set(eos))))
-        constraint = Constraint(llguidance.LLMatcher(vocabulary, lark, log_level=0), self._size)
+        matcher = llguidance.LLMatcher(vocabulary, rules.grammar(start), log_level=0)
+        passed_over = map(_KEYWORDS.findall, matcher.get_grammar_warnings())
+        unenforced = rules.unenforced.union(*(each or ["others"] for each in passed_over))
+        constraint = Constraint(matcher, self._size, sorted(unenforced))
         constraint.allowed()  # so that a bad one fails now
         return constraint
-
-    def _call_rules(self, tools: list[Json], is_free: bool, many: bool) -> list[str]:
-        opening, closing = (
-            f"<[{self._added[tag]}]>" if tag in self._added else json.dumps(tag)
-            for tag in (CALL, END_CALL)
-        )
-        lazy = "[lazy]" if is_free and CALL not in self._added else ""
-        more = '(", " call)*' if many else ""
-        rules = [
-            f"head{lazy}: {'TEXT ' if is_free else ''}{opening}",
-            f'block: head SPACE? (call | "[" call {more} "]") SPACE? {closing}'
-            + " SPACE?" * (many and not is_free),
-            "call: " + " | ".join(f"call{n}" for n in range(len(tools))),
-        ]
-        for number, tool in enumerate(tools):
-            start = json.dumps(f'{{"name": {json.dumps(tool["name"])}, "arguments": ')
-            parameters = tool.get("parameters") or {"additionalProperties": False}
-            rules.append(
-                f'call{number}: {start} %json {_spell({"type": "object"} | parameters)} "}}"'
-            )
-        return rules
 
 
 @functools.lru_cache(2)
@@ -128,10 +107,3 @@ def _vocabulary(tokenizer: Tokenizer, size: int, eos: tuple[int, ...]) -> Any:
         raise UsageError(
             f"This model's tokenizer takes no grammar ({summarize(error)}). Drop the schema."
         ) from error
-
-
-def _spell(schema: Json) -> str:
-    try:
-        return json.dumps(schema | {"x-guidance": _SPACING})
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"The schema is not JSON ({summarize(error)}). Correct it.") from None

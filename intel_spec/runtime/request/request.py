@@ -1,6 +1,6 @@
 """One answer that a caller wants, as a checked value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,9 @@ from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
 from intel_spec.runtime.request.stopping import Stopping
 from intel_spec.text.reply import Phase
+from intel_spec.text.tools.calls import Json
+from intel_spec.text.tools.syntax import Syntax
+from intel_spec.text.tools.syntaxes.hermes import Hermes
 
 _GROUPS = Sampling, Penalties, Stopping, Speculation
 KINDS = {name: kind for group in _GROUPS for name, kind in group.kinds().items()}
@@ -32,6 +35,10 @@ class Reading:
     most_calls: float = 0  # 0 leaves any tag as text
     must_call: bool = False
     logprobs: int | None = None  # the alternatives to report beside each token
+    scores_prompt: bool = False  # whether the prompt's tokens get logprobs too
+    syntax: Syntax = field(default_factory=Hermes)
+    schemas: Mapping[str, Json] = field(default_factory=dict)  # of the tools' arguments
+    most_thinking: int | None = None  # tokens, after which the thinking is closed
 
 
 @dataclass(frozen=True)

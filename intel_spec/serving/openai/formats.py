@@ -1,55 +1,82 @@
 """Answers as OpenAI's JSON, whole or in chunks."""
 
+import math
 import time
 import uuid
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, starmap
 
 from intel_spec.decoding.stats import Stats
-from intel_spec.runtime.answer import Answer, Logprob
-from intel_spec.serving.openai.protocol import Json
+from intel_spec.runtime.answer import Answer, Delta, Logprob
+from intel_spec.serving.openai.protocol import Json, TextRequest
+from intel_spec.serving.outlet import STREAM_COMMENT, STREAM_END, event
 from intel_spec.text.tokenizer import Tokenizer
 
 
 class CompletionFormat:
     _PREFIX, _WHOLE, _CHUNK = "cmpl", "text_completion", "text_completion"
+    keep_alive = STREAM_COMMENT
 
-    def __init__(self, model: str, tokenizer: Tokenizer, has_logprobs: bool) -> None:
+    def __init__(
+        self, model: str, tokenizer: Tokenizer, body: TextRequest, has_logprobs: bool
+    ) -> None:
         self._head = {
             "id": f"{self._PREFIX}-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
         }
-        self._tokenizer, self._has_logprobs = tokenizer, has_logprobs
-        self._sent: Counter[int] = Counter()  # by choice: characters here, and calls in a chat
+        self._tokenizer, self._body, self._has_logprobs = tokenizer, body, has_logprobs
+        self._sent: dict[int, int] = {}  # characters of logprobs, for each choice that has begun
 
-    def whole(self, answers: Sequence[Answer], usage: Json) -> Json:
-        choices = [self._choice(*each, is_chunk=False) for each in enumerate(answers)]
+    def opening(self) -> Iterable[str]:
+        return ()
+
+    def progress(self, index: int, deltas: Sequence[Delta]) -> Iterator[str]:
+        gain = Delta(call_pieces=[piece for delta in deltas for piece in delta.call_pieces])
+        for delta in deltas:
+            gain.extend(delta)
+        news = gain.text, gain.reasoning, gain.call_pieces, gain.logprobs, gain.finish_reason
+        if self._body.stream and any(news):
+            choices = [self._choice(index, gain)]
+            yield event(self._head | {"object": self._CHUNK, "choices": choices})
+
+    def closing(self, answers: Sequence[Answer]) -> Iterator[str]:
+        if (options := self._body.stream_options) and options.include_usage:
+            usage = _usage_of(answers, self._body.n)
+            yield event(self._head | {"object": self._CHUNK, "choices": [], "usage": usage})
+        yield STREAM_END
+
+    def whole(self, answers: Sequence[Answer]) -> Json:
+        choices, usage = (
+            list(starmap(self._choice, enumerate(answers))),
+            _usage_of(answers, self._body.n),
+        )
         return self._head | {"object": self._WHOLE, "choices": choices, "usage": usage}
 
-    def chunk(self, gains: Mapping[int, Answer]) -> Json:
-        choices = [self._choice(*each, is_chunk=True) for each in gains.items()]
-        return self._head | {"object": self._CHUNK, "choices": choices}
-
-    def _choice(self, index: int, answer: Answer, is_chunk: bool) -> Json:
+    def _choice(self, index: int, answer: Answer) -> Json:
+        text = self._text(index, answer)
+        self._sent.setdefault(index, 0)
         logprobs = self._logprobs(index, answer) if self._has_logprobs else None
-        ending = {"logprobs": logprobs, "finish_reason": answer.finish_reason}
-        return {"index": index, **self._text(index, answer, is_chunk), **ending}
+        return {"index": index, **text, "logprobs": logprobs, "finish_reason": answer.finish_reason}
 
-    def _text(self, index: int, answer: Answer, is_chunk: bool) -> Json:
+    def _text(self, index: int, answer: Answer) -> Json:
         return {"text": answer.text}
 
     def _logprobs(self, index: int, answer: Answer) -> Json:
-        tokens, offsets = [self._spell(each.token) for each in answer.logprobs], []
-        for token in tokens:
-            offsets.append(self._sent[index])
+        lists: Json = {"tokens": [], "text_offset": [], "token_logprobs": [], "top_logprobs": []}
+        for each in answer.logprobs:
+            # Tokens can share a spelling, which then stands for the likeliest.
+            top = {self._spell(token): value for token, value in reversed(each.top)}
+            scores = (
+                (None, None)
+                if math.isnan(each.value)
+                else (each.value, dict(reversed(top.items())))
+            )
+            row = (token := self._spell(each.token)), self._sent[index], *scores
             self._sent[index] += len(token)
-        return {
-            "tokens": tokens,
-            "text_offset": offsets,
-            "token_logprobs": [each.value for each in answer.logprobs],
-            "top_logprobs": [{self._spell(n): v for n, v in each.top} for each in answer.logprobs],
-        }
+            for column, value in zip(lists.values(), row, strict=True):
+                column.append(value)
+        return lists
 
     def _spell(self, token: int) -> str:
         return self._tokenizer.piece(token).decode(errors="backslashreplace")
@@ -58,22 +85,16 @@ class CompletionFormat:
 class ChatFormat(CompletionFormat):
     _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def _text(self, index: int, answer: Answer, is_chunk: bool) -> Json:
+    def _text(self, index: int, answer: Answer) -> Json:
+        if isinstance(answer, Delta):
+            key, calls = "delta", _pieces_of(answer)
+        else:
+            key, calls = "message", [_call(each.name, each.arguments) for each in answer.tool_calls]
         message: Json = {} if index in self._sent else {"role": "assistant"}
-        message["content"] = answer.text or (None if answer.tool_calls else "")
+        message["content"] = answer.text or (None if calls else "")
         if answer.reasoning:
             message["reasoning_content"] = answer.reasoning
-        for number, call in enumerate(answer.tool_calls, self._sent[index]):
-            entry = {
-                "id": f"call_{uuid.uuid4().hex[:24]}",
-                "type": "function",
-                "function": vars(call),
-            }
-            message.setdefault("tool_calls", []).append(
-                entry | ({"index": number} if is_chunk else {})
-            )
-        self._sent[index] += len(answer.tool_calls)
-        return {"delta" if is_chunk else "message": message}
+        return {key: message | ({"tool_calls": calls} if calls else {})}
 
     def _logprobs(self, index: int, answer: Answer) -> Json:
         return {"content": list(map(self._entry, answer.logprobs))}
@@ -91,7 +112,23 @@ class ChatFormat(CompletionFormat):
         }
 
 
-def usage_of(choices: Sequence[Answer], per_prompt: int) -> Json:
+def _call(name: str, arguments: str) -> Json:
+    function = {"name": name, "arguments": arguments}
+    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
+
+
+def _pieces_of(delta: Delta) -> list[Json]:
+    """A chunk has one entry for each call, and only a call's first has its id and its name."""
+    entries = []
+    for index, run in groupby(delta.call_pieces, lambda piece: piece.index):
+        pieces = list(run)
+        name, arguments = pieces[0].name, "".join(each.arguments for each in pieces)
+        entry = {"function": {"arguments": arguments}} if name is None else _call(name, arguments)
+        entries.append({"index": index} | entry)
+    return entries
+
+
+def _usage_of(choices: Sequence[Answer], per_prompt: int) -> Json:
     stats = [choice.stats for choice in choices]
     prompts, answers = Stats.of_batch(stats[::per_prompt]), Stats.of_batch(stats)
     return {

@@ -1,18 +1,21 @@
 """From the body of an OpenAI request to the session's requests, one for each choice."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from intel_spec.decoding.loop import check_ids
 from intel_spec.errors import UsageError
 from intel_spec.runtime.request.builder import Prompt
-from intel_spec.runtime.request.request import Request
+from intel_spec.runtime.request.chat import Chat
 from intel_spec.runtime.session import Session
+from intel_spec.serving.delivery import Choice
 from intel_spec.serving.openai.protocol import (
     ChatRequest,
     CompletionRequest,
     Json,
     TextRequest,
+    TokenizeRequest,
     text_of,
 )
 from intel_spec.serving.options import MAX_CHOICES
@@ -25,32 +28,28 @@ _PASSED_ON = {
 }
 
 
-@dataclass(frozen=True)
-class Choice:
-    request: Request
-    echo: str = ""  # what its text starts with
-
-
 class Planner:
     def __init__(self, session: Session, speculation: Mapping[str, Any]) -> None:
         self._session, self._speculation = session, speculation
         self.tokenizer = session.models.tokenizer
-        self._context = session.models.pair().limits.context
+        self.limits = session.models.pair().limits
         usual = session.requests.build([0], speculation)  # a bad flag should show at the start
         self._eos = usual.stopping.ends or self.tokenizer.eos
 
-    def chat(self, body: ChatRequest) -> list[Choice]:
+    def chat(self, body: ChatRequest, most_thinking: int | None = None) -> list[Choice]:
+        if body.add_generation_prompt == body.continue_final_message:
+            raise UsageError(
+                "add_generation_prompt must be the opposite of continue_final_message. Drop it."
+            )
         if body.top_logprobs is not None and not body.logprobs:
             raise UsageError("top_logprobs needs logprobs. Set that to true.")
         if not self.tokenizer.template:
             raise UsageError("This model has no chat template. Use /v1/completions.")
-        names = {"messages", "tools", "tool_choice", "parallel_tool_calls"}
-        options: Json = body.model_dump(include=names, exclude_none=True) | {
-            "chat_template_kwargs": _hints(body) | body.chat_template_kwargs,
-            "max_new_tokens": body.max_completion_tokens or body.max_tokens or self._context,
+        options: Json = _chat_options(body) | {
+            "max_new_tokens": body.max_completion_tokens or body.max_tokens or self.limits.context,
             "logprobs": (body.top_logprobs or 0) if body.logprobs else None,
         }
-        return self._choices(options.pop("messages"), body, options)
+        return self._choices(options.pop("messages"), body, options, most_thinking=most_thinking)
 
     def completion(self, body: CompletionRequest) -> list[Choice]:
         given: Any = body.prompt
@@ -60,30 +59,61 @@ class Planner:
             raise UsageError(
                 f"A request may have {MAX_CHOICES} choices. Lower n, or split the prompts."
             )
-        if body.echo and (body.logprobs is not None or body.suffix):
-            raise UsageError("echo goes with neither logprobs nor suffix. Drop one.")
+        if body.echo and body.suffix:
+            raise UsageError("echo does not go with suffix. Drop one.")
+        length = _COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
         options = {
-            "max_new_tokens": body.max_tokens or _COMPLETION_TOKENS,
+            "max_new_tokens": max(1, length),
             "eos_token_id": self._eos,
             "logprobs": body.logprobs,
             "suffix": body.suffix,
         }
+        scores = body.echo and body.logprobs is not None
         return [
-            replace(choice, echo=self._spell(prompt)) if body.echo else choice
+            Choice(choice.request, self._spell(prompt) if body.echo else "", is_silent=not length)
             for prompt in prompts
-            for choice in self._choices(prompt, body, options)
+            for choice in self._choices(prompt, body, options, scores_prompt=scores)
         ]
 
-    def _choices(self, prompt: Prompt, body: TextRequest, options: Json) -> list[Choice]:
+    def tokenize(self, body: TokenizeRequest) -> Sequence[int]:
+        """The result may be longer than the context, since clients count tokens to learn that."""
+        if body.prompt is not None:
+            return self.tokenizer.encode(body.prompt, body.add_special_tokens)
+        return self.prompt_of(
+            ChatRequest.model_validate({"messages": body.messages, "tools": body.tools})
+        )
+
+    def prompt_of(self, body: ChatRequest) -> Sequence[int]:
+        options = _chat_options(body)
+        return self._session.requests.encode_chat(options.pop("messages"), Chat.among(options))
+
+    def detokenize(self, tokens: list[int]) -> str:
+        if tokens:
+            check_ids(tokens, self.limits)
+        return self._spell(tokens)
+
+    def _choices(
+        self, prompt: Prompt, body: TextRequest, options: Json, **reading: Any
+    ) -> list[Choice]:
         options = options | body.model_dump(include=_PASSED_ON) | _sampling(body)
         options |= {"stop_strings": body.stop, "json_schema": _schema(body), **self._speculation}
         if body.prediction and options.get("speculate", True):
             options["prediction"] = text_of(body.prediction.content)
+        options |= {"min_new_tokens": body.min_tokens or None}
+        options |= {"eos_token_id": []} if body.ignore_eos else {}
         request = self._session.requests.build(prompt, options)
+        if request.grammar and (body.ignore_eos or body.min_tokens):
+            raise UsageError("A schema says where its answer ends. Drop ignore_eos and min_tokens.")
+        request = replace(request, reading=replace(request.reading, **reading))
         return [Choice(replace(request, sample=number)) for number in range(body.n)]
 
     def _spell(self, prompt: str | list[int]) -> str:
         return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt, True)
+
+
+def _chat_options(body: ChatRequest) -> Json:
+    options = body.model_dump(include={"messages", *Chat.kinds()}, exclude_none=True)
+    return options | {"chat_template_kwargs": _hints(body) | body.chat_template_kwargs}
 
 
 def _sampling(body: TextRequest) -> Json:

@@ -6,7 +6,7 @@ Every collection stops at its first error, since a body can hold a million of th
 import itertools
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from intel_spec.serving.options import MAX_CHOICES
 
@@ -16,8 +16,11 @@ StopString = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Length = Annotated[int, Field(ge=1, lt=2**31)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
 TopCount = Annotated[int, Field(ge=0, le=20)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium", "high"]
 Item = TypeVar("Item")
 Items = Annotated[list[Item], Field(fail_fast=True)]
 Key = TypeVar("Key")
@@ -76,7 +79,9 @@ class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | Items[Part] | None = None
     name: str | None = None
-    reasoning_content: str | None = None
+    reasoning_content: str | None = Field(
+        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
     tool_calls: Items[MessageCall] | None = None
     tool_call_id: str | None = None
 
@@ -124,6 +129,8 @@ class StreamOptions(Strict):
 class TextRequest(Strict):
     model: str | None = None
     max_tokens: Length | None = None
+    min_tokens: Count = 0
+    ignore_eos: bool = False
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     stop: StopString | Annotated[Items[StopString], Field(max_length=16)] | None = None
     stop_token_ids: Items[TokenId] = Field([], max_length=1024)
@@ -145,7 +152,17 @@ class TextRequest(Strict):
     user: str | None = None  # for the client's own books
 
 
-class ChatRequest(TextRequest):
+class Bookkeeping(Strict):
+    """These are about OpenAI's billing and routing, and cannot change an answer."""
+
+    metadata: Entries[str, str] | None = None
+    service_tier: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    safety_identifier: str | None = None
+
+
+class ChatRequest(TextRequest, Bookkeeping):
     messages: Items[Message] = Field(min_length=1, max_length=4096)
     max_completion_tokens: Length | None = None
     logprobs: bool = False
@@ -154,23 +171,39 @@ class ChatRequest(TextRequest):
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
     chat_template_kwargs: Entries[Name, str | bool | int | float] = Field({}, max_length=32)
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
-    verbosity: Literal["low", "medium", "high"] | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None  # vLLM's clients send its opposite as well
+    reasoning_effort: Effort | None = None
+    verbosity: Verbosity | None = None
     modalities: Items[Literal["text"]] = ["text"]
-    # These are about OpenAI's billing, storage and routing, and cannot change an answer.
-    store: bool = False
-    metadata: Entries[str, str] | None = None
-    service_tier: str | None = None
-    prompt_cache_key: str | None = None
-    prompt_cache_retention: str | None = None
-    safety_identifier: str | None = None
+    store: bool = False  # for OpenAI's dashboard, where nothing would be seen
 
 
 class CompletionRequest(TextRequest):
     prompt: str | Items[TokenId] | Items[str] | Items[Items[TokenId]]
+    max_tokens: Count | None = None
     suffix: str | None = None
     echo: bool = False
     logprobs: TopCount | None = None
     best_of: Literal[1] = 1
+
+
+class TokenizeRequest(Strict):
+    model: str | None = None
+    prompt: str | None = Field(None, validation_alias=AliasChoices("prompt", "content"))
+    add_special_tokens: bool = True
+    messages: Items[Message] | None = Field(None, min_length=1, max_length=4096)
+    tools: Items[Tool] = Field([], max_length=128)
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> "TokenizeRequest":
+        if (self.prompt is None) == (self.messages is None):
+            raise ValueError("give a prompt or messages, and not both")
+        if self.tools if self.messages is None else not self.add_special_tokens:
+            raise ValueError("tools go with messages, and add_special_tokens with a prompt")
+        return self
+
+
+class DetokenizeRequest(Strict):
+    model: str | None = None
+    tokens: Items[TokenId]

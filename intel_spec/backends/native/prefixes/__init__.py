@@ -1,0 +1,1 @@
+"""Prefixes on disk, which outlive the process."""

@@ -1,0 +1,154 @@
+"""Puts what the executor's cache holds of a text into a folder, and takes it back.
+
+A block has the keys and values of a few tokens. Where layers forget, a text can only be resumed at
+a snapshot, so those are kept too. Each entry is named by the model and the tokens up to its end.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.backends.native.memory import Moment
+from intel_spec.backends.native.prefixes.folder import Arrays, EntryFolder
+from intel_spec.backends.native.runner import NativeRunner
+from intel_spec.backends.paged.pages import FORGOTTEN
+from intel_spec.decoding.embedded import Embedded
+from intel_spec.decoding.runner import Feed, Slot
+from intel_spec.environment import own_version
+from intel_spec.kernels.arithmetic import PAGE_TOKENS
+
+_BLOCK = 2 * PAGE_TOKENS
+_SNAPSHOT = "-snapshot"
+_SUMMED_BYTES = 1 << 16
+
+
+class NativeArchive:
+    def __init__(self, runner: NativeRunner, folder: EntryFolder) -> None:
+        self._cache, self._folder, self._key = runner.cache, folder, _fingerprint(runner)
+
+    def restore(self, slot: Slot, tokens: Sequence[int], length: int) -> int:
+        cache, names, held = self._cache, self._names(tokens), self._folder.names()
+        first = length - length % _BLOCK
+        ends = list(itertools.takewhile(lambda n: names[n] in held, _ends(first, len(names) - 1)))
+        last = ends[-1] if ends else first
+        if cache.forgets:
+            places = range(first + 1, min(last + _BLOCK, len(names)))
+            last = max((n for n in places if {names[n], names[n] + _SNAPSHOT} <= held), default=0)
+        if last <= length:
+            return length
+        reached = length
+        cache.pages.reserve(last - first)
+        for end in sorted({last, *_ends(first, last)}):
+            if (block := self._folder.read(names[end])) is None:
+                return length if cache.forgets else reached
+            self._put_block(slot, tokens, end, block)
+            reached = end
+        if cache.forgets:
+            if (snapshot := self._folder.read(names[last] + _SNAPSHOT)) is None:
+                return length
+            self._put_snapshot(slot, last, snapshot)
+        return last
+
+    def keep(self, slot: Slot, tokens: Sequence[int]) -> None:
+        names, held, room = self._names(tokens), self._folder.names(), self._folder.most_bytes
+        used, new = [], {}
+        for name, arrays in self._entries(slot, names):
+            if name not in held:
+                new[name] = arrays()
+                if (room := room - sum(each.nbytes for each in new[name].values())) < 0:
+                    break
+            used.append(name)
+        if used:
+            self._folder.add({name: new[name] for name in used if name in new}, used)
+
+    def flush(self) -> None:
+        self._folder.flush()
+
+    def _entries(self, slot: Slot, names: list[str]) -> Iterator[tuple[str, Callable[[], Arrays]]]:
+        memory, length = self._cache.memories.get(slot), len(names) - 1
+        moments = (
+            {m.position: m for m in memory.snapshots if m.position <= length} if memory else {}
+        )
+        for end in sorted({*moments, *_ends(0, max(moments, default=0) if memory else length)}):
+            yield names[end], partial(self._block, slot, end)
+            if end in moments:
+                yield names[end] + _SNAPSHOT, partial(self._snapshot, moments[end])
+
+    def _names(self, tokens: Sequence[int]) -> list[str]:
+        """Names the text of each length, as far as its first image."""
+        running, names = hashlib.blake2b(self._key, digest_size=20), [""]
+        for token in itertools.takewhile(lambda each: not isinstance(each, Embedded), tokens):
+            running.update(int(token).to_bytes(4))
+            names.append(running.hexdigest())
+        return names
+
+    def _block(self, slot: Slot, end: int) -> Arrays:
+        cache, start = self._cache, _start_of(end)
+        arrays = cache.pools[0].read(
+            cache.pages[slot][start // PAGE_TOKENS : cache.pages.count(end)]
+        )
+        states = cache.texts[slot].states[start:end]
+        return _numbered("", arrays) | ({"states": np.stack(states)} if states else {})
+
+    def _put_block(self, slot: Slot, tokens: Sequence[int], end: int, block: Arrays) -> None:
+        cache, start = self._cache, _start_of(end)
+        cache.prepare(Feed(slot, start, tokens[start:end]))
+        cache.pools[0].write(cache.pages[slot][start // PAGE_TOKENS :], _listed("", block))
+        cache.texts[slot].states += list(block.get("states", ()))
+
+    def _snapshot(self, moment: Moment) -> Arrays:
+        arrays: Arrays = {"state": moment.state}
+        for number, own in enumerate(moment.windows, 1):
+            pool = self._cache.pools[number]
+            pages = [page for page in pool.pages[own] if page != FORGOTTEN]
+            arrays |= _numbered(f"{number}.", pool.read(pages))
+        return arrays
+
+    def _put_snapshot(self, slot: Slot, position: int, snapshot: Arrays) -> None:
+        windows = []
+        for number, pool in enumerate(self._cache.pools[1:], 1):
+            arrays = _listed(f"{number}.", snapshot)
+            count = arrays[0].shape[1]
+            windows.append(own := pool.pages.open(forgotten=pool.pages.count(position) - count))
+            pool.pages.prepare_write(own, len(pool.pages[own]) * PAGE_TOKENS, position)
+            pool.write(pool.pages[own][-count:], arrays)
+        self._cache.memories[slot].resume_at(Moment(position, snapshot["state"], windows))
+
+
+def _ends(start: int, limit: int) -> range:
+    """Gives the ends of the whole blocks between the two."""
+    return range(start + _BLOCK, limit + 1, _BLOCK)
+
+
+def _start_of(end: int) -> int:
+    return (end - 1) // _BLOCK * _BLOCK
+
+
+def _numbered(prefix: str, arrays: Sequence[NDArray[Any]]) -> Arrays:
+    return {f"{prefix}{number}": array for number, array in enumerate(arrays)}
+
+
+def _listed(prefix: str, arrays: Arrays) -> list[NDArray[Any]]:
+    names = itertools.takewhile(arrays.__contains__, (f"{prefix}{n}" for n in itertools.count()))
+    return [arrays[name] for name in names]
+
+
+def _fingerprint(runner: NativeRunner) -> bytes:
+    """Covers the weights, the layout, and the arithmetic by what it makes of a few tokens."""
+    model, blob = runner.model, runner.model.packed.blob
+    whole = blob.size - blob.size % _SUMMED_BYTES
+    sums = blob[:whole].view(np.uint64).reshape(-1, _SUMMED_BYTES // 8).sum(axis=1)
+    count = min(8, runner.limits.context, runner.limits.vocabulary)
+    [logits] = runner.forward([Feed(slot := runner.open(), 0, list(range(count)))])
+    states = runner.cache.texts[slot].states
+    runner.release(slot)
+    facts = model.description, model.instruction_set, runner.limits.token_bytes, own_version()
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in sums, blob[whole:], logits.row(0), *states:
+        digest.update(array.tobytes())
+    return digest.digest()

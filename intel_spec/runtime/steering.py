@@ -1,0 +1,59 @@
+"""Says which tokens an answer may go on with: by its grammar, and by its budget for thinking."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.runtime.request.request import Request
+from intel_spec.text.reply import Phase
+from intel_spec.text.tokenizer import Tokenizer
+
+Mask = NDArray[np.bool_]
+
+
+class Steering:
+    """A grammar is for the answer alone, so it waits while the model thinks or may begin to."""
+
+    def __init__(self, request: Request, ends: Collection[int], tokenizer: Tokenizer) -> None:
+        reading, self._size = request.reading, request.limits.vocabulary
+        self._grammar = request.grammar and request.grammar.copy()
+        self._phase, self._budget, self._thought = reading.phase, reading.most_thinking, 0
+        self._opener, self._closer = (tokenizer.encode(t, False) for t in reading.syntax.thinking)
+        self._ends, self._tokenizer = list(ends), tokenizer
+        self._undecided: list[int] = []  # tokens that may be the answer's, or open the thinking
+
+    def allowed(self) -> Mask | None:
+        if self._phase == "thinking":
+            return self._allowed_in_thought()
+        if not self._grammar or self._phase == "answer":
+            return self._grammar.allowed() if self._grammar else None
+        allowed = self._grammar.allowed_after(self._undecided)
+        said = [token for token in self._undecided if self._tokenizer.piece(token).strip()]
+        allowed[self._opener[len(said) :][:1] if said == self._opener[: len(said)] else []] = True
+        return allowed
+
+    def advance(self, token: int, phase: Phase) -> None:
+        """`phase` is the one after the token."""
+        if "thinking" in (self._phase, phase):
+            self._thought, self._undecided = self._thought + 1, []
+        else:
+            self._undecided.append(token)
+        while phase == "answer" and self._undecided and self._grammar:
+            self._grammar.advance(self._undecided.pop(0))
+        self._phase = phase
+
+    def allowed_after(self, guesses: list[int]) -> Mask | None:
+        grammar = self._grammar if self._phase == "answer" else None
+        return grammar.allowed_after(guesses) if grammar else None
+
+    def forced_after(self, guesses: list[int]) -> int | None:
+        grammar = self._grammar if self._phase == "answer" else None
+        return grammar.forced_after(guesses) if grammar else None
+
+    def _allowed_in_thought(self) -> Mask | None:
+        if self._budget is not None and (over := self._thought - self._budget) >= 0:
+            allowed = np.zeros(self._size, np.bool_)
+            allowed[self._closer[over % len(self._closer)]] = True
+            return allowed
+        return ~np.isin(np.arange(self._size), self._ends) if self._grammar else None

@@ -1,0 +1,120 @@
+"""The bodies of requests. A block may carry fields that say nothing to a model."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from intel_spec.serving.openai.protocol import (
+    Count,
+    Effort,
+    Fraction,
+    Function,
+    Items,
+    Json,
+    Length,
+    Name,
+    StopString,
+    Strict,
+    TextPart,
+)
+
+
+class ImageSource(BaseModel):
+    type: Literal["base64"]
+    media_type: str
+    data: str
+
+
+class Image(BaseModel):
+    type: Literal["image"]
+    source: ImageSource
+
+
+class Thought(BaseModel):
+    type: Literal["thinking"]
+    thinking: str
+
+
+class ToolUse(BaseModel):
+    type: Literal["tool_use"]
+    id: str
+    name: str
+    input: Json
+
+
+class ToolResult(BaseModel):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: str | Items[Annotated[TextPart | Image, Field(discriminator="type")]] = ""
+    is_error: bool | None = None
+
+
+class UserTurn(BaseModel):
+    role: Literal["user", "system"]
+    content: str | Items[Annotated[TextPart | Image | ToolResult, Field(discriminator="type")]]
+
+
+class AssistantTurn(BaseModel):
+    role: Literal["assistant"]
+    content: str | Items[Annotated[TextPart | Thought | ToolUse, Field(discriminator="type")]]
+
+
+class ClientTool(Strict):
+    type: Literal["custom"] = "custom"
+    name: Name
+    description: str | None = None
+    input_schema: Json
+    strict: bool | None = None
+    cache_control: Json | None = None  # every prefix is cached
+    eager_input_streaming: bool | None = None  # and all input is streamed at once
+
+    def as_function(self) -> Function:
+        given = self.model_dump(include={"name", "description", "strict"})
+        return Function(**given, parameters=self.input_schema)
+
+
+class ToolChoice(Strict):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: Name | None = None
+    disable_parallel_tool_use: bool = False
+
+
+class Thinking(Strict):
+    type: Literal["enabled", "adaptive", "disabled"] = "disabled"
+    budget_tokens: Length | None = None
+    display: Literal["summarized"] = "summarized"  # it is shown whole
+
+
+class OutputFormat(Strict):
+    type: Literal["json_schema"]
+    definition: Json = Field(alias="schema")
+
+
+class OutputConfig(Strict):
+    format: OutputFormat | None = None
+    effort: Effort | None = None
+
+
+class CountRequest(Strict):
+    model: str | None = None
+    messages: Items[Annotated[UserTurn | AssistantTurn, Field(discriminator="role")]] = Field(
+        min_length=1, max_length=4096
+    )
+    system: str | Items[TextPart] = ""
+    tools: Items[ClientTool] = Field([], max_length=128)
+    tool_choice: ToolChoice = ToolChoice()
+    thinking: Thinking = Thinking()
+    output_config: OutputConfig = OutputConfig()
+    cache_control: Json | None = None
+
+
+class MessagesRequest(CountRequest):
+    max_tokens: Length
+    stop_sequences: Items[StopString] = Field([], max_length=16)
+    stream: bool = False
+    temperature: Fraction | None = None
+    top_p: Fraction | None = None
+    top_k: Count | None = None
+    # These are about Anthropic's billing and routing, and cannot change an answer.
+    metadata: Json | None = None
+    service_tier: str | None = None

@@ -1,0 +1,96 @@
+"""From a request for a message to one for a chat completion."""
+
+from collections.abc import Iterator, Sequence
+
+from intel_spec.errors import UsageError
+from intel_spec.serving.anthropic.protocol import (
+    AssistantTurn,
+    CountRequest,
+    Image,
+    Thought,
+    ToolChoice,
+    ToolResult,
+    ToolUse,
+    UserTurn,
+)
+from intel_spec.serving.bodies import validated
+from intel_spec.serving.openai.protocol import ChatRequest, Json, TextPart
+
+_PASSED_ON = {"max_tokens", "stream", "temperature", "top_p", "top_k"}
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+def as_chat(body: CountRequest) -> ChatRequest:
+    messages: list[Json] = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
+    for turn in body.messages:
+        messages += _from_user(turn) if isinstance(turn, UserTurn) else [_from_assistant(turn)]
+    chat = body.model_dump(include=_PASSED_ON) | {
+        "messages": messages,
+        "continue_final_message": body.messages[-1].role == "assistant",
+        "stop": getattr(body, "stop_sequences", None),
+        "tools": [{"function": tool.as_function()} for tool in body.tools],
+        "tool_choice": _choice(body.tool_choice),
+        "parallel_tool_calls": not body.tool_choice.disable_parallel_tool_use,
+        "reasoning_effort": body.output_config.effort,
+        "chat_template_kwargs": {"enable_thinking": body.thinking.type != "disabled"},
+    }
+    if wanted := body.output_config.format:
+        schema = {"schema": wanted.definition}
+        chat["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return validated(ChatRequest, chat)
+
+
+def _choice(choice: ToolChoice) -> str | Json:
+    if (choice.type == "tool") != bool(choice.name):
+        raise UsageError(
+            "tool_choice has a name with the type tool, and with no other. Correct it."
+        )
+    return _CHOICES.get(choice.type) or {"function": {"name": choice.name}}
+
+
+def _from_user(turn: UserTurn) -> Iterator[Json]:
+    """Results come first, since they must follow their calls."""
+    if isinstance(turn.content, str):
+        yield {"role": turn.role, "content": turn.content}
+        return
+    results = [each for each in turn.content if isinstance(each, ToolResult)]
+    for result in results:
+        parts = [_text("Error: ")] * bool(result.is_error) + _parts(result.content)
+        yield {"role": "tool", "tool_call_id": result.tool_use_id, "content": parts}
+    others = [each for each in turn.content if not isinstance(each, ToolResult)]
+    if others or not results:
+        yield {"role": turn.role, "content": _parts(others)}
+
+
+def _from_assistant(turn: AssistantTurn) -> Json:
+    if isinstance(blocks := turn.content, str):
+        return {"role": "assistant", "content": blocks}
+    thoughts = (each.thinking for each in blocks if isinstance(each, Thought))
+    return {
+        "role": "assistant",
+        "content": "".join(each.text for each in blocks if isinstance(each, TextPart)),
+        "reasoning_content": "\n\n".join(thoughts) or None,
+        "tool_calls": [
+            {"id": each.id, "function": {"name": each.name, "arguments": each.input}}
+            for each in blocks
+            if isinstance(each, ToolUse)
+        ],
+    }
+
+
+def _parts(blocks: str | Sequence[TextPart | Image]) -> list[Json]:
+    """Neighbouring texts are paragraphs."""
+    if isinstance(blocks, str):
+        return [_text(blocks)]
+    parts: list[Json] = []
+    for block in blocks:
+        if isinstance(block, Image):
+            url = f"data:{block.source.media_type};base64,{block.source.data}"
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+        else:
+            parts.append(_text("\n\n" * (bool(parts) and "text" in parts[-1]) + block.text))
+    return parts
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}

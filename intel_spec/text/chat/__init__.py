@@ -1,0 +1,1 @@
+"""From messages and tools to a prompt, with nothing of them lost on the way."""

@@ -1,0 +1,105 @@
+"""Brings messages into the form that chat templates expect."""
+
+import itertools
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from intel_spec.errors import UsageError
+from intel_spec.text.template import Message
+from intel_spec.text.tools.calls import Json
+from intel_spec.text.tools.syntax import Syntax
+
+_IMAGE_TYPES = ("image", "image_url")
+_IMAGE = f"[{uuid.uuid4()}]"  # stands for one while a message is a string. No one can type it
+
+
+def for_template(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
+    """Takes OpenAI's form too, with its text in parts and its arguments as strings of JSON."""
+    entries = [_entry(message, number, syntax) for number, message in enumerate(messages)]
+    result: list[Message] = []
+    for is_result, run in itertools.groupby(entries, lambda each: each["role"] == "tool"):
+        calls = result[-1].get("tool_calls", []) if result else []
+        neighbours = list(run)
+        result += _paired(neighbours, calls) if is_result else neighbours
+    return result
+
+
+def completed(tool: Json) -> Json:
+    """Gives a tool every field that templates count on."""
+    given = {name: value for name, value in tool["function"].items() if value is not None}
+    parameters = dict(given.get("parameters") or {})
+    parameters.setdefault("type", "object")
+    parameters.setdefault("properties", {})
+    function = {"name": given["name"], "description": ""} | given | {"parameters": parameters}
+    return tool | {"function": function}
+
+
+def image_parts(messages: Sequence[Message]) -> list[Message]:
+    lists = (each["content"] for each in messages if isinstance(each.get("content"), list | tuple))
+    return [part for parts in lists for part in parts if _is_image(part)]
+
+
+def in_parts(message: Message) -> Message:
+    """Gives a template's message in the form that the templates of models that see expect."""
+    parts: list[Message] = []
+    for text in message["content"].split(_IMAGE):
+        parts += [{"type": "image"}, *[{"type": "text", "text": text}] * bool(text)]
+    return {**message, "content": parts[1:] or [{"type": "text", "text": ""}]}
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in _IMAGE_TYPES
+
+
+def _entry(message: Message, number: int, syntax: Syntax) -> Json:
+    try:
+        entry = {name: value for name, value in message.items() if value is not None}
+        entry["role"] = message["role"].replace("developer", "system")
+        if not isinstance(content := entry.get("content", ""), str):
+            content = "".join(_IMAGE if _is_image(part) else part["text"] for part in content)
+        entry["content"] = content
+        if reasoning := entry.get("reasoning_content"):
+            entry[syntax.reasoning_field] = reasoning
+        if "tool_call_id" in entry:
+            entry["tool_call_id"] = syntax.call_id(str(entry["tool_call_id"]))
+        for place, call in enumerate(entry.pop("tool_calls", ())):
+            name, arguments = call["function"]["name"], call["function"].get("arguments")
+            entry.setdefault("tool_calls", []).append(
+                {
+                    "id": syntax.call_id(str(call.get("id") or f"call_{number}_{place}")),
+                    "type": "function",
+                    "function": {"name": str(name), "arguments": _parsed(arguments)},
+                }
+            )
+    except (AttributeError, KeyError, TypeError):
+        raise UsageError(
+            f"{repr(message)[:80]} is not a message. "
+            'Give a dict such as {"role": "user", "content": "Hi"}.'
+        ) from None
+    return entry
+
+
+def _paired(results: list[Json], calls: list[Json]) -> list[Json]:
+    """Most templates show no ids, so results take the order of their calls, and their names."""
+    places = {call["id"]: place for place, call in reversed(list(enumerate(calls)))}
+    results.sort(key=lambda each: places.get(each.get("tool_call_id"), len(calls)))
+    for call, result in zip(calls, results, strict=False):
+        result.setdefault("tool_call_id", call["id"])
+    for result in results:
+        if (place := places.get(result.get("tool_call_id"))) is not None:
+            result.setdefault("name", calls[place]["function"]["name"])
+    return results
+
+
+def _parsed(arguments: Any) -> Any:
+    """Templates write the JSON themselves."""
+    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+        return {}
+    try:
+        value = json.loads(arguments) if isinstance(arguments, str) else arguments
+        json.dumps(value, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return arguments
+    return {} if value is None else value

@@ -1,0 +1,85 @@
+"""What every family's way of calling tools and of thinking has."""
+
+import abc
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+from intel_spec.errors import UsageError
+from intel_spec.text.cursor import Cursor, Read
+from intel_spec.text.reply import THINK_TAGS, Phase, Reasoning, Splitter
+from intel_spec.text.tokenizer import Tokenizer
+from intel_spec.text.tools.calls import CallLog, Json, PastCall
+from intel_spec.text.tools.rules import ANY_TEXT, SPACE, Rules
+
+Schemas = Mapping[str, Json]  # of each tool's parameters, by its name
+
+NAME = re.compile(r"[\w.:-]*")  # of a tool
+# It cannot start as a call without a marker does.
+_PROSE = r"/\s*([^\s{\[](.|\n)*)?/"
+
+
+class Syntax(abc.ABC):
+    signs: ClassVar[tuple[str, ...]] = ()  # that its template holds, all of them
+    openers: ClassVar[tuple[str, ...]]  # of calls; the usual one first
+    unmarked: ClassVar[tuple[str, ...]] = ()  # how an answer may start calls without an opener
+    inner_markers: ClassVar[tuple[str, ...]] = ()
+    ends: ClassVar[tuple[str, ...]] = ()  # tokens with which the model waits for results
+    reasoning_field: ClassVar[str] = "reasoning_content"  # of a message, in its template
+    thinking: tuple[str, str] = THINK_TAGS
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer) -> Self | None:
+        template = tokenizer.template
+        return cls() if template and all(map(template.mentions, cls.signs)) else None
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """Lists all that is to be read although it may be a control token."""
+        return *self.openers, *self.inner_markers, *self.thinking
+
+    @abc.abstractmethod
+    def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
+        """Reads the calls that follow an opener, and their closer."""
+
+    @abc.abstractmethod
+    def write(self, calls: Sequence[PastCall]) -> str:
+        """Writes calls as the model would, for a template that cannot."""
+
+    @abc.abstractmethod
+    def calls_rule(self, rules: Rules, tools: Schemas, many: bool) -> str:
+        """Describes what `read` reads."""
+
+    def splitter(self, phase: Phase) -> Splitter:
+        return Reasoning(phase, self.thinking)
+
+    def call_id(self, given: str) -> str:
+        return given
+
+    def mend(self, prompt: str) -> str:
+        """Corrects what the family's template is known to get wrong."""
+        return prompt
+
+    def answer_rule(
+        self, rules: Rules, tools: Schemas, many: bool, otherwise: str | None, has_thought: bool
+    ) -> str:
+        """Describes calls, or `otherwise`. If that is ANY_TEXT, it may surround the calls."""
+        options = [otherwise] if otherwise else []
+        if tools:
+            calls, opener = rules.rule(self.calls_rule(rules, tools, many)), self.openers[0]
+            if otherwise == ANY_TEXT:
+                text = _PROSE if self.unmarked else ANY_TEXT
+                head = rules.up_to(text, opener) + "?" * bool(self.unmarked)
+                return f"({head} {calls}){'*' if many else '?'} {text}"
+            block = f"({rules.text(opener)}){'?' * bool(self.unmarked)} {calls}"
+            options.append(f"({block} {SPACE})+" if many else block)
+        return f"{SPACE * has_thought} {rules.one_of(options)}"
+
+
+def keywords_of(call: PastCall) -> Json:
+    if not isinstance(call.arguments, dict):
+        raise UsageError(
+            f"The arguments of the earlier call to {call.name[:80]} are not a JSON object, and "
+            "this model's syntax takes nothing else. Correct or drop that call."
+        )
+    return call.arguments
