@@ -1,19 +1,24 @@
 """The engines that compare.py times. `start` loads one, and returns how to decode with it."""
 
 import atexit
+import contextlib
 import functools
 import json
+import re
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import openai
 import torch
 
 from intel_spec import Session
@@ -21,6 +26,7 @@ from intel_spec.bench import runs
 from intel_spec.bench.runs import Run
 
 Decode = Callable[..., Run]  # takes a prompt, a limit of new tokens and the engine's own options
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,21 @@ class IntelSpec:
     def start(self) -> Decode:
         session = Session(self.bundle, threads=self.threads)
         return functools.partial(runs.decode, session, do_sample=False)
+
+
+@contextlib.contextmanager
+def serving(bundle: Path, *flags: str) -> Iterator[openai.OpenAI]:
+    command = [sys.executable, "-m", "intel_spec", "serve", "-m", str(bundle), "--port", "0"]
+    flags += "--served-model-name", "model"
+    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            lines = (re.search(r"Serving on (\S+)", line) for line in process.stderr or ())
+            url = next(filter(None, lines))[1]
+            threading.Thread(target=list, args=[lines], daemon=True).start()  # or the pipe fills
+            yield openai.OpenAI(base_url=url, api_key="none")
+        finally:
+            process.terminate()
+            process.wait()
 
 
 class _Stopwatch:
@@ -116,22 +137,33 @@ class LlamaCpp:
     flags: tuple[str, ...] = ()
     slots: int = 1
 
-    def start(self) -> Decode:
+    def listen(self, context: int = 4096) -> str:
+        """Starts it, and gives its address."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c 4096 --cache-ram 0"
+        fixed = f"--host 127.0.0.1 --port {port} -t {self.threads} -c {context} --cache-ram 0"
         fixed += f" -np {self.slots}"
         command = [self.server, "-m", self.model, *fixed.split(), *self.flags]
         log = tempfile.TemporaryFile()  # noqa: SIM115  it lives as long as the server
         process = subprocess.Popen(command, stdout=log, stderr=log)
         atexit.register(process.kill)
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while process.poll() is None:
+            try:
+                _DIRECT.open(f"http://127.0.0.1:{port}/health").close()
+                return f"http://127.0.0.1:{port}"
+            except OSError:
+                time.sleep(0.2)
+        log.seek(0)
+        last_words = log.read()[-2000:].decode(errors="replace")
+        raise RuntimeError(f"{command} ended with status {process.returncode}:\n{last_words}")
+
+    def start(self) -> Decode:
+        url = f"{self.listen()}/completion"
 
         def decode(prompt: list[int], limit: int) -> Run:
             body = {"prompt": prompt, "n_predict": limit, "temperature": 0, "top_k": 1}
             body |= {"cache_prompt": False, "return_tokens": True}
-            url = f"http://127.0.0.1:{port}/completion"
-            with direct.open(url, json.dumps(body).encode()) as response:
+            with _DIRECT.open(url, json.dumps(body).encode()) as response:
                 answer = json.load(response)
             first, rest = (
                 answer["timings"][f"{part}_ms"] / 1e3 for part in ("prompt", "predicted")
@@ -139,15 +171,7 @@ class LlamaCpp:
             unnamed = [-1] * answer["timings"]["predicted_n"]  # the fork returns no ids
             return Run.timed(answer.get("tokens", unnamed), first, rest)
 
-        while process.poll() is None:
-            try:
-                direct.open(f"http://127.0.0.1:{port}/health").close()
-                return decode
-            except OSError:
-                time.sleep(0.2)
-        log.seek(0)
-        last_words = log.read()[-2000:].decode(errors="replace")
-        raise RuntimeError(f"{command} ended with status {process.returncode}:\n{last_words}")
+        return decode
 
 
 @dataclass(frozen=True)

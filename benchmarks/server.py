@@ -1,22 +1,17 @@
 """The server against the library with one client, and against its peers with eight."""
 
 import argparse
-import contextlib
 import functools
-import re
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import openai
 import openvino as ov
 import openvino_genai
 from common import BATCH, batch_parser, in_turns, shortest_first
-from engines import GenAI, LlamaCpp
+from engines import GenAI, LlamaCpp, serving
 from peers import add_peer_arguments
 
 from intel_spec import Session
@@ -24,18 +19,6 @@ from intel_spec.backends.hardware.cpu import default_threads
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
 
 Crowd = Callable[[], int]  # answers every prompt at once, and returns the new tokens
-
-
-@contextlib.contextmanager
-def server(bundle: Path, *flags: str) -> Iterator[openai.OpenAI]:
-    command = [sys.executable, "-m", "intel_spec", "serve", "-m", str(bundle), "--port", "0"]
-    flags += "--no-prefix-cache", "--served-model-name", "model"
-    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            lines = (re.search(r"Serving on (\S+)", line) for line in process.stderr or ())
-            yield openai.OpenAI(base_url=next(filter(None, lines))[1], api_key="none")
-        finally:
-            process.terminate()
 
 
 def stream(client: openai.OpenAI, prompt: list[int], limit: int) -> tuple[int, float]:
@@ -86,7 +69,8 @@ def main() -> None:
         stats = decode(session, prompt, limit, do_sample=False).stats
         return stats.decoded_tokens, stats.decode_seconds
 
-    with server(arguments.bundle) as fast, server(arguments.bundle, "--no-speculate") as plain:
+    fresh = functools.partial(serving, arguments.bundle, "--no-prefix-cache")
+    with fresh() as fast, fresh("--no-speculate") as plain:
         library(warm_up, WARM_UP_TOKENS)
         for name, client in ("intel-spec", fast), ("intel-spec, plain", plain):
             stream(client, warm_up, WARM_UP_TOKENS)
