@@ -98,6 +98,16 @@ def test_a_head_guesses_alike_after_trees_in_a_batch_and_from_a_prefix(checkpoin
     np.testing.assert_array_equal(first_logits(session, text), first_logits(fresh, text))
 
 
+def test_a_head_guesses_alike_from_a_prefix_on_disk(checkpoint, head, tmp_path):
+    logits = []
+    for cached in 0, len(text := PROMPT * 6) // 64 * 64:
+        with Session(checkpoint(), draft_model=head, prefix_dir=tmp_path) as session:
+            assert session.generate([*text, 5], max_new_tokens=1).stats.cached_tokens == cached
+            logits.append(first_logits(session, text))
+    assert cached
+    np.testing.assert_array_equal(*logits)
+
+
 def test_the_executor_and_openvino_agree_also_on_a_trimmed_head(checkpoint, exported, tmp_path):
     head = save_head(tmp_path / "head", checkpoint(), "dspark")
     whole, trimmed = (

@@ -93,7 +93,7 @@ def first_logits(session, prompt, steps=3):
     """Gives the head's logits in the first round, along a fixed path of guesses."""
     pair = session.models.pair()
     lease, rule = pair.target.prefixes.acquire(prompt, None), _Recording()
-    pair.target.runner.forward([Feed(lease.slot, 0, prompt)])
+    pair.target.runner.forward([Feed(lease.slot, lease.cached, prompt[lease.cached :])])
     request = DraftRequest(0, prompt, steps, rule, Constant(steps), lease=lease)
     for step in range(steps):
         pair._guesser.guess([(request, [Guess(token, 1.0) for token in prompt[:step]])])

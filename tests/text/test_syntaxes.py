@@ -200,6 +200,11 @@ def test_a_random_walk_through_a_grammar_is_a_valid_call(name):
         assert type(arguments["number"]) is int
 
 
+def test_a_pattern_that_looks_ahead_is_left_out():
+    schema = {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*$"}
+    assert grammar("Hermes", schema=schema).unenforced == ["pattern"]
+
+
 @each_family
 @pytest.mark.parametrize(
     "parameters",

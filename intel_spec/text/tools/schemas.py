@@ -1,5 +1,6 @@
 """What reading and rule-making both need to know of a JSON schema."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from intel_spec.text.tools.calls import Json
 
 _BOUNDS = "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
 _LARGEST_BOUND = 2**53  # llguidance computes with doubles
+_LOOK_AROUND = re.compile(r"\(\?<?[=!]")  # as in the pattern of a Decimal
 _DATA = "const", "enum", "default", "examples"
 _BY_NAME = "properties", "patternProperties", "$defs", "definitions"
 _TYPES = {
@@ -74,13 +76,19 @@ def relaxed(schema: Any, root: Json, dropped: set[str]) -> Any:
         return schema
     result: Json = {}
     for keyword, value in _with_named_keys(schema, root).items():
-        if keyword in _BOUNDS and isinstance(value, int | float) and abs(value) >= _LARGEST_BOUND:
+        if _is_beyond_reach(keyword, value):
             dropped.add(keyword)
         elif keyword in _BY_NAME and isinstance(value, dict):
             result[keyword] = {name: relaxed(each, root, dropped) for name, each in value.items()}
         else:
             result[keyword] = value if keyword in _DATA else relaxed(value, root, dropped)
     return result
+
+
+def _is_beyond_reach(keyword: str, value: Any) -> bool:
+    if keyword == "pattern":
+        return isinstance(value, str) and bool(_LOOK_AROUND.search(value))
+    return keyword in _BOUNDS and isinstance(value, int | float) and abs(value) >= _LARGEST_BOUND
 
 
 def _with_named_keys(schema: Json, root: Json) -> Json:
