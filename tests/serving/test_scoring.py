@@ -89,4 +89,5 @@ def test_tokenize_and_back(http):
     tokens = http.post("/tokenize", json={"prompt": text}).json()["tokens"]
     assert tokens == byte_tokenizer().encode(text)
     assert http.post("/detokenize", json={"tokens": tokens}).json()["prompt"] == text
+    assert "too many for" in http.post("/tokenize", json={"prompt": "a" * 20_000}).text
     assert "vocabulary of 272" in http.post("/detokenize", json={"tokens": [272]}).text

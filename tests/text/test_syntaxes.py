@@ -1,5 +1,6 @@
 """Each family's calls: read however they are cut, written back, and held to their schemas."""
 
+import contextlib
 import json
 from typing import Annotated, Literal
 
@@ -198,6 +199,33 @@ def test_a_random_walk_through_a_grammar_is_a_valid_call(name):
         assert (content, called) == ("", "f")
         Everyday.model_validate_json(json.dumps(arguments | {"number": 0}), strict=True)
         assert type(arguments["number"]) is int
+
+
+def test_nested_literal_keys_do_not_multiply():
+    schema = {"type": "boolean"}
+    for _ in range(20):
+        keys = {"enum": list("abcdefgh")}
+        schema = {"type": "object", "propertyNames": keys, "additionalProperties": schema}
+    assert grammar("Hermes", schema=schema).unenforced == ["propertyNames"]
+
+
+_KEYWORDS = "type enum const $ref anyOf properties required items prefixItems pattern minItems a"
+_JUNK = st.recursive(
+    st.sampled_from([None, True, -1, 2, "", "#", "a", "^/$", "string", "array", "object"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from([*_KEYWORDS.split(), "propertyNames"]), inner, max_size=3)
+    ),
+)
+
+
+@pytest.mark.parametrize("name", ["QwenXml", "Gemma4", "Lfm2"])
+@given(_JUNK)
+def test_any_schema_is_followed_or_refused(name, junk):
+    parameters = {"properties": {"city": junk}}
+    assert read(name, [FAMILIES[name].call], {"weather": parameters})[2][0][0] == "weather"
+    with contextlib.suppress(UsageError):
+        grammar(name, [{"name": "f", "parameters": parameters}], tool_choice="required")
 
 
 def test_a_pattern_that_looks_ahead_is_left_out():

@@ -110,7 +110,7 @@ class RequestBuilder:
         if given.keys() & FILTERS:
             given.setdefault("do_sample", True)
         if isinstance(text := given.get("prediction"), str):
-            self._check_size(text, "prediction")
+            self.check_size(text, "prediction")
             given["prediction"] = self._models.tokenizer.encode(text, starts_text=False)
         return given
 
@@ -119,7 +119,7 @@ class RequestBuilder:
         images = self._images if parts else None
         messages, tools = for_template(messages, self._prompter.syntax), chat.offered
         spelled = json.dumps([messages, tools, variables], ensure_ascii=False, default=str)
-        self._check_size(spelled, "messages")
+        self.check_size(spelled, "messages")
         tokens = self._prompter.encode(messages, tools, variables, chat.continue_final_message)
         return images.insert(tokens, parts, is_shared) if images else tokens
 
@@ -137,11 +137,11 @@ class RequestBuilder:
         """Returns the tokens, and any more that end the answer."""
         tokenizer = self._models.tokenizer
         if isinstance(prompt, str):
-            self._check_size(prompt, "prompt")
+            self.check_size(prompt, "prompt")
             prompt = tokenizer.encode(prompt, starts_text=not suffix)
         if not suffix:
             return prompt, []
-        self._check_size(suffix, "suffix")
+        self.check_size(suffix, "suffix")
         return encode_infill(tokenizer, prompt, suffix)
 
     def _reading_of(self, prompt: list[int], messages: Any, chat: Chat) -> Reading:
@@ -164,7 +164,7 @@ class RequestBuilder:
             return "thinking"
         return "answer" if ending.endswith(closer) else "unknown"
 
-    def _check_size(self, text: str, name: str) -> None:
+    def check_size(self, text: str, name: str) -> None:
         if len(text) > _MOST_CHARACTERS_PER_TOKEN * (context := self._models.pair().limits.context):
             raise ContextError(
                 f"The {name} has {len(text)} characters, too many for the context of {context} "

@@ -78,6 +78,7 @@ class Planner:
     def tokenize(self, body: TokenizeRequest) -> Sequence[int]:
         """The result may be longer than the context, since clients count tokens to learn that."""
         if body.prompt is not None:
+            self._session.requests.check_size(body.prompt, "prompt")
             return self.tokenizer.encode(body.prompt, body.add_special_tokens)
         return self.prompt_of(
             ChatRequest.model_validate({"messages": body.messages, "tools": body.tools})

@@ -1,5 +1,6 @@
 """What reading and rule-making both need to know of a JSON schema."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ _TYPES = {
     type(None): "null",
 }
 _MOST_ALTERNATIVES = 1024
+_MOST_COPIED_BYTES = 8 << 10
 
 
 def type_of(value: Any) -> str:
@@ -41,6 +43,7 @@ def alternatives(schema: Any, root: Json) -> Iterator[Json]:
     """Yields the plain schemas of a union, however it is nested. Each has at most one type."""
     waiting = [schema]
     for _ in range(_MOST_ALTERNATIVES):  # references may form a circle
+        del waiting[_MOST_ALTERNATIVES:]
         if not waiting:
             return
         each = first if isinstance(first := waiting.pop(0), dict) else {}
@@ -75,14 +78,14 @@ def relaxed(schema: Any, root: Json, dropped: set[str]) -> Any:
     if not isinstance(schema, dict):
         return schema
     result: Json = {}
-    for keyword, value in _with_named_keys(schema, root).items():
+    for keyword, value in schema.items():
         if _is_beyond_reach(keyword, value):
             dropped.add(keyword)
         elif keyword in _BY_NAME and isinstance(value, dict):
             result[keyword] = {name: relaxed(each, root, dropped) for name, each in value.items()}
         else:
             result[keyword] = value if keyword in _DATA else relaxed(value, root, dropped)
-    return result
+    return _with_named_keys(result, root)
 
 
 def _is_beyond_reach(keyword: str, value: Any) -> bool:
@@ -93,11 +96,16 @@ def _is_beyond_reach(keyword: str, value: Any) -> bool:
 
 def _with_named_keys(schema: Json, root: Json) -> Json:
     """A dict with literal keys becomes an object whose properties are all optional."""
-    lists = list(map(choices_of, alternatives(schema.get("propertyNames"), root)))
-    if "properties" in schema or not (lists and all(lists)):
+    if "properties" in schema or "propertyNames" not in schema:
+        return schema
+    lists = list(map(choices_of, alternatives(schema["propertyNames"], root)))
+    if not (lists and all(lists)):
         return schema
     names = [str(name) for each in lists for name in each or ()]
-    properties = dict.fromkeys(names, schema.get("additionalProperties", True))
+    values = schema.get("additionalProperties", True)
+    if len(names) * len(json.dumps(values)) > _MOST_COPIED_BYTES:  # nested ones would multiply
+        return schema
+    properties = dict.fromkeys(names, values)
     others = {keyword: value for keyword, value in schema.items() if keyword != "propertyNames"}
     return others | {"properties": properties, "additionalProperties": False}
 
