@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.replicas and not arguments.ray:
         raise UsageError("--replicas needs --ray. Add that, or drop it.")
     options = _options(arguments)
-    from intel_spec.serving.listener import reserve, serve
+    from intel_spec.serving.transport.listener import reserve, serve
 
     with reserve(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]

@@ -16,8 +16,8 @@ from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.scheduler import Ticket
 from intel_spec.serving.metrics import ANSWERS
 from intel_spec.serving.options import KEEP_ALIVE_SECONDS
-from intel_spec.serving.outlet import STREAM_HEADERS, stream_part
 from intel_spec.serving.pump import Pump
+from intel_spec.serving.transport.outlet import STREAM_HEADERS, stream_part
 
 Json = dict[str, Any]
 

@@ -10,8 +10,8 @@ from fastapi import FastAPI
 
 from intel_spec.backends.hardware.cpu import bind_to_nodes, usable_nodes
 from intel_spec.errors import UsageError, summarize
-from intel_spec.serving.listener import announce
 from intel_spec.serving.options import Options
+from intel_spec.serving.transport.listener import announce
 
 MakeApp = Callable[[int | None], FastAPI]  # for a NUMA node, or for the whole machine
 

@@ -12,9 +12,7 @@ from intel_spec.runtime.session import Session
 from intel_spec.serving.anthropic import translation as anthropic
 from intel_spec.serving.anthropic.format import MessageFormat
 from intel_spec.serving.anthropic.protocol import CountRequest, MessagesRequest
-from intel_spec.serving.bodies import JsonRoute
 from intel_spec.serving.delivery import Choice, TextResponse
-from intel_spec.serving.errors import check_model
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.formats import ChatFormat, CompletionFormat
 from intel_spec.serving.openai.planner import Planner
@@ -31,6 +29,8 @@ from intel_spec.serving.openai.responses.protocol import Item, ResponsesRequest
 from intel_spec.serving.openai.responses.store import ResponseStore
 from intel_spec.serving.options import Options
 from intel_spec.serving.pump import Pump
+from intel_spec.serving.transport.bodies import JsonRoute
+from intel_spec.serving.transport.errors import check_model
 
 Plan = TypeVar("Plan")
 

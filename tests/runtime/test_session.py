@@ -201,7 +201,7 @@ _USES = {
     "generate": "assert not main(['generate', '-m', model, '-p', 'a', '--temperature', '1'])",
     "chat": "assert not main(['chat', '-m', model, '--max-new-tokens', '4'])",
     "serve": """
-import intel_spec.serving.listener
+import intel_spec.serving.transport.listener
 from starlette.testclient import TestClient
 
 def serve(app, *_):
@@ -209,7 +209,7 @@ def serve(app, *_):
         body = {'messages': [{'role': 'user', 'content': 'a'}], 'max_tokens': 4, 'min_p': 0.1}
         http.post('/v1/chat/completions', json=body).raise_for_status()
 
-intel_spec.serving.listener.serve = serve
+intel_spec.serving.transport.listener.serve = serve
 assert not main(['serve', '-m', model, '--port', '0'])""",
 }
 

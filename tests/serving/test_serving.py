@@ -306,7 +306,9 @@ def test_a_client_that_stops_reading_is_dropped(roomy, monkeypatch, caplog):
             await asyncio.Event().wait()
 
     with (puppet := Puppet(roomy, max_batch=1, max_queue=0)).http:
-        monkeypatch.setattr("intel_spec.serving.outlet.MAX_STALL_SECONDS", 0.05, raising=False)
+        monkeypatch.setattr(
+            "intel_spec.serving.transport.outlet.MAX_STALL_SECONDS", 0.05, raising=False
+        )
         asyncio.run(asyncio.wait_for(stream(puppet, send), 60))
         assert puppet.http.get("/ready").status_code == 200
     assert "is dropped" in caplog.text

@@ -10,10 +10,10 @@ from fastapi.testclient import TestClient
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.errors import ApiError
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.options import Options
+from intel_spec.serving.transport.errors import ApiError
 from support.speech import warble
 
 SPELLINGS = ["timestamp_granularities", "timestamp_granularities[]"]

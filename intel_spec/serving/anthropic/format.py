@@ -8,7 +8,7 @@ from intel_spec.decoding.stats import Stats
 from intel_spec.runtime.answer import Answer, Delta
 from intel_spec.serving.blocks import Block, Blocks
 from intel_spec.serving.openai.protocol import Json
-from intel_spec.serving.outlet import named_event
+from intel_spec.serving.transport.outlet import named_event
 from intel_spec.text.tools.literals import as_value
 
 _REASONS = {"length": "max_tokens", "tool_calls": "tool_use"}

@@ -13,8 +13,8 @@ from intel_spec.serving.anthropic.protocol import (
     ToolUse,
     UserTurn,
 )
-from intel_spec.serving.bodies import validated
 from intel_spec.serving.openai.protocol import ChatRequest, Json, TextPart
+from intel_spec.serving.transport.bodies import validated
 
 _PASSED_ON = {"max_tokens", "stream", "temperature", "top_p", "top_k"}
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}

@@ -9,7 +9,7 @@ from itertools import groupby, starmap
 from intel_spec.decoding.stats import Stats
 from intel_spec.runtime.answer import Answer, Delta, Logprob
 from intel_spec.serving.openai.protocol import Json, TextRequest
-from intel_spec.serving.outlet import STREAM_COMMENT, STREAM_END, event
+from intel_spec.serving.transport.outlet import STREAM_COMMENT, STREAM_END, event
 from intel_spec.text.tokenizer import Tokenizer
 
 

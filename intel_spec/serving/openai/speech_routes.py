@@ -17,10 +17,10 @@ from intel_spec.audio.transcript import Transcript
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.delivery import WatchfulResponse
-from intel_spec.serving.errors import ApiError, check_model
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.protocol import Fraction, Strict
 from intel_spec.serving.options import MAX_AUDIO_HOURS, Options
+from intel_spec.serving.transport.errors import ApiError, check_model
 
 _GRANULARITIES = "timestamp_granularities"
 

@@ -10,7 +10,7 @@ from intel_spec.runtime.answer import Answer, Delta
 from intel_spec.serving.blocks import Block, Blocks, Change
 from intel_spec.serving.openai.protocol import Json
 from intel_spec.serving.openai.responses.protocol import ResponsesRequest
-from intel_spec.serving.outlet import STREAM_COMMENT, named_event
+from intel_spec.serving.transport.outlet import STREAM_COMMENT, named_event
 
 _PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}

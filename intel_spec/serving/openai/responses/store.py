@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
-from intel_spec.serving.errors import ApiError
 from intel_spec.serving.openai.protocol import Json
 from intel_spec.serving.openai.responses.protocol import Item
 from intel_spec.serving.options import MAX_STORED_BYTES, MAX_STORED_RESPONSES
+from intel_spec.serving.transport.errors import ApiError
 
 _ITEMS = TypeAdapter(list[Item])
 

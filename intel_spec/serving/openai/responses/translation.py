@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from intel_spec.serving.bodies import validated
 from intel_spec.serving.openai.protocol import ChatRequest, Json
 from intel_spec.serving.openai.responses.protocol import (
     CallItem,
@@ -14,6 +13,7 @@ from intel_spec.serving.openai.responses.protocol import (
     ResponsesRequest,
     Text,
 )
+from intel_spec.serving.transport.bodies import validated
 
 _PASSED_ON = {"stream", "temperature", "top_p", "parallel_tool_calls"}
 

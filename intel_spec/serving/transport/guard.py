@@ -8,7 +8,6 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intel_spec.serving.errors import ApiError, as_api_error
 from intel_spec.serving.metrics import Metrics, log_request
 from intel_spec.serving.options import (
     MAX_AUDIO_BYTES,
@@ -17,7 +16,8 @@ from intel_spec.serving.options import (
     MAX_UPLOAD_SECONDS,
     Options,
 )
-from intel_spec.serving.outlet import Outlet, StalledError
+from intel_spec.serving.transport.errors import ApiError, as_api_error
+from intel_spec.serving.transport.outlet import Outlet, StalledError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
-from intel_spec.serving.errors import ApiError
+from intel_spec.serving.transport.errors import ApiError
 
 Body = TypeVar("Body", bound=BaseModel)
 

@@ -1,0 +1,1 @@
+"""What every route has of HTTP: listening, limits, bodies, streams and errors."""
