@@ -29,11 +29,12 @@ When you are asked for code, answer with the code alone. These are your tools:
 """
 _DRAFT = "--spec-draft-n-max 3 -md {}"
 _NGRAMS = "--spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 7"
-_SPECULATIONS = (
-    f"--spec-type draft-simple {_DRAFT}",
-    f"--spec-type ngram-simple {_NGRAMS}",
-    f"--spec-type ngram-simple,draft-simple {_NGRAMS} {_DRAFT}",
-)
+_SPECULATIONS = {
+    "draft": f"--spec-type draft-simple {_DRAFT}",
+    "n-grams": f"--spec-type ngram-simple {_NGRAMS}",
+    "both": f"--spec-type ngram-simple,draft-simple {_NGRAMS} {_DRAFT}",
+}
+_SETTINGS = _SPECULATIONS | {f"{k}-fa-off": f"{v} -fa off" for k, v in _SPECULATIONS.items()}
 
 
 def system_prompt(bundle: Path) -> str:
@@ -93,13 +94,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--llama-cpp", nargs=3, type=Path, metavar="PATH")
+    parser.add_argument("--settings", nargs="+", choices=_SETTINGS, default=list(_SETTINGS))
     arguments = parser.parse_args()
     system = {"role": "system", "content": system_prompt(arguments.bundle)}
     clients = {}
-    for flags in _SPECULATIONS if arguments.llama_cpp else ():
+    for setting in arguments.settings if arguments.llama_cpp else ():
         server, target, draft = arguments.llama_cpp
-        peer = LlamaCpp(server, target, default_threads(), (*flags.format(draft).split(),))
-        name = f"llama.cpp, {flags.split()[1]}"
+        peer = LlamaCpp(
+            server, target, default_threads(), (*_SETTINGS[setting].format(draft).split(),)
+        )
+        name = f"llama.cpp, {setting}"
         clients[name] = openai.OpenAI(base_url=f"{peer.listen(CONTEXT)}/v1", api_key="none")
     with tempfile.TemporaryDirectory() as folder:
         with serving(arguments.bundle, "--prefix-dir", folder) as ours:

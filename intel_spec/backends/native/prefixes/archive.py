@@ -18,7 +18,7 @@ from intel_spec.backends.native.prefixes.folder import Arrays, EntryFolder
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.paged.pages import FORGOTTEN
 from intel_spec.decoding.embedded import Embedded
-from intel_spec.decoding.runner import Feed, Slot
+from intel_spec.decoding.runner import SLOT_SLACK, Feed, Slot
 from intel_spec.environment import own_version
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
 
@@ -42,9 +42,10 @@ class NativeArchive:
         if last <= length:
             return length
         reached = length
-        cache.pages.reserve(last - first)
-        for end in sorted({last, *_ends(first, last)}):
-            if (block := self._folder.read(names[end])) is None:
+        cache.pages.reserve(len(tokens) + SLOT_SLACK - first)
+        ends = sorted({last, *_ends(first, last)})
+        for end, block in zip(ends, self._folder.read_ahead([names[n] for n in ends]), strict=True):
+            if block is None:
                 return length if cache.forgets else reached
             self._put_block(slot, tokens, end, block)
             reached = end

@@ -7,7 +7,8 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 Arrays = dict[str, NDArray[Any]]
 
 _SUFFIX, _SUM_BYTES = ".prefix", 4
+_READERS = 2
 
 
 class EntryFolder:
@@ -62,6 +64,14 @@ class EntryFolder:
         except OSError as error:
             self._warn(error)
         return None
+
+    def read_ahead(self, names: Sequence[str]) -> Iterator[Arrays | None]:
+        """Reads and checks the next few while the caller uses one."""
+        with ThreadPoolExecutor(_READERS) as pool:
+            due = deque(pool.submit(self.read, name) for name in names[:_READERS])
+            for number in range(_READERS, len(names) + _READERS):
+                due.extend(pool.submit(self.read, name) for name in names[number : number + 1])
+                yield due.popleft().result()
 
     def add(self, entries: Mapping[str, Arrays], used: Sequence[str]) -> None:
         """Writes in the background. Of the `used` names, the first will be kept longest."""
