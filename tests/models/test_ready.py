@@ -32,6 +32,17 @@ def write_ready(source, folder, task, bits):
     return folder
 
 
+def save_on_the_int8_grid(model, folder, dtype):
+    """Rounding could tip a choice of experts, and a recurrent state carries that to later rows."""
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1 and "conv" not in name and "visual" not in name:
+            step = 2.0 ** (weight.abs().max() / 128).log2().floor()
+            weight.copy_((weight / step).round().clamp(-128, 127) * step)
+            weight[..., :2] = torch.tensor([127, -128]) * step  # each row spans the whole range
+    model.to(dtype).save_pretrained(folder)
+    model.float()
+
+
 @pytest.mark.parametrize(
     ("family", "bits"),
     [("lfm2", 8), ("qwen3_moe", 8), ("qwen3_5", 8), ("qwen3_5", 4), ("qwen3_5_moe", 8)],
@@ -41,6 +52,8 @@ def test_a_ready_ir_gives_its_checkpoints_answers_on_the_executor(tmp_path, fami
     source, task = tmp_path / "source", "image-text-to-text"
     if family.startswith("qwen3_5"):
         model, _ = save_seeing(source, family, torch.bfloat16)
+        if family.endswith("moe"):
+            save_on_the_int8_grid(model, source, torch.bfloat16)
     else:
         task = "text-generation-with-past"
         model = transformers.AutoModelForCausalLM.from_pretrained(save_checkpoint(source, family))
