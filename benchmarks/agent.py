@@ -7,6 +7,7 @@ import argparse
 import colorsys
 import heapq
 import inspect
+import re
 import shutil
 import statistics
 import string
@@ -41,7 +42,8 @@ def system_prompt(bundle: Path) -> str:
     """The tools are the functions of a standard module."""
     tools = [each for name in shutil.__all__ if inspect.isfunction(each := getattr(shutil, name))]
     text = RULES + "\n\n".join(f"{f.__name__}{inspect.signature(f)}\n{f.__doc__}" for f in tools)
-    tokenizer = load_tokenizer(bundle, False)
+    text = re.sub(r" at 0x\w+", "", text)  # a default's address differs from run to run
+    tokenizer = load_tokenizer(bundle)
     return tokenizer.decode(tokenizer.encode(text)[:SYSTEM_TOKENS])
 
 
