@@ -8,7 +8,7 @@ DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
-TORCH_TESTS := tests/backends/test_static.py tests/backends/test_runners.py -k "test_static or torch"
+TORCH_TESTS := tests/backends/static tests/backends/test_runners.py -k "static or torch"
 test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed

@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from intel_spec.errors import UsageError
 
 DISTRIBUTIONS = ("intel-spec", "intel-spec-slim")  # the same code, with other dependencies
+CACHE_VARIABLE = "INTEL_SPEC_CACHE"
 _RECIPE_CACHE_MEGABYTES = 16384
 
 
@@ -30,7 +31,7 @@ def require_full_install(purpose: str, module: str = "torch") -> None:
 
 
 def cache_root() -> Path:
-    chosen = os.environ.get("INTEL_SPEC_CACHE")
+    chosen = os.environ.get(CACHE_VARIABLE)
     return Path(chosen).expanduser() if chosen else user_cache_path("intel-spec", appauthor=False)
 
 
@@ -46,6 +47,8 @@ def prepare_environment() -> None:
     if importlib.util.find_spec("habana_frameworks"):
         # Importing torch loads Gaudi's bridge. Libraries disagree on what an unset mode means.
         os.environ.setdefault("PT_HPU_LAZY_MODE", "0")
+        if os.environ["PT_HPU_LAZY_MODE"] == "1":  # or HPU Graphs could not span several cards
+            os.environ.setdefault("PT_HPU_ENABLE_LAZY_COLLECTIVES", "true")
         recipes = compiled_cache(gaudi_chip(), _gaudi_software())
         os.environ.setdefault(
             "PT_HPU_RECIPE_CACHE_CONFIG", f"{recipes},false,{_RECIPE_CACHE_MEGABYTES}"

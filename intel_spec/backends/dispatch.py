@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from intel_spec.backends.conformance import check_rollback
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.devices import (
     ABSENT_CURES,
@@ -104,11 +105,22 @@ def load_runner(
 ) -> tuple[Runner, Engine]:
     """With `head_ids`, the runner's logits have a column for each of those tokens alone."""
     placement = settle(placement, folder)
-    device = require_device(placement)
+    runner, engine = _load(folder, require_device(placement), placement, head_ids)
+    if placement.kind != "cpu" and runner.limits.rolls_back:
+        check_rollback(runner, engine.device)
+    return runner, engine
+
+
+def _load(
+    folder: ModelFolder, device: Device, placement: Placement, head_ids: Sequence[int] | None
+) -> tuple[Runner, Engine]:
     if placement.backend == TORCH:
         require_full_install("The torch backend")
         from intel_spec.backends.torch.loading import load_static
+        from intel_spec.backends.torch.sharding.runner import load_sharded
 
+        if placement.ranks > 1:
+            return load_sharded(folder, device, placement)
         return load_static(folder, device, placement, head_ids)
     if folder.is_encoder_decoder:
         from intel_spec.backends.openvino.seq2seq.loading import load_seq2seq
@@ -157,11 +169,17 @@ def load_head(
     head_ids: Sequence[int] | None,
     target: tuple[ModelFolder, Runner],
 ) -> tuple[Runner, Engine]:
-    """A head follows its target onto the executor, and otherwise runs in OpenVINO's graph."""
+    """A head follows its target into torch or onto the executor, or else runs on OpenVINO."""
+    placement, reason = settle(placement, folder), "its target is not on the executor"
+    if placement.backend == TORCH:
+        from intel_spec.backends.torch.heads.runner import load_static_head
+
+        return load_static_head(
+            folder, head, require_device(placement), placement, head_ids, target[1]
+        )
     from intel_spec.backends.native.loading import load_native_head
     from intel_spec.backends.native.runner import NativeRunner
 
-    placement, reason = settle(placement, folder), "its target is not on the executor"
     if placement.kind == "cpu" and isinstance(runner := target[1], NativeRunner):
         try:
             return load_native_head(folder, head, placement, head_ids, (target[0], runner))
@@ -180,12 +198,16 @@ def load_head(
     return runner, replace(engine, reason=reason) if placement.kind == "cpu" else engine
 
 
-def check_head_placement(placement: Placement, name: str) -> None:
-    """It applies to a head, and to its target."""
-    if placement.kind not in ("cpu", "gpu") or placement.backend == TORCH:
+def check_head_placement(name: str, *placements: Placement) -> None:
+    """Takes those of a head and of its target."""
+    if any(each.kind == "npu" for each in placements):
         raise UsageError(
-            f"{name} is a head, which needs OpenVINO on a CPU or a GPU, as its target does. "
-            "Choose one of those, or a whole model as the draft."
+            f"{name} is a head, and neither a head nor its target runs on the NPU. "
+            "Choose another device, or a whole model as the draft."
+        )
+    if len({each.backend for each in placements}) > 1:
+        raise UsageError(
+            f"{name} is a head, which needs its target's backend. Drop the draft's device."
         )
 
 
@@ -201,6 +223,14 @@ def _devices_for(backends: Sequence[str]) -> tuple[Device, ...]:
 
 def _possible_backends(placement: Placement, folder: ModelFolder | None) -> list[str]:
     wanted = placement.backend
+    if placement.ranks > 1:
+        is_openvinos = folder and (folder.is_ir or folder.gguf_files)
+        if is_openvinos or wanted == OPENVINO or placement.kind in ("gpu", "npu"):
+            raise UsageError(
+                "tensor_parallel needs the torch backend. Drop it, or name a checkpoint or a "
+                "bundle for hpu or xpu, on one of those or on the CPU."
+            )
+        wanted = TORCH
     if folder and folder.is_exported:
         held = TORCH if folder.has_safetensors else OPENVINO
         if wanted not in (None, held):

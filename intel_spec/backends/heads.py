@@ -1,20 +1,23 @@
-"""What the runners of drafting heads share, on the executor and on OpenVINO."""
+"""What the runners of drafting heads share, on the executor, on OpenVINO and in torch."""
 
 import abc
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intel_spec.backends.paged.runner import PASS_TOKENS
 from intel_spec.decoding.head_runner import Outcome, Rows, Stage
-from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Limits, Logits, Slot
+from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Ids, Limits, Logits, Slot
+from intel_spec.models.description import Attention
 from intel_spec.models.heads.description import Head
 
 
 class HeadBase(abc.ABC):
-    def __init__(self, head: Head, limits: Limits) -> None:
-        self.head, self.limits, self.counters = head, replace(limits, forks=True), Counters()
+    def __init__(self, head: Head, limits: Limits, most_rows: int = PASS_TOKENS) -> None:
+        self._most_rows = most_rows  # in one pass
+        self.head, self.limits, self.counters = head, limits, Counters()
 
     @abc.abstractmethod
     def open(self, encoder_input: EncoderInput | None = None) -> Slot: ...
@@ -53,11 +56,22 @@ class HeadBase(abc.ABC):
 
     def _shorten(self, stage: Stage, part: Rows) -> Rows:
         """Reads all but the end of a long part, in passes of a bounded size."""
-        size = PASS_TOKENS
-        while len(part.tokens) > size and (states := part.states) is not None:
-            self._run(
-                stage, [replace(part, tokens=part.tokens[:size], states=states[:size], scored=0)]
-            )
-            later = part.place + size, part.position + size, part.tokens[size:], states[size:]
-            part = Rows(part.slot, *later, part.scored)
+        while len(part.tokens) > self._most_rows and part.states is not None:
+            first, part = _split(part, self._most_rows)
+            self._run(stage, [first])
         return part
+
+
+def visible(mixer: Attention, cached: int, count: int, keys: Ids) -> NDArray[np.bool_]:
+    """Says for each of `count` new tokens which of these places in the cache it attends to."""
+    is_apart = mixer.sight == "cache"
+    own = np.full((count, 1), cached - 1) if is_apart else cached + np.arange(count)[:, None]
+    seen = (keys >= 0) & ((keys <= own) | ((mixer.sight == "block") & (keys < cached + count)))
+    return seen & (keys > own - mixer.window) if mixer.window else seen
+
+
+def _split(part: Rows, size: int) -> tuple[Rows, Rows]:
+    assert part.states is not None
+    first = replace(part, tokens=part.tokens[:size], states=part.states[:size], scored=0)
+    later = part.place + size, part.position + size, part.tokens[size:], part.states[size:]
+    return first, Rows(part.slot, *later, part.scored)

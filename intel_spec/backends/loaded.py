@@ -1,5 +1,6 @@
 """An exported model on its device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -27,6 +28,25 @@ class GrowingRunner(Protocol):
 class ExitingRunner(Protocol):
     def early_exit(self, layers: int) -> Runner:
         """The first layers with the head, on the same cache and slots."""
+
+
+@runtime_checkable
+class SharedRunner(Protocol):
+    """It runs in several processes."""
+
+    def close(self) -> None:
+        """Ends the other processes."""
+
+    def on_loss(self, callback: Callable[[ModelError], None]) -> None:
+        """Calls back, on any thread, once one of them has died and the rest are stopped."""
+
+
+@runtime_checkable
+class WideRunner(Protocol):
+    """Each of its passes has room for guesses, even one that has none."""
+
+    def narrowed(self) -> Runner:
+        """Compiles the same model for one token at a time, with a cache of its own."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +105,21 @@ class LoadedModel:
                 f"This model cannot exit early on {self.engine.device}. Use a draft model instead."
             )
         return replace(self, runner=self.runner.early_exit(layers), is_early_exit=True)
+
+    @property
+    def is_wide(self) -> bool:
+        return isinstance(self.runner, WideRunner) and self.runner.limits.widths[0] > 1
+
+    def narrowed(self) -> "LoadedModel":
+        assert isinstance(self.runner, WideRunner)
+        prefixes = PrefixCache(runner := self.runner.narrowed(), self.prefixes.kept_tokens)
+        return replace(self, runner=runner, prefixes=prefixes)
+
+    def close(self) -> None:
+        if self.prefixes.archive:
+            self.prefixes.archive.flush()
+        if isinstance(self.runner, SharedRunner):
+            self.runner.close()
 
     def token_ids(self, target: "LoadedModel") -> Ids:
         """The leading columns, whose tokens the target has too."""

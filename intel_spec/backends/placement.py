@@ -21,6 +21,7 @@ _NUMBERS = {
     "numa_node": at_least(0),
     "max_context": at_least(2),
     "max_batch": at_least(1),
+    "tensor_parallel": at_least(1),
     "cache_size": _GIGABYTES,
     "prefix_dir_size": _GIGABYTES,
 }
@@ -37,6 +38,7 @@ class Placement:
     numa_node: int | None = None
     max_context: int | None = None
     max_batch: int | None = None
+    tensor_parallel: int | None = None  # the processes, each with a card, that share the target
     cache_size: float | None = None  # gigabytes, for the target and the draft together
     cache_format: str | None = None  # of keys and values
     activation_format: str | None = None  # that 8-bit weights meet
@@ -67,6 +69,10 @@ class Placement:
             raise UsageError("prefix_dir needs the prefix cache, which is off. Drop one of them.")
         if self.prefix_dir_size and not self.prefix_dir:
             raise UsageError("prefix_dir_size bounds a prefix_dir. Name one, or drop the size.")
+
+    @property
+    def ranks(self) -> int:
+        return self.tensor_parallel or 1
 
     @property
     def named_format(self) -> str | None:

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_number("--max-queue", 0, Options.max_queue, "waiting requests (default: %(default)s)")
     add_number("--drain-seconds", 1, 120, "after SIGTERM (default: %(default)s)")
     add("--ray", action="store_true", help="run as a Ray Serve deployment")
-    add_number("--replicas", 1, None, "default: one for each NUMA node or Gaudi")
+    add_number("--replicas", 1, None, "default: one for each NUMA node, or each share of Gaudis")
     add_speculation_arguments(parser)
 
 
@@ -58,7 +58,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     _load(arguments, compile=False)  # a mistake should show here
     return serve_replicas(
-        make_app, options, (host, port), arguments.replicas, arguments.drain_seconds
+        make_app,
+        options,
+        (host, port),
+        arguments.replicas,
+        arguments.drain_seconds,
+        arguments.numa_node,
+        arguments.tensor_parallel or 1,
     )
 
 
@@ -80,16 +86,28 @@ def _options(arguments: argparse.Namespace) -> Options:
 def _make_app(
     arguments: argparse.Namespace, options: Options, speculation: dict[str, Any], node: int | None
 ) -> Any:
+    from intel_spec.backends.loaded import SharedRunner
     from intel_spec.cli.answers import describe
+    from intel_spec.runtime.session import Session
     from intel_spec.serving.app import create_app
     from intel_spec.serving.metrics import request_log
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
     model = _load(arguments, max_batch=arguments.max_batch, **changes)
     model.warm_up()
+    if isinstance(model, Session):
+        target = model.models.pair_for(speculation.get("speculate") is not False, None).target
+        if isinstance(target.runner, SharedRunner):
+            target.runner.on_loss(_end_with)
     say(f"Running on {describe(model.engine)}.")
     request_log.setLevel(logging.INFO)
     return create_app(model, options, speculation)
+
+
+def _end_with(error: Exception) -> None:
+    """Nothing could be answered any more, and whatever supervises the server can start it anew."""
+    say(f"intel-spec: error: {error}")
+    os._exit(1)
 
 
 def _load(arguments: argparse.Namespace, **changes: Any) -> Any:

@@ -23,8 +23,8 @@ def requantize(source: Source, config: Any) -> ModelFolder:
 
 
 def make_loadable(source: Source, placement: Placement) -> ModelFolder:
-    """The torch backend runs a checkpoint as it is."""
-    if placement.backend == OPENVINO:
+    """The torch backend runs a whole model's checkpoint as it is."""
+    if placement.backend == OPENVINO or source.head:
         return export_for(source, placement)
     _plan_job(source, placement)  # which refuses what cannot run there
     source.download_weights()

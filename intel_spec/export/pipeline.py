@@ -99,9 +99,7 @@ def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
 def _report(maker: Maker, made: dict[str, Made], folder: Path, options: ExportOptions) -> Json:
     samples = maker.corpus.held_out() if options.full_report else maker.corpus.glance()
     maker.corpus.unload()
-    jobs = {role: each.job for role, each in made.items() if each.job}
-    if "draft" in jobs and jobs["draft"].source.head:  # which has no logits of its own to compare
-        del jobs["draft"]
+    jobs = {role: each.job for role, each in made.items() if each.job and each.job.is_comparable}
     if (draft := open_bundle(folder).draft) and draft.is_translated:
         say("The report leaves out a draft with another tokenizer. `intel-spec bench` measures it.")
         jobs.pop("draft", None)

@@ -24,7 +24,15 @@ _PAYS_FROM = 1.05
 _AGREEMENT_SAMPLES, _TIMINGS = {False: 2, True: 4}, {False: 3, True: 5}
 _RESAMPLES, _PERCENTILES = 1000, (5, 95)
 # Mean KL from the source, in nats: several times what rounding costs even a small model.
-_SUSPECT_KL = {"int4": 1.5, "w8a8": 1.5, "int8": 0.05, "bf16": 0.05, "fp16": 0.05, "fp32": 0.05}
+_SUSPECT_KL = {
+    "int4": 1.5,
+    "w8a8": 1.5,
+    "fp8": 1.5,
+    "int8": 0.05,
+    "bf16": 0.05,
+    "fp16": 0.05,
+    "fp32": 0.05,
+}
 
 
 def make_report(

@@ -3,13 +3,15 @@
 from intel_spec.backends.hardware.devices import find_devices
 from intel_spec.backends.hardware.profiles import TORCH, backends_of
 from intel_spec.export.planning.options import ExportOptions
-from intel_spec.export.trial import load_for_measuring
+from intel_spec.export.trial import load_for_measuring, load_head_for_measuring
 from intel_spec.models.bundle import Bundle, Json, ModelFolder
-from intel_spec.progress import stage
+from intel_spec.models.heads import is_head
+from intel_spec.models.heads.folders import head_in
+from intel_spec.progress import say, stage
 
 
 def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:
-    if backends_of(kind)[0] != TORCH:
+    if backends_of(kind)[0] != TORCH or is_head(folder.config):  # which takes its target's shapes
         return {"device": kind, "shapes": {"max_context": options.max_context}}
     from intel_spec.backends.torch.loading import plan_shapes
     from intel_spec.backends.torch.proof import count_static_graphs
@@ -23,7 +25,23 @@ def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:
 
 def warm_up_on_gaudi(bundle: Bundle, trusted: bool) -> None:
     """Its recipes can be made nowhere else."""
-    for folder in filter(None, (bundle.target, bundle.draft)):
-        if folder.record["device"] == "hpu" and any(each.kind == "hpu" for each in find_devices()):
-            with stage("Compiling every shape on the Gaudi"):
-                load_for_measuring(folder, trusted, drafts=folder is bundle.draft).runner.warm_up()
+    folders = [
+        each for each in (bundle.target, bundle.draft) if each and each.record["device"] == "hpu"
+    ]
+    if not (folders and any(each.kind == "hpu" for each in find_devices())):
+        return
+    from intel_spec.backends.torch.memory import TooLargeError
+
+    head = bundle.draft and head_in(bundle.draft, bundle.target)
+    try:
+        with stage("Compiling every shape on the Gaudi"):
+            for folder in folders[: 1 if head else None]:
+                model = load_for_measuring(
+                    folder, trusted, folder is bundle.draft, head.taps if head else ()
+                )
+                model.runner.warm_up()
+                if head and bundle.draft:
+                    load_head_for_measuring(bundle.draft, head, model).runner.warm_up()
+                del model  # the next one may need its room
+    except TooLargeError:
+        say("It does not fit one card. `intel-spec warmup --tensor-parallel N` compiles it.")

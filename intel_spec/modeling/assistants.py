@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,11 +40,14 @@ class Assistants:
         self._models = models
         self._pairs: weakref.WeakKeyDictionary[Any, Pair] = weakref.WeakKeyDictionary()
 
-    def pick(self, assistant: Any, tokenizers: tuple[Any, Any], exit_layers: int | None) -> Pair:
+    def pick(
+        self, assistant: Any, tokenizers: tuple[Any, Any], settings: Mapping[str, Any]
+    ) -> Pair:
+        exit_layers = settings["assistant_early_exit"]
         if assistant is None:
             if tokenizers[1] is not None:
                 raise UsageError("assistant_tokenizer needs an assistant_model. Drop it.")
-            return self._models.pair(exit_layers)
+            return self._models.pair_for(settings["speculate"], exit_layers)
         if exit_layers:
             raise UsageError("assistant_early_exit needs no assistant_model. Drop one.")
         if not hasattr(assistant, "save_pretrained"):

@@ -197,7 +197,7 @@ class SpeculativeModel(abc.ABC):
         if settings["num_beams"] > 1 and not self._has_mentioned_beams:
             logger.warning("Beam search runs without speculation.")
             self._has_mentioned_beams = True
-        pair = self._assistants.pick(assistant, tokenizers, settings["assistant_early_exit"])
+        pair = self._assistants.pick(assistant, tokenizers, settings)
         check_drafting(pair, keywords | {"prediction": prediction})
         if isinstance(prediction, str):
             prediction = self._models.tokenizer.encode(prediction, starts_text=False)

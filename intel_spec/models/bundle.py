@@ -34,6 +34,7 @@ ALL_GRAPHS = (
 ENCODER_DECODERS = {"whisper": "automatic-speech-recognition", "t5": "text2text-generation"}
 # The model types that see, and whether each cuts an image into tiles.
 SEEING = {"idefics3": True, "smolvlm": True, "qwen3_5": False, "qwen3_5_moe": False}
+HEAD_WEIGHTS = "model.safetensors"  # of a drafting head for the torch backend
 HEAD_IDS = "head_ids.json"
 GGUF_POINTER = "intel_spec_gguf.json"  # in the folder that stands for a GGUF file
 TEMPLATES_FOLDER = "additional_chat_templates"

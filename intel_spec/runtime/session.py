@@ -47,6 +47,7 @@ class Session:
         numa_node: int | None = None,
         max_context: int | None = None,
         max_batch: int | None = None,
+        tensor_parallel: int | None = None,
         cache_size: float | None = None,
         cache_format: str | None = None,
         activation_format: str | None = None,
@@ -68,6 +69,7 @@ class Session:
             numa_node=numa_node,
             max_context=max_context,
             max_batch=max_batch,
+            tensor_parallel=tensor_parallel,
             cache_size=cache_size,
             cache_format=cache_format,
             activation_format=activation_format,
@@ -132,7 +134,8 @@ class Session:
         return Stream(self.scheduler, functools.partial(self.submit, request))
 
     def submit(self, request: Request, deliver: Deliver) -> Ticket:
-        pair = self.models.pair(request.speculation.assistant_early_exit)
+        speculation = request.speculation
+        pair = self.models.pair_for(speculation.speculate, speculation.assistant_early_exit)
         reader = Reader(request, request.task(pair), self.models.tokenizer)
         ticket = Ticket(reader.task(), lambda generation: deliver(reader.take(generation)), deliver)
         self.scheduler.submit(ticket, pair)

@@ -23,6 +23,7 @@ def serve_replicas(
     replicas: int | None,
     drain_seconds: int,
     numa_node: int | None = None,  # the one that the user named for every replica
+    ranks: int = 1,  # the processes of each replica, which on Gaudi each take a card
 ) -> None:
     """On the cluster that RAY_ADDRESS names, or else on this machine alone."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -39,12 +40,16 @@ def serve_replicas(
         ray.init()
     resources, machines = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
     if cards := int(resources.get("HPU", 0)):
-        count, needs = replicas or cards, {"num_cpus": 1, "resources": {"HPU": 1}}
+        count, needs = (
+            replicas or max(1, cards // ranks),
+            {"num_cpus": 1, "resources": {"HPU": ranks}},
+        )
     else:
         count = replicas or max(1, len(usable_nodes())) * machines
         needs = {"num_cpus": int(resources["CPU"]) // count}
-    if count > (cards or resources["CPU"]):
-        raise UsageError(f"There are too few cards or CPUs for {count} replicas. Lower --replicas.")
+    if count * ranks > (cards or resources["CPU"]):
+        cure = "Lower --replicas" + " or --tensor-parallel" * (ranks > 1)
+        raise UsageError(f"There are too few cards or CPUs for {count} replicas. {cure}.")
 
     def build() -> FastAPI:
         if cards or numa_node is not None:

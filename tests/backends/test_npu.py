@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec import Session, SpeculativeModelForCausalLM, export_bundle
+from intel_spec.backends.conformance import feed, logits_of
+from intel_spec.backends.openvino import npu
 from intel_spec.decoding.runner import Feed
-from intel_spec.errors import UsageError
+from intel_spec.errors import ModelError, UsageError
 from intel_spec.export.conversion import job
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.models.sources import find_source
@@ -13,9 +15,7 @@ from support.checks import (
     NPUW_ON_CPU,
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
-    feed,
     idle_runner,
-    logits_of,
     manifest_of,
     new_ids,
     open_runner,
@@ -88,8 +88,42 @@ def test_the_end_of_the_capacity(on_npu, npu_bundle):
         new_ids(on_npu, TOKENS[:128])
 
 
-def test_chunks_cached_prefixes_and_a_change_of_bucket(checkpoint, exported):
-    folder = exported(checkpoint(max_position_embeddings=2048))
+def test_plain_decoding_is_one_token_wide(on_npu, npu_bundle):
+    prompt = TOKENS[:64]  # a whole chunk, so that only a step could pad
+    assert new_ids(on_npu, prompt, max_new_tokens=20, speculate=False)[1].padded_tokens == 0
+    session = Session(npu_bundle, **NPUW_ON_CPU)
+    assert session.generate(prompt, max_new_tokens=20, speculate=False).stats.padded_tokens == 0
+    assert session.generate(prompt, max_new_tokens=20, num_assistant_tokens=2).stats.padded_tokens
+
+
+@pytest.mark.parametrize(("keeps", "answer"), [(True, "YES"), (False, "NO")])
+def test_npuws_prefix_cache_obeys_and_holds_one_context(npu_bundle, monkeypatch, keeps, answer):
+    configs, compile_model = [], npu.compile_model
+    monkeypatch.setattr(
+        npu, "compile_model", lambda *given: configs.append(given[3]) or compile_model(*given)
+    )
+    Session(npu_bundle, prefix_cache=keeps, **NPUW_ON_CPU)
+    assert [each["NPUW_LLM_ENABLE_PREFIX_CACHING"] for each in configs] == [answer] * 2
+    blocks, size = (
+        configs[0][f"NPUW_LLM_PREFIX_CACHING_{n}"] for n in ("MAX_NUM_BLOCKS", "BLOCK_SIZE")
+    )
+    assert blocks * size == 128
+
+
+def test_a_driver_that_keeps_forgotten_tokens_is_stopped_at_load(npu_bundle, monkeypatch):
+    infer = npu.NpuRunner._infer
+
+    def unmasked(runner, tokens, start, mask):
+        return infer(runner, tokens, start, [1] * len(mask))
+
+    monkeypatch.setattr(npu.NpuRunner, "_infer", unmasked)
+    with pytest.raises(ModelError, match=r"Update the driver.*selftest --device npu"):
+        Session(npu_bundle, **NPUW_ON_CPU)
+
+
+@pytest.mark.parametrize("layers", [2, 5])
+def test_chunks_cached_prefixes_and_a_change_of_bucket(checkpoint, exported, layers):
+    folder = exported(checkpoint(max_position_embeddings=2048, num_hidden_layers=layers))
     expected = logits_of(open_runner(folder, kernels="stock"), TOKENS)
     runner = open_runner(folder, **NPUW_ON_CPU)
     for prompt in 1000, 768, 1021, 1100:

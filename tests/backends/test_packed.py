@@ -6,9 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
+from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.native.packing import Packer
 from intel_spec.environment import cache_root
-from support.checks import logits_of, open_runner
+from support.checks import open_runner
 
 pytestmark = pytest.mark.usefixtures("library", "bundle", "empty_cache")
 

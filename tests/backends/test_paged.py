@@ -7,12 +7,13 @@ import openvino as ov
 import pytest
 
 from intel_spec.backends import dispatch
+from intel_spec.backends.conformance import feed, logits_of
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.openvino import config as ov_config
 from intel_spec.backends.openvino.paged import loading
 from intel_spec.backends.paged.runner import split_into_passes
 from intel_spec.decoding.runner import Feed
-from support.checks import feed, logits_of, mean_kl, open_runner
+from support.checks import mean_kl, open_runner
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 

@@ -10,13 +10,13 @@ from PIL import Image, ImageDraw
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from intel_spec import Session, SpeculativeModelForCausalLM
+from intel_spec.backends.conformance import logits_of
 from intel_spec.text.pretrained import wrap
 from support.checks import (
     NPUW_ON_CPU,
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
     idle_runner,
-    logits_of,
     mean_kl,
     new_ids,
     open_runner,

@@ -13,22 +13,21 @@ import torch
 from scipy.special import softmax
 from transformers import AutoModelForCausalLM
 
+from intel_spec.backends.conformance import CHECKS, TOKENS, logits_of
+from intel_spec.backends.loaded import SharedRunner
 from intel_spec.decoding.runner import Feed
-from support.checks import (
-    NPUW_ON_CPU,
-    feed,
-    logits_of,
-    manifest_of,
-    mean_kl,
-    median_kl,
-    open_runner,
-)
+from support.checks import NPUW_ON_CPU, manifest_of, mean_kl, median_kl, open_runner
 
-TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 INT4, WINDOW = {"weight_format": "int4"}, {"sliding_window": 8}
 NATIVE, STOCK = ({"device": "cpu", "kernels": kernels} for kernels in ("native", "stock"))
 TORCH = {"device": "cpu", "backend": "torch", "max_context": 512, "max_batch": 4}
+# Between them, they have every style of a plan, biases, tied embeddings and an odd vocabulary.
+SHARDED = {
+    "llama": {"attention_bias": True, "mlp_bias": True, "rows": 273},
+    "phi3": {},
+    "gemma3_text": WINDOW,
+}
 NPUW = NPUW_ON_CPU | {"max_context": 512}
 
 
@@ -76,6 +75,14 @@ CASES = {
     "stock-lfm2": Case("lfm2", STOCK, tolerance=0.01),
     "stock-smollm2": Case(SMOLLM2, STOCK, tolerance=0.03),
     "npuw-int4": Case("llama", NPUW, export={"device": "npu"}, tolerance=0.03),
+    # From five layers on, NPUW partitions a model as it does for a real NPU.
+    "npuw-partitioned": Case(
+        "llama",
+        NPUW,
+        {"num_hidden_layers": 6, "hidden_size": 256, "initializer_range": 0.05},
+        {"device": "npu"},
+        0.03,
+    ),
     "npuw-window": Case("mistral", NPUW, WINDOW, tolerance=0.03),
     "npuw-qwen3_5": Case("qwen3_5_text", NPUW, export={"device": "npu"}, tolerance=0.03),
     "npuw-smollm2": Case(SMOLLM2, NPUW, tolerance=0.03),
@@ -83,6 +90,10 @@ CASES = {
     "torch-window": Case("mistral", TORCH, WINDOW, export=None, tolerance=0.001),
     "torch-gemma3": Case("gemma3_text", TORCH, WINDOW, export=None, tolerance=0.001),
     "torch-gpt2": Case("gpt2", TORCH, export=None, tolerance=0.001),
+    **{
+        f"torch-sharded-{family}": Case(family, TORCH | {"tensor_parallel": 2}, sizes, None, 0.001)
+        for family, sizes in SHARDED.items()
+    },
     "torch-smollm2": Case(SMOLLM2, TORCH, export=None, tolerance=0.001),
 }
 
@@ -117,103 +128,25 @@ def case(request, checkpoint, exported):
     case.source = case.model if "/" in case.model else checkpoint(case.model, **case.config)
     case.folder = case.source if case.export is None else exported(case.source, **case.export)
     yield case
-    vars(case).pop("runner", None)
+    if isinstance(runner := vars(case).pop("runner", None), SharedRunner):
+        runner.close()
 
 
-@pytest.mark.parametrize("step", [1, 7])
-def test_at_once_equals_stepwise_and_so_padded_equals_unpadded(case, step):
-    case.assert_same(logits_of(case.runner, TOKENS[:64], step), logits_of(case.runner, TOKENS[:64]))
+@pytest.mark.parametrize("name", CHECKS)
+def test_both_ways_give_the_same_logits(case, name):
+    if not (both := CHECKS[name](case.runner)):
+        pytest.skip("it has no forks, or no tree masks")
+    case.assert_same(*both)
 
 
-def test_a_prompt_of_several_passes_equals_other_chunks(case):
-    runner, results = case.runner, []
-    for cuts in [0, 420], [0, 3, 100, 230, 258, 420]:
-        slot = runner.open()
-        for start, end in itertools.pairwise(cuts):
-            [logits] = runner.forward([Feed(slot, start, TOKENS[start:end], num_logits=2)])
-        results.append([logits.row(0), logits.row(1)])
-        runner.release(slot)
-    case.assert_same(*results)
-
-
-@pytest.mark.parametrize("feeds", [[40], [30, 8, 8], [33, 1, 1, 1]])
-def test_rolled_back_equals_fresh(case, feeds):
-    """Straight after a prefill, and past the start of one or several later calls."""
-    runner, slot, wrong = case.runner, case.runner.open(), TOKENS[:30] + TOKENS[100:140]
-    for start, end in itertools.pairwise([0, *itertools.accumulate(feeds)]):
-        runner.forward([Feed(slot, start, wrong[start:end])])
-    again = np.concatenate(
-        [feed(runner, slot, 30, TOKENS[30:32]), feed(runner, slot, 32, TOKENS[32:36])]
-    )
-    runner.release(slot)
-    case.assert_same(again, logits_of(runner, TOKENS[:36])[30:])
-
-
-@pytest.mark.parametrize("accepted", range(6))
-def test_guesses_that_are_rejected_at_any_position_leave_no_trace(case, accepted):
-    """Over several rounds, each of which says what is committed, as the loop's do."""
-    runner, slot, at, rows = case.runner, case.runner.open(), 30, []
-    runner.forward([Feed(slot, 0, TOKENS[:at], 1, None, at)])
-    for _ in range(3):
-        guesses = TOKENS[at : at + 1 + accepted] + TOKENS[200 : 205 - accepted]
-        [logits] = runner.forward([Feed(slot, at, guesses, 6, None, at + 1)])
-        rows += [logits.row(row) for row in range(1 + accepted)]
-        at += 1 + accepted
-    runner.release(slot)
-    case.assert_same(rows, logits_of(runner, TOKENS[:at])[30:])
-
-
-def test_one_token_after_another_sequence_equals_the_first_of_two(case):
-    first = logits_of(case.runner, TOKENS[:2])[:1]
-    logits_of(case.runner, TOKENS[50:70])
-    case.assert_same(logits_of(case.runner, TOKENS[:1]), first)
-
-
-def test_a_batch_equals_each_alone(case):
+def test_a_pick_is_that_of_its_row(case):
     runner = case.runner
-    prompts = [TOKENS[:3], TOKENS[10:27], TOKENS[100:360]][: runner.limits.slots]
-    slots, tails = [runner.open() for _ in prompts], [2, 1, 3]
-    rows = list(zip(slots, prompts, tails, strict=False))
-    runner.forward([Feed(slot, 0, prompt[:-n]) for slot, prompt, n in rows])
-    batch = runner.forward(
-        [Feed(slot, len(prompt) - n, prompt[-n:], n) for slot, prompt, n in rows]
-    )
-    for slot in slots:
-        runner.release(slot)
-    for (_, prompt, n), logits in zip(rows, batch, strict=True):
-        [alone] = runner.forward([Feed(slot := runner.open(), 0, prompt, n)])
-        runner.release(slot)
-        case.assert_same(*([each.row(row) for row in range(n)] for each in (logits, alone)))
-        assert logits.best(0) == logits.row(0).argmax()
-        assert logits.confidence(0) == pytest.approx(softmax(logits.row(0)).max(), rel=1e-3)
-
-
-@pytest.mark.parametrize("length", [20, 32, 45])
-def test_a_fork_equals_fresh_and_leaves_its_parent_alone(case, length):
-    runner = case.runner
-    if not runner.limits.forks:
-        pytest.skip("its slots share nothing")
-    runner.forward([Feed(parent := runner.open(), 0, TOKENS[:50])])
-    child = runner.fork(parent, length)
-    forked = feed(runner, child, length, TOKENS[100:120])
-    continued = feed(runner, parent, 50, TOKENS[50:55])
-    runner.release(parent)
-    runner.release(child)
-    case.assert_same(forked, logits_of(runner, TOKENS[:length] + TOKENS[100:120])[length:])
-    case.assert_same(continued, logits_of(runner, TOKENS[:55])[50:])
-
-
-def test_a_trees_path_equals_the_chain_and_can_be_kept(case):
-    runner, parents, path = case.runner, [-1, 0, 1, 0, 3, 1, 4], [0, 3, 4, 6]
-    if not runner.limits.trees:
-        pytest.skip("it has no tree masks")
-    runner.forward([Feed(slot := runner.open(), 0, TOKENS[:29])])
-    [tree] = runner.forward([Feed(slot, 29, TOKENS[100:107], 7, parents)])
-    runner.keep_path(slot, 30, [29 + node for node in path[1:]])
-    after = feed(runner, slot, 33, TOKENS[50:52])
-    runner.release(slot)
-    chain = logits_of(runner, TOKENS[:29] + [TOKENS[100 + node] for node in path] + TOKENS[50:52])
-    case.assert_same([*map(tree.row, path), *after], chain[29:])
+    feeds = [Feed(runner.open(), 0, TOKENS[:n], 2) for n in (3, 17)[: runner.limits.slots]]
+    for logits, row in itertools.product(runner.forward(feeds), range(2)):
+        assert logits.best(row) == logits.row(row).argmax()
+        assert logits.confidence(row) == pytest.approx(softmax(logits.row(row)).max(), rel=1e-3)
+    for each in feeds:
+        runner.release(each.slot)
 
 
 @torch.no_grad()

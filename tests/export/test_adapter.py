@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from intel_spec import IntelSpecError, export_bundle
-from support.checks import logits_of, manifest_of, open_runner
+from intel_spec.backends.conformance import logits_of
+from support.checks import manifest_of, open_runner
 from support.tiny import tiny_model
 
 TOKENS = list(range(20, 50))

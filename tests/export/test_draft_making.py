@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
+from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
 from intel_spec.export.conversion import job
@@ -13,7 +14,7 @@ from intel_spec.models.bundle import ModelFolder
 from intel_spec.text.dataset import Entry
 from intel_spec.training.head import likeliest_tokens
 from intel_spec.training.samples import Sample
-from support.checks import assert_accepted_and_rejected, logits_of, manifest_of, new_ids
+from support.checks import assert_accepted_and_rejected, manifest_of, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
 

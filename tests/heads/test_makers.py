@@ -46,6 +46,7 @@ CASES = {
 # OpenVINO cannot roll a hybrid back.
 PRECISIONS = [(case, "int8") for case in CASES]
 PRECISIONS += [(case, "fp32") for case, (_, family, _) in CASES.items() if "3_5" not in family]
+PRECISIONS += [(case, "torch") for case, precision in PRECISIONS if precision == "fp32"]
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,8 @@ def open_session(case, maker, checkpoint, exported, folder, precision=None):
     """A hybrid's MTP layer goes into its checkpoint, where it is found by itself."""
     family = CASES[case][1]
     target, options = checkpoint(family, **TARGETS[family]), {"draft_weight_format": precision}
+    if precision == "torch":
+        return Session(target, draft_model=maker.save(folder / "head"), backend="torch")
     if case.startswith("mtp, "):
         target = add_built_in(shutil.copytree(target, folder / "target"), maker.tensors())
     else:

@@ -9,11 +9,12 @@ import pytest
 from PIL import Image
 
 from intel_spec import IntelSpecError, Session
+from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
 from intel_spec.images import files
 from intel_spec.images.cutting import MOST_TOKENS, scale_whole
 from intel_spec.images.files import data_of, read_image
-from support.checks import assert_accepted_and_rejected, logits_of, mean_kl
+from support.checks import assert_accepted_and_rejected, mean_kl
 from support.vision import chat_about, file_bytes, greedy_tokens, picture, save_seeing
 
 NEW = {"max_new_tokens": 24}

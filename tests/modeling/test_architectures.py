@@ -7,11 +7,11 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForCausalLM
+from intel_spec.backends.conformance import logits_of
 from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,
     idle_runner,
-    logits_of,
     mean_kl,
     new_ids,
 )

@@ -12,8 +12,9 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 from intel_spec import IntelSpecError, Session, export_bundle
+from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.policy.costs import probe
-from support.checks import logits_of, mean_kl, median_kl, open_runner
+from support.checks import mean_kl, median_kl, open_runner
 
 pytestmark = pytest.mark.usefixtures("library")
 

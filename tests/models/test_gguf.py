@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intel_spec import IntelSpecError, Session
+from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.gguf.tokenizer import tokenizer_of
-from support.checks import assert_accepted_and_rejected, logits_of, mean_kl, median_kl, open_runner
+from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
 from support.gguf_families import ARCHITECTURES, save_family
 from support.gguf_files import save_gguf
 from support.instruction_sets import each_vector_set

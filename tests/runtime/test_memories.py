@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from intel_spec import IntelSpecError, Session
+from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
-from support.checks import assert_accepted_and_rejected, logits_of, open_runner
+from support.checks import assert_accepted_and_rejected, open_runner
 
 pytestmark = pytest.mark.usefixtures("library")
 

@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import torch
+import transformers
 from scipy.special import log_softmax
 
+from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
-from intel_spec.decoding.runner import Feed
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.models.sources import find_source
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
@@ -22,19 +24,6 @@ def open_runner(name, **placement):
     source = find_source(name)
     source.download_weights()
     return load_runner(source.folder, Placement(**placement))[0]
-
-
-def feed(runner, slot, start, tokens):
-    """The logits of every token."""
-    [logits] = runner.forward([Feed(slot, start, tokens, num_logits=len(tokens))])
-    return np.array([logits.row(row) for row in range(len(tokens))])
-
-
-def logits_of(runner, tokens, step=None):
-    slot, step = runner.open(), step or len(tokens)
-    parts = [feed(runner, slot, at, tokens[at : at + step]) for at in range(0, len(tokens), step)]
-    runner.release(slot)
-    return np.concatenate(parts)
 
 
 def mean_kl(reference, other):
@@ -51,6 +40,18 @@ def new_ids(model, prompt, **options):
     """The new ids, and the statistics."""
     output = model.generate([prompt], return_dict_in_generate=True, **options)
     return output.sequences[0, len(prompt) :].tolist(), output.stats
+
+
+def reference_ids(source, prompt, count):
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    return model.generate(torch.tensor([prompt]), max_new_tokens=count)[0, len(prompt) :].tolist()
+
+
+def flat_cost(seconds):
+    """Of a device on which guesses are free, whatever its passes really take here."""
+    curve = CostCurve({1: seconds, 192: seconds})
+    curve.observe = lambda *_: None
+    return curve
 
 
 def assert_accepted_and_rejected(stats):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 OPENVINO, TORCH = "openvino", "torch"
-WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32")
+WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32", "fp8")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,13 @@ PROFILES = {
         "int4", "int4", _IR_FORMATS, symmetric=True, widths=(8,), chunk=256, max_context=2048
     ),
     ("hpu", TORCH): Profile(
-        "bf16", "bf16", ("bf16", "fp32"), widths=(1, 4, 8), chunk=256, max_context=4096, max_batch=4
+        "bf16",
+        "bf16",
+        ("bf16", "fp32", "fp8"),
+        widths=(1, 4, 8),
+        chunk=256,
+        max_context=4096,
+        max_batch=4,
     ),
     ("xpu", TORCH): Profile(
         "bf16",

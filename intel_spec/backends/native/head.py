@@ -25,7 +25,7 @@ _NOTHING = np.zeros((0, 0), np.float32)
 class NativeHead(HeadBase):
     def __init__(self, model: NativeModel, head: Head, limits: Limits) -> None:
         self._pool = Pool(Layout(head, forgets=False).shapes, np.float16, self._unlocate)
-        super().__init__(head, replace(limits, token_bytes=self._pool.token_bytes))
+        super().__init__(head, replace(limits, forks=True, token_bytes=self._pool.token_bytes))
         self.model, self.pages = model, self._pool.pages
         self._stages = functools.cache(functools.partial(build_stage, model, head))
         self._layers: Any = None

@@ -14,7 +14,7 @@ import openvino.opset15 as opset
 
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.devices import Device
-from intel_spec.backends.heads import HeadBase
+from intel_spec.backends.heads import HeadBase, visible
 from intel_spec.backends.openvino.config import plugin_config
 from intel_spec.backends.openvino.graphs import compile_model, read_decoder, read_graph
 from intel_spec.backends.openvino.output_head import find_head, trim_head
@@ -87,7 +87,7 @@ class GraphHead(HeadBase):
     def __init__(self, requests: dict[str, ov.InferRequest], head: Head, limits: Limits) -> None:
         self._owners = {n: m for n, m in head.attentions.items() if m.source is None}
         token_bytes = sum(4 * len(_KINDS) * each.key.outputs for each in self._owners.values())
-        super().__init__(head, replace(limits, token_bytes=token_bytes))
+        super().__init__(head, replace(limits, forks=True, token_bytes=token_bytes))
         self._requests, self._slots = requests, itertools.count()
         # Each is [1, head, token, element], after a first token that no one sees, since not every
         # plugin takes an empty tensor. None is ever written to, so forks share them.
@@ -181,10 +181,5 @@ def _short_name(port: Any) -> str:
 
 def _mask(mixer: Attention, cached: int, count: int) -> Floats:
     """Gives [1, 1, token, cached and new token]."""
-    is_apart = mixer.sight == "cache"
-    keys = np.arange(-1, cached + count * (not is_apart))
-    own = np.full((count, 1), cached - 1) if is_apart else cached + np.arange(count)[:, None]
-    seen = (keys >= 0) & ((keys <= own) | (mixer.sight == "block"))
-    if mixer.window:
-        seen &= keys > own - mixer.window
+    seen = visible(mixer, cached, count, np.arange(-1, cached + count * (mixer.sight != "cache")))
     return np.where(seen, 0, _HIDDEN).astype(np.float32)[None, None]

@@ -11,7 +11,8 @@ A recurrent state would also take in padding, so such a model gets whole chunks 
 """
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,20 +50,28 @@ _RESERVED = (
 # NPUW's first generate model holds this many tokens plus the response length, and each next twice.
 _FIRST_BUCKET = 1024
 _MOST_CATCH_UP_PASSES = 8
+# NPUW compiles a repeated layer once. With fewer layers than this, its partitioning fails.
+_LEAST_REPEATS = 5
 
 
 class NpuRunner:
     """One slot, because requests of one compiled model share their count of cached tokens."""
 
     def __init__(
-        self, compiled: ov.CompiledModel, limits: Limits, chunk: int, capacity: int
+        self,
+        compile_for: Callable[[int], ov.CompiledModel],
+        limits: Limits,
+        chunk: int,
+        prompt_length: int,
     ) -> None:
+        """`compile_for` takes the window, which is the number of tokens in each generate call."""
         self.limits = limits
         self.counters = Counters()
-        self._compiled = compiled
-        self._request = compiled.create_infer_request()
-        self._chunk, self._capacity = chunk, capacity
         [self._window] = limits.widths
+        self._compile_for, self._compiled = compile_for, compile_for(self._window)
+        self._request = self._compiled.create_infer_request()
+        self._chunk, self._prompt_length = chunk, prompt_length
+        self._capacity = prompt_length + _LENGTH_STEP - self._window
         self._slots = itertools.count()
         self._tokens: list[int] = []
         self._unmasked = 0  # how far NPUW's own copy of the mask may hold ones
@@ -76,6 +85,11 @@ class NpuRunner:
 
     def warm_up(self) -> None:
         """Every shape was compiled at load."""
+
+    def narrowed(self) -> "NpuRunner":
+        """NPUW takes one window for each compiled model, and keeps one bank of weights for all."""
+        limits = replace(self.limits, widths=(1,))
+        return NpuRunner(self._compile_for, limits, self._chunk, self._prompt_length)
 
     def resumable(self, slot: Slot, length: int) -> int:
         return length if self.limits.rolls_back or length == len(self._tokens) else 0
@@ -176,28 +190,36 @@ def load_npu(
         "NPUW_LLM": "YES",
         "NPUW_LLM_BATCH_DIM": 0,
         "NPUW_LLM_SEQ_LEN_DIM": 2,
-        **dict(zip(_RESERVED, (prompt_length, _LENGTH_STEP, window), strict=True)),
         "NPUW_LLM_PREFILL_HINT": "DYNAMIC",
         # The default splits attention out, and for some model sizes then gives NaN.
         "NPUW_LLM_PREFILL_ATTENTION_HINT": "STATIC",
         "NPUW_LLM_PREFILL_CHUNK_SIZE": chunk,
-        "NPUW_LLM_ENABLE_PREFIX_CACHING": "NO" if recurs else "YES",
+        "NPUW_LLM_ENABLE_PREFIX_CACHING": "YES" if placement.prefix_cache and not recurs else "NO",
+        # As many as one context holds. The default of 128 would take 4.8 GB for Qwen3-8B.
+        "NPUW_LLM_PREFIX_CACHING_MAX_NUM_BLOCKS": prompt_length // chunk,
         "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
         "NPUW_LLM_GENERATE_PYRAMID": "YES",
     }
-    cache = None
+    cache, layers = None, folder.text_config.get("num_hidden_layers", _LEAST_REPEATS)
+    if layers < _LEAST_REPEATS:
+        config["NPUW_ONLINE_PIPELINE"] = "NONE"
     if "NPU" in placement.ov_config.get("NPUW_DEVICES", "NPU"):
         cache = compiled_cache(device.name, ov.get_version())
         config["CACHE_DIR"] = str(cache)
     else:
-        config["NPUW_ONLINE_PIPELINE"] = "NONE"
         # The NPU computes in f16. A CPU's default of bf16 would be much coarser.
         core.set_property(
             "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
         )
-    compiled = compile_model(core, model, device.openvino_name, config, placement.ov_config)
+
+    def compile_for(window: int) -> ov.CompiledModel:
+        lengths = dict(zip(_RESERVED, (prompt_length, _LENGTH_STEP, window), strict=True))
+        return compile_model(
+            core, model, device.openvino_name, config | lengths, placement.ov_config
+        )
+
     limits = Limits(context, vocabulary, (window,), slots=1, resumes=recurs, rolls_back=not recurs)
-    runner = NpuRunner(compiled, limits, chunk, capacity=prompt_length + _LENGTH_STEP - window)
+    runner = NpuRunner(compile_for, limits, chunk, prompt_length)
     return runner, Engine(
         "openvino", device.label, "stock", device.name + f"; {PLAIN}" * recurs, cache
     )

@@ -21,7 +21,7 @@ _AUTO_CLASSES = {"whisper": AutoModelForSpeechSeq2Seq, "t5": AutoModelForSeq2Seq
 
 
 def dtype_of(weight_format: str) -> torch.dtype:
-    """INT4 starts as bf16, since torchao packs it on the device."""
+    """INT4 and FP8 start as bf16, since they are packed as they go to the device."""
     return _DTYPES.get(weight_format, torch.bfloat16)
 
 

@@ -10,21 +10,24 @@ from intel_spec.errors import UsageError
 _GROUP_SIZES = (128, 64, 32)
 
 
-def quantize_int4(model: Any) -> None:
-    """In place, once the model is on the XPU. The head stays as it is."""
+def quantize_int4(model: Any, device: torch.device) -> None:
+    """Moves each matrix from the host to the XPU and packs it there. The head stays as it is."""
     try:
         from torchao.quantization import Int4WeightOnlyConfig, quantize_
     except ImportError:
         raise UsageError("INT4 on XPU needs torchao. Install the xpu extra, or use bf16.") from None
-    head = model.get_output_embeddings()
-    linears = {each for each in model.modules() if isinstance(each, torch.nn.Linear)} - {head}
+    head = set(model.get_output_embeddings().modules())
+    linears = {each for each in model.modules() if isinstance(each, torch.nn.Linear)} - head
     fitting = [
         size for size in _GROUP_SIZES if all(each.in_features % size == 0 for each in linears)
     ]
     if not linears or not fitting:
         raise UsageError(f"torchao has no INT4 form for {type(model).__name__}'s layers. Use bf16.")
-    config = Int4WeightOnlyConfig(group_size=fitting[0], int4_packing_format="plain_int32")
-    quantize_(model, config, filter_fn=lambda module, _: module in linears)
+    # torchao's own settings for inductor would tune every kernel of the process, in every shape.
+    config = Int4WeightOnlyConfig(
+        group_size=fitting[0], int4_packing_format="plain_int32", set_inductor_config=False
+    )
+    quantize_(model, config, filter_fn=lambda module, _: module in linears, device=device)
 
 
 def optimize_with_ipex(model: Any) -> Any:

@@ -1,29 +1,42 @@
 """Loads a checkpoint onto a torch device, behind the static runner."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.cpu import claim_cores
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.torch import extras, gaudi
-from intel_spec.backends.torch.checkpoints import cached_values_per_token, dtype_of, read_checkpoint
+from intel_spec.backends.torch import extras, gaudi, quantized
+from intel_spec.backends.torch.checkpoints import dtype_of, read_checkpoint
+from intel_spec.backends.torch.compiling import Compiler, choose_compiler
+from intel_spec.backends.torch.memory import check_fits
+from intel_spec.backends.torch.passes import Passes
 from intel_spec.backends.torch.runner import StaticRunner
 from intel_spec.backends.torch.shapes import ShapePlan
+from intel_spec.backends.torch.sharding.weights import Rank, keep_share
 from intel_spec.backends.torch.step import ATTENTION_KINDS, Step
 from intel_spec.decoding.runner import Feed
-from intel_spec.environment import compiled_cache
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.bundle import ModelFolder
 
 _CHECK_TOKENS = 6
 _CHECK_ERROR = 0.2  # of the logits' spread; bf16 rounding stays far below, a wrong position above
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A model, or one rank's share of it, on its device."""
+
+    passes: Passes
+    vocabulary: int
+    edges: tuple[Tensor, ...]  # its whole embeddings and output head, if a head may borrow them
+    engine: Engine
 
 
 def plan_shapes(
@@ -35,38 +48,60 @@ def plan_shapes(
     return ShapePlan.covering(profile.widths, profile.chunk, context, batch)
 
 
+def torch_device(device: Device) -> torch.device:
+    return gaudi.torch_device() if device.kind == "hpu" else torch.device(device.label)
+
+
 def load_static(
     folder: ModelFolder, device: Device, placement: Placement, head_ids: Sequence[int] | None
 ) -> tuple[StaticRunner, Engine]:
+    placed = place(folder, device, placement, head_ids)
+    return StaticRunner(placed.passes, placed.vocabulary, placed.edges), placed.engine
+
+
+def place(
+    folder: ModelFolder,
+    device: Device,
+    placement: Placement,
+    head_ids: Sequence[int] | None,
+    rank: Rank | None = None,
+) -> Placed:
     plan = plan_shapes(folder, device.kind, placement.max_context, placement.max_batch)
-    weight_format = _weight_format(folder, device.kind, placement)
-    dtype, trusted = dtype_of(weight_format), placement.trust_remote_code
-    model = read_checkpoint(folder.path, str(folder.path), dtype, trusted).requires_grad_(False)
-    gaudi.refuse_patched(model)
+    weight_format = format_on(folder, device.kind, placement)
+    compiler = choose_compiler(device, placement.torch_config.get("compile"))
+    compiler.allows_breaks = folder.is_prequantized or weight_format == "fp8"
+    to_pack = "" if folder.is_prequantized else weight_format
+
+    model = _read(folder, device, weight_format, placement.trust_remote_code)
     vocabulary = model.get_input_embeddings().num_embeddings
     if head_ids:
         _trim_head(model, head_ids)
+    edges = _edges(model) if placement.taps else ()
+    if rank:
+        keep_share(model, rank)
     if device.kind == "cpu":
-        torch.set_num_threads(claim_cores(placement.threads, placement.numa_node))
-    else:
-        _check_fits(model, plan, device)
-    torch_device = gaudi.torch_device() if device.kind == "hpu" else torch.device(device.label)
-    model = model.to(torch_device)
-    if weight_format == "int4" and not folder.is_prequantized:
-        extras.quantize_int4(model)
+        threads = claim_cores(placement.threads, placement.numa_node)
+        torch.set_num_threads(placement.threads or max(1, threads // placement.ranks))
+    elif not folder.is_prequantized:  # which its library has put on the card already
+        check_fits(model, plan, device, weight_format, placement.ranks)
+    if to_pack == "int4":
+        extras.quantize_int4(model, torch_device(device))
+    elif to_pack == "fp8":
+        model = quantized.quantize_fp8(model)
+    model = model.to(torch_device(device))
     if placement.torch_config.get("ipex"):
         model = extras.optimize_with_ipex(model)
+    if edges and not rank:  # a sharded model leaves those on the host
+        edges = _edges(model)
 
-    step = Step(model, plan)
-    _allocate_and_check(step, folder, vocabulary)
-    asked = placement.torch_config.get("compile")
-    compiled, how, cache = _compile(step, device, asked)
-    runner = StaticRunner(compiled, plan, vocabulary, torch_device, compiles=how != "eager")
-    runner.shorten = lambda layers: _compile(step.shortened(layers), device, asked)[0]
-    return runner, Engine(TORCH, device.label, "stock", f"PyTorch, {weight_format}, {how}", cache)
+    step = _checked_step(model, plan, folder, device, placement, vocabulary)
+    step.compile_regions(compiler)
+    reason = f"PyTorch, {weight_format}, {compiler.name}"
+    engine = Engine(TORCH, device.label, "stock", reason, compiler.cache)
+    return Placed(Passes(step, compiler), vocabulary, edges, engine)
 
 
-def _weight_format(folder: ModelFolder, kind: str, placement: Placement) -> str:
+def format_on(folder: ModelFolder, kind: str, placement: Placement) -> str:
     """A bundle's own precision holds on the device that it was made for."""
     profile = profile_of(kind, TORCH)
     if folder.is_prequantized:
@@ -78,51 +113,61 @@ def _weight_format(folder: ModelFolder, kind: str, placement: Placement) -> str:
     )
 
 
+def _read(folder: ModelFolder, device: Device, weight_format: str, trusted: bool) -> Any:
+    """Away from Gaudi, what Neural Compressor cannot read is left to transformers' quantizers."""
+    if folder.is_prequantized and (
+        device.kind == "hpu"
+        or (
+            device.kind == "cpu"
+            and quantized.has_compressor()
+            and not quantized.objection_to(folder)
+        )
+    ):
+        model = quantized.read_quantized(folder, torch_device(device), trusted)
+    else:
+        model = read_checkpoint(folder.path, str(folder.path), dtype_of(weight_format), trusted)
+    gaudi.refuse_patched(model)
+    return model.requires_grad_(False)
+
+
+def _edges(model: Any) -> tuple[Tensor, ...]:
+    return model.get_input_embeddings().weight, model.get_output_embeddings().weight
+
+
 def _trim_head(model: Any, ids: Sequence[int]) -> None:
     head = model.get_output_embeddings()
+    if not isinstance(head, torch.nn.Linear):
+        raise UsageError(
+            "This draft's output head is quantized. Export it without a vocabulary size."
+        )
     for name, weight in list(head.named_parameters()):  # new ones, as the embeddings may be tied
-        setattr(head, name, torch.nn.Parameter(weight[list(ids)], requires_grad=False))
+        rows = weight.index_select(0, torch.tensor(ids, device=weight.device))
+        setattr(head, name, torch.nn.Parameter(rows, requires_grad=False))
     head.out_features = len(ids)
 
 
-def _check_fits(model: Any, plan: ShapePlan, device: Device) -> None:
-    per_token = cached_values_per_token(model.config)
-    cache = per_token * plan.buckets[-1] * plan.batches[-1] * model.dtype.itemsize
-    free = _free_bytes(device)
-    if (needed := model.get_memory_footprint() + cache) > free:
-        raise UsageError(
-            f"The model and its cache need {needed / 1e9:.1f} GB, and {device.label} has "
-            f"at most {free / 1e9:.1f} GB free. A process uses one card: lower max_context or "
-            "max_batch, or use a smaller model."
-        )
-
-
-def _free_bytes(device: Device) -> int:
-    module = torch.get_device_module(device.kind)
-    try:
-        return int(module.mem_get_info(device.index)[0])
-    except RuntimeError:
-        if device.kind != "xpu":
-            raise
-    # Integrated graphics, and cards under some drivers, cannot tell what other processes hold.
-    total = module.get_device_properties(device.index).total_memory
-    return int(total - module.memory_reserved(device.index))
-
-
 @torch.no_grad()
-def _allocate_and_check(step: Step, folder: ModelFolder, vocabulary: int) -> None:
+def _checked_step(
+    model: Any,
+    plan: ShapePlan,
+    folder: ModelFolder,
+    device: Device,
+    placement: Placement,
+    vocabulary: int,
+) -> Step:
     """A model that ignores our positions, mask or cache would otherwise be silently wrong."""
-    model, count = step.model, min(_CHECK_TOKENS, step.plan.buckets[-1])
-    tokens = [(7 + 11 * n) % vocabulary for n in range(count)]
+    tokens = [(7 + 11 * n) % vocabulary for n in range(min(_CHECK_TOKENS, plan.buckets[-1]))]
     try:
         if set(getattr(model.config, "layer_types", None) or ()) - set(ATTENTION_KINDS):
             raise ValueError(f"it has layers of the types {set(model.config.layer_types)}")
-        step.allocate()
-        runner = StaticRunner(step, step.plan, vocabulary, model.device, compiles=False)
-        runner.forward([Feed(0, 0, tokens[:-1])])
-        [ours] = runner.forward([Feed(0, count - 1, tokens[-1:])])
         theirs = model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0, -1]
         theirs = theirs.float().cpu().numpy()
+        if device.kind == "hpu":
+            gaudi.use_fused_attention(model)
+        step = Step(model, plan, placement.taps)
+        runner = StaticRunner(Passes(step, Compiler()), vocabulary)
+        runner.forward([Feed(0, 0, tokens[:-1])])
+        [ours] = runner.forward([Feed(0, len(tokens) - 1, tokens[-1:])])
         if not (ours.row(0) - theirs).std() <= _CHECK_ERROR * theirs.std():
             raise ValueError("its logits change over our cache")
     except Exception as error:  # an architecture can fail on a foreign cache in any way
@@ -130,19 +175,4 @@ def _allocate_and_check(step: Step, folder: ModelFolder, vocabulary: int) -> Non
             f"The torch backend cannot run the {folder.model_type} model in {folder.path}: "
             f"{summarize(error)}. Use the openvino backend, or a model such as Llama or Qwen."
         ) from error
-
-
-def _compile(step: Step, device: Device, asked: Any) -> tuple[Any, str, Path | None]:
-    """`asked` is a switch or a torch.compile backend. Accelerators compile unless told not to."""
-    if not (device.kind != "cpu" if asked is None else asked):
-        return step, "eager", None
-    if device.kind == "hpu" and gaudi.is_lazy():
-        return gaudi.as_hpu_graphs(step), "HPU Graphs", gaudi.recipe_cache()
-    backend, cache = asked, None
-    if asked in (None, True) and device.kind == "hpu":
-        backend, cache = gaudi.COMPILE_BACKEND, gaudi.recipe_cache()
-    elif asked in (None, True):
-        ours = compiled_cache(device.name, torch.__version__)
-        backend = "inductor"
-        cache = Path(os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(ours)))
-    return torch.compile(step, backend=backend, fullgraph=True, dynamic=False), "compiled", cache
+    return step

@@ -1,4 +1,4 @@
-"""Proves, without the device or the weights, that each planned shape is one static graph."""
+"""Proves, without the device or the weights, that each planned shape compiles as static graphs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from intel_spec.backends.torch.compiling import Compiler
+from intel_spec.backends.torch.passes import Passes
 from intel_spec.backends.torch.runner import StaticRunner
 from intel_spec.backends.torch.shapes import ShapePlan
 from intel_spec.backends.torch.step import Step
@@ -25,10 +27,9 @@ def count_static_graphs(folder: ModelFolder, plan: ShapePlan, trusted: bool) -> 
 
     try:
         model = _hollow_model(folder, trusted)
-        step = Step(model, plan)
-        step.allocate()
-        compiled = torch.compile(step, backend=keep, fullgraph=True, dynamic=False)
-        StaticRunner(compiled, plan, model.config.vocab_size, model.device, compiles=True).warm_up()
+        step, compiler = Step(model, plan), Compiler(backend=keep)
+        step.compile_regions(compiler)
+        StaticRunner(Passes(step, compiler), model.config.vocab_size).warm_up()
     except Exception as error:  # dynamo has many errors, and the model's code any
         raise ModelError(
             f"The {folder.model_type} model does not capture as a static graph "

@@ -1,12 +1,17 @@
-"""Pads ragged feeds to planned shapes. The padding never leaves this file."""
+"""Cuts ragged feeds into planned shapes. The padding never leaves this package."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from intel_spec.backends.torch.shapes import Shape, ShapePlan
+from intel_spec.backends.engine import check_exit
+from intel_spec.backends.torch.passes import MOVE, Passes, Results, Worker
+from intel_spec.backends.torch.pieces import Piece
+from intel_spec.backends.torch.shapes import Shape
 from intel_spec.decoding.runner import (
     Counters,
     EncoderInput,
@@ -18,9 +23,6 @@ from intel_spec.decoding.runner import (
     Ranking,
     Slot,
 )
-
-# Past dynamo's own limit of 8 shapes for one function, fullgraph=True raises.
-_ANY_NUMBER_OF_SHAPES = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
 
 
 @dataclass
@@ -44,89 +46,96 @@ class DeviceLogits:
 class StaticRunner:
     def __init__(
         self,
-        step: Callable[..., Sequence[Tensor]],
-        plan: ShapePlan,
+        passes: Passes,
         vocabulary: int,
-        device: torch.device,
-        compiles: bool,
+        edges: Sequence[Tensor] = (),
+        worker: Worker | None = None,
     ) -> None:
+        """A head borrows the `edges`. A `worker` runs the passes in their place."""
+        self.plan = plan = passes.step.plan
         self.limits = Limits(
-            plan.buckets[-1], vocabulary, plan.widths, plan.batches[-1], plan.chunk
+            plan.buckets[-1], vocabulary, plan.widths, plan.batches[-1], plan.chunk, trees=True
         )
         self.counters = Counters()
-        self.plan = plan
-        self.shorten: Callable[[int], Callable[..., Sequence[Tensor]]] | None = None
-        self._compiles = compiles
-        self._step, self._device = step, device
-        self._uncompiled = set(plan.shapes() if compiles else ())
+        self.edges = edges
+        self._passes, self._worker = passes, worker or passes
+        self._layers: int | None = None
         self._free = list(reversed(range(plan.batches[-1])))
-        self._cached = {bucket: torch.arange(bucket, device=device) for bucket in plan.buckets}
+        self._states: dict[Slot, Floats] = {}  # of the taps, on the host
 
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
         return self._free.pop()
 
-    def early_exit(self, layers: int) -> "StaticRunner":
-        """On the same weights, cache and slots."""
-        assert self.shorten
-        vocabulary, compiles = self.limits.vocabulary, self._compiles
-        runner = StaticRunner(self.shorten(layers), self.plan, vocabulary, self._device, compiles)
-        runner._free = self._free
-        return runner
-
     def release(self, slot: Slot) -> None:
         self._free.append(slot)
 
+    def early_exit(self, layers: int) -> Self:
+        """On the same weights, cache and slots."""
+        check_exit(layers, self._passes.step.depth)
+        runner = copy.copy(self)
+        runner._layers, runner.counters = layers, Counters()
+        return runner
+
     def warm_up(self) -> None:
-        slot = self.open()
+        slot, passes = self.open(), self._passes
         for shape in self.plan.shapes():
-            if shape in self._uncompiled:
-                self.call([Feed(slot, 0, [0])], shape)
+            if passes.compiler.lacks(passes.graph_of(shape, self._layers)):
+                self._call([Piece(Feed(slot, 0, [0]), 0, 1)], shape)
+        if passes.compiler.lacks(MOVE):
+            self.keep_path(slot, 0, [0])
         self.release(slot)
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        results = {feed.slot: DeviceLogits([], []) for feed in feeds}
-        queues = [list(self._cut(self._prefill(feed))) for feed in feeds]
+        found = {feed.slot: DeviceLogits([], []) for feed in feeds}
+        queues = [self._cut(feed, self._prefill(feed)) for feed in feeds]
         while pieces := [queue.pop(0) for queue in queues if queue]:
-            logits, picks = self._run(pieces, has_logits=True)
-            # HPU Graphs write the next pass's outputs into the same tensors.
-            logits, picked = logits.clone(), picks.tolist()
+            results = self._run(pieces, has_logits=True)
+            assert results.logits is not None
             for index, piece in enumerate(pieces):
-                wanted = slice(len(piece.tokens) - piece.num_logits, len(piece.tokens))
-                results[piece.slot].rows += logits[index].unbind()[wanted]
-                results[piece.slot].picks += picked[index][wanted]
-        return list(results.values())
+                found[piece.feed.slot].rows += results.logits[index].unbind()[piece.wanted]
+                found[piece.feed.slot].picks += results.picks[index][piece.wanted]
+        return list(found.values())
 
-    @torch.no_grad()
-    def call(self, pieces: Sequence[Feed], shape: Shape) -> Sequence[Tensor]:
-        # A spare row repeats the first, so it writes the same values to the same places.
-        rows = [*pieces, *[pieces[0]] * (shape.batch - len(pieces))]
-        tokens = [[*row.tokens, *[0] * (shape.width - len(row.tokens))] for row in rows]
-        values = tokens, [row.start for row in rows], [row.slot for row in rows]
-        inputs = [torch.tensor(each, device=self._device) for each in values]
-        if shape not in self._uncompiled:
-            return self._step(*inputs, self._cached[shape.bucket], shape.has_logits)
-        with torch._dynamo.config.patch(_ANY_NUMBER_OF_SHAPES):
-            outputs = self._step(*inputs, self._cached[shape.bucket], shape.has_logits)
-        self._uncompiled.remove(shape)
-        self.counters.compilations += 1
-        return outputs
+    def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
+        if slot in self._states:
+            self._states[slot][start : start + len(places)] = self._states[slot][list(places)]
+        first, width = slot * self.plan.stride, self.plan.widths[-1]
+        for at in range(0, len(places), width):  # padding copies the last one again
+            taken = [min(at + n, len(places) - 1) for n in range(width)]
+            sources, destinations = (
+                [first + places[n] for n in taken],
+                [first + start + n for n in taken],
+            )
+            with self._passes.compiler.counting(self.counters):
+                self._worker.move(sources, destinations)
 
-    def _prefill(self, feed: Feed) -> Feed:
-        """Writes the tokens that need no logits in chunks, and returns the rest."""
+    def states(self, slot: Slot, start: int, end: int) -> Floats:
+        return self._states[slot][start:end].copy()
+
+    def _prefill(self, feed: Feed) -> int:
+        """Writes the tokens that need no logits in chunks, and says how many it has taken."""
         done, silent = 0, len(feed.tokens) - feed.num_logits
         while silent - done > self.plan.widths[-1]:
             end = min(silent, done + self.plan.chunk)
-            self._run([Feed(feed.slot, feed.start + done, feed.tokens[done:end])], has_logits=False)
+            self._run([Piece(feed, done, end)], has_logits=False)
             done = end
-        return Feed(feed.slot, feed.start + done, feed.tokens[done:], feed.num_logits)
+        return done
 
-    def _cut(self, feed: Feed) -> Iterator[Feed]:
-        width = self.plan.widths[-1]
-        return (feed.piece(at, at + width) for at in range(0, len(feed.tokens), width))
+    def _cut(self, feed: Feed, done: int) -> list[Piece]:
+        width, count = self.plan.widths[-1], len(feed.tokens)
+        return [Piece(feed, at, min(at + width, count)) for at in range(done, count, width)]
 
-    def _run(self, pieces: Sequence[Feed], has_logits: bool) -> Sequence[Tensor]:
-        lengths = [len(piece.tokens) for piece in pieces]
-        end = max(piece.start + len(piece.tokens) for piece in pieces)
-        shape = self.plan.fit(len(pieces), max(lengths), end, has_logits)
-        self.counters.padded_tokens += shape.batch * shape.width - sum(lengths)
-        return self.call(pieces, shape)
+    def _run(self, pieces: Sequence[Piece], has_logits: bool) -> Results:
+        end = max(piece.start + len(piece) for piece in pieces)
+        shape = self.plan.fit(len(pieces), max(map(len, pieces)), end, has_logits)
+        self.counters.padded_tokens += shape.batch * shape.width - sum(map(len, pieces))
+        results = self._call(pieces, shape)
+        for piece, rows in zip(pieces, results.states, strict=False):
+            if (slot := piece.feed.slot) not in self._states:
+                self._states[slot] = np.zeros((self.limits.context, rows.shape[-1]), np.float32)
+            self._states[slot][piece.start : piece.start + len(piece)] = rows[: len(piece)]
+        return results
+
+    def _call(self, pieces: Sequence[Piece], shape: Shape) -> Results:
+        with self._passes.compiler.counting(self.counters):
+            return self._worker.run(pieces, shape, self._layers)

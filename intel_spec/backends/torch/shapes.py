@@ -26,6 +26,11 @@ class ShapePlan:
         """Buckets double and batches quadruple, which bounds both the waste and the count."""
         return cls(widths, chunk, _ladder(_FIRST_BUCKET, 2, context), _ladder(1, 4, batch))
 
+    @property
+    def stride(self) -> int:
+        """Gives the rows of one slot in a cache. Padding is written past a feed's end."""
+        return self.buckets[-1] + max(self.chunk, *self.widths)
+
     def shapes(self) -> Iterator[Shape]:
         for bucket in self.buckets:
             yield Shape(1, self.chunk, bucket, has_logits=False)
@@ -33,9 +38,9 @@ class ShapePlan:
                 yield from (Shape(batch, width, bucket, has_logits=True) for width in self.widths)
 
     def fit(self, batch: int, width: int, length: int, has_logits: bool) -> Shape:
-        width = _round_up(width, self.widths) if has_logits else self.chunk
+        width = round_up(width, self.widths) if has_logits else self.chunk
         return Shape(
-            _round_up(batch, self.batches), width, _round_up(length, self.buckets), has_logits
+            round_up(batch, self.batches), width, round_up(length, self.buckets), has_logits
         )
 
 
@@ -43,5 +48,5 @@ def _ladder(first: int, factor: int, last: int) -> tuple[int, ...]:
     return (last,) if first >= last else (first, *_ladder(first * factor, factor, last))
 
 
-def _round_up(value: int, steps: tuple[int, ...]) -> int:
+def round_up(value: int, steps: tuple[int, ...]) -> int:
     return next(step for step in steps if step >= value)

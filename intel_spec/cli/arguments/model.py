@@ -1,6 +1,7 @@
 """The flags of every command that loads a model."""
 
 import argparse
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
-    *("threads", "numa_node", "max_context", "cache_size", *FORMATS),
+    *("threads", "numa_node", "tensor_parallel", "max_context", "cache_size", *FORMATS),
     *("prefix_cache", "prefix_dir", "prefix_dir_size", "trust_remote_code"),
 )
 
@@ -32,9 +33,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--trust-remote-code", action="store_true", help="run code that comes with a model")
 
     add = parser.add_argument_group("device").add_argument
-    add("--device", default="auto", help=f"auto (default), {', '.join(KINDS)}, or as in gpu.1")
+    add_choice_of_device(add)
     add("--draft-device", help="default: the target's")
-    add("--backend", choices=(OPENVINO, TORCH), help="default: by device and by the weights")
     add("--kernels", default="auto", choices=KERNELS, help="for OpenVINO on a CPU (default: auto)")
     add("--threads", type=int, metavar="N", help="default: the fast cores of one socket")
     add("--numa-node", type=int, metavar="N", help="bind the process to this node")
@@ -49,6 +49,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
     add("--prefix-dir", metavar="FOLDER", help="keep prefixes there, for later processes")
     add("--prefix-dir-size", type=float, metavar="GB", help="bound that folder (default: 10)")
+
+
+def add_choice_of_device(add: Callable[..., object]) -> None:
+    add("--device", default="auto", help=f"auto (default), {', '.join(KINDS)}, or as in gpu.1")
+    add("--backend", choices=(OPENVINO, TORCH), help="default: by device and by the weights")
+    add("--tensor-parallel", type=int, metavar="N", help="shard the target over N cards")
     add(
         "--ov-config", action="append", type=name_and_value, metavar="NAME=VALUE", help="repeatable"
     )

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from intel_spec.decoding.policy.cost_aware import CostAware
+from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Action, Hints, Situation
 from intel_spec.decoding.verification import ROOT, Guess, parent_of, path_to
 
@@ -22,6 +22,11 @@ _LEAST_CHANCE = 0.02  # below it, timing noise would decide
 
 class Branching(CostAware):
     rivals = _RIVALS
+
+    def __init__(self, experience: Experience, is_tight: bool = False) -> None:
+        """If the cache `is_tight`, it has no places for side branches past the context's end."""
+        super().__init__(experience)
+        self._spare_places = 0 if is_tight else MAX_NODES
 
     def next_action(self, situation: Situation) -> Action | None:
         """In a full batch no second choice can pay, and finding them would only take time."""
@@ -49,7 +54,8 @@ class Branching(CostAware):
         costs = [price * self._check(count) for count in range(MAX_NODES + 1)]
         nodes: list[Guess] = []
         gain, best, size = 0.0, -costs[0], 0
-        for node, chance in itertools.islice(self._rank(draft, limit, hints), MAX_NODES):
+        most = min(MAX_NODES, limit + self._spare_places)
+        for node, chance in itertools.islice(self._rank(draft, limit, hints), most):
             # No later node is likelier, so this bounds what any larger tree is worth.
             larger = enumerate(costs[len(nodes) + 1 :], 1)
             if all(gain + more * chance - cost <= best for more, cost in larger):

@@ -70,11 +70,14 @@ class Job:
             raise UsageError(reason)
         if source.folder.is_encoder_decoder:
             settle(Placement(kind, backend), source.folder)
+        if source.head and backend == TORCH and quantization.weight_format == "int4":
+            say(f"The head {source.name} stays in bf16, since torch has no INT4 form of it.")
+            quantization = Quantization("bf16")
         _check_format(source, quantization.weight_format, kind, backend)
         if source.folder.gguf_files and (backend == TORCH or exporter == "optimum"):
             raise UsageError(f"Only the direct exporter reads {source.name}. Name its checkpoint.")
         if source.head:
-            check_head_placement(Placement(kind, backend), source.name)
+            check_head_placement(source.name, Placement(kind, backend))
             exporter = None  # which is then the target's alone
         description = source.head or describe_or_none(source.folder.config)
         if backend == TORCH:
@@ -87,6 +90,14 @@ class Job:
                 flag = "--adapter" if adapter else "--exporter"
                 raise UsageError(f"{flag} is for OpenVINO, not {kind}. Drop it.")
             require_full_install(f"A model for {kind} on the torch backend")
+            if source.head:
+                from intel_spec.export.conversion.head import check_computable
+
+                check_computable(source.head, source.name)
+            elif kind == "hpu" and source.folder.is_prequantized:
+                from intel_spec.backends.torch.quantized import check_readable
+
+                check_readable(source.folder, source.name)
             return cls(source, quantization, backend)
         if missing := {"openvino", "nncf"} - library_versions().keys():
             raise UsageError(
@@ -111,9 +122,15 @@ class Job:
             describe_source(self.source)
         except UndescribedError as reason:
             return str(reason)
-        if self.backend == TORCH:
+        if self.backend == TORCH and not self.source.head:
             return "it is for the torch backend"
         return "--exporter says so" if self.exporter == "optimum" else None
+
+    @property
+    def is_comparable(self) -> bool:
+        """A head has no logits of its own, and torch's quantized checkpoints are only copied."""
+        is_copied = self.backend == TORCH and self.source.folder.is_prequantized
+        return not (self.source.head or is_copied)
 
     def open_direct(self) -> DirectCheckpoint | None:
         """Downloads the weights. None means that transformers has to read them."""
@@ -222,7 +239,13 @@ class Job:
     def _write(self, folder: Path, calibration: list[list[int]]) -> str:
         """Returns the name of the exporter that has done it."""
         source, quantization = self.source, self.quantization
-        if checkpoint := self.open_direct():
+        if (checkpoint := self.open_direct()) and self.backend == TORCH:
+            from intel_spec.export.conversion.head import save_head
+
+            with stage(f"Converting the head {source.name}"):
+                save_head(checkpoint, source, folder, quantization.weight_format)
+            return "direct"
+        if checkpoint:
             from intel_spec.export.direct.writer import write_direct
 
             if source.folder.is_quantized_gguf:

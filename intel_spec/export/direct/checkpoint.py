@@ -1,15 +1,18 @@
 """A described checkpoint, as an OpenVINO model over its mapped weights."""
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.export.direct.adapter import Adapter, Update
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.description import Description, Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
@@ -68,6 +71,12 @@ class DirectCheckpoint:
         else:
             raise UndescribedError("its weights are not in safetensors")
         return cls(description, tensors, adapter.updates(tensors) if adapter else {}, vision)
+
+    def write_head_files(self, source: Source, folder: Path) -> None:
+        """Writes what an exported head has beside its weights."""
+        (folder / "config.json").write_text(json.dumps(source.folder.config, indent=2), "utf-8")
+        if self.token_ids:
+            ModelFolder(folder).write_head_ids(self.token_ids)
 
     @contextlib.contextmanager
     def as_graph(self, widens: bool = False) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """Writes a described checkpoint as an exported model's folder."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.export.direct.vision import build_vision
 from intel_spec.export.planning.quantization import FLOAT_FORMATS, Quantization
-from intel_spec.models.bundle import GRAPH, ModelFolder
+from intel_spec.models.bundle import GRAPH
 from intel_spec.models.contents import copy_files
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.sources import Source
@@ -39,9 +38,7 @@ def write_direct(
         _save(model, folder / GRAPH, quantization, calibration)
     del model
     if source.head:
-        (folder / "config.json").write_text(json.dumps(source.folder.config, indent=2), "utf-8")
-        if checkpoint.token_ids:
-            ModelFolder(folder).write_head_ids(checkpoint.token_ids)
+        checkpoint.write_head_files(source, folder)
         return
     if checkpoint.vision:
         # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.

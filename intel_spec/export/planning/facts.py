@@ -13,7 +13,16 @@ from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.sources import Source
 
 # With the scales and zero points.
-_BYTES_PER_WEIGHT = {"int4": 0.55, "int8": 1.0, "w8a8": 1.0, "bf16": 2.0, "fp16": 2.0, "fp32": 4.0}
+# A bundle keeps FP8 as bf16, which the card rounds as it loads.
+_BYTES_PER_WEIGHT = {
+    "int4": 0.55,
+    "int8": 1.0,
+    "w8a8": 1.0,
+    "fp8": 2.0,
+    "bf16": 2.0,
+    "fp16": 2.0,
+    "fp32": 4.0,
+}
 CACHE_BYTES = 2
 
 

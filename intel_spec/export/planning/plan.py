@@ -130,8 +130,8 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
 
 
 def _check_for_head(options: ExportOptions, target: Source, head: Head) -> None:
-    kind = options.kind()
-    check_head_placement(Placement(kind, backends_of(kind)[0]), "The draft")
+    kinds = options.kind(), options.kind("draft_")
+    check_head_placement("The draft", *(Placement(kind, backends_of(kind)[0]) for kind in kinds))
     names = ["prune_layers", "drop_layers", "draft_awq", "draft_scale_estimation", "draft_gptq"]
     if options.dataset:
         names.append("draft_ratio")

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from intel_spec.backends.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.runtime.opening.pair import Pair
@@ -19,7 +20,8 @@ class Models:
         """While `pausing`, no one else uses the runners."""
         self.selection, self.prepared = selection, selection.prepare()
         self._pausing, self._is_closed = pausing, False
-        self._pairs: dict[int | None, Pair] = {}  # by early exit; all share one loaded target
+        # By early exit, where 0 stands for plain decoding. All come from one loaded target.
+        self._pairs: dict[int | None, Pair] = {}
 
     @property
     def folder(self) -> ModelFolder:
@@ -33,17 +35,17 @@ class Models:
         """Gives the target with its own draft, or with its first layers as the draft."""
         if pair := self._pairs.get(exit_layers):
             return pair
-        target = self.pair().target if exit_layers else None
+        target = None if exit_layers is None else self.pair().target
         with self._pausing():
             if self._is_closed:
                 raise UsageError("This session is closed. Open another.")
             if exit_layers not in self._pairs:
-                self._pairs[exit_layers] = (
-                    Pair(target, target.early_exit(exit_layers))
-                    if target and exit_layers
-                    else self.prepared.load()
-                )
+                self._pairs[exit_layers] = self._make(target, exit_layers)
             return self._pairs[exit_layers]
+
+    def pair_for(self, speculates: bool, exit_layers: int | None) -> Pair:
+        """Plain decoding should not pay for the room that a device keeps for guesses."""
+        return self.pair(0 if not speculates and self.pair().target.is_wide else exit_layers)
 
     def move(self, device: str) -> None:
         """If the new device fails, the models stay where they were."""
@@ -55,6 +57,13 @@ class Models:
 
     def close(self) -> None:
         with self._pausing():
-            if self._pairs and (archive := self._pairs[None].target.prefixes.archive):
-                archive.flush()
+            if self._pairs:
+                self._pairs[None].target.close()
             self._is_closed, self._pairs = True, {}
+
+    def _make(self, target: LoadedModel | None, exit_layers: int | None) -> Pair:
+        if not target:
+            return self.prepared.load()
+        if exit_layers:
+            return Pair(target, target.early_exit(exit_layers))
+        return Pair(target.narrowed(), None)

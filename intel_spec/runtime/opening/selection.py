@@ -51,6 +51,13 @@ class Prepared:
     def load(self) -> Pair:
         taps = self.head.taps if self.head else ()
         target = self.load_model(self.target, replace(self.placement, taps=taps))
+        try:
+            return self._pair_with(target)
+        except BaseException:
+            target.close()
+            raise
+
+    def _pair_with(self, target: LoadedModel) -> Pair:
         draft = self._load_draft(target)
         share_cache(target, draft, self.placement.cache_size)
         if folder := self.placement.prefix_dir:
@@ -145,8 +152,9 @@ class Selection:
             raise UsageError("cache_size cannot bound an encoder-decoder. Use max_batch.")
         _check_used(asked, [placement, *filter(None, [draft_placement])])
         head = head_in(draft_folder, folder) if draft_folder else None
-        for each in (placement, draft_placement) if head and draft_placement else ():
-            check_head_placement(each, self.draft_source.name if self.draft_source else "The draft")
+        if head and draft_placement:
+            name = self.draft_source.name if self.draft_source else "The draft"
+            check_head_placement(name, placement, draft_placement)
         folder = self._prepare_target(placement)
         if self.draft_source and draft_placement:
             draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)
@@ -212,8 +220,9 @@ def select(
     compression: Compression,
 ) -> Selection:
     one_of(*WEIGHT_FORMATS, spell=str).check("--weight-format", asked.weight_format)
+    alone = replace(asked.without_formats(), tensor_parallel=None)
     for device in {asked.device, draft_device or "auto"} - {"auto"}:  # before any download
-        settle(replace(asked.without_formats(), device=device, backend=None, kernels="auto"), None)
+        settle(replace(alone, device=device, backend=None, kernels="auto"), None)
     source = find_source(name, asked.trust_remote_code, hub)
     draft = _find_draft(source, draft_name)
     translates = bool(draft and draft is not source and check_pair(source, draft).translates)
@@ -244,7 +253,11 @@ def _place_draft(
     if not device and asked.kind == "auto" and planned not in (None, target.kind):
         device = "auto"  # the bundle was made for two devices
     draft = replace(
-        target.without_formats(), device=device or target.device, weight_format=None, drafts=True
+        target.without_formats(),
+        device=device or target.device,
+        weight_format=None,
+        tensor_parallel=None,
+        drafts=True,
     )
     follows = not folder.is_exported and target.backend in backends_of(draft.kind)
     kernels = target.kernels if draft.kind == "cpu" and (follows or folder.is_ir) else "auto"

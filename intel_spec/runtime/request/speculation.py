@@ -46,8 +46,9 @@ class Speculation(Group):
         if named == [None] * 3 or not pair.draft:
             pays = pair.experience.check(1) >= _TREES_FROM_SECONDS
             wanted = pays if self.draft_tree is None else self.draft_tree
-            branches = wanted and pair.limits.trees and not binds_guesses
-            return (Branching if branches else CostAware)(pair.experience)
+            if wanted and pair.limits.trees and not binds_guesses:
+                return Branching(pair.experience, is_tight=bool(pair.limits.widths))
+            return CostAware(pair.experience)
         if length is None and schedule is None:
             return Constant(MAX_DRAFT, threshold)
         policy = Constant if schedule in (None, "constant") else Heuristic

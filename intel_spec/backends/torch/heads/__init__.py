@@ -1,0 +1,1 @@
+"""Drafting heads in torch, computed from their descriptions."""

@@ -1,0 +1,33 @@
+"""Saves a drafting head for the torch backend, under the names that its description uses."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from intel_spec.backends.torch.checkpoints import dtype_of
+from intel_spec.backends.torch.heads.parts import is_computable
+from intel_spec.errors import UsageError
+from intel_spec.export.direct.checkpoint import DirectCheckpoint
+from intel_spec.models.bundle import HEAD_WEIGHTS
+from intel_spec.models.heads.description import Head
+from intel_spec.models.sources import Source
+
+
+def check_computable(head: Head, name: str) -> None:
+    if not is_computable(head):
+        raise UsageError(
+            f"The head {name} has experts or other layers that the torch backend lacks. "
+            "Run it with OpenVINO, or use another draft."
+        )
+
+
+def save_head(
+    checkpoint: DirectCheckpoint, source: Source, folder: Path, weight_format: str
+) -> None:
+    tensors = {
+        name: torch.from_numpy(each.floats()).to(dtype_of(weight_format))
+        for name, each in checkpoint.tensors.items()
+    }
+    save_file(tensors, folder / HEAD_WEIGHTS, {"format": "pt"})
+    checkpoint.write_head_files(source, folder)
