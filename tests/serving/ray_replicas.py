@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from support.checks import new_ids
+import psutil
+from support.checks import new_ids, reference_ids
 from support.server import serving
 from support.tiny import byte_tokenizer
 
@@ -32,3 +33,14 @@ def test_two_replicas_share_the_work_and_give_the_librarys_text(library, bundle,
         with pytest.raises(openai.AuthenticationError):
             server.client.with_options(api_key="wrong").models.list()
     assert server.process.returncode == 0
+
+
+def test_a_replica_shards_its_target_and_leaves_no_follower(checkpoint):
+    flags = "--ray", "--tensor-parallel", 2, "--replicas", 1, "--served-model-name", "tiny"
+    with serving(checkpoint(), *flags) as server:
+        options = {"max_tokens": 20, "temperature": 0}
+        [choice] = server.client.completions.create(model="tiny", prompt=[40], **options).choices
+        assert choice.text == byte_tokenizer().decode(reference_ids(checkpoint(), [40], 20), skip_special_tokens=True)
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        [follower] = (each for each in family if "sharding.follower" in " ".join(each.cmdline()))
+    assert psutil.wait_procs([follower], 30)[0] or follower.status() == psutil.STATUS_ZOMBIE
