@@ -13,7 +13,7 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
-.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-heads test-ray \
+.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \
   test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
@@ -72,6 +72,11 @@ test-newest: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/newest 'transformers==5.27.*'
 	PYTHONPATH=build/newest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_families.py \
 	  tests/images -k "direct_ir or float_export" $(PYTEST_ARGS)
+
+# The last release with a contrastive search of its own, which is the reference for ours.
+test-oldest: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/oldest 'transformers==4.55.*'
+	PYTHONPATH=build/oldest $(BIN)/pytest -q tests/modeling/test_contrastive.py -k of_transformers $(PYTEST_ARGS)
 
 # The makers' own code is the reference for drafting heads, and it pins another transformers.
 test-heads: $(VENV)/installed

@@ -1,137 +1,118 @@
-"""Whisper with a draft, against itself, optimum-intel and transformers. espeak-ng speaks."""
+"""Whisper from a file to its text, against faster-whisper and GenAI, all greedy and at INT8.
+
+pip install faster-whisper jiwer
+ct2-transformers-converter --model openai/whisper-small --quantization int8 \
+    --copy_files tokenizer.json --output_dir whisper-ct2
+python benchmarks/speech.py whisper --faster-whisper whisper-ct2
+"""
 
 import argparse
 import functools
-import subprocess
+import itertools
+import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-from optimum.intel import OVModelForSpeechSeq2Seq
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+import jiwer
+import openvino_genai
+import soundfile
+from common import in_turns
+from faster_whisper import BatchedInferencePipeline, WhisperModel
+from transformers import WhisperTokenizer
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
-from intel_spec.audio.files import Samples, read_audio
+from intel_spec.audio.files import read_audio
+from intel_spec.audio.wishes import Wishes
+from intel_spec.backends.hardware.cpu import default_threads
+from intel_spec.modeling.transcriber import Transcriber
 
-RATE = 16_000
-STORY = """The keeper of the lighthouse repaired clocks in the winter, when few ships came by.
-People from the village brought him whatever had stopped, and he never asked them for money.
-He kept the small parts in jars along the window, sorted by size and by colour.
-One evening a girl came up the path with a watch that had belonged to her grandfather.
-It had fallen into the sea many years ago, and the salt had eaten most of its wheels.
-He told her that it would take until spring, and that she would have to help him.
-So she came every day after school, and learned to hold the tools with a steady hand.
-They made each wheel again from a sheet of brass, and counted every tooth twice.
-When the first boats went out in April, the watch was running, though a little fast.
-Her mother said that this was right, because the old man had always been early too.
-Years later she opened a shop of her own in the city, near the railway station.
-She still keeps the jars along the window, and she still does not charge children.
-The lighthouse has an electric lamp now, and nobody lives there any more.
-But on a quiet night you can hear something ticking behind the locked door.
-The harbour master says that it is only the water dripping from the roof.
-He has been saying so for twenty years, and he has never gone in to look.
-Last summer the town decided to turn the building into a small museum.
-They asked her to write a few words for the sign beside the entrance.
-She thought about it for a week, and then sent them a single sentence.
-It says that nothing is too broken for a person who has the whole winter.
-Visitors often take a picture of it before they climb the stairs to see the view.
-From the top you can see three islands, and on a clear day the mountains beyond them."""
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.voices import RATE, STORY, conversation
 
-Seconds = tuple[float, float]  # in all, and in encoders
-Run = Callable[[dict[str, Any]], tuple[list[Any], Seconds]]
+Mode = Callable[[Path], str]
+BATCH = 4
+PAUSES = (0.3, 0.5, 0.3, 0.8, 0.4, 0.3, 0.6, 4.0)  # seconds after each sentence, in turn
 
 
-def speak(text: str) -> Samples:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "speech.wav"
-        subprocess.run(["espeak-ng", "-s", "138", "-w", file, text], check=True)
-        return read_audio(file, RATE)
+def write_speech(file: Path, seconds: float) -> str:
+    """Gives what is said. No window of half a minute holds a sentence twice."""
+    voices = itertools.cycle([0, 0, 1, 1, 1, 2, 2])
+    lines = list(zip(voices, STORY * round(1 + seconds / 100), strict=False))
+    samples, ends = conversation(lines, PAUSES)
+    count = int(ends.searchsorted(seconds)) + 1
+    soundfile.write(file, samples[: round(ends[count - 1] * RATE)], RATE)
+    return " ".join(text for _, text in lines[:count])
 
 
-def timed(model: Any, encoder_seconds: Callable[[Any], float], **keywords: Any) -> Run:
-    def run(inputs: dict[str, Any]) -> tuple[list[Any], Seconds]:
-        started = time.perf_counter()
-        output = model.generate(**inputs, **keywords)
-        seconds = time.perf_counter() - started, encoder_seconds(output)
-        segments = output["segments"][0]
-        return [
-            (float(s["start"]), float(s["end"]), s["tokens"].tolist()) for s in segments
-        ], seconds
+def our_modes(bundle: Path) -> dict[str, Mode]:
+    transcriber = Transcriber(SpeculativeModelForSpeechSeq2Seq.from_pretrained(bundle))
 
-    return run
+    def run(file: Path, speculate: bool = True, **wishes: int) -> str:
+        recording, wanted = read_audio(file, RATE), Wishes("en", **wishes)
+        return transcriber.transcribe(recording, wanted, speculate=speculate).text
 
-
-def ours(model: Any, **keywords: Any) -> Run:
-    return timed(model, lambda output: output["stats"].encoder_seconds, **keywords)
+    return {
+        "intel-spec": run,
+        "intel-spec, keeping silence": functools.partial(run, keep_silence=True),
+        "intel-spec, plain": functools.partial(run, speculate=False),
+        "intel-spec, batched": functools.partial(run, batch_size=BATCH),
+    }
 
 
-def optimum(bundle: Path) -> Run:
-    model, spent = OVModelForSpeechSeq2Seq.from_pretrained(bundle), []
-    forward = model.encoder.forward
+def faster_whisper_modes(folder: str) -> dict[str, Mode]:
+    model = WhisperModel(folder, "cpu", compute_type="int8", cpu_threads=default_threads())
+    greedy = {"language": "en", "beam_size": 1, "temperature": 0}
 
-    @functools.wraps(forward)
-    def timed_forward(*arguments: Any, **keywords: Any) -> Any:
-        started = time.perf_counter()
-        output = forward(*arguments, **keywords)
-        spent.append(time.perf_counter() - started)
-        return output
+    def run(transcribe: Callable[..., tuple], file: Path, **options: object) -> str:
+        return "".join(each.text for each in transcribe(str(file), **greedy, **options)[0])
 
-    model.encoder.forward = timed_forward
-    return timed(model, lambda _: sum(spent.pop() for _ in range(len(spent))))
+    alone = functools.partial(run, model.transcribe, condition_on_previous_text=False)
+    batched = functools.partial(run, BatchedInferencePipeline(model).transcribe, batch_size=BATCH)
+    return {
+        "faster-whisper": functools.partial(alone, vad_filter=True),
+        "faster-whisper, keeping silence": alone,
+        "faster-whisper, batched": functools.partial(batched, without_timestamps=False),
+    }
+
+
+def genai_mode(bundle: Path) -> Mode:
+    pipeline = openvino_genai.WhisperPipeline(bundle, "CPU")
+    options = {"language": "<|en|>", "task": "transcribe", "return_timestamps": True}
+    return lambda file: pipeline.generate(read_audio(file, RATE)[:], **options).texts[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--checkpoint", help="compare its fp32 export with transformers instead")
+    parser.add_argument("--faster-whisper", metavar="FOLDER", help="the same model, converted")
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
-    load = SpeculativeModelForSpeechSeq2Seq.from_pretrained
-    if name := arguments.checkpoint:
-        model = load(name, weight_format="fp32", draft_model=arguments.bundle / "draft")
-        original = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
-        modes = {
-            "transformers": timed(original, lambda _: 0.0),
-            "three": ours(model, num_assistant_tokens=3),
-        }
-    else:
-        model = load(arguments.bundle)
-        modes = {
-            "plain": ours(model, speculate=False),
-            "default": ours(model),
-            "three": ours(model, num_assistant_tokens=3),
-            "optimum-intel": optimum(arguments.bundle),
-        }
-    extractor = WhisperProcessor.from_pretrained(arguments.bundle).feature_extractor
-    clips = {
-        "warm-up": speak("Good morning, this is only a test of the microphone."),
-        "speech": speak(" ".join(STORY.splitlines()[:3])),
-        "silence": np.zeros(10 * RATE, np.float32),
-        "two minutes": speak(STORY)[: 120 * RATE],
-    }
-    for clip, samples in clips.items():
-        padding = "longest" if len(samples) > 30 * RATE else "max_length"
-        inputs = extractor(
-            samples,
-            sampling_rate=RATE,
-            truncation=False,
-            padding=padding,
-            return_attention_mask=True,
-            return_tensors="pt",
+    modes = our_modes(arguments.bundle) | {"GenAI, keeping silence": genai_mode(arguments.bundle)}
+    if arguments.faster_whisper:
+        modes |= faster_whisper_modes(arguments.faster_whisper)
+    normalize = WhisperTokenizer.from_pretrained(arguments.bundle).normalize
+    seconds, errors = {name: list[float]() for name in modes}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        write_speech(short := Path(folder, "short.wav"), 3)
+        said = normalize(write_speech(file := Path(folder, "long.wav"), arguments.seconds))
+        for mode in modes.values():
+            mode(short)
+        for turn in range(arguments.repeats):
+            for name, mode in in_turns(modes, turn):
+                started = time.perf_counter()
+                heard = mode(file)
+                seconds[name].append(time.perf_counter() - started)
+                errors[name] = jiwer.wer(said, normalize(heard))
+    print(f"{len(said.split())} words")
+    for name, times in seconds.items():
+        each = ", ".join(f"{time:.1f}" for time in times)
+        print(
+            f"{name}: {statistics.mean(times):.1f} s ({each}), word error rate {errors[name]:.2%}"
         )
-        options = {"language": "en", "return_timestamps": True, "return_segments": True}
-        results = {mode: run({**inputs, **options}) for mode, run in modes.items()}
-        expected = next(iter(results.values()))[0]
-        for mode, (segments, (total, encoders)) in results.items():
-            tokens = sum(len(each[2]) for each in segments)
-            print(
-                f"{clip} ({len(samples) / RATE:.0f} s), {mode}: {tokens} tokens, decoder "
-                f"{total - encoders:.2f} s, in all {total:.2f} s, equal: {segments == expected}",
-                flush=True,
-            )
 
 
 if __name__ == "__main__":

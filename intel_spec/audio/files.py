@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from intel_spec.audio.parts import Part, is_cut_short_wav, split_joined
+from intel_spec.audio.recording import Recording, Samples, Spooled
 from intel_spec.errors import UsageError, open_input, summarize
 
 logger = logging.getLogger(__name__)
@@ -29,15 +29,13 @@ _CONTAINERS = (
 # protocol named "none". An empty list would allow them all.
 _OPTIONS = {"format_whitelist": ",".join(_BROADCAST + _CONTAINERS), "protocol_whitelist": "none"}
 
-Samples = NDArray[np.float32]
 
-
-def read_audio(file: Path, rate: int) -> Samples:
+def read_audio(file: Path, rate: int) -> Recording:
     with open_input(file) as handle:
         return decode_audio(handle, str(file), rate)
 
 
-def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_HOURS) -> Samples:
+def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_HOURS) -> Recording:
     """The format is told by the contents, whatever the name says."""
     try:
         import av
@@ -48,13 +46,16 @@ def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_
     reader = _Reader(name, rate, max_hours)
     try:
         reader.check_stated_length(Part(stream, 0, size))  # before the search for seams reads it
-        blocks = [block for part in split_joined(stream, size) for block in reader.read(part)]
+        recording = Spooled(
+            block for part in split_joined(stream, size) for block in reader.read(part)
+        )
     except av.FFmpegError as error:
         reason = error.strerror or summarize(error)
         raise UsageError(f"{name} is damaged or no audio ({reason}). {_FORMATS}") from None
-    if not any(map(len, blocks)) or not all(np.isfinite(block).all() for block in blocks):
+    blocks = (recording[at : at + _BLOCK_FRAMES] for at in range(0, len(recording), _BLOCK_FRAMES))
+    if not len(recording) or not all(np.isfinite(block).all() for block in blocks):
         raise UsageError(f"{name} holds no sound that can be read. {_FORMATS}")
-    return np.concatenate(blocks)
+    return recording
 
 
 class _Reader:
@@ -93,13 +94,17 @@ class _Reader:
                 yield np.zeros(round(delay * self._rate), np.float32)
             start, stated = self._seconds, _stated_seconds(container, track) or 0
             self._check_length(start + stated)
-            blocks = list(_as_mono(self._frames(container, track, part.size), self._rate))
+            count, latest = 0, list[Samples]()  # the last two blocks may end in padding
+            for block in _as_mono(self._frames(container, track, part.size), self._rate):
+                count, latest = count + len(block), [*latest, block]
+                if len(latest) > 2:
+                    yield latest.pop(0)
         if self._seconds - start < 0.9 * stated - _PADDING_SECONDS:
             logger.warning("%s ends early, after %.0f s.", self._name, self._seconds)
-        excess = sum(map(len, blocks)) - round(stated * self._rate)
+        excess = count - round(stated * self._rate)
         if stated and 0 < excess < _PADDING_SECONDS * self._rate:
-            blocks[-2:] = [np.concatenate(blocks[-2:])[:-excess]]
-        yield from blocks
+            latest = [np.concatenate(latest)[:-excess]]
+        yield from latest
 
     def _frames(self, container: Any, track: Any, size: int) -> Iterator[Any]:
         import av

@@ -1,14 +1,15 @@
 """Takes the silence out of a recording, because Whisper invents words for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from intel_spec.audio.files import Samples
+from intel_spec.audio.recording import Excerpts, Recording, Samples
 
-_FRAMES_PER_SECOND = 10
+_FRAMES_PER_SECOND, _BLOCK_FRAMES = 10, 200
 _BAND_EDGES_HZ = 200, 600, 1500, 4000
 _FAINT = 1e-4  # a power of -40 dB of full scale
 _INAUDIBLE = 1e-9  # -90 dB, the last bit of 16
@@ -21,7 +22,7 @@ _TIMESTAMP_ERROR = 1.0  # seconds by which Whisper may be off
 class Sound:
     """A recording without its long silences, and the way back to the recording's own times."""
 
-    samples: Samples
+    samples: Recording
     spans: list[tuple[float, float]]  # the seconds of the recording that were kept
     last_silence: float | None = None  # the second of `samples` from which only silence follows
 
@@ -45,7 +46,11 @@ class Sound:
         return pieces[0][0], pieces[-1][1]
 
 
-def remove_silence(samples: Samples, rate: int) -> Sound:
+def keep_all(samples: Recording, rate: int) -> Sound:
+    return Sound(samples, [(0.0, len(samples) / rate)])
+
+
+def remove_silence(samples: Recording, rate: int) -> Sound:
     frame = rate // _FRAMES_PER_SECOND
     heard = np.flatnonzero(~_silent_frames(samples, rate, frame))
     if not len(heard):
@@ -58,20 +63,23 @@ def remove_silence(samples: Samples, rate: int) -> Sound:
         )
         for run in runs
     ]
-    kept = np.concatenate([samples[start:end] for start, end in ranges])
+    kept = Excerpts(samples, ranges)
     margin = ranges[-1][1] - (int(heard[-1]) + 1) * frame
     spans = [(start / rate, end / rate) for start, end in ranges]
     return Sound(kept, spans, (len(kept) - margin) / rate if margin >= frame else None)
 
 
-def _silent_frames(samples: Samples, rate: int, frame: int) -> NDArray[np.bool_]:
+def _silent_frames(samples: Recording, rate: int, frame: int) -> NDArray[np.bool_]:
     """A frame is silent if it lies in a second that is both faint and steady."""
     if len(samples) < frame:
-        samples = np.resize(samples, frame)
-    frames = samples[: len(samples) // frame * frame].reshape(-1, frame)
-    is_faint = np.concatenate([block.var(axis=1) < _FAINT for block in _blocks(frames)])
-    bands = np.concatenate([_band_powers(block, rate) for block in _blocks(frames)]) + _INAUDIBLE
-    width = min(_FRAMES_PER_SECOND, len(frames))
+        samples = np.resize(samples[:], frame)
+    measures = [(each.var(axis=1), _band_powers(each, rate)) for each in _blocks(samples, frame)]
+    powers, bands = map(np.concatenate, zip(*measures, strict=True))
+    is_faint, bands, width = (
+        powers < _FAINT,
+        bands + _INAUDIBLE,
+        min(_FRAMES_PER_SECOND, len(bands)),
+    )
     seconds = sliding_window_view(bands, width, axis=0)
     is_steady = (seconds.max(axis=2) < _SWELL * np.quantile(seconds, 0.1, axis=2)).all(axis=1)
     is_still = is_steady & sliding_window_view(is_faint, width).all(axis=1)
@@ -82,9 +90,10 @@ def _silent_frames(samples: Samples, rate: int, frame: int) -> NDArray[np.bool_]
     return result
 
 
-def _blocks(frames: Samples) -> list[Samples]:
-    """Hours of frames at once would take gigabytes."""
-    return np.array_split(frames, len(frames) // 1000 + 1)
+def _blocks(samples: Recording, frame: int) -> Iterator[Samples]:
+    """Yields some whole frames at a time, since hours of them would take gigabytes."""
+    end, size = len(samples) // frame * frame, _BLOCK_FRAMES * frame
+    return (samples[at : min(at + size, end)].reshape(-1, frame) for at in range(0, end, size))
 
 
 def _band_powers(frames: Samples, rate: int) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """A transcript, and the formats that it is written in."""
 
 import html
+import itertools
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,10 +10,19 @@ FORMATS = ("text", "srt", "vtt", "json")
 
 
 @dataclass(frozen=True)
+class Word:
+    start: float
+    end: float
+    text: str  # with the space before it
+
+
+@dataclass(frozen=True)
 class Segment:
     start: float
     end: float
     text: str
+    speaker: str | None = None
+    words: list[Word] | None = None
 
 
 @dataclass(frozen=True)
@@ -27,23 +37,35 @@ class Transcript:
         return "".join(segment.text for segment in self.segments).strip()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"text": self.text, **asdict(self)}
+        """Leaves out the speakers and the words, unless they were asked for."""
+        known = asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+        return {"text": self.text, **known}
 
     def format(self, kind: str) -> str:
         if kind == "json":
             return json.dumps(self.to_dict(), ensure_ascii=False) + "\n"
         if kind == "text":
-            return self.text + "\n"
+            turns = itertools.groupby(self.segments, lambda segment: segment.speaker)
+            lines = (
+                _label(who) + "".join(each.text for each in said).strip() for who, said in turns
+            )
+            return "\n".join(lines) + "\n"
         cues = ["WEBVTT\n"] if kind == "vtt" else []
         spoken = [segment for segment in self.segments if segment.text.strip()]
         for number, segment in enumerate(spoken, 1):
             times = f"{_clock(segment.start)} --> {_clock(segment.end)}"
             text = " ".join(segment.text.split())  # a blank line would end the cue
             if kind == "vtt":
-                cues.append(f"{times}\n{html.escape(text, quote=False)}\n")
+                voice = f"<v Speaker {segment.speaker}>" if segment.speaker else ""
+                cues.append(f"{times}\n{voice}{html.escape(text, quote=False)}\n")
             else:
-                cues.append(f"{number}\n{times.replace('.', ',')}\n{text.replace('-->', '->')}\n")
+                text = _label(segment.speaker) + text.replace("-->", "->")
+                cues.append(f"{number}\n{times.replace('.', ',')}\n{text}\n")
         return "\n".join(cues)
+
+
+def _label(speaker: str | None) -> str:
+    return f"Speaker {speaker}: " if speaker else ""
 
 
 def _clock(seconds: float) -> str:

@@ -63,6 +63,11 @@ class LoadedModel:
     def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
         head_ids = folder.read_head_ids() if placement.drafts else None
         runner, engine = load_runner(folder, placement, head_ids)
+        if settings := placement.via_sd:
+            from intel_spec.backends.native.via_sd.loading import with_slim_tier
+
+            trusted = placement.trust_remote_code
+            runner, engine = with_slim_tier(runner, engine, folder, settings, trusted)
         column_ids = np.array(head_ids or range(runner.limits.vocabulary))
         return cls(folder, runner, engine, column_ids, PrefixCache(runner))
 

@@ -1,7 +1,7 @@
 """Where and how the user asked a model to run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,19 @@ from typing import Any
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
 from intel_spec.errors import UsageError
 from intel_spec.models.description import Tap
-from intel_spec.values import at_least, one_of, real
+from intel_spec.values import FRACTION, Kind, at_least, list_of, one_of, real
 
 KERNELS = ("auto", "native", "stock")
 # What only the executor offers, for the target alone. The default comes first.
 FORMATS = {"cache_format": ("fp16", "int8"), "activation_format": ("int16", "int8")}
 _TORCH_KEYS = ("compile", "ipex")
 _GIGABYTES = real("a number of gigabytes above 0", lambda value: value > 0)
+_VIA_SD = Kind(
+    "True, or two thresholds from 1 down to 0, and then optionally the share of layers to skip",
+    lambda value: (
+        list_of("", FRACTION.allows).allows(value) and len(value) in (2, 3) and value[0] >= value[1]
+    ),
+)
 _NUMBERS = {
     "threads": at_least(1),
     "numa_node": at_least(0),
@@ -25,6 +31,22 @@ _NUMBERS = {
     "cache_size": _GIGABYTES,
     "prefix_dir_size": _GIGABYTES,
 }
+
+
+@dataclass(frozen=True)
+class ViaSd:
+    """The thresholds are for a guess's probability under the slim model, over its best token's."""
+
+    accept_above: float = 0.5
+    rewrite_above: float = 0.3
+    skipped_share: float = 0.45  # of the target's layers
+
+    @classmethod
+    def of(cls, given: bool | Sequence[float] | None) -> "ViaSd | None":
+        if given is None or isinstance(given, bool):
+            return cls() if given else None
+        _VIA_SD.check("lossy_via_sd", given)
+        return cls(*given)
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,7 @@ class Placement:
     cache_size: float | None = None  # gigabytes, for the target and the draft together
     cache_format: str | None = None  # of keys and values
     activation_format: str | None = None  # that 8-bit weights meet
+    via_sd: ViaSd | None = None
     prefix_cache: bool = True
     prefix_dir: Path | None = None
     prefix_dir_size: float | None = None  # gigabytes
@@ -76,11 +99,12 @@ class Placement:
 
     @property
     def named_format(self) -> str | None:
-        """The first of FORMATS that is given, if any is."""
-        return next((name for name in FORMATS if getattr(self, name)), None)
+        """Names the first given option that only the executor takes, if there is one."""
+        named = (name for name in FORMATS if getattr(self, name))
+        return next(named, "lossy_via_sd" if self.via_sd else None)
 
     def without_formats(self) -> "Placement":
-        return replace(self, cache_format=None, activation_format=None)
+        return replace(self, cache_format=None, activation_format=None, via_sd=None)
 
     @property
     def kind(self) -> str:

@@ -40,8 +40,9 @@ def echo(stream: Stream, colours: bool = False) -> None:
             print(stream.answer.text[printed:], flush=True)
 
 
-def as_json(answer: Answer) -> str:
+def as_json(answer: Answer, engine: Engine) -> str:
     entries = {name: getattr(answer, name) for name in ("text", "token_ids", "finish_reason")}
+    entries |= {"lossy": True} if engine.is_lossy else {}
     return json.dumps(entries | {"stats": answer.stats.to_dict()}, ensure_ascii=False)
 
 

@@ -69,9 +69,9 @@ def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None
         try:
             stream.complete()
         except KeyboardInterrupt:
-            print(as_json(stream.answer))
+            print(as_json(stream.answer, session.engine))
             raise
-        print(as_json(stream.answer))
+        print(as_json(stream.answer, session.engine))
     else:
         echo(stream)
     say(f"Ran on {describe(session.engine)}.\n{summary(stream.answer.stats)}")
@@ -91,7 +91,7 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
     streams = map(session.start, requests)
     running = deque(itertools.islice(streams, _AT_ONCE))
     while running:
-        print(as_json(running.popleft().complete()), flush=True)
+        print(as_json(running.popleft().complete(), session.engine), flush=True)
         running.extend(itertools.islice(streams, 1))
     say(f"Answered {len(entries)} prompts on {describe(session.engine)}.")
 

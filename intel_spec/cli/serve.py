@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.cli.arguments.decoding import add_speculation_arguments, generate_keywords
-from intel_spec.cli.arguments.model import add_model_arguments, load_whisper, open_session
+from intel_spec.cli.arguments.model import (
+    add_model_arguments,
+    add_speaker_pipeline,
+    load_whisper,
+    open_session,
+)
 from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
@@ -36,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_number("--drain-seconds", 1, 120, "after SIGTERM (default: %(default)s)")
     add("--ray", action="store_true", help="run as a Ray Serve deployment")
     add_number("--replicas", 1, None, "default: one for each NUMA node, or each share of Gaudis")
+    add_speaker_pipeline(add)
     add_speculation_arguments(parser)
 
 
@@ -80,6 +86,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         tuple(arguments.cors_origin or ()),
         arguments.max_batch or Options.max_batch,
         arguments.max_queue,
+        arguments.speaker_pipeline,
     )
 
 
@@ -114,4 +121,6 @@ def _load(arguments: argparse.Namespace, **changes: Any) -> Any:
     from intel_spec.models.sources import find_source
 
     is_speech = find_source(arguments.model).folder.model_type == "whisper"
+    if arguments.speaker_pipeline and not is_speech:
+        raise UsageError("--speaker-pipeline is for a Whisper model. Drop it.")
     return (load_whisper if is_speech else open_session)(arguments, **changes)

@@ -1,11 +1,14 @@
 """Turn speech into text, with a Whisper model."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from intel_spec.audio.transcript import FORMATS
-from intel_spec.cli.arguments.model import add_model_arguments, load_whisper
+from intel_spec.audio.wishes import MAX_BATCH, MAX_SPEAKERS, Wishes
+from intel_spec.cli.arguments.model import add_model_arguments, add_speaker_pipeline, load_whisper
+from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 
@@ -19,6 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--language", help="a name or a code (default: detected)")
     add("--translate", action="store_true", help="write English, whatever is spoken")
     add("--prompt", metavar="TEXT", help="words that guide the spelling")
+    add("--word-timestamps", action="store_true", help="time each word, for --format json")
+    add("--diarize", action="store_true", help="label each segment with its speaker")
+    add(
+        "--speakers", type=within(1, MAX_SPEAKERS), metavar="N", help="default: as many as it finds"
+    )
+    add_speaker_pipeline(add)
+    add(
+        "--batch-size",
+        type=within(1, MAX_BATCH),
+        default=1,
+        metavar="N",
+        help="decode N windows together",
+    )
+    add("--keep-silence", action="store_true", help="let the model hear long pauses too")
     add("--format", choices=FORMATS, default="text", help="all but text have timestamps")
     add("--output-dir", type=Path, metavar="DIR", help="write a file there for each input")
     add("--overwrite", action="store_true", help="replace such files")
@@ -30,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from intel_spec.audio.files import read_audio
 
+    wishes = _wishes(arguments)
     places, failures, transcriber = _output_files(arguments), 0, None
     for file, place in zip(arguments.files, places, strict=True):
         try:
@@ -41,9 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         transcriber = transcriber or _load(arguments)
         transcript = transcriber.transcribe(
             samples,
-            arguments.language,
-            arguments.translate,
-            arguments.prompt,
+            wishes,
             speculate=not arguments.no_speculate,
             num_assistant_tokens=arguments.num_assistant_tokens,
         )
@@ -56,10 +72,18 @@ def run(arguments: argparse.Namespace) -> int:
     return int(failures > 0)
 
 
+def _wishes(arguments: argparse.Namespace) -> Wishes:
+    if (arguments.speakers or arguments.speaker_pipeline) and not arguments.diarize:
+        raise UsageError("--speakers and --speaker-pipeline are for --diarize. Add that.")
+    if arguments.word_timestamps and arguments.format != "json":
+        raise UsageError("Only JSON has room for the times of words. Add --format json.")
+    return Wishes(**{each.name: getattr(arguments, each.name) for each in fields(Wishes)})
+
+
 def _load(arguments: argparse.Namespace) -> Any:
     from intel_spec.modeling.transcriber import Transcriber
 
-    return Transcriber(load_whisper(arguments))
+    return Transcriber(load_whisper(arguments), arguments.speaker_pipeline)
 
 
 def _output_files(arguments: argparse.Namespace) -> list[Path | None]:

@@ -21,6 +21,7 @@ from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.scoring import Callbacks, Host
 from intel_spec.modeling.generation.settings import (
     fill_config,
+    is_contrastive,
     read_generation_config,
     resolve_settings,
 )
@@ -54,7 +55,7 @@ class SpeculativeModel(abc.ABC):
         self._session, self._models = session, session.models
         self._assistants = Assistants(session.models)
         self._lock = threading.RLock()  # a callback may call the model again
-        self._has_mentioned_beams = False
+        self._mentioned_searches: set[str] = set()
         self.generation_config = read_generation_config(session.models.folder)
 
     @classmethod
@@ -194,9 +195,10 @@ class SpeculativeModel(abc.ABC):
         tokenizers = callbacks.tokenizer, assistant_tokenizer
         if callbacks.negative_prompt_ids is not None and settings["guidance_scale"] in (None, 1):
             logger.warning("negative_prompt_ids has no effect without guidance_scale.")
-        if settings["num_beams"] > 1 and not self._has_mentioned_beams:
-            logger.warning("Beam search runs without speculation.")
-            self._has_mentioned_beams = True
+        search = "Contrastive" if is_contrastive(settings) else "Beam" * (settings["num_beams"] > 1)
+        if search and search not in self._mentioned_searches:
+            logger.warning("%s search runs without speculation.", search)
+            self._mentioned_searches.add(search)
         pair = self._assistants.pick(assistant, tokenizers, settings)
         check_drafting(pair, keywords | {"prediction": prediction})
         if isinstance(prediction, str):

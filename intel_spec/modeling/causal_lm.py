@@ -17,8 +17,9 @@ from intel_spec.modeling.forward import (
     refuse_others,
 )
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
-from intel_spec.modeling.generation.settings import Settings, eos_ids
+from intel_spec.modeling.generation.settings import Settings, eos_ids, is_contrastive
 from intel_spec.modeling.inputs import Batch, as_id_matrix, check_implied
+from intel_spec.models.description import Tap
 
 
 class SpeculativeModelForCausalLM(SpeculativeModel):
@@ -54,7 +55,11 @@ class SpeculativeModelForCausalLM(SpeculativeModel):
             scopes = [self._scope(call.settings["use_cache"])] * len(ids)
             batch = Batch.of(ids, attention_mask, scopes)
             check_implied(implied, batch.mask)
-            output = call.run(batch)
+            if is_contrastive(call.settings):
+                layers = self.config.get_text_config().num_hidden_layers
+                output = call.contrast(self._models.tapped(Tap(layers - 1, "normed")), batch)
+            else:
+                output = call.run(batch)
         return output if call.settings["return_dict_in_generate"] else output.sequences
 
     def forward(

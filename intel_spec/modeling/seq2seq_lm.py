@@ -15,6 +15,7 @@ from intel_spec.modeling.base import SpeculativeModel
 from intel_spec.modeling.forward import IGNORED_LABEL, compute_logits, cross_entropy, refuse_others
 from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
+from intel_spec.modeling.generation.settings import is_contrastive
 from intel_spec.modeling.inputs import Batch, as_id_matrix
 from intel_spec.runtime.session import Session
 
@@ -39,6 +40,8 @@ class EncoderDecoderModel(SpeculativeModel):
         call = super()._new_call(given, keywords)
         if call.settings["guidance_scale"] not in (None, 1):
             raise UsageError("guidance_scale is for causal models. Drop it.")
+        if is_contrastive(call.settings):
+            raise UsageError("penalty_alpha is for causal models. Drop it.")
         return call
 
 

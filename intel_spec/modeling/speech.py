@@ -3,7 +3,7 @@
 import inspect
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from intel_spec.decoding.stats import Stats
 from intel_spec.errors import IntelSpecError, UsageError, summarize
 from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.scoring import Host
-from intel_spec.modeling.generation.settings import fill_config, to_config
+from intel_spec.modeling.generation.settings import eos_ids, fill_config, to_config
+from intel_spec.modeling.inputs import Batch
 from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
 from intel_spec.runtime.session import Session
 
@@ -58,8 +59,6 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
         with self._taking_a_turn(keywords.get("streamer")):
             features = self._check(keywords.pop("inputs", input_features))
             own = {name: keywords.pop(name) for name in _OF_WHISPER & keywords.keys()}
-            if own.get("return_token_timestamps"):
-                raise UsageError("Word timestamps are not supported. Use return_timestamps=True.")
             if (start := keywords.pop("decoder_input_ids", None)) is not None:
                 own["decoder_input_ids"] = start
             call = self._new_call(generation_config, keywords)
@@ -67,6 +66,8 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
             vars(config).update({name: call.settings[name] for name in _PER_WINDOW})
             config.eos_token_id = call.settings["eos_token_id"]
             config.pad_token_id = to_config(call.settings).pad_token_id
+            if own.get("return_token_timestamps"):
+                _check_alignment_heads(getattr(config, "alignment_heads", None), self.config)
             search: Any = _Search(self, call)
             try:
                 output = search.generate(
@@ -102,6 +103,16 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
                 "Pass what the model's own feature extractor returns."
             )
         return features.float().cpu()
+
+
+def _check_alignment_heads(heads: Any, config: Any) -> None:
+    """A distilled model may have kept the list of a deeper one."""
+    layers, count = range(config.decoder_layers), range(config.decoder_attention_heads)
+    if not (heads and all(layer in layers and head in count for layer, head in heads)):
+        raise UsageError(
+            "Word timestamps need alignment_heads that fit the model in its generation config. "
+            "Copy them from the Whisper that it was tuned from."
+        )
 
 
 class _Windows:
@@ -145,14 +156,22 @@ class _WindowDecoder(Host):
     """Stands where GenerationMixin does, beneath Whisper's search."""
 
     def __init__(self, model: SpeculativeModelForSpeechSeq2Seq, call: Call) -> None:
-        super().__init__(model.config, self._logits)
+        self._windows = windows = _Windows(model.config)
+
+        # Not a method, which would keep the encoder's states in a cycle until it is collected.
+        def logits(input_features: torch.Tensor, **keywords: Any) -> Any:
+            return model._decoder_logits(windows.scopes(input_features), keywords)
+
+        super().__init__(model.config, logits)
         self.generation_config = model.generation_config
         first, second = (SimpleNamespace(stride=(each,)) for each in _STRIDES)
-        self.model = SimpleNamespace(encoder=SimpleNamespace(conv1=first, conv2=second))
+        self.model = SimpleNamespace(
+            encoder=SimpleNamespace(conv1=first, conv2=second), config=SimpleNamespace()
+        )
         self.has_begun = False
-        self._model, self._call = model, call
-        self._windows = _Windows(model.config)
+        self._call = call
         self._stats: list[Stats] = []
+        self._latest: Batch | None = None
 
     def generate(
         self, features: torch.Tensor, generation_config: GenerationConfig, **keywords: Any
@@ -162,6 +181,7 @@ class _WindowDecoder(Host):
         callbacks = replace(self._call.callbacks, logits_processor=keywords["logits_processor"])
         ids, mask = keywords["decoder_input_ids"], keywords.get("decoder_attention_mask")
         batch = decoder_batch(ids, mask, self._windows.scopes(features))
+        self._latest = batch
         output = replace(self._call, settings=settings, callbacks=callbacks).run(batch)
         assert output.stats
         self._stats.append(output.stats)
@@ -181,9 +201,31 @@ class _WindowDecoder(Host):
     ) -> tuple[GenerationConfig, dict[str, Any]]:
         return config, keywords
 
-    def _logits(self, input_features: torch.Tensor, **keywords: Any) -> Any:
-        return self._model._decoder_logits(self._windows.scopes(input_features), keywords)
-
 
 class _Search(WhisperGenerationMixin, _WindowDecoder):  # type: ignore[misc]
-    pass
+    def _extract_token_timestamps(
+        self, generate_outputs: Any, alignment_heads: Any, num_frames: Any, num_input_ids: int
+    ) -> torch.Tensor:
+        """Hands transformers the attention of each row's own tokens, so that none sees padding."""
+        batch, runner = self._latest, cast(Any, self._call.pair.target.runner)
+        assert batch
+        sequences, ends = generate_outputs.sequences, eos_ids(self._call.settings)
+        times, heads = torch.zeros(sequences.shape), [(0, n) for n in range(len(alignment_heads))]
+        for row, answer in enumerate(sequences[:, num_input_ids:].tolist()):
+            source = row * len(batch.ids) // len(sequences)
+            prompt, scope = batch.prompts()[source], batch.scopes[source]
+            assert scope
+            length = next((n for n, token in enumerate(answer) if token in ends), len(answer) - 1)
+            weights = runner.aligner.attention(
+                _input(scope), prompt + answer[:length], alignment_heads
+            )
+            layers = [torch.from_numpy(weights)[None]] * self.config.decoder_layers
+            [own] = super()._extract_token_timestamps(
+                GenerateBeamEncoderDecoderOutput(sequences[:1], cross_attentions=(layers,)),
+                heads,
+                num_frames=None if num_frames is None else num_frames[source : source + 1],
+                num_input_ids=len(prompt),
+            )
+            times[row, num_input_ids:] = own[-1]
+            times[row, num_input_ids : num_input_ids + length] = own[len(prompt) : -1]
+        return times

@@ -1,25 +1,40 @@
 """From samples to a transcript, for the command and the server."""
 
+import functools
+import itertools
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from transformers import WhisperFeatureExtractor
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+from transformers.models.whisper.tokenization_whisper import (
+    LANGUAGES,
+    TO_LANGUAGE_CODE,
+    _combine_tokens_into_words,
+)
 
-from intel_spec.audio.files import Samples
-from intel_spec.audio.silence import remove_silence
-from intel_spec.audio.transcript import Segment, Transcript
+from intel_spec.audio.recording import Recording
+from intel_spec.audio.silence import Sound, keep_all, remove_silence
+from intel_spec.audio.speakers.labels import FindTurns, label_speakers, load_turn_finder
+from intel_spec.audio.transcript import Segment, Transcript, Word
+from intel_spec.audio.windows import Window, cut_windows
+from intel_spec.audio.wishes import Wishes
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.text.loading import reading_tokenizer
 from intel_spec.text.pretrained import load_pretrained
 
+_LEAST_REST_SECONDS = 0.5  # of a window that Whisper has left unfinished, for a second reading
+
 
 class Transcriber:
-    def __init__(self, model: SpeculativeModelForSpeechSeq2Seq) -> None:
-        self._model = model
+    def __init__(
+        self, model: SpeculativeModelForSpeechSeq2Seq, speaker_pipeline: str | None = None
+    ) -> None:
+        self._model, self._speaker_pipeline = model, speaker_pipeline
         with reading_tokenizer(model.model_save_dir):  # only Whisper's class knows the timestamps
             self._tokenizer = load_pretrained(model.model_save_dir, False, by_class=True)
         try:
@@ -30,45 +45,101 @@ class Transcriber:
                 "Export the model again."
             ) from error
         self.rate: int = self._extractor.sampling_rate
+        if speaker_pipeline:  # a mistake in its name should show at once
+            _ = self._find_turns
 
-    def transcribe(
-        self,
-        samples: Samples,
-        language: str | None = None,
-        translate: bool = False,
-        prompt: str | None = None,
-        **keywords: Any,
-    ) -> Transcript:
-        code = self._language_code(language)
+    def transcribe(self, recording: Recording, wishes: Wishes, **keywords: Any) -> Transcript:
+        """`keywords` go to the model's `generate`."""
+        language, duration = self._language_code(wishes.language), len(recording) / self.rate
         if getattr(self._model.generation_config, "is_multilingual", False):
-            keywords |= {"language": language, "task": "translate" if translate else "transcribe"}
-        elif translate or code != "en":
+            task = "translate" if wishes.translate else "transcribe"
+            keywords |= {"language": wishes.language, "task": task}
+        elif wishes.translate or language != "en":
             raise UsageError("This model knows only English. Use a multilingual one.")
-        if prompt:
-            keywords["prompt_ids"] = self._prompt_ids(prompt)
-        duration, sound = len(samples) / self.rate, remove_silence(samples, self.rate)
-        if not sound.spans:
-            return Transcript(code, duration, [], Stats().to_dict())
-        is_long = len(sound.samples) > self._extractor.n_samples
+        if wishes.prompt:
+            keywords["prompt_ids"] = self._prompt_ids(wishes.prompt)
+        find_turns = self._find_turns if wishes.diarize else None
+        keywords["return_token_timestamps"] = wishes.word_timestamps or wishes.diarize
+
+        sound = (keep_all if wishes.keep_silence else remove_silence)(recording, self.rate)
+        segments, stats = list[Segment](), list[Stats]()
+        windows = cut_windows(sound.samples, self.rate, self._extractor.n_samples)
+        windows = (each for each in windows if not sound.is_in_last_silence(each.start / self.rate))
+        while sound.spans:
+            must_detect = keywords.get("language", language) is None
+            if not (
+                batch := list(itertools.islice(windows, 1 if must_detect else wishes.batch_size))
+            ):
+                break
+            for window, found in self._decode(batch, keywords, stats):
+                if keywords.get("language", language) is None:
+                    language = keywords["language"] = self._language(found)
+                spelled = "en" if wishes.translate else language
+                segments += self._segments(window, found, sound, spelled)
+        if find_turns and segments:
+            segments = label_speakers(segments, find_turns(recording, wishes.speakers))
+        if not wishes.word_timestamps:
+            segments = [replace(each, words=None) for each in segments]
+        return Transcript(language, duration, segments, Stats.of_series(stats).to_dict())
+
+    @functools.cached_property
+    def _find_turns(self) -> FindTurns:
+        return load_turn_finder(self._speaker_pipeline)
+
+    def _decode(
+        self, batch: Sequence[Window], keywords: dict[str, Any], stats: list[Stats]
+    ) -> Iterator[tuple[Window, list[dict[str, Any]]]]:
+        """Yields each window with its segments, and then the rest of one that is broken off."""
         inputs = self._extractor(
-            sound.samples,
+            [each.samples for each in batch],
             sampling_rate=self.rate,
-            truncation=False,
-            padding="longest" if is_long else "max_length",
             return_attention_mask=True,
             return_tensors="pt",
         )
-        output = self._model.generate(
-            **inputs, return_timestamps=True, return_segments=True, **keywords
-        )
-        [found], segments = output["segments"], []
+        once = {
+            "return_timestamps": True,
+            "return_segments": True,
+            "force_unique_generate_call": True,
+        }
+        output = self._model.generate(**inputs, **once, **keywords)
+        stats.append(output["stats"])
+        first_time = self._model.generation_config.no_timestamps_token_id + 1
+        for window, found in zip(batch, output["segments"], strict=True):
+            yield window, found
+            if found and len(last := found[-1]["tokens"]) > 2 and (last[-2:] >= first_time).all():
+                done = round(float(found[-1]["end"]) * self.rate)
+                if 0 < done < len(window.samples) - _LEAST_REST_SECONDS * self.rate:
+                    rest = Window(window.start + done, window.samples[done:])
+                    yield from self._decode([rest], keywords, stats)
+
+    def _segments(
+        self, window: Window, found: list[dict[str, Any]], sound: Sound, language: str
+    ) -> Iterator[Segment]:
+        offset, length = window.start / self.rate, len(window.samples) / self.rate
+
+        def locate(*seconds: Any) -> tuple[float, float]:
+            start, end = sound.locate(*(offset + min(float(each), length) for each in seconds))
+            return round(start, 3), round(end, 3)
+
         for each in found:
-            if sound.is_in_last_silence(float(each["start"])):
+            if sound.is_in_last_silence(offset + float(each["start"])):
                 continue
-            start, end = sound.locate(float(each["start"]), float(each["end"]))
-            text = self._tokenizer.decode(each["tokens"], skip_special_tokens=True)
-            segments.append(Segment(round(start, 3), round(end, 3), text))
-        return Transcript(self._language(found), duration, segments, output["stats"].to_dict())
+            tokens, words = each["tokens"].tolist(), None
+            if (ends := each.get("token_timestamps")) is not None:
+                words = [
+                    Word(*locate(ends[first - 1] if first else each["start"], ends[last]), text)
+                    for text, first, last in self._words(tokens, language)
+                ]
+            text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+            yield Segment(*locate(each["start"], each["end"]), text, None, words)
+
+    def _words(self, tokens: list[int], language: str) -> Iterator[tuple[str, int, int]]:
+        """Yields each with the places of its first and last tokens."""
+        places = [n for n, token in enumerate(tokens) if token < self._tokenizer.eos_token_id]
+        spoken = [tokens[n] for n in places]
+        texts, _, groups = _combine_tokens_into_words(self._tokenizer, spoken, LANGUAGES[language])
+        for text, group in zip(texts, groups, strict=True):
+            yield text, places[group[0]], places[group[-1]]
 
     def _language_code(self, language: str | None) -> str:
         name = (language or "en").lower()
@@ -90,7 +161,7 @@ class Transcriber:
         return torch.tensor([start, *ids])
 
     def _language(self, segments: list[dict[str, Any]]) -> str:
-        """The one that the first window was decoded in."""
+        """Gives the one that a window was decoded in."""
         codes = getattr(self._model.generation_config, "lang_to_id", None) or {}
         result = segments[0]["result"] if segments else torch.zeros(0)
         tokens = (result["sequences"] if isinstance(result, dict) else result).tolist()

@@ -2,12 +2,12 @@
 
 import functools
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from intel_spec.backends.engine import Engine
-from intel_spec.backends.placement import Placement
+from intel_spec.backends.placement import Placement, ViaSd
 from intel_spec.environment import return_free_memory
 from intel_spec.runtime.answer import Answer
 from intel_spec.runtime.opening.arguments import check_config, translate_arguments
@@ -51,6 +51,7 @@ class Session:
         cache_size: float | None = None,
         cache_format: str | None = None,
         activation_format: str | None = None,
+        lossy_via_sd: bool | Sequence[float] = False,
         prefix_cache: bool = True,
         prefix_dir: Name | None = None,
         prefix_dir_size: float | None = None,
@@ -73,6 +74,7 @@ class Session:
             cache_size=cache_size,
             cache_format=cache_format,
             activation_format=activation_format,
+            via_sd=ViaSd.of(lossy_via_sd),
             prefix_cache=prefix_cache,
             prefix_dir=Path(prefix_dir).expanduser() if prefix_dir else None,
             prefix_dir_size=prefix_dir_size,

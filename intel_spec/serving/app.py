@@ -41,7 +41,9 @@ def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> 
         from intel_spec.modeling.transcriber import Transcriber
         from intel_spec.serving.openai.speech_routes import SpeechService
 
-        service = SpeechService(Transcriber(model), speculation, options, metrics)
+        service = SpeechService(
+            Transcriber(model, options.speaker_pipeline), speculation, options, metrics
+        )
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -61,6 +63,7 @@ def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> 
         card |= dict.fromkeys(
             ["max_model_len", "context_length"], model.models.pair().limits.context
         )
+        card |= {"lossy": True} if model.engine.is_lossy else {}
 
     @app.get("/v1/models")
     async def list_models() -> Json:

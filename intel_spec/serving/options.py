@@ -21,3 +21,4 @@ class Options:
     cors_origins: tuple[str, ...] = ()
     max_batch: int = 16
     max_queue: int = 64
+    speaker_pipeline: str | None = None  # one of pyannote's, for Whisper

@@ -29,7 +29,7 @@ def encoded(kind, rate=16_000, channels=1, seconds=2):
 )
 def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, kind, rate, channels):
     (file := tmp_path / "Aufnahme 1.dat").write_bytes(encoded(kind, rate, channels))
-    samples = read_audio(file, 16_000)
+    samples = read_audio(file, 16_000)[:]
     assert len(samples) == 32_000
     assert np.corrcoef(samples, warble(2))[0, 1] > 0.99
 

@@ -44,7 +44,7 @@ def encoded(kind, seconds=2, rate=48_000, layout="mono", video=False, delay=0, *
 
 
 def decode(data, **options):
-    return decode_audio(io.BytesIO(data), "upload", RATE, **options)
+    return decode_audio(io.BytesIO(data), "upload", RATE, **options)[:]
 
 
 def holds_warble(samples, seconds):

@@ -42,7 +42,7 @@ def test_silence_leaves_nothing(name):
     "samples", [warble(4), syllables(4) / 1000, syllables(4) / 50 + hiss(4)], ids=range(3)
 )
 def test_what_is_loud_or_changes_is_kept_whole(samples):
-    assert np.array_equal(remove_silence(samples, RATE).samples, samples)
+    assert np.array_equal(remove_silence(samples, RATE).samples[:], samples)
 
 
 def test_times_lead_back_to_the_recording():
@@ -72,7 +72,7 @@ def test_a_real_whisper_hears_quiet_speech_and_nothing_in_silence(cli, exported,
     spoken = tmp_path / "spoken.wav"
     words = "Good morning, this is only a test of the microphone."
     subprocess.run(["espeak-ng", "-s", "138", "-w", spoken, words], check=True)
-    speech = read_audio(spoken, RATE)
+    speech = read_audio(spoken, RATE)[:]
     clips = {
         "zeros": hiss(10, 0),
         "hiss": hiss(10),

@@ -210,7 +210,7 @@ def test_defaults_come_from_the_checkpoint_and_the_callers_config_is_not_changed
         ({"max_length": 5}, "already has 5"),
         ({"temperature": float("nan")}, "temperature"),
         ({"top_p": 1.5}, "from 0 to 1"),
-        ({"penalty_alpha": 0.6}, "not supported"),
+        ({"dola_layers": "high"}, "not supported"),
         ({"verification": "exact"}, "'rejection'"),
         ({"attention_mask": [[0] * 5]}, "empty"),
         ({"attention_mask": [[1]]}, "differ in shape"),

@@ -1,6 +1,7 @@
-"""Whisper on a tiny random model. benchmarks/speech.py checks the real ones on speech."""
+"""Whisper on a tiny random model. audio/test_speakers.py runs a real one on speech."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
+from intel_spec.audio.files import read_audio
+from intel_spec.audio.wishes import Wishes
 from intel_spec.backends.openvino.seq2seq.encoder import Encoder
 from intel_spec.errors import UsageError
+from intel_spec.modeling.transcriber import Transcriber
 from support.checks import assert_accepted_and_rejected, pair_of
 from support.speech import warble
 
@@ -65,6 +69,48 @@ def test_fp32_gives_the_segments_of_transformers(floats, original, hear, seconds
         assert_accepted_and_rejected(output["stats"])
 
 
+@pytest.mark.parametrize("seconds", [3, 40])
+def test_tokens_get_the_times_of_transformers(floats, whisper, hear, seconds):
+    original = transformers.WhisperForConditionalGeneration.from_pretrained(whisper)  # it changes
+    inputs = {**hear(warble(seconds)), **SEGMENTS, "return_token_timestamps": True}
+    ours, theirs = (
+        [time for segment in each["segments"][0] for time in segment["token_timestamps"].tolist()]
+        for each in (floats.generate(**inputs, **THREE), original.generate(**inputs))
+    )
+    assert len(set(theirs)) > 2
+    assert ours == pytest.approx(theirs, abs=0.03)
+
+
+def test_heads_of_a_deeper_model_are_refused(floats, hear, monkeypatch):
+    monkeypatch.setattr(floats.generation_config, "alignment_heads", [[3, 0]])
+    with pytest.raises(UsageError, match="alignment_heads"):
+        floats.generate(**hear(warble(1)), return_token_timestamps=True)
+
+
+def test_a_batch_of_windows_gives_the_text_of_single_ones(library, whisper_bundle):
+    transcriber, samples = Transcriber(load(whisper_bundle, kernels="native")), warble(100)
+    alone, together = (
+        transcriber.transcribe(samples, Wishes(word_timestamps=True, batch_size=size))
+        for size in (1, 3)
+    )
+    assert alone.segments[-1].start > 60
+    assert together.segments == alone.segments
+
+
+def test_memory_does_not_grow_with_the_recording(whisper_bundle, tmp_path):
+    transcriber, peaks = Transcriber(load(whisper_bundle)), []
+    for seconds in 1, 90, 450:  # the first warms up
+        soundfile.write(file := tmp_path / "a.wav", warble(seconds), 16_000)
+        tracemalloc.start()
+        transcript = transcriber.transcribe(
+            read_audio(file, 16_000), Wishes("en"), max_new_tokens=2
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert transcript.duration == seconds
+    assert peaks[2] - peaks[1] < warble(360).nbytes / 10
+
+
 def test_the_pipeline_and_the_plain_forms_of_output(floats, original, whisper, hear):
     processor = transformers.WhisperProcessor.from_pretrained(whisper)
 
@@ -114,7 +160,6 @@ def test_the_command_goes_on_past_a_bad_file(cli, whisper_bundle, tmp_path):
     ("options", "message"),
     [
         ({"input_features": torch.zeros(1, 128, 3000)}, r"\[batch, 80, frames\]"),
-        ({"return_token_timestamps": True}, "Word timestamps"),
         ({"language": "klingon"}, "Unsupported language"),
     ],
 )

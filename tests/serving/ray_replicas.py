@@ -4,9 +4,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import psutil
 import pytest
 
-import psutil
 from support.checks import new_ids, reference_ids
 from support.server import serving
 from support.tiny import byte_tokenizer
@@ -40,7 +40,9 @@ def test_a_replica_shards_its_target_and_leaves_no_follower(checkpoint):
     with serving(checkpoint(), *flags) as server:
         options = {"max_tokens": 20, "temperature": 0}
         [choice] = server.client.completions.create(model="tiny", prompt=[40], **options).choices
-        assert choice.text == byte_tokenizer().decode(reference_ids(checkpoint(), [40], 20), skip_special_tokens=True)
+        assert choice.text == byte_tokenizer().decode(
+            reference_ids(checkpoint(), [40], 20), skip_special_tokens=True
+        )
         family = psutil.Process(server.process.pid).children(recursive=True)
         [follower] = (each for each in family if "sharding.follower" in " ".join(each.cmdline()))
     assert psutil.wait_procs([follower], 30)[0] or follower.status() == psutil.STATUS_ZOMBIE

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
+from openai.types.audio import TranscriptionDiarized, TranscriptionWord
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.modeling.transcriber import Transcriber
@@ -41,10 +42,31 @@ def post(whisper_bundle):
 
 @pytest.mark.parametrize("name", SPELLINGS)
 @pytest.mark.parametrize("values", [["word", "segment"], ["segment", "word"], ["word"]])
-def test_word_timestamps_are_refused(post, name, values):
-    reply = post({name: values, "response_format": "verbose_json"})
+def test_words_come_with_their_times(post, name, values):
+    reply = post({name: values}).json()
+    words = [TranscriptionWord.model_validate(each) for each in reply["words"]]
+    assert "".join(word.word for word in words) == "".join(reply["text"].split())
+    assert all(0 <= word.start <= word.end <= 1 for word in words)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({SPELLINGS[0]: "letter"}, "no 'letter' timestamps"),
+        ({SPELLINGS[1]: "word", "response_format": "srt"}, "no room for words"),
+        ({"speakers": 2}, "is for diarized_json"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_refused(post, form, message):
+    reply = post(form)
     assert reply.status_code == 400
-    assert "no 'word' timestamps" in reply.json()["error"]["message"]
+    assert message in reply.json()["error"]["message"]
+
+
+def test_diarized_json_is_what_openais_client_expects(post):
+    form = {"response_format": "diarized_json", "chunking_strategy": "auto", "speakers": 1}
+    reply = TranscriptionDiarized.model_validate(post(form).json())
+    assert {segment.speaker for segment in reply.segments} == {"A"}
 
 
 @pytest.mark.parametrize("name", SPELLINGS)

@@ -36,6 +36,11 @@ class NativeRunner(PagedRunner):
         short = replace(self.model, description=replace(whole, blocks=whole.blocks[:layers]))
         return NativeRunner(short, self.limits, self.cache, commits=False)
 
+    def skipping(self, blocks: Collection[int]) -> "NativeRunner":
+        """Runs all the other layers, likewise."""
+        slim = replace(self.model, skipped=frozenset(blocks))
+        return NativeRunner(slim, self.limits, self.cache, commits=False)
+
     def limit_cache(self, tokens: int) -> None:
         self.cache.limit(tokens)
         self.limits = replace(self.limits, slot_tokens=self.cache.slot_tokens)

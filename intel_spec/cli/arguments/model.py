@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
 from intel_spec.backends.placement import FORMATS, KERNELS
-from intel_spec.cli.arguments.types import name_and_value
+from intel_spec.cli.arguments.types import name_and_value, numbers
 from intel_spec.environment import require_full_install
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PASSED_ON = (
     *("draft_model", "device", "draft_device", "backend", "kernels", "weight_format"),
     *("threads", "numa_node", "tensor_parallel", "max_context", "cache_size", *FORMATS),
-    *("prefix_cache", "prefix_dir", "prefix_dir_size", "trust_remote_code"),
+    *("lossy_via_sd", "prefix_cache", "prefix_dir", "prefix_dir_size", "trust_remote_code"),
 )
 
 
@@ -46,6 +46,15 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
         choices=FORMATS["activation_format"],
         help="for 8-bit weights: int8 is coarser, and faster with VNNI",
     )
+    add(
+        "--lossy-via-sd",
+        nargs="?",
+        const=True,
+        default=False,
+        type=numbers,
+        metavar="ACCEPT,REWRITE[,SKIP]",
+        help="CHANGES THE TEXT: let some of the layers judge guesses (default: 0.5,0.3,0.45)",
+    )
     add("--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt")
     add("--prefix-dir", metavar="FOLDER", help="keep prefixes there, for later processes")
     add("--prefix-dir-size", type=float, metavar="GB", help="bound that folder (default: 10)")
@@ -58,6 +67,10 @@ def add_choice_of_device(add: Callable[..., object]) -> None:
     add(
         "--ov-config", action="append", type=name_and_value, metavar="NAME=VALUE", help="repeatable"
     )
+
+
+def add_speaker_pipeline(add: Callable[..., object]) -> None:
+    add("--speaker-pipeline", metavar="NAME", help="one of pyannote's, to tell speakers apart")
 
 
 def open_session(arguments: argparse.Namespace, **changes: Any) -> "Session":

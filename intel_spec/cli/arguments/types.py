@@ -23,3 +23,7 @@ def name_and_value(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
     return name, value
+
+
+def numbers(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]

@@ -11,9 +11,11 @@ from transformers import TextStreamer
 
 from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.loop import Loop
+from intel_spec.decoding.runner import Runner
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
 from intel_spec.modeling.generation.beams import search_beams
+from intel_spec.modeling.generation.contrastive import count_new_tokens, search_contrastively
 from intel_spec.modeling.generation.outputs import Columns, SpeculativeOutput, join_rows
 from intel_spec.modeling.generation.scoring import Callbacks, Host, Scoring, needs_transformers
 from intel_spec.modeling.generation.settings import Settings, max_new_tokens, pad_id
@@ -63,6 +65,15 @@ class Call:
         assert output.stats
         output.stats = Stats.of_batch([output.stats, shapes])
         return output
+
+    @torch.no_grad()
+    def contrast(self, runner: Runner, batch: Batch) -> SpeculativeOutput:
+        """It runs on a runner of its own, which keeps hidden states."""
+        if isinstance(streamer := self.callbacks.streamer, TextStreamer) and len(batch.ids) > 1:
+            raise UsageError("This streamer takes one sequence. Pass one prompt.")
+        steps = count_new_tokens(runner, batch, self.settings)
+        scoring = self._scoring(batch, batch.width, batch.ids)
+        return search_contrastively(runner, batch, self.settings, scoring, steps, streamer)
 
     def _decode_apart(
         self, scheduler: Scheduler, batch: Batch, tasks: list[Task], scorings: list[Scoring]

@@ -8,7 +8,7 @@ from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.runtime.request import request
 from intel_spec.runtime.request.defaults import OURS_ALONE
 from intel_spec.runtime.request.options import NUMBER, SWITCH, TOKEN_ID, TOKEN_IDS
-from intel_spec.values import POSITIVE_WHOLE, Kind, one_of
+from intel_spec.values import FRACTION, POSITIVE_WHOLE, Kind, one_of
 
 # Those that a Request lacks, each with its default and what a value other than None must be.
 _OWN: dict[str, tuple[Any, Kind]] = {
@@ -20,6 +20,7 @@ _OWN: dict[str, tuple[Any, Kind]] = {
     "renormalize_logits": (False, SWITCH),
     "num_return_sequences": (1, POSITIVE_WHOLE),
     "num_beams": (1, POSITIVE_WHOLE),
+    "penalty_alpha": (None, FRACTION),
     "length_penalty": (1.0, NUMBER),
     "early_stopping": (False, one_of(True, False, "never")),
     "use_cache": (True, SWITCH),

@@ -40,6 +40,10 @@ def resolve_settings(
         settings[name] = as_builtin(value)
         check_setting(name, settings[name])
     settings |= {name: DEFAULTS[name] for name in _NEVER_NONE if settings[name] is None}
+    if is_contrastive(settings):  # where top_k counts the candidates
+        keywords = {name: value for name, value in keywords.items() if name != "top_k"}
+    elif keywords.get("penalty_alpha"):
+        raise UsageError("penalty_alpha needs a top_k above 1, no sampling and no beams. Drop it.")
     _mention_idle(settings, keywords)
     if settings["temperature"] == 0:
         settings["do_sample"] = False
@@ -49,6 +53,11 @@ def resolve_settings(
             f"num_return_sequences is {samples}. Set num_beams at least as high, or use do_sample."
         )
     return settings
+
+
+def is_contrastive(settings: Settings) -> bool:
+    is_greedy = settings["num_beams"] == 1 and not settings["do_sample"]
+    return bool(settings["penalty_alpha"]) and is_greedy and (settings["top_k"] or 0) > 1
 
 
 def read_generation_config(folder: ModelFolder) -> GenerationConfig:

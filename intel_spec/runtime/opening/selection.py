@@ -101,7 +101,7 @@ class Prepared:
 
 def _announced(model: LoadedModel, placement: Placement) -> LoadedModel:
     is_slower = is_tunable(placement) and placement.kernels == "auto" and not model.engine.bit_exact
-    if is_slower or not model.runner.limits.rolls_back:
+    if is_slower or model.engine.is_lossy or not model.runner.limits.rolls_back:
         role = "draft" if placement.drafts else "target"
         logger.warning("The %s runs on %s.", role, model.engine)
     return model
@@ -155,6 +155,10 @@ class Selection:
         if head and draft_placement:
             name = self.draft_source.name if self.draft_source else "The draft"
             check_head_placement(name, placement, draft_placement)
+        if asked.via_sd and (head or not draft_folder):
+            raise UsageError(
+                "VIA-SD judges the guesses of a whole draft model. Name one, or drop it."
+            )
         folder = self._prepare_target(placement)
         if self.draft_source and draft_placement:
             draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)

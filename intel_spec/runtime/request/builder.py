@@ -62,6 +62,8 @@ class RequestBuilder:
         chat, others, tokenizer = Chat.among(given), _Others.among(given), self._models.tokenizer
         options = layered(self.defaults, given)
         reading = Reading(logprobs=others.logprobs)
+        if others.logprobs is not None and self._models.selection.asked.via_sd:
+            raise UsageError("With lossy VIA-SD, logprobs would not be the model's own. Drop one.")
         is_shared = others.use_cache and self._models.selection.asked.prefix_cache
         if is_chat:
             tokens = self.encode_chat(prompt, chat, is_shared)

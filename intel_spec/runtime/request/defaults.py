@@ -15,7 +15,12 @@ logger = logging.getLogger(__name__)
 # transformers knows none of these, and so passes over them in a generation config.
 OURS_ALONE = ("logit_bias", "frequency_penalty", "presence_penalty", "stop_token_ids", "prediction")
 # Only the model classes honour these. Each is given with the value that asks for nothing.
-_NEEDS_TRANSFORMERS = {"guidance_scale": 1, "watermarking_config": None, "num_beams": 1}
+_NEEDS_TRANSFORMERS = {
+    "guidance_scale": 1,
+    "watermarking_config": None,
+    "num_beams": 1,
+    "penalty_alpha": 0,
+}
 # Each option, and those that mean nothing without it.
 _DEPENDENTS = {
     "do_sample=True": (*FILTERS, "seed", "verification"),

@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from intel_spec.audio.files import decode_audio
 from intel_spec.audio.transcript import Transcript
+from intel_spec.audio.wishes import MAX_BATCH, MAX_SPEAKERS, Wishes
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.delivery import WatchfulResponse
@@ -23,6 +24,7 @@ from intel_spec.serving.options import MAX_AUDIO_HOURS, Options
 from intel_spec.serving.transport.errors import ApiError, check_model
 
 _GRANULARITIES = "timestamp_granularities"
+_OPENAIS_MODELS = ("whisper-1", "gpt-4o-transcribe-diarize")  # which its clients name by habit
 
 
 class TranscriptionForm(Strict):
@@ -30,20 +32,62 @@ class TranscriptionForm(Strict):
     model: str | None = None
     language: Annotated[str, StringConstraints(max_length=32)] | None = None
     prompt: Annotated[str, StringConstraints(max_length=8192)] | None = None
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     temperature: Fraction = 0
     # OpenAI's clients add brackets to the name of a list, and others do not.
     timestamp_granularities: list[str] = Field([], max_length=8)
     bracketed_granularities: list[str] = Field([], max_length=8, alias="timestamp_granularities[]")
     stream: Literal["false", "False"] = "false"
+    chunking_strategy: Literal["auto"] = "auto"
+    speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 1
+
+    @property
+    def granularities(self) -> set[str]:
+        return {*self.timestamp_granularities, *self.bracketed_granularities} - {""}
 
     def output_format(self) -> str:
         """Gives the format that holds the timestamps which were asked for."""
-        asked = {*self.timestamp_granularities, *self.bracketed_granularities} - {""}
-        if others := asked - {"segment"}:
-            message = f"There are no {min(others)[:40]!r} timestamps here. Ask for 'segment' only."
+        asked, kind = self.granularities, self.response_format
+        if others := asked - {"segment", "word"}:
+            message = f"There are no {min(others)[:40]!r} timestamps. Ask for 'segment' or 'word'."
             raise ApiError(400, message, _GRANULARITIES)
-        return "verbose_json" if asked and self.response_format == "json" else self.response_format
+        if "word" in asked and not kind.endswith("json"):
+            raise ApiError(
+                400, f"{kind} has no room for words. Ask for verbose_json.", _GRANULARITIES
+            )
+        return "verbose_json" if asked and kind == "json" else kind
+
+    def wishes(self, translate: bool) -> Wishes:
+        diarize = self.response_format == "diarized_json"
+        if self.speakers and not diarize:
+            raise ApiError(400, "speakers is for diarized_json. Ask for that format.", "speakers")
+        words = "word" in self.granularities
+        return Wishes(
+            self.language or None,
+            translate,
+            self.prompt,
+            words,
+            diarize,
+            self.speakers,
+            self.batch_size,
+        )
+
+
+def _as_json(transcript: Transcript, kind: str, has_words: bool) -> dict[str, Any]:
+    if kind == "json":
+        return {"text": transcript.text}
+    whole, words = transcript.to_dict(), []
+    for number, segment in enumerate(whole["segments"]):
+        who = {"speaker": segment["speaker"]} if "speaker" in segment else {}
+        words += [
+            {"word": each.pop("text").strip(), **each, **who} for each in segment.pop("words", ())
+        ]
+        segment |= (
+            {"id": f"seg_{number}", "type": "transcript.text.segment"} if who else {"id": number}
+        )
+    task = {"task": "transcribe"} if kind == "diarized_json" else {}
+    return whole | task | ({"words": words} if has_words else {})
 
 
 Upload = Annotated[TranscriptionForm, Form(media_type="multipart/form-data")]
@@ -59,11 +103,15 @@ async def _refuse_repeats(request: Request) -> None:
 
 class _TranscriptResponse(WatchfulResponse):
     def __init__(
-        self, worker: ThreadPoolExecutor, work: Callable[..., Transcript], kind: str
+        self,
+        worker: ThreadPoolExecutor,
+        work: Callable[..., Transcript],
+        kind: str,
+        has_words: bool,
     ) -> None:
         super().__init__()
         self._worker, self._work, self._kind = worker, work, kind
-        self._is_abandoned = False
+        self._has_words, self._is_abandoned = has_words, False
 
     def abandon(self) -> None:
         self._is_abandoned = True
@@ -71,11 +119,8 @@ class _TranscriptResponse(WatchfulResponse):
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         transcript = await asyncio.wrap_future(self._worker.submit(self._work, self._go_on))
         response: Response
-        if self._kind == "json":
-            response = JSONResponse({"text": transcript.text})
-        elif self._kind == "verbose_json":
-            segments = [{"id": n, **vars(each)} for n, each in enumerate(transcript.segments)]
-            response = JSONResponse(transcript.to_dict() | {"segments": segments})
+        if self._kind.endswith("json"):
+            response = JSONResponse(_as_json(transcript, self._kind, self._has_words))
         else:
             response = PlainTextResponse(transcript.format(self._kind))
         await response(scope, receive, send)
@@ -115,16 +160,14 @@ class SpeechService:
         self, request: Request, form: TranscriptionForm, translate: bool
     ) -> Response:
         await _refuse_repeats(request)
-        kind = form.output_format()
-        check_model(None if form.model == "whisper-1" else form.model, self._options)
+        kind, wishes = form.output_format(), form.wishes(translate)
+        check_model(None if form.model in _OPENAIS_MODELS else form.model, self._options)
         data = io.BytesIO(await form.file.read())
 
         def work(before_each_window: Callable[[Any], None]) -> Transcript:
             transcript = self._transcriber.transcribe(
                 decode_audio(data, "The file", self._transcriber.rate, MAX_AUDIO_HOURS),
-                form.language or None,
-                translate,
-                form.prompt,
+                wishes,
                 temperature=round(form.temperature, 4),
                 monitor_progress=before_each_window,
                 **self._speculation,
@@ -135,4 +178,4 @@ class SpeechService:
             self._metrics.add(Stats(**counts), "stop")
             return transcript
 
-        return _TranscriptResponse(self._worker, work, kind)
+        return _TranscriptResponse(self._worker, work, kind, wishes.word_timestamps)

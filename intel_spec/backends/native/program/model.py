@@ -29,6 +29,9 @@ class NativeModel:
     instruction_set: str
     threads: int
     has_byte_inputs: bool = False  # whether 8-bit weights meet 8-bit activations, and not 16-bit
+    skipped: frozenset[int] = (
+        frozenset()
+    )  # blocks that keep their place in the cache, and do not run
 
 
 def build_program(model: NativeModel, taps: Sequence[Tap] = ()) -> tuple[Program, list[int]]:
@@ -57,9 +60,10 @@ class ModelWriter:
         hidden = write.scale(self._embed(model.embedding, "hidden"), model.embedding_scale)
         write.emit(Kind.INSERT, hidden)
         inputs = self._layer_inputs(model.layer_inputs, hidden) if model.layer_inputs else None
-        for number, block in enumerate(model.blocks):
+        kept = [each for each in enumerate(model.blocks) if each[0] not in self._model.skipped]
+        for number, block in kept:
             own = [tap for tap in taps if tap.block == number]
-            picks = number == len(model.blocks) - 1 and not own
+            picks = number == kept[-1][0] and not own
             hidden = self._block(number, block, hidden, picks, inputs)
             for tap in own:
                 source = self._mixers.latest.get(tap.part, hidden)

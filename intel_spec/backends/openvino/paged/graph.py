@@ -14,7 +14,7 @@ from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.description import Tap
-from intel_spec.models.families import describe
+from intel_spec.models.families import describe_or_none
 
 
 def read_paged_model(
@@ -34,7 +34,7 @@ def read_paged_model(
     rows = named_input("logit_rows", [-1], ov.Type.i32)
     head = find_head(model, folder)
     if taps:
-        add_taps(model, describe(folder.config), taps, head.input_value(0))
+        add_taps(model, describe_or_none(folder.config), taps, head.input_value(0))
     head.input(0).replace_source_output(opset.gather(head.input_value(0), rows, 0).output(0))
     model.add_parameters([rows])
     model.validate_nodes_and_infer_types()

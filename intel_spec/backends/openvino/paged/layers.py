@@ -1,4 +1,4 @@
-"""Finds the layers of a paged graph, to end it early or to hand their results to a head."""
+"""Finds the layers of a paged graph, to end it early or to hand their results out."""
 
 from collections.abc import Sequence
 
@@ -30,16 +30,21 @@ def exit_after(model: ov.Model, layers: int) -> None:
 
 
 def add_taps(
-    model: ov.Model, description: Description, taps: Sequence[Tap], normed: ov.Output
+    model: ov.Model, description: Description | None, taps: Sequence[Tap], normed: ov.Output
 ) -> None:
-    """Makes each tap an output of the shape [token, element]."""
+    """Makes each tap an output of the shape [token, element]. Keys need a description."""
     attentions, outputs = _find_layers(model)
     for number, tap in enumerate(taps):
         if tap.block not in outputs:
             raise UsageError(f"This model's graph lacks the layer {tap.block}. Drop its head.")
         _, keys, values, *_ = attentions[tap.block].input_values()
         sources = {"output": outputs[tap.block], "normed": normed, "keys": keys, "values": values}
-        rows = opset.reshape(sources[tap.part], [-1, description.tapped_width([tap])], False)
+        width = (
+            description.tapped_width([tap])
+            if description
+            else normed.get_partial_shape()[-1].get_length()
+        )
+        rows = opset.reshape(sources[tap.part], [-1, width], False)
         rows.output(0).set_names({f"{TAP_PREFIX}{number}"})
         model.add_results([opset.result(rows)])
 

@@ -1,14 +1,22 @@
 """Compiles an encoder-decoder's graphs for a CPU."""
 
+from typing import Any
+
 import openvino as ov
 
 from intel_spec.backends.engine import Engine
+from intel_spec.backends.hardware.cpu import cpu_features
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.openvino.config import choose_kernels, is_float32, plugin_config
 from intel_spec.backends.openvino.graphs import compile_model, read_graph
+from intel_spec.backends.openvino.seq2seq.alignment import Aligner
 from intel_spec.backends.openvino.seq2seq.encoder import Encoder
 from intel_spec.backends.openvino.seq2seq.graph import Decoder
-from intel_spec.backends.openvino.seq2seq.native import NativeSeq2SeqRunner, build_native
+from intel_spec.backends.openvino.seq2seq.native import (
+    NativeSeq2SeqRunner,
+    build_native,
+    with_native_products,
+)
 from intel_spec.backends.openvino.seq2seq.stock import StockSeq2SeqRunner, build_stock
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits, Runner
@@ -28,12 +36,10 @@ def load_seq2seq(
     # An encoder gives the same states with or without a draft, so it may use faster arithmetic.
     is_exact = is_float32(decoder.model)
     fast = {name: value for name, value in config.items() if is_exact or name not in _EXACTNESS}
-    encoder = Encoder(
-        read_graph(core, folder.path / ENCODER_GRAPH),
-        decoder.projector(),
-        lambda model: compile_model(core, model, "CPU", fast, users),
-        folder.config.get("max_source_positions", _USUAL_TEXT),
-    )
+    projector = decoder.projector()
+
+    def compile_exactly(model: ov.Model) -> ov.CompiledModel:
+        return compile_model(core, model, "CPU", config, users)
 
     def use_native(_: ov.Model, instruction_set: str | None) -> Rewrite:
         model, rewrite = build_native(Decoder(core, folder), instruction_set)
@@ -41,11 +47,24 @@ def load_seq2seq(
         return rewrite
 
     rewrite, engine = choose_kernels(decoder.model, use_native, folder, placement, config, users)
+    # Our products are faster than stock ones in float32. They are not known to beat bf16.
+    is_native = rewrite and (placement.kernels == "native" or "avx512_bf16" not in cpu_features())
+
+    def compile_fast(model: ov.Model) -> ov.CompiledModel:
+        if rewrite and is_native:
+            return compile_exactly(with_native_products(model, rewrite.instruction_set))
+        return compile_model(core, model, "CPU", fast, users)
+
+    usual_length = folder.config.get("max_source_positions", _USUAL_TEXT)
+    graph = read_graph(core, folder.path / ENCODER_GRAPH)
+    encoder = Encoder(graph, projector, compile_fast, usual_length)
     context = min(folder.context, placement.max_context or folder.context)
     limits = Limits(context, decoder.vocabulary, slots=placement.max_batch)
+    runner: Any
     if rewrite:
-        compiled = compile_model(core, built[0], "CPU", config, users)
-        return NativeSeq2SeqRunner(compiled, limits, rewrite, encoder), engine
-    biases = decoder.distance_biases()
-    compiled = compile_model(core, build_stock(decoder), "CPU", config, users)
-    return StockSeq2SeqRunner(compiled, limits, encoder, biases), engine
+        runner = NativeSeq2SeqRunner(compile_exactly(built[0]), limits, rewrite, encoder)
+    else:
+        biases = decoder.distance_biases()
+        runner = StockSeq2SeqRunner(compile_exactly(build_stock(decoder)), limits, encoder, biases)
+    runner.aligner = Aligner(lambda: Decoder(core, folder), compile_exactly, encoder)
+    return runner, engine

@@ -1,6 +1,7 @@
 """The decoder on native kernels: the paged runner, with a second cache for cross-attention."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,9 +17,12 @@ from intel_spec.backends.openvino.seq2seq.graph import Decoder
 from intel_spec.decoding.runner import EncoderInput, Feed, Limits, Slot
 from intel_spec.kernels import coverage
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import AttentionShape, Ops
 from intel_spec.kernels.rewrite import Rewrite, read_matrices, replace_products
+
+logger = logging.getLogger(__name__)
 
 _SOURCE = "_cache_source."
 _OWN_LAYOUT = ("past_lens", "block_indices", "block_indices_begins")
@@ -54,6 +58,20 @@ def build_native(decoder: Decoder, instruction_set: str | None) -> tuple[ov.Mode
     replace_products(model, ops, matrices, rewrite)
     model.validate_nodes_and_infer_types()
     return model, rewrite
+
+
+def with_native_products(model: ov.Model, instruction_set: str) -> ov.Model:
+    """For an encoder, whose attention stays OpenVINO's."""
+    try:
+        matrices = read_matrices(model)
+    except NotCoveredError as error:
+        logger.warning("The encoder runs on stock kernels, since %s.", error)
+        return model
+    replace_products(
+        model, Ops(load_library(), instruction_set), matrices, Rewrite(instruction_set)
+    )
+    model.validate_nodes_and_infer_types()
+    return model
 
 
 class NativeSeq2SeqRunner(GraphRunner):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -24,9 +25,9 @@ from intel_spec.decoding.runner import (
 _HEADS_FIRST = [0, 2, 1, 3]
 
 
-def build_stock(decoder: Decoder) -> ov.Model:
-    """After the logits, it gives each layer's keys and values, old and new."""
-    heads, size, outputs = decoder.heads, decoder.head_size, []
+def build_stock(decoder: Decoder, gives_queries: bool = False) -> ov.Model:
+    """After the logits come each layer's keys and values, or else its scaled cross-queries."""
+    heads, size, outputs = decoder.heads, decoder.head_size, list[ov.Output]()
     mask = decoder.add_input("mask", [1, -1, -1, -1], ov.Type.f32)
 
     def attend(layer: int, scale: float, tensors: Sequence[ov.Output]) -> ov.Output:
@@ -40,13 +41,39 @@ def build_stock(decoder: Decoder) -> ov.Model:
             states = [
                 opset.concat(list(pair), 2).output(0) for pair in zip(states, new, strict=True)
             ]
-            outputs.extend(states)
+        if not gives_queries:
+            outputs.extend(states if new else ())
+        elif not new:
+            outputs.append(opset.multiply(queries, np.float32(scale)).output(0))
         added = mask if new else opset.constant(np.zeros((1, 1), np.float32))
         mixed = opset.scaled_dot_product_attention(queries, *states, added, np.float32(scale))
         joined = opset.reshape(opset.transpose(mixed, _HEADS_FIRST), [1, -1, heads * size], False)
         return joined.output(0)
 
     return decoder.rebuild(attend, outputs)
+
+
+def stock_inputs(
+    request: ov.InferRequest,
+    feed: Feed,
+    source: Sequence[Floats],
+    past: Sequence[Floats],
+    biases: Floats | None,
+) -> dict[str, Any]:
+    count, biases = len(feed.tokens), np.zeros((1, 1), np.float32) if biases is None else biases
+    positions = np.arange(feed.start, feed.start + count, dtype=np.int32)
+    distances = positions[:, None] - np.arange(feed.start + count)
+    added = biases[:, distances.clip(0, biases.shape[1] - 1)]
+    inputs = {
+        "input_ids": np.array(feed.tokens, np.int64),
+        "position_ids": positions,
+        "logit_rows": np.arange(count - max(1, feed.num_logits), count, dtype=np.int32),
+        "mask": np.where(distances < 0, np.finfo(np.float32).min, added)[None],
+        **{f"source.{n}": each for n, each in enumerate(source)},
+        **{f"past.{n}": each[:, :, : feed.start] for n, each in enumerate(past)},
+    }
+    names = (port.get_any_name() for port in request.model_inputs)
+    return {name: np.ascontiguousarray(inputs[name]) for name in names}
 
 
 class StockSeq2SeqRunner:
@@ -56,9 +83,7 @@ class StockSeq2SeqRunner:
         self.limits = replace(limits, forks=True)
         self.counters = Counters()
         self._request = compiled.create_infer_request()
-        self._names = {port.get_any_name() for port in compiled.inputs}
-        self._encoder = encoder
-        self._biases = np.zeros((1, 1), np.float32) if biases is None else biases
+        self._encoder, self._biases = encoder, biases
         self._slots = itertools.count()
         # The source's and the sequence's own. No array is ever changed, so slots may share them.
         self._states: dict[Slot, tuple[list[Floats], list[Floats]]] = {}
@@ -82,19 +107,8 @@ class StockSeq2SeqRunner:
         return [self._run(feed) for feed in feeds]
 
     def _run(self, feed: Feed) -> Logits:
-        (source, past), count = self._states[feed.slot], len(feed.tokens)
-        positions = np.arange(feed.start, feed.start + count, dtype=np.int32)
-        distances = positions[:, None] - np.arange(feed.start + count)
-        biases = self._biases[:, distances.clip(0, self._biases.shape[1] - 1)]
-        inputs = {
-            "input_ids": np.array(feed.tokens, np.int64),
-            "position_ids": positions,
-            "logit_rows": np.arange(count - max(1, feed.num_logits), count, dtype=np.int32),
-            "mask": np.where(distances < 0, np.finfo(np.float32).min, biases)[None],
-            **{f"source.{n}": each for n, each in enumerate(source)},
-            **{f"past.{n}": each[:, :, : feed.start] for n, each in enumerate(past)},
-        }
-        used = {name: np.ascontiguousarray(inputs[name]) for name in self._names}
+        source, past = self._states[feed.slot]
+        used = stock_inputs(self._request, feed, source, past, self._biases)
         logits, *past = self._request.infer(used, share_inputs=True).values()
         self._states[feed.slot] = source, past
         return HostLogits(logits[0])

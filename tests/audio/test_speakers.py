@@ -1,0 +1,133 @@
+"""Speakers and the times of words. The real Whisper hears Piper's voices."""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+
+from intel_spec import SpeculativeModelForSpeechSeq2Seq
+from intel_spec.audio.speakers.activity import packaged_file
+from intel_spec.audio.speakers.labels import Turn, label_speakers, load_turn_finder
+from intel_spec.audio.speakers.voices import MOMENT, VoiceEncoder
+from intel_spec.audio.transcript import Segment, Transcript, Word
+from intel_spec.audio.wishes import Wishes
+from intel_spec.modeling.transcriber import Transcriber
+from support.speech import WHISPER, warble
+from support.voices import RATE, STORY, conversation, say
+
+TURNS = [0, 1, 0, 2, 1, 1, 2, 0, 2]
+WORDS = [Word(0, 1, " Yes"), Word(1, 2, " or"), Word(2.4, 3, " no?")]
+
+
+@pytest.fixture
+def transcribe(cli, exported, tmp_path_factory):
+    def run(samples, *flags):
+        soundfile.write(file := tmp_path_factory.mktemp("sound") / "a.wav", samples, RATE)
+        flags = "--diarize", "--word-timestamps", "--format", "json", "--language", "en", *flags
+        return json.loads(cli("transcribe", "-m", exported(WHISPER), file, *flags)[1])
+
+    return run
+
+
+def speakers(transcript):
+    return {segment["speaker"] for segment in transcript["segments"]}
+
+
+def test_three_voices_get_three_speakers_and_their_own_words(transcribe):
+    samples, ends = conversation(zip(TURNS, STORY, strict=False))
+    transcript = transcribe(samples)
+    are_right = [
+        segment["speaker"] == "ABC"[TURNS[ends.searchsorted((word["start"] + word["end"]) / 2)]]
+        for segment in transcript["segments"]
+        for word in segment["words"]
+    ]
+    assert speakers(transcript) == set("ABC")
+    assert len(are_right) > 0.9 * len(" ".join(STORY[: len(TURNS)]).split())
+    assert np.mean(are_right) >= 0.9
+
+
+@pytest.mark.parametrize("voice", range(3))
+def test_one_voice_gets_one_speaker_unless_more_are_asked_for(voice):
+    samples, find_turns = (
+        conversation((voice, text) for text in STORY[:4])[0],
+        load_turn_finder(None),
+    )
+    assert [len({turn.speaker for turn in find_turns(samples, n)}) for n in (None, 2)] == [1, 2]
+
+
+def test_silence_gets_no_text(transcribe):
+    assert transcribe(np.zeros(10 * RATE))["segments"] == []
+
+
+def test_words_are_timed_as_by_transformers(exported):
+    samples = conversation(zip(TURNS, STORY[:4], strict=False))[0]
+    options = {"return_timestamps": "word", "generate_kwargs": {"language": "en", "num_beams": 1}}
+    theirs = transformers.pipeline("automatic-speech-recognition", WHISPER)(samples, **options)
+    model = SpeculativeModelForSpeechSeq2Seq.from_pretrained(exported(WHISPER))
+    transcript = Transcriber(model).transcribe(samples, Wishes("en", word_timestamps=True))
+    ours = [word for segment in transcript.segments for word in segment.words]
+    errors = [
+        np.abs(np.subtract((word.start, word.end), other["timestamp"])).max()
+        for word, other in zip(ours, theirs["chunks"], strict=True)
+    ]
+    assert np.mean(np.array(errors) <= 0.1) >= 0.95
+
+
+def test_the_voice_encoder_computes_what_torch_does():
+    weights = torch.load(packaged_file("resemblyzer", "pretrained.pt"), "cpu")["model_state"]
+    parts = {
+        "lstm": torch.nn.LSTM(40, 256, 3, batch_first=True),
+        "linear": torch.nn.Linear(256, 256),
+    }
+    assert not torch.nn.ModuleDict(parts).load_state_dict(weights, strict=False).missing_keys
+    mels = 0.01 * torch.rand(2, MOMENT // 160 + 1, 40)
+    expected = parts["linear"](parts["lstm"](mels)[0][:, -1]).relu().detach().numpy()
+    assert VoiceEncoder()._model(mels.numpy())[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_loudness_does_not_change_a_voice():
+    moment = say(0, STORY[0])[:MOMENT]
+    loud, quiet = VoiceEncoder().encode([moment, moment / 100])
+    assert loud @ quiet > 0.999
+
+
+def test_speakers_change_between_words_and_subtitles_carry_them():
+    turns = [Turn(0, 1.7, "second"), Turn(1.7, 2.2, "first")]
+    segments = label_speakers([Segment(0, 3, " Yes or no?", None, WORDS)], turns)
+    assert [(each.speaker, each.start, each.end) for each in segments] == [
+        ("A", 0, 2),
+        ("B", 2.4, 3),
+    ]
+    transcript = Transcript("en", 3, segments, {})
+    assert transcript.format("text") == "Speaker A: Yes or\nSpeaker B: no?\n"
+    assert "00:00:03,000\nSpeaker B: no?\n" in transcript.format("srt")
+    assert "00:00:03.000\n<v Speaker B>no?\n" in transcript.format("vtt")
+
+
+def test_a_pyannote_pipeline_finds_the_turns(cli, whisper_bundle, tmp_path, monkeypatch):
+    calls, track = [], (SimpleNamespace(start=0, end=2), None, "SPEAKER_00")
+
+    def pipeline(sound, num_speakers):
+        calls.append((sound["waveform"].shape, sound["sample_rate"], num_speakers))
+        return SimpleNamespace(itertracks=lambda yield_label: [track])
+
+    stand_in = SimpleNamespace(Pipeline=SimpleNamespace(from_pretrained={"open": pipeline}.get))
+    monkeypatch.setitem(sys.modules, "pyannote.audio", stand_in)
+    soundfile.write(file := tmp_path / "a.wav", warble(2), RATE)
+    command = "transcribe", "-m", whisper_bundle, file, "--diarize", "--speakers", 2
+    assert cli(*command, "--speaker-pipeline", "open")[1].startswith("Speaker A: ")
+    assert calls == [((1, 2 * RATE), RATE, 2)]
+    assert "accept the model's terms" in cli(*command, "--speaker-pipeline", "gated")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure"),
+    [(["--speakers", 2], "--diarize"), (["--word-timestamps"], "--format json")],
+)
+def test_a_flag_that_would_do_nothing_is_refused(cli, flags, cure):
+    assert cure in cli("transcribe", "-m", "whisper", "a.wav", *flags)[2]
