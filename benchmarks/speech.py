@@ -74,7 +74,7 @@ def faster_whisper_modes(folder: str) -> dict[str, Mode]:
     return {
         "faster-whisper": functools.partial(alone, vad_filter=True),
         "faster-whisper, keeping silence": alone,
-        "faster-whisper, batched": functools.partial(batched, without_timestamps=False),
+        "faster-whisper, batched": batched,
     }
 
 
