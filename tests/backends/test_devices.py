@@ -10,7 +10,7 @@ from intel_spec.backends import dispatch
 from intel_spec.backends.hardware import devices
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.placement import Placement
-from intel_spec.backends.torch import loading
+from intel_spec.backends.torch.memory import check_fits
 from intel_spec.backends.torch.shapes import ShapePlan
 from intel_spec.bench import habana
 from intel_spec.bench.job import BenchJob
@@ -88,10 +88,10 @@ def test_graphics_that_cannot_tell_their_free_memory_are_judged_by_their_total(m
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda _: total)
     arguments = tiny_model(), ShapePlan.covering((1,), 8, 64, 1), Device("xpu", 0, "Arc")
     monkeypatch.setattr(torch.xpu, "memory_reserved", lambda _: 0)
-    loading._check_fits(*arguments)
+    check_fits(*arguments, "bf16", 1)
     monkeypatch.setattr(torch.xpu, "memory_reserved", lambda _: total.total_memory - 1000)
     with pytest.raises(UsageError, match=r"0\.0 GB free"):
-        loading._check_fits(*arguments)
+        check_fits(*arguments, "bf16", 1)
 
 
 def test_listing_devices_leaves_the_gaudi_free(cli, monkeypatch):

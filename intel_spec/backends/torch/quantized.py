@@ -80,6 +80,12 @@ def read_quantized(folder: ModelFolder, device: torch.device, trusted: bool) -> 
             torch_dtype=torch.bfloat16 if device.type == "hpu" else torch.float32,
             trust_remote_code=trusted,
         )
+        if not any(name.endswith("qweight") for name in model.state_dict()):
+            method = _quantization(folder).get("quant_method", "gptq").upper()
+            raise ModelError(
+                f"{folder.path} says that it is quantized by {method}, but has no packed weights. "
+                "Download it again, or name the original checkpoint."
+            )
         if work and not kept.exists():
             work.rename(kept)
     except ModelError:
