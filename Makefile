@@ -76,7 +76,8 @@ test-newest: $(VENV)/installed
 # The last release with a contrastive search of its own, which is the reference for ours.
 test-oldest: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/oldest 'transformers==4.55.*'
-	PYTHONPATH=build/oldest $(BIN)/pytest -q tests/modeling/test_contrastive.py -k of_transformers $(PYTEST_ARGS)
+	OLDEST_TRANSFORMERS=build/oldest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/modeling/test_contrastive.py \
+	  -k of_transformers $(PYTEST_ARGS)
 
 # The makers' own code is the reference for drafting heads, and it pins another transformers.
 test-heads: $(VENV)/installed

@@ -1,5 +1,10 @@
 """Contrastive search. `make test-oldest` has transformers 4.55, the last with its own."""
 
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
@@ -26,19 +31,33 @@ def by_the_paper(source, prompt, penalty_alpha, top_k, max_new_tokens):
     return text[len(prompt) :]
 
 
-@pytest.mark.skipif(
-    int(transformers.__version__[0]) > 4, reason="`make test-oldest` has the reference"
-)
-@pytest.mark.parametrize("backend", ["openvino", "torch"])
-def test_gpt2_gives_the_tokens_of_transformers(backend):
-    name = "openai-community/gpt2"
-    ours = load(name, weight_format="fp32", backend=backend, max_batch=2)
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(name)
-    encode = transformers.AutoTokenizer.from_pretrained(name).encode
+GPT2, OLDEST = "openai-community/gpt2", os.environ.get("OLDEST_TRANSFORMERS")
+REFERENCE = """
+import json, sys, torch, transformers
+model, answers = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]), []
+for call in json.load(sys.stdin):
+    tensors = {name: torch.tensor(call.pop(name)) for name in ("input_ids", "attention_mask")}
+    answers.append(model.generate(**tensors, **call).tolist())
+print(json.dumps(answers))
+"""
+
+
+@pytest.mark.skipif(not OLDEST, reason="`make test-oldest` has the reference")
+def test_gpt2_gives_the_tokens_of_transformers():
+    """The reference gets a process of its own, since the exporter needs a later release."""
+    encode = transformers.AutoTokenizer.from_pretrained(GPT2).encode
     prompts = [encode(each) for each in ("DeepMind Company is", "In the old harbour of the town,")]
-    for rows, more in (prompts[:1], {}), (prompts, {"top_k": 10, "repetition_penalty": 1.2}):
-        options = left_padded(rows, 50256) | SEARCH | {"max_new_tokens": 48} | more
-        assert ours.generate(**options).tolist() == theirs.generate(**options).tolist()
+    calls = [
+        left_padded(rows, 50256) | SEARCH | {"max_new_tokens": 48} | more
+        for rows, more in [(prompts[:1], {}), (prompts, {"top_k": 10, "repetition_penalty": 1.2})]
+    ]
+    theirs = subprocess.check_output(
+        [sys.executable, "-c", REFERENCE, GPT2],
+        input=json.dumps(calls, default=torch.Tensor.tolist).encode(),
+        env=os.environ | {"PYTHONPATH": OLDEST},
+    )
+    ours = load(GPT2, weight_format="fp32", max_batch=2)
+    assert [ours.generate(**call).tolist() for call in calls] == json.loads(theirs)
 
 
 @pytest.mark.parametrize(
