@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Compiler:
             return function
         is_whole = not self.allows_breaks
         call = torch.compile(_call, backend=self.backend, fullgraph=is_whole, dynamic=False)
+        if inspect.ismethod(function):  # torch 2.8 would compile it again for each instance
+            return functools.partial(call, function.__func__, function.__self__)
         return functools.partial(call, function)
 
     def whole(self, function: Function) -> Function:
