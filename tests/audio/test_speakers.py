@@ -60,6 +60,12 @@ def test_one_voice_gets_one_speaker_unless_more_are_asked_for(voice):
     assert [len({turn.speaker for turn in find_turns(samples, n)}) for n in (None, 2)] == [1, 2]
 
 
+@pytest.mark.parametrize("voices", [[1, 1, 1], [1, 0, 2]])
+def test_a_short_recording_gets_no_speaker_too_many(voices):
+    turns = load_turn_finder(None)(conversation(zip(voices, STORY[2:], strict=False))[0], None)
+    assert len({turn.speaker for turn in turns}) == len(set(voices))
+
+
 def test_silence_gets_no_text(transcribe):
     assert transcribe(np.zeros(10 * RATE))["segments"] == []
 

@@ -18,7 +18,9 @@ Labels = NDArray[np.intp]
 
 _STEP, _BATCH = RATE // 2, 32
 _MOST_CLUSTERED = 2000  # moments, since the cost grows with the square. The rest join the nearest
-_SAME_VOICE = 0.85  # the cosine of two clusters' means, above which they are one speaker
+# The cosine of two clusters' means, above which they are one speaker. Among Piper's voices it
+# reaches 0.70 for two speakers, and falls to 0.79 for two short parts of one.
+_SAME_VOICE = 0.77
 _LEAST_MOMENTS = 4  # of a speaker that is not asked for
 
 
