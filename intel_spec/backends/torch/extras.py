@@ -10,14 +10,19 @@ from intel_spec.errors import UsageError
 _GROUP_SIZES = (128, 64, 32)
 
 
+def packed_linears(model: Any) -> set[torch.nn.Linear]:
+    """Gives those that quantization packs, which are all but the output head."""
+    head = set(model.get_output_embeddings().modules())
+    return {each for each in model.modules() if isinstance(each, torch.nn.Linear)} - head
+
+
 def quantize_int4(model: Any, device: torch.device) -> None:
     """Moves each matrix from the host to the XPU and packs it there. The head stays as it is."""
     try:
         from torchao.quantization import Int4WeightOnlyConfig, quantize_
     except ImportError:
         raise UsageError("INT4 on XPU needs torchao. Install the xpu extra, or use bf16.") from None
-    head = set(model.get_output_embeddings().modules())
-    linears = {each for each in model.modules() if isinstance(each, torch.nn.Linear)} - head
+    linears = packed_linears(model)
     fitting = [
         size for size in _GROUP_SIZES if all(each.in_features % size == 0 for each in linears)
     ]

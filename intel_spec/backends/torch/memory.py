@@ -6,6 +6,7 @@ import torch
 
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.torch.checkpoints import cached_values_per_token
+from intel_spec.backends.torch.extras import packed_linears
 from intel_spec.backends.torch.shapes import ShapePlan
 from intel_spec.errors import UsageError
 
@@ -18,8 +19,7 @@ class TooLargeError(UsageError):
 
 def check_fits(model: Any, plan: ShapePlan, device: Device, weight_format: str, ranks: int) -> None:
     """Takes this rank's share, before any of it is quantized."""
-    head = set(model.get_output_embeddings().modules())
-    linears = {each for each in model.modules() if isinstance(each, torch.nn.Linear)} - head
+    linears = packed_linears(model)
     saved = sum(each.weight.nbytes for each in linears) * (1 - _PACKED_SHARES.get(weight_format, 1))
     values = cached_values_per_token(model.config) // ranks * plan.stride * plan.batches[-1]
     needed = model.get_memory_footprint() - saved + values * model.dtype.itemsize

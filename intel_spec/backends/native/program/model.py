@@ -29,9 +29,7 @@ class NativeModel:
     instruction_set: str
     threads: int
     has_byte_inputs: bool = False  # whether 8-bit weights meet 8-bit activations, and not 16-bit
-    skipped: frozenset[int] = (
-        frozenset()
-    )  # blocks that keep their place in the cache, and do not run
+    skipped: frozenset[int] = frozenset()  # blocks that do not run, but keep their cache
 
 
 def build_program(model: NativeModel, taps: Sequence[Tap] = ()) -> tuple[Program, list[int]]:
