@@ -185,3 +185,9 @@ def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:
     An Embedded token becomes its placeholder, since its embedding is the target's own.
     """
     return [int(token) if token < vocabulary else 0 for token in tokens]
+
+
+def log_softmax(rows: Floats) -> Floats:
+    shifted = rows - rows.max(axis=1, keepdims=True)
+    chances: Floats = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return chances

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from intel_spec.backends.loaded import LoadedModel
-from intel_spec.decoding.runner import Floats, Runner
+from intel_spec.decoding.runner import Floats, Runner, log_softmax
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.reference import source_logits
@@ -143,17 +142,12 @@ def _agreement(runner: Runner, samples: Sequence[Sample], expected: Floats) -> J
         logits = answer_rows(runner, sample)
         rows += [logits.row(row) for row in range(sample.answer_length)]
     with np.errstate(all="ignore"):  # a broken export is what this looks for
-        actual, due, ones = _log_softmax(np.array(rows)), _log_softmax(expected), np.ones(len(rows))
+        actual, due, ones = log_softmax(np.array(rows)), log_softmax(expected), np.ones(len(rows))
         kl, kls = ratio_and_interval((np.exp(due) * (due - actual)).sum(axis=1).clip(0), ones)
     top1, tops = ratio_and_interval(actual.argmax(axis=1) == due.argmax(axis=1), ones)
     if not math.isfinite(kl):
         return {"top1": top1, "kl": None, "intervals": {"top1": tops}}
     return {"top1": top1, "kl": kl, "intervals": {"top1": tops, "kl": kls}}
-
-
-def _log_softmax(logits: Floats) -> Any:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
 def _describe(agreement: Json) -> str:

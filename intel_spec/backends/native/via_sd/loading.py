@@ -12,7 +12,7 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.native.via_sd.runner import TieredRunner
 from intel_spec.backends.placement import ViaSd
-from intel_spec.decoding.runner import Feed, Floats, Runner, Slot
+from intel_spec.decoding.runner import Feed, Floats, Runner, Slot, log_softmax
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
@@ -91,7 +91,4 @@ def choose_skipped(runner: NativeRunner, text: Sequence[int], count: int) -> lis
 
 def _log_chances(runner: Runner, slot: Slot, text: Sequence[int]) -> Floats:
     [logits] = runner.forward([Feed(slot, 0, text, len(text), None, 0)])
-    rows = np.array([logits.row(n) for n in range(len(text))])
-    rows -= rows.max(axis=1, keepdims=True)
-    chances: Floats = rows - np.log(np.exp(rows).sum(axis=1, keepdims=True))
-    return chances
+    return log_softmax(np.array([logits.row(n) for n in range(len(text))]))
