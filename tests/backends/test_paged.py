@@ -1,19 +1,14 @@
 """What is particular to the paged runner. test_runners.py has what all runners share."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import openvino as ov
 import pytest
 
-from intel_spec.backends import dispatch
 from intel_spec.backends.conformance import feed, logits_of
-from intel_spec.backends.hardware.devices import Device
-from intel_spec.backends.openvino import config as ov_config
-from intel_spec.backends.openvino.paged import loading
 from intel_spec.backends.paged.runner import split_into_passes
 from intel_spec.decoding.runner import Feed
 from support.checks import mean_kl, open_runner
+from support.gpu import Plugin
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 
@@ -44,56 +39,33 @@ def test_passes_are_bounded_and_share_out_the_logits():
 
 
 @pytest.fixture
-def gpu_stand_in(monkeypatch):
-    """The CPU plugin behind a GPU's name, with host tensors where remote ones would be.
-
-    The GPU plugin does not clear a new tensor, so these start as NaN.
-    """
-    seen, compile_model = {"tensors": 0}, loading.compile_model
-
-    def create_tensor(kind, shape, _):
-        seen["tensors"] += 1
-        tensor = ov.Tensor(kind, shape)
-        tensor.data[:] = np.nan
-        return tensor
-
-    def compile_for_cpu(core, model, device, ours, users):
-        seen.update(ours, device=device)
-        compiled = compile_model(core, model, "CPU", ov_config._PRECISIONS, users)
-        compiled.get_context = lambda: SimpleNamespace(create_tensor=create_tensor)
-        return compiled
-
-    def region(tensor, begin, end):
-        return ov.Tensor(tensor, begin, end)
-
-    devices = Device("cpu", None, "cpu"), Device("gpu", 1, "Intel(R) Arc(TM) B580 (dGPU)")
-    monkeypatch.setattr(dispatch, "find_devices", lambda: devices)
-    monkeypatch.setattr(loading, "compile_model", compile_for_cpu)
-    monkeypatch.setattr(ov, "RemoteTensor", region)
-    return seen
+def gpu(monkeypatch):
+    return Plugin(monkeypatch)
 
 
-def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu_stand_in):
+def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu):
     actual = logits_of(open_runner(bundle, device="GPU.1"), TOKENS, step=60)
-    assert gpu_stand_in["device"] == "GPU.1"
-    assert gpu_stand_in["tensors"] > 4
-    assert gpu_stand_in["KV_CACHE_PRECISION"] == "f16"
-    assert "B580" in gpu_stand_in["CACHE_DIR"]
-    assert ov.get_version()[:8] in gpu_stand_in["CACHE_DIR"]
+    [properties] = gpu.compiled
+    assert gpu.tensors > 4
+    assert properties["KV_CACHE_PRECISION"] == "f16"
+    assert "B580" in properties["CACHE_DIR"]
+    assert ov.get_version()[:8] in properties["CACHE_DIR"]
     expected = logits_of(open_runner(bundle, device="cpu", kernels="stock"), TOKENS, step=60)
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-def test_a_gpus_cache_keeps_nothing_of_what_its_memory_held(bundle, gpu_stand_in):
+def test_a_gpus_cache_keeps_nothing_of_what_its_memory_held(bundle, gpu):
     """A kernel may weigh a page's unwritten end with zero, and zero times NaN is NaN."""
     runner = open_runner(bundle, device="GPU.1")
     for length in 5, 300:  # the first allocation, and a growth
         assert np.isfinite(logits_of(runner, TOKENS[:length])).all()
         assert runner.cache.tensors
-        assert all(np.isfinite(cache.data).all() for cache in runner.cache.tensors.values())
+        for cache in runner.cache.tensors.values():
+            cache.copy_to(copy := ov.Tensor(ov.Type.f16, cache.get_shape()))
+            assert np.isfinite(copy.data).all()
 
 
-def test_on_a_gpu_a_fork_copies_its_page_and_an_early_exit_shares_the_cache(bundle, gpu_stand_in):
+def test_on_a_gpu_a_fork_copies_its_page_and_an_early_exit_shares_the_cache(bundle, gpu):
     def logits_after_a_fork(runner):
         runner.forward([Feed(parent := runner.open(), 0, TOKENS[:50])])
         child = runner.fork(parent, 45)

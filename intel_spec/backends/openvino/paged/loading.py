@@ -46,7 +46,8 @@ def load_paged(
         compiled = compile_model(core, model, device.openvino_name, config, users)
         # [page, head, token, size]. It is 16 today, but the plugin's to choose.
         page_tokens = compiled.input("value_cache.0").get_partial_shape()[2].get_length()
-        cache = PagedCache(compiled, page_tokens, DeviceMemory(compiled.get_context()), {})
+        memory = DeviceMemory(core.get_default_context(device.openvino_name))
+        cache = PagedCache(compiled, page_tokens, memory, {})
         runner = GraphRunner(compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, shorten)
         return runner, stock_engine(device, config)
 
