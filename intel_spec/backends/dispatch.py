@@ -71,6 +71,13 @@ def settle(
     return replace(placement, device=device.label, backend=backend)
 
 
+def default_export_kind(folder: ModelFolder) -> str:
+    """No check has passed for a model that is yet to be made, so the CPU gets all that it can."""
+    best = settle(Placement(), folder).kind
+    is_for_cpu = OPENVINO in _possible_backends(Placement(), folder)
+    return "cpu" if is_for_cpu and best != folder.record.get("device") else best
+
+
 def takes_gguf(placement: Placement) -> bool:
     """Only the executor runs a GGUF file as it is. For anything else the file is exported."""
     is_plain = placement.kernels != "stock" and not placement.weight_format
@@ -133,7 +140,7 @@ def _load(
     from intel_spec.backends.native.loading import load_native
 
     detour, need = None, need_for_executor(folder, placement)
-    if device.kind == "cpu" and (need or (placement.tuned_kernels or placement.kernels) != "stock"):
+    if device.kind == "cpu" and (need or placement.kernels != "stock"):
         try:
             return load_native(folder, placement, head_ids)
         except NotCoveredError as reason:

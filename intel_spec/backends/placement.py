@@ -73,7 +73,6 @@ class Placement:
     drafts: bool = False
     taps: tuple[Tap, ...] = ()  # what a target keeps of each token for its drafting head
     keeps_packed: bool = True  # False if its files will not last
-    tuned_kernels: str | None = None  # what `auto` should prefer on this machine
     instruction_set: str | None = None  # of the native kernels, if not the newest
 
     def __post_init__(self) -> None:

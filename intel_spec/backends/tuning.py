@@ -1,24 +1,30 @@
-"""The kernels and threads that `intel-spec bench --tune` found fastest here."""
+"""The threads that `intel-spec bench --tune` found fastest here, and how a runner is timed."""
 
 import hashlib
 import importlib.metadata
 import json
 import logging
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from intel_spec.backends.hardware import cpu
 from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
+from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
 
 logger = logging.getLogger(__name__)
 
+_PROMPT, _CHECKED, _PASSES_IN_AN_ANSWER, _REPEATS = 192, 8, 30, 3
+
 
 @dataclass(frozen=True)
 class Tuning:
+    """A number of threads, and the kernels on which it was timed."""
+
     kernels: str
     threads: int
 
@@ -26,12 +32,10 @@ class Tuning:
         return f"{self.kernels} kernels, {self.threads} thread{'s' * (self.threads > 1)}"
 
     def apply(self, placement: Placement) -> Placement:
-        """What the user named wins."""
-        return replace(
-            placement,
-            threads=placement.threads or (self.threads if placement.numa_node is None else None),
-            tuned_kernels=self.kernels if placement.kernels == "auto" else None,
-        )
+        """What the user named wins. The kernels stay, since no timing may cost exactness."""
+        if placement.threads or placement.numa_node is not None:
+            return placement
+        return replace(placement, threads=self.threads)
 
     def save(self, folder: ModelFolder) -> Path:
         file = verdict_file(folder)
@@ -55,6 +59,25 @@ class Tuning:
             logger.warning("%s is damaged and has no effect. Delete it, or tune again.", file)
             return None
         return tuning
+
+
+def answer_seconds(runner: Runner) -> float:
+    """Of a usual answer: one pass over a prompt, and many that check a draft."""
+    context, readings, checks = runner.limits.context, [], []
+    checked = min(_CHECKED if runner.limits.rolls_back else 1, context // 2)
+    prompt = min(_PROMPT, context - checked)
+
+    def seconds(feed: Feed) -> float:
+        started = time.perf_counter()
+        runner.forward([feed])[0].best(0)  # which waits for a device that runs ahead
+        return time.perf_counter() - started
+
+    for token in range(_REPEATS):  # NPUW would remember a prompt that came again
+        slot = runner.open()
+        readings.append(seconds(Feed(slot, 0, [token] * prompt)))
+        checks.append(seconds(Feed(slot, prompt, [token] * checked, checked)))
+        runner.release(slot)
+    return min(readings) + _PASSES_IN_AN_ANSWER * min(checks)
 
 
 def is_tunable(placement: Placement) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the kernels and the thread count that answer soonest on this machine."""
+"""Finds the thread count that answers soonest on this machine, and times both kernels."""
 
 import gc
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 
-# A later candidate must win by this much, so that noise does not cost bit-exactness.
+# A later candidate must win by this much, so that noise does not change the default.
 _MARGIN = 1.03
 
 
@@ -39,4 +39,6 @@ def time_candidates(answer: Callable[[Tuning], list[Run]]) -> dict[Tuning, float
 
 
 def pick_winner(speeds: dict[Tuning, float]) -> Tuning:
-    return next(each for each, speed in speeds.items() if speed * _MARGIN >= max(speeds.values()))
+    """Stock kernels are not exact, so they count only for a model that has no others."""
+    ranked = {each: speed for each, speed in speeds.items() if each.kernels == "native"} or speeds
+    return next(each for each, speed in ranked.items() if speed * _MARGIN >= max(ranked.values()))

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
     add("--lengths", type=within(1), nargs="+", metavar="N", help="constant ones (default: 3 5)")
     add("--no-baseline", action="store_true", help="on a Gaudi, leave optimum-habana out")
-    add("--tune", action="store_true", help="time kernels and thread counts, and keep the winner")
+    add("--tune", action="store_true", help="time kernels and threads, and keep the best count")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print one JSON object in place of the tables")
@@ -89,6 +89,8 @@ def _tune(job: "BenchJob", arguments: argparse.Namespace) -> None:
     for tuning, speed in speeds.items():
         print(f"{tuning}: {speed:.1f} tokens/s, prompts included")
     print(f"This model's default here is now {winner}. To undo that, delete {file}.")
+    if max(speeds, key=speeds.__getitem__).kernels != winner.kernels:
+        print("Stock kernels were faster, but are not exact. `--kernels stock` takes them.")
 
 
 def _check_tuning_flags(arguments: argparse.Namespace) -> None:
@@ -104,7 +106,7 @@ def _check_tuning_flags(arguments: argparse.Namespace) -> None:
         ("--plot", arguments.plot),
     ):
         if is_given:
-            raise UsageError(f"--tune chooses OpenVINO's CPU kernels and threads. Drop {flag}.")
+            raise UsageError(f"--tune times OpenVINO's CPU kernels and threads. Drop {flag}.")
 
 
 def _print_json(value: dict[str, Any]) -> None:

@@ -7,7 +7,11 @@ from intel_spec.backends import amx
 from intel_spec.backends.hardware import cpu
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.openvino import config
+from intel_spec.backends.openvino.paged import loading
+from intel_spec.backends.tuning import verdict_file
 from intel_spec.kernels.executor import load_executor
+from intel_spec.models.bundle import ModelFolder
+from support.checks import open_runner
 from support.instruction_sets import each_vector_set
 
 pytestmark = pytest.mark.usefixtures("library", "bundle", "empty_cache")
@@ -32,19 +36,46 @@ def xeon(monkeypatch):
     return seconds, timed
 
 
-@pytest.mark.parametrize(
-    ("tiles", "stock", "winner"), [(0.5, 1.0, TILES), (2.0, 0.9, "avx2"), (2.0, 0.8, "stock")]
-)
-def test_the_fastest_are_kept_and_stock_must_win_clearly(
-    bundle, xeon, caplog, tiles, stock, winner
+@pytest.mark.parametrize(("tiles", "winner"), [(0.5, TILES), (2.0, "avx2")])
+def test_the_fastest_exact_kernels_are_kept_however_fast_the_stock_ones(
+    bundle, xeon, tiles, winner
 ):
     seconds, timed = xeon
-    seconds |= {TILES: tiles, "avx2": 1.0, "stock": stock}
+    seconds |= {TILES: tiles, "avx2": 1.0, "stock": 0.01}
     for _ in range(2):
         engine = Session(bundle).engine
-        assert (engine.reason.split(",")[0] if engine.bit_exact else engine.kernels) == winner
-        assert timed == [TILES, "avx2", "stock"] * 2  # the target and the draft, once
-    assert ("as timed on this machine" in caplog.text) == (winner == "stock")
+        assert (engine.bit_exact, engine.reason.split(",")[0]) == (True, winner)
+        assert timed == [TILES, "avx2"] * 2  # the target and the draft, once
+
+
+@pytest.mark.parametrize(
+    ("suffix", "verdict"),
+    [(f".{TILES}+avx2+stock", "stock"), (".json", '{"kernels": "stock", "threads": 1}')],
+)
+def test_no_saved_verdict_takes_stock_kernels(bundle, xeon, suffix, verdict):
+    xeon[0].update({TILES: 1.0, "avx2": 2.0})
+    file = verdict_file(ModelFolder(bundle)).with_suffix(suffix)
+    file.parent.mkdir()
+    file.write_text(verdict)
+    assert Session(bundle).engine.bit_exact
+
+
+@pytest.mark.parametrize(("kernels", "precision"), [("auto", "f32"), ("stock", "bf16")])
+def test_stock_kernels_compute_in_bf16_only_if_they_are_asked_for(
+    checkpoint, exported, monkeypatch, kernels, precision
+):
+    """Float weights get stock kernels either way."""
+    hints, compile_model = [], loading.compile_model
+
+    def without_bf16(core, model, device, ours, users):
+        hints.append(ours["INFERENCE_PRECISION_HINT"])
+        return compile_model(core, model, device, config._PRECISIONS, users)
+
+    folder = exported(checkpoint(), weight_format="fp16")
+    monkeypatch.setattr(cpu, "cpu_features", lambda: ["amx"])
+    monkeypatch.setattr(loading, "compile_model", without_bf16)
+    open_runner(folder, kernels=kernels)
+    assert hints == [precision]
 
 
 def test_native_kernels_that_are_asked_for_stay_and_give_the_same_text(bundle, xeon):

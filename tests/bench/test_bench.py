@@ -108,16 +108,16 @@ def test_the_oracle_finds_the_best_schedule(guess_seconds, passes, seconds):
     assert (best.target_passes, best.decode_seconds) == (passes, pytest.approx(seconds))
 
 
-def test_noise_does_not_cost_the_native_kernels():
-    native, stock = Tuning("native", 2), Tuning("stock", 2)
-    assert tune.pick_winner({native: 100, stock: 102}) == native
-    assert tune.pick_winner({native: 100, stock: 110}) == stock
+def test_no_speed_costs_the_native_kernels_and_noise_does_not_move_the_threads():
+    usual, fewer, stock = Tuning("native", 4), Tuning("native", 2), Tuning("stock", 4)
+    assert tune.pick_winner({usual: 100, fewer: 102, stock: 300}) == usual
+    assert tune.pick_winner({usual: 100, fewer: 110, stock: 300}) == fewer
+    assert tune.pick_winner({stock: 300}) == stock  # of a model that has no other
 
 
 @pytest.mark.usefixtures("empty_cache", "library")
-def test_the_tuned_winner_becomes_the_default(cli, bundle, monkeypatch, caplog):
+def test_the_tuned_threads_become_the_default(cli, bundle, monkeypatch, caplog):
     monkeypatch.setattr(tune, "candidates", lambda: [Tuning("native", 1), Tuning("stock", 1)])
-    monkeypatch.setattr("intel_spec.bench.job.pick_winner", lambda speeds: list(speeds)[-1])
     status, out, _ = cli("bench", "-m", bundle, "--tune", "--max-new-tokens", 4, "--json")
     result = json.loads(out)
     assert (status, len(result["candidates"])) == (0, 2)
@@ -125,9 +125,8 @@ def test_the_tuned_winner_becomes_the_default(cli, bundle, monkeypatch, caplog):
     claimed, claim = [], cpu.claim_cores
     monkeypatch.setattr(cpu, "claim_cores", lambda *asked: claimed.append(asked) or claim(*asked))
     load = SpeculativeModelForCausalLM.from_pretrained
-    assert "bench --tune" in load(bundle).engine.reason
+    assert load(bundle).engine.bit_exact
     assert claimed == [(1, None)] * 2
-    assert load(bundle, kernels="native").engine.bit_exact
 
     Path(result["file"]).write_text("{")
     assert load(bundle).engine.bit_exact

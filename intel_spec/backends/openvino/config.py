@@ -25,6 +25,7 @@ _PRECISIONS = {
     "KV_CACHE_PRECISION": "f16",
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
 }
+# The tiles take no f32. Whoever names the stock kernels there wants their speed.
 _AMX_PRECISIONS = {"INFERENCE_PRECISION_HINT": "bf16", "KV_CACHE_PRECISION": "bf16"}
 _STOCK_ONLY_PROPERTIES = ("CACHE_DIR", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
 
@@ -66,10 +67,8 @@ def choose_kernels(
     users: Properties,
 ) -> tuple[Rewrite | None, Engine]:
     """On a CPU. It rewrites the model, or sets the stock kernels' precisions in `config`."""
-    wanted = placement.tuned_kernels or placement.kernels
-    timed = "as timed on this machine, by `bench --tune` or for its AMX"
-    reason = timed if placement.tuned_kernels else "as asked"
-    if wanted != "stock":
+    reason = "as asked"
+    if placement.kernels != "stock":
         try:
             _check_properties(users)
             rewrite = use_native(model, placement.instruction_set)
@@ -83,7 +82,7 @@ def choose_kernels(
             reason = f"no native kernels: {error}"
     if is_float32(model):
         config["KV_CACHE_PRECISION"] = "f32"
-    elif "amx" in cpu.cpu_features():
+    elif placement.kernels == "stock" and "amx" in cpu.cpu_features():
         config |= _AMX_PRECISIONS
     return None, Engine("openvino", "cpu", "stock", reason)
 
