@@ -89,8 +89,9 @@ class Memory:
         self._now.position, self._length = min(self._now.position, length), length
         self._drop_notes(length - self._now.position)
 
-    def resume_at(self, snapshot: Moment) -> None:
-        """Takes over a snapshot that lies beyond all that it has read."""
+    def resume_at(self, snapshot: Moment, shared: int) -> None:
+        """Takes over a snapshot of a text whose first `shared` tokens, and no more, are its own."""
+        self.go_back(shared)
         self.snapshots.append(snapshot)
         self.go_back(snapshot.position, is_lost=True)
 

@@ -25,6 +25,7 @@ from intel_spec.kernels.arithmetic import PAGE_TOKENS
 _BLOCK = 2 * PAGE_TOKENS
 _SNAPSHOT = "-snapshot"
 _SUMMED_BYTES = 1 << 16
+_FORMAT = 2  # entries of format 1 may hold the snapshot of another text
 
 
 class NativeArchive:
@@ -52,7 +53,7 @@ class NativeArchive:
         if cache.forgets:
             if (snapshot := self._folder.read(names[last] + _SNAPSHOT)) is None:
                 return length
-            self._put_snapshot(slot, last, snapshot)
+            cache.memories[slot].resume_at(self._moment(last, snapshot), length)
         return last
 
     def keep(self, slot: Slot, tokens: Sequence[int]) -> None:
@@ -110,7 +111,7 @@ class NativeArchive:
             arrays |= _numbered(f"{number}.", pool.read(pages))
         return arrays
 
-    def _put_snapshot(self, slot: Slot, position: int, snapshot: Arrays) -> None:
+    def _moment(self, position: int, snapshot: Arrays) -> Moment:
         windows = []
         for number, pool in enumerate(self._cache.pools[1:], 1):
             arrays = _listed(f"{number}.", snapshot)
@@ -118,7 +119,7 @@ class NativeArchive:
             windows.append(own := pool.pages.open(forgotten=pool.pages.count(position) - count))
             pool.pages.prepare_write(own, len(pool.pages[own]) * PAGE_TOKENS, position)
             pool.write(pool.pages[own][-count:], arrays)
-        self._cache.memories[slot].resume_at(Moment(position, snapshot["state"], windows))
+        return Moment(position, snapshot["state"], windows)
 
 
 def _ends(start: int, limit: int) -> range:
@@ -149,7 +150,7 @@ def _fingerprint(runner: NativeRunner) -> bytes:
     states = runner.cache.texts[slot].states
     runner.release(slot)
     facts = model.description, model.instruction_set, runner.limits.token_bytes, own_version()
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr((_FORMAT, *facts)).encode())
     for array in sums, blob[whole:], logits.row(0), *states:
         digest.update(array.tobytes())
     return digest.digest()
