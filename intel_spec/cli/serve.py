@@ -3,8 +3,10 @@
 import argparse
 import functools
 import importlib.util
+import ipaddress
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=within(0, 65535), default=8000, help="default: 8000; 0 takes a free one")
     add("--api-key", help=f"default: ${_KEY_VARIABLE}, which other users cannot see; else none")
     add("--cors-origin", action="append", metavar="ORIGIN", help="let its pages call; repeatable")
+    add(
+        "--allowed-host",
+        action="append",
+        metavar="NAME",
+        help="a name under which a server with no key answers, besides localhost; repeatable",
+    )
+    add(
+        "--prompt-cache-key",
+        metavar="NAME",
+        help="for requests that have none, which then share all that is cached",
+    )
     add("--served-model-name", metavar="NAME", help="default: the hub id or the folder's name")
 
     def add_number(flag: str, least: int, default: int | None, text: str) -> None:
@@ -55,7 +68,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     with reserve(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]
-        if not (options.api_key or host == "::1" or host.startswith("127.")):
+        options = replace(options, is_on_loopback=ipaddress.ip_address(host).is_loopback)
+        if not (options.api_key or options.is_on_loopback):
             say(f"Whoever reaches {host} can use the model. Set ${_KEY_VARIABLE}.")
         make_app = functools.partial(_make_app, arguments, options, generate_keywords(arguments))
         if not arguments.ray:
@@ -87,6 +101,8 @@ def _options(arguments: argparse.Namespace) -> Options:
         arguments.max_batch or Options.max_batch,
         arguments.max_queue,
         arguments.speaker_pipeline,
+        arguments.prompt_cache_key,
+        allowed_hosts=(arguments.host, *(arguments.allowed_host or ())),
     )
 
 
@@ -123,4 +139,6 @@ def _load(arguments: argparse.Namespace, **changes: Any) -> Any:
     is_speech = find_source(arguments.model).folder.model_type == "whisper"
     if arguments.speaker_pipeline and not is_speech:
         raise UsageError("--speaker-pipeline is for a Whisper model. Drop it.")
+    if arguments.prompt_cache_key and (is_speech or not arguments.prefix_cache):
+        raise UsageError("--prompt-cache-key needs a language model's prefix cache. Drop it.")
     return (load_whisper if is_speech else open_session)(arguments, **changes)

@@ -6,7 +6,7 @@ from functools import partial
 
 from intel_spec.decoding.drafter import Draft, Drafter, DraftRequest
 from intel_spec.decoding.generation import Generation, Task
-from intel_spec.decoding.prefixes import PrefixCache, common_length
+from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.errors import ContextError, UsageError
 
@@ -43,8 +43,8 @@ class Loop:
             self.active.remove(generation)
             self._unseat(generation)
             scope = generation.task.scope
-            if scope and not any(each.task.scope is scope for each in self.active):
-                self._prefixes.forget(scope)
+            if not any(each.task.scope is scope for each in self.active):
+                self._prefixes.end(scope)
 
     def close(self) -> None:
         for generation in list(self.active):
@@ -116,10 +116,7 @@ class Loop:
             return False
         tokens, scope = generation.tokens, generation.task.scope
         enough = self._prefixes.reusable(tokens, scope) + _WORTH_WAITING
-        return any(
-            each.task.scope is scope and common_length(tokens, each.tokens, len(tokens)) > enough
-            for each in readers
-        )
+        return any(each.lease and each.lease.shares(tokens, scope) > enough for each in readers)
 
     def _draft(self, requests: dict[Generation, DraftRequest]) -> dict[Generation, Draft]:
         if not (self._drafter and requests):

@@ -1,31 +1,22 @@
 """Hands out a runner's slots, and keeps finished ones for prompts that begin alike."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, cast
 
 from intel_spec.decoding.runner import (
     SLOT_SLACK,
-    EncoderInput,
     ForkingRunner,
     ResumingRunner,
     Runner,
     Slot,
     TreeRunner,
 )
+from intel_spec.decoding.scopes import Scope as Scope
+from intel_spec.decoding.scopes import is_kept, share_all, share_whole_parts
 from intel_spec.errors import UsageError
 
 _MOST_KEPT = 32
-
-
-@dataclass(eq=False)
-class Scope:
-    """Sequences that may share prefixes, for as long as one of them runs.
-
-    Those with no scope share with each other, and leave their prefixes for later calls.
-    """
-
-    encoder_input: EncoderInput | None = None
 
 
 @dataclass(eq=False)
@@ -35,15 +26,28 @@ class Lease:
     tokens: Sequence[int]  # the holder's own list, which may grow
     cached: int  # how many of them the slot holds; the holder keeps it true
     evict: Callable[[], None] | None = None  # makes the holder give it back
+    part_ends: set[int] = field(default_factory=set)  # where a stranger's reuse of it may end
+
+    def shares(self, tokens: Sequence[int], scope: Scope | None) -> int:
+        """Gives how many of its tokens a sequence of that scope may take for its own."""
+        is_trusted = share_all(self.scope, scope)
+        if not (is_trusted or share_whole_parts(self.scope, scope)):
+            return 0
+        length = common_length(tokens, self.tokens, len(tokens))
+        return length if is_trusted else max((n for n in self.part_ends if n <= length), default=0)
+
+    def note_part_ends(self) -> None:
+        if self.scope and self.scope.client:
+            self.part_ends |= self.scope.client.part_ends(self.tokens)
 
 
 class Archive(Protocol):
     """Keeps prefixes outside of the runner."""
 
-    def restore(self, slot: Slot, tokens: Sequence[int], length: int) -> int:
-        """Adds what it has of the tokens to a slot that holds `length`. Gives the new length."""
+    def restore(self, lease: Lease, most: int) -> int:
+        """Adds what it has of the lease's first `most` tokens to its slot. Gives the new length."""
 
-    def keep(self, slot: Slot, tokens: Sequence[int]) -> None: ...
+    def keep(self, lease: Lease) -> None: ...
 
     def flush(self) -> None:
         """Waits until all that it was given is safe."""
@@ -54,11 +58,16 @@ def common_length(first: Sequence[int], second: Sequence[int], limit: int) -> in
     return next((n for n, a, b in pairs if a != b), min(limit, len(first), len(second)))
 
 
+def _serves_all_who_used(old: Lease, new: Lease) -> bool:
+    is_named = new.scope and new.scope.client and new.scope.client.is_named
+    return new.part_ends <= old.part_ends and (not is_named or share_all(old.scope, new.scope))
+
+
 class PrefixCache:
     def __init__(self, runner: Runner, kept_tokens: int = 0) -> None:
         """Idle prefixes hold at most `kept_tokens` together, or one alone may be longer."""
         self.kept_tokens = kept_tokens
-        self.archive: Archive | None = None  # for sequences with no scope
+        self.archive: Archive | None = None
         self._runner = runner
         self._held: list[Lease] = []
         self._idle: list[Lease] = []  # the longest unused first
@@ -100,9 +109,11 @@ class PrefixCache:
             else:
                 slot, length = self._runner.open(scope.encoder_input if scope else None), 0
         self._held.append(lease := Lease(slot, scope, tokens, length))
-        if self.archive and not scope:
+        lease.part_ends = {end for end in match.part_ends if end <= length} if match else set()
+        lease.note_part_ends()
+        if self.archive and is_kept(scope):
             self.make_room()
-            lease.cached = self.archive.restore(slot, tokens[: len(tokens) - fresh], length)
+            lease.cached = self.archive.restore(lease, len(tokens) - fresh)
         return lease
 
     def keep_path(self, lease: Lease, places: Sequence[int]) -> None:
@@ -114,9 +125,10 @@ class PrefixCache:
     def give_back(self, lease: Lease) -> None:
         self._held.remove(lease)
         lease.tokens, lease.evict = lease.tokens[: lease.cached], None
+        lease.note_part_ends()
         self._idle.append(lease)
-        if self.archive and not lease.scope:
-            self.archive.keep(lease.slot, lease.tokens)
+        if self.archive and is_kept(lease.scope):
+            self.archive.keep(lease)
         if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
             self._drop(lease)
         states = self._runner.limits.slot_tokens
@@ -131,8 +143,13 @@ class PrefixCache:
         while self._idle and not self._fit([len(each.tokens) for each in self._held + self._idle]):
             self._drop(self._idle[0])
 
-    def forget(self, scope: Scope | None) -> None:
-        for lease in [each for each in self._idle if each.scope is scope]:
+    def end(self, scope: Scope | None) -> None:
+        """After a scope's last sequence: drops its prefixes, unless they are for later calls."""
+        for lease in [each for each in self._idle if each.scope is scope and not is_kept(scope)]:
+            self._drop(lease)
+
+    def forget_kept(self) -> None:
+        for lease in [each for each in self._idle if is_kept(each.scope)]:
             self._drop(lease)
 
     def _fit(self, lengths: Sequence[int]) -> bool:
@@ -148,8 +165,8 @@ class PrefixCache:
     ) -> tuple[Lease | None, int]:
         best, longest = None, 0
         for lease in self._idle[::-1] + (self._held if self._runner.limits.forks else []):
-            if lease.scope is scope and lease.cached > longest:
-                length = common_length(tokens, lease.tokens, min(limit, lease.cached))
+            if lease.cached > longest:
+                length = min(lease.shares(tokens, scope), limit, lease.cached)
                 if (length := self._resumable(lease, length)) > longest:
                     best, longest = lease, length
         return best, longest
@@ -162,8 +179,9 @@ class PrefixCache:
     def _is_repeat(self, lease: Lease) -> bool:
         """An older copy of the same text counts as just used."""
         for other in self._idle[:-1]:
-            is_same = other.scope is lease.scope and other.tokens[: lease.cached] == lease.tokens
-            if is_same and self._resumable(other, lease.cached) == lease.cached:
+            is_same = other.shares(lease.tokens, lease.scope) == lease.cached
+            is_as_open = _serves_all_who_used(other, lease)
+            if is_same and is_as_open and self._resumable(other, lease.cached) == lease.cached:
                 self._idle.remove(other)
                 self._idle.append(other)
                 return True

@@ -66,6 +66,7 @@ class Limits:
     trees: bool = False  # whether it is a TreeRunner
     resumes: bool = False  # whether it is a ResumingRunner
     rolls_back: bool = True  # whether it can take guesses back without reading all again
+    own_prefixes: bool = False  # whether its device reuses earlier prompts, whoever sent them
     embeds: bool = False  # whether it takes Embedded tokens
     token_bytes: int = 0  # of a cache that grows
     slot_tokens: int = 0  # what a slot's recurrent states take of that cache, whatever its length

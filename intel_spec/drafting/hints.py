@@ -1,35 +1,49 @@
 """The guesses that cost nothing: forced tokens, lookups, and the target's successors."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Logits
+from intel_spec.decoding.scopes import Client, Scope
 from intel_spec.decoding.verification import ROOT, Guess, parent_of
 from intel_spec.drafting.lookup import EarlierAnswers, SuffixIndex
 from intel_spec.drafting.successors import KEPT, Successors
 
 _LEAST_CHANCE = 0.05
+_MOST_OWNERS = 8  # whose tables are kept, at up to 40 MB each
 
 
 @dataclass
-class Hindsight:
-    """What earlier sequences have left for the hints of later ones."""
-
+class _Tables:
     successors: Successors = field(default_factory=Successors)
-    answers: EarlierAnswers = field(default_factory=EarlierAnswers)
+    answers: EarlierAnswers | None = None
+
+
+class Hindsight:
+    """What earlier sequences have left for the hints of later ones that have the same owner."""
+
+    def __init__(self) -> None:
+        self._of_owner: Callable[[Client | None], _Tables] = functools.lru_cache(_MOST_OWNERS)(
+            lambda _: _Tables(answers=EarlierAnswers())
+        )
+
+    def tables_for(self, scope: Scope | None) -> _Tables:
+        """Accepted guesses show in counts and in time, so strangers' texts give none."""
+        if scope and not (scope.client and scope.client.is_named):
+            return _Tables()
+        return self._of_owner(scope.client if scope else None)
 
 
 class Hinter:
     """One sequence's. Successors are second choices, so only a policy with rivals gets them."""
 
     def __init__(self, request: DraftRequest, shared: Hindsight) -> None:
-        """A sequence that shares no prefixes neither sees nor adds to the `shared` tables."""
         self._index = SuffixIndex(request.prediction, request.lookahead.longest_match)
-        self._successors = Successors() if request.scope else shared.successors
-        self._answers = (
-            shared.answers if request.lookahead.remembers and not request.scope else None
-        )
+        tables = shared.tables_for(request.scope)
+        self._successors = tables.successors
+        self._answers = tables.answers if request.lookahead.remembers else None
         self._tokens, self._start = request.tokens, len(request.tokens) - 1
         self._length, self._known = 0, dict[tuple[int, ...], Guess | None]()
 

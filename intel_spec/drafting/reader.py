@@ -9,7 +9,7 @@ from intel_spec.decoding.runner import Feed
 class Reader:
     def __init__(self, prefixes: PrefixCache, tokens: Sequence[int], scope: Scope | None) -> None:
         self._prefixes = prefixes
-        self._tokens = list(tokens)
+        self._tokens, self._committed = list(tokens), len(tokens)
         self._lease = prefixes.acquire(self._tokens, scope)
 
     @property
@@ -31,6 +31,7 @@ class Reader:
         """Call `fed` once the pass is done, so that an interrupted one leaves nothing false."""
         self._lease.cached = known = self.known(start, tail)
         self._tokens[start:] = *tail, *foreseen
+        self._committed = max(0, committed)
         return Feed(
             self._lease.slot, known, self._tokens[known:], 1 + len(foreseen), None, committed
         )
@@ -39,6 +40,6 @@ class Reader:
         self._lease.cached = len(self._tokens)
 
     def release(self) -> None:
+        self._lease.cached = min(self._lease.cached, self._committed)  # the rest are guesses
         self._prefixes.give_back(self._lease)
-        if self._lease.scope:
-            self._prefixes.forget(self._lease.scope)
+        self._prefixes.end(self._lease.scope)

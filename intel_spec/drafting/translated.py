@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from intel_spec.decoding.runner import (
     is_finite,
     readable,
 )
+from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.verification import Guess, SharedNoise
 from intel_spec.drafting.reader import Reader
 from intel_spec.drafting.spelling import Spelling
@@ -145,7 +146,7 @@ class TranslatingGuesser:
         start = max(0, min(spelling.unchanged, len(spelling.tokens) - 1))
         tail = readable(spelling.tokens[start:], limits.vocabulary)
         if progress.reader is None and tail and self._prefixes.fitting([len(tail)]):
-            progress.reader = Reader(self._prefixes, tail, request.scope)
+            progress.reader = Reader(self._prefixes, tail, _respelled(request.scope))
         if not (progress.reader and tail):
             return None
         return progress.reader.feed(start, tail, len(spelling.tokens) - _RESPELLED)
@@ -176,3 +177,10 @@ class TranslatingGuesser:
             return []
         confidence = progress.spelling.confidence(progress.end, progress.end + length)
         return [Guess(token, min(confidence, _MOST_CONFIDENCE))]
+
+
+def _respelled(scope: Scope | None) -> Scope | None:
+    """The ids of a client's separators mean something else to the draft."""
+    if scope and scope.client:
+        return replace(scope, client=replace(scope.client, separators=()))
+    return scope

@@ -67,8 +67,7 @@ def compute_logits(model: LoadedModel, batch: Batch, last: int) -> torch.Tensor:
             lease.cached = len(tokens)
         finally:
             prefixes.give_back(lease)
-            if scope:
-                prefixes.forget(scope)
+            prefixes.end(scope)
         for index, place in enumerate(places):
             logits[row, place] = torch.tensor(rows.row(index))
     return logits

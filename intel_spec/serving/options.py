@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 MAX_JSON_BYTES = 4 << 20
 MAX_IMAGE_JSON_BYTES = 32 << 20  # for a model that sees
+MAX_JSON_DEPTH = 100
 MAX_AUDIO_BYTES = 25 << 20
 MAX_AUDIO_HOURS = 1
 MAX_CHOICES = 16
@@ -22,3 +23,6 @@ class Options:
     max_batch: int = 16
     max_queue: int = 64
     speaker_pipeline: str | None = None  # one of pyannote's, for Whisper
+    prompt_cache_key: str | None = field(default=None, repr=False)  # of requests that have none
+    is_on_loopback: bool = False
+    allowed_hosts: tuple[str, ...] = ()  # names for it, besides localhost and its addresses

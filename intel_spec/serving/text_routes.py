@@ -39,7 +39,8 @@ class TextService:
     def __init__(
         self, session: Session, speculation: Mapping[str, Any], options: Options, metrics: Metrics
     ) -> None:
-        self._planner, self._options = Planner(session, speculation), options
+        self._planner = Planner(session, speculation, options.prompt_cache_key)
+        self._options = options
         self._pump, self._store = Pump(session, options.max_batch, metrics), ResponseStore()
         self._planning = ThreadPoolExecutor(1, "planner")  # more would take the decoder's cores
         self._name, self.router = options.names[0], APIRouter()

@@ -19,11 +19,11 @@ def mostly_by_the_last_token(prefix):
 def answer(table, policy=Branching, scope=None):
     target = ToyRunner(mostly_by_the_last_token, vocabulary=SIZE, trees=True)
     task = Task([1, 2, 3], 30, lookahead=policy and cheap_drafting(policy), scope=scope)
-    return run(target, CombinedDrafter(None, Hindsight(table)), task)[0]
+    return run(target, CombinedDrafter(None, table), task)[0]
 
 
 def test_what_one_answer_teaches_saves_passes_in_the_next():
-    table = Successors()
+    table = Hindsight()
     plain, chain = answer(table, None), answer(table, CostAware)
     first, second = answer(table), answer(table)
     assert plain.new_tokens == first.new_tokens == second.new_tokens
@@ -35,7 +35,7 @@ def test_what_one_answer_teaches_saves_passes_in_the_next():
 
 
 def test_a_private_sequence_neither_teaches_nor_learns():
-    table, cold = Successors(), answer(Successors()).stats.target_passes
+    table, cold = Hindsight(), answer(Hindsight()).stats.target_passes
     answer(table, scope=Scope())
     assert answer(table).stats.target_passes == cold
     assert answer(table, scope=Scope()).stats.target_passes == cold

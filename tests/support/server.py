@@ -55,8 +55,7 @@ def serving(model, *flags, key="test-key"):
         model,
         "--port",
         0,
-        "--api-key",
-        key,
+        *(("--api-key", key) if key else ()),
         *flags,
     ]
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
@@ -67,7 +66,7 @@ def serving(model, *flags, key="test-key"):
             return re.search(r"Serving on (\S+)/v1", log.read_text())
 
         try:
-            yield Server(process, wait_until(address)[1], log, key)
+            yield Server(process, wait_until(address)[1], log, key or "none")
         finally:
             process.terminate()
             try:

@@ -78,8 +78,7 @@ class HeadGuesser(abc.ABC):
         progress = self._progress.pop(sequence, None)
         if progress and (lease := progress.lease):
             self.prefixes.give_back(lease)
-            if lease.scope:
-                self.prefixes.forget(lease.scope)
+            self.prefixes.end(lease.scope)
 
     @abc.abstractmethod
     def _reaches(self, request: DraftRequest, draft: Draft) -> bool:

@@ -67,7 +67,7 @@ class Pair:
     def forget_prefixes(self) -> None:
         """Frees the slots of finished sequences, for whoever drives a runner directly."""
         for model in self._models:
-            model.prefixes.forget(None)
+            model.prefixes.forget_kept()
 
     def warm_up(self) -> None:
         self.forget_prefixes()

@@ -55,7 +55,7 @@ class RequestBuilder:
     def defaults(self) -> Json:
         return read_defaults(self._models.folder)
 
-    def build(self, prompt: Prompt, keywords: Options) -> Request:
+    def build(self, prompt: Prompt, keywords: Options, scope: Scope | None = None) -> Request:
         prompt = as_builtin(prompt)
         is_chat = _is_chat(prompt)
         given = self._given(keywords, is_chat)
@@ -64,9 +64,10 @@ class RequestBuilder:
         reading = Reading(logprobs=others.logprobs)
         if others.logprobs is not None and self._models.selection.asked.via_sd:
             raise UsageError("With lossy VIA-SD, logprobs would not be the model's own. Drop one.")
-        is_shared = others.use_cache and self._models.selection.asked.prefix_cache
+        if not (others.use_cache and self._models.selection.asked.prefix_cache):
+            scope = Scope()
         if is_chat:
-            tokens = self.encode_chat(prompt, chat, is_shared)
+            tokens = self.encode_chat(prompt, chat, scope)
             reading = replace(self._reading_of(tokens, prompt, chat), logprobs=others.logprobs)
         else:
             tokens, ends = self._encode_text(prompt, others.suffix)
@@ -78,7 +79,7 @@ class RequestBuilder:
             waits = (tokenizer.added.get(name) for name in reading.syntax.ends)
             options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends, *filter(None, waits)]
 
-        scope, limits = None if is_shared else Scope(), self._models.pair().limits
+        limits = self._models.pair().limits
         request = Request.of(tokens, options, limits, reading=reading, scope=scope)
         check_drafting(self._models.pair(request.speculation.assistant_early_exit), given)
         mention_idle(options, given)
@@ -116,14 +117,14 @@ class RequestBuilder:
             given["prediction"] = self._models.tokenizer.encode(text, starts_text=False)
         return given
 
-    def encode_chat(self, messages: Any, chat: Chat, is_shared: bool = False) -> list[int]:
+    def encode_chat(self, messages: Any, chat: Chat, scope: Scope | None) -> list[int]:
         parts, variables = image_parts(messages), dict(chat.chat_template_kwargs or {})
         images = self._images if parts else None
         messages, tools = for_template(messages, self._prompter.syntax), chat.offered
         spelled = json.dumps([messages, tools, variables], ensure_ascii=False, default=str)
         self.check_size(spelled, "messages")
         tokens = self._prompter.encode(messages, tools, variables, chat.continue_final_message)
-        return images.insert(tokens, parts, is_shared) if images else tokens
+        return images.insert(tokens, parts, scope) if images else tokens
 
     @functools.cached_property
     def _prompter(self) -> Prompter:

@@ -11,6 +11,7 @@ from intel_spec.backends.openvino.vision import VisionEncoder
 from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.loop import check_prompt
 from intel_spec.decoding.runner import Floats
+from intel_spec.decoding.scopes import Scope, is_kept
 from intel_spec.errors import UsageError
 from intel_spec.images.cutting import Cut, cut_into_tiles, pixels_of, scale_whole
 from intel_spec.images.files import data_of, read_image
@@ -38,10 +39,10 @@ class Images:
             )
         self._placeholder: int = folder.config.get("image_token_id", -1)
         self._settings = _read_settings(models)
-        self._kept: OrderedDict[bytes, Floats] = OrderedDict()
+        self._kept: OrderedDict[tuple[bytes, str | None], Floats] = OrderedDict()
         self._lock = threading.Lock()
 
-    def insert(self, tokens: list[int], parts: Sequence[Message], shares: bool) -> list[int]:
+    def insert(self, tokens: list[int], parts: Sequence[Message], scope: Scope | None) -> list[int]:
         """`parts` are the messages' images. All is checked before any of them is encoded."""
         limits = self._models.pair().limits
         if not limits.embeds:
@@ -60,7 +61,7 @@ class Images:
         for token in tokens:
             result += next(spelled) if token == self._placeholder else [token]
         check_prompt(result, limits)
-        pieces = (each for cut in cuts for each in self._embed(cut, shares))
+        pieces = (each for cut in cuts for each in self._embed(cut, scope))
         return [next(pieces) if token == self._placeholder else token for token in result]
 
     def _cut(self, source: Any) -> Cut:
@@ -84,12 +85,12 @@ class Images:
         lines = [*rows, *[""] * bool(rows), _FRAME + _OVERVIEW + tile + _FRAME]
         return tokenizer.encode("\n".join(lines), starts_text=False)
 
-    def _embed(self, cut: Cut, shares: bool) -> list[Embedded]:
+    def _embed(self, cut: Cut, scope: Scope | None) -> list[Embedded]:
         """A whole image's tokens lie on a grid, which takes the positions of its longer side."""
         tokens = []
         for piece in cut.pieces:
             digest = hashlib.sha256(repr(piece.size).encode() + piece.tobytes()).digest()
-            rows = self._encode(digest, pixels_of(piece, self._settings), shares)
+            rows = self._encode(digest, pixels_of(piece, self._settings), scope)
             for n, row in enumerate(rows):
                 place, is_last = (0, *divmod(n, cut.columns or 1)), n == len(rows) - 1
                 on_grid = (
@@ -98,14 +99,15 @@ class Images:
                 tokens.append(Embedded(self._placeholder, row, (digest, n), *on_grid))
         return tokens
 
-    def _encode(self, digest: bytes, pixels: Floats, shares: bool) -> Floats:
+    def _encode(self, digest: bytes, pixels: Floats, scope: Scope | None) -> Floats:
+        name = digest, scope.client.salt if scope and scope.client else None
         with self._lock:
-            if not shares:
+            if not is_kept(scope):
                 return self._encoder.encode(pixels)
-            if digest not in self._kept:
-                self._kept[digest] = self._encoder.encode(pixels)
-            self._kept.move_to_end(digest)
-            rows = self._kept[digest]
+            if name not in self._kept:
+                self._kept[name] = self._encoder.encode(pixels)
+            self._kept.move_to_end(name)
+            rows = self._kept[name]
             while sum(each.nbytes for each in self._kept.values()) > _KEPT_BYTES:
                 self._kept.popitem(last=False)
             return rows

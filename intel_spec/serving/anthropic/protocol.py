@@ -13,6 +13,7 @@ from intel_spec.serving.openai.protocol import (
     Json,
     Length,
     Name,
+    Sharing,
     StopString,
     Strict,
     TextPart,
@@ -95,7 +96,7 @@ class OutputConfig(Strict):
     effort: Effort | None = None
 
 
-class CountRequest(Strict):
+class CountRequest(Sharing):
     model: str | None = None
     messages: Items[Annotated[UserTurn | AssistantTurn, Field(discriminator="role")]] = Field(
         min_length=1, max_length=4096

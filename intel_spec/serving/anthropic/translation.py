@@ -13,10 +13,10 @@ from intel_spec.serving.anthropic.protocol import (
     ToolUse,
     UserTurn,
 )
-from intel_spec.serving.openai.protocol import ChatRequest, Json, TextPart
+from intel_spec.serving.openai.protocol import ChatRequest, Json, Sharing, TextPart
 from intel_spec.serving.transport.bodies import validated
 
-_PASSED_ON = {"max_tokens", "stream", "temperature", "top_p", "top_k"}
+_PASSED_ON = {"max_tokens", "stream", "temperature", "top_p", "top_k", *Sharing.model_fields}
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 

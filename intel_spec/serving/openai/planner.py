@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from intel_spec.decoding.loop import check_ids
+from intel_spec.decoding.scopes import Client, Scope
 from intel_spec.errors import UsageError
 from intel_spec.runtime.request.builder import Prompt
 from intel_spec.runtime.request.chat import Chat
@@ -14,6 +15,7 @@ from intel_spec.serving.openai.protocol import (
     ChatRequest,
     CompletionRequest,
     Json,
+    Sharing,
     TextRequest,
     TokenizeRequest,
     text_of,
@@ -29,8 +31,11 @@ _PASSED_ON = {
 
 
 class Planner:
-    def __init__(self, session: Session, speculation: Mapping[str, Any]) -> None:
-        self._session, self._speculation = session, speculation
+    def __init__(
+        self, session: Session, speculation: Mapping[str, Any], usual_key: str | None = None
+    ) -> None:
+        """`usual_key` is the prompt_cache_key of the requests that have none."""
+        self._session, self._speculation, self._usual_key = session, speculation, usual_key
         self.tokenizer = session.models.tokenizer
         self.limits = session.models.pair().limits
         usual = session.requests.build([0], speculation)  # a bad flag should show at the start
@@ -49,7 +54,8 @@ class Planner:
             "max_new_tokens": body.max_completion_tokens or body.max_tokens or self.limits.context,
             "logprobs": (body.top_logprobs or 0) if body.logprobs else None,
         }
-        return self._choices(options.pop("messages"), body, options, most_thinking=most_thinking)
+        messages, scope = options.pop("messages"), self._scope(body)
+        return self._choices(messages, body, options, scope, most_thinking=most_thinking)
 
     def completion(self, body: CompletionRequest) -> list[Choice]:
         given: Any = body.prompt
@@ -68,11 +74,11 @@ class Planner:
             "logprobs": body.logprobs,
             "suffix": body.suffix,
         }
-        scores = body.echo and body.logprobs is not None
+        scores, scope = body.echo and body.logprobs is not None, self._scope(body)
         return [
             Choice(choice.request, self._spell(prompt) if body.echo else "", is_silent=not length)
             for prompt in prompts
-            for choice in self._choices(prompt, body, options, scores_prompt=scores)
+            for choice in self._choices(prompt, body, options, scope, scores_prompt=scores)
         ]
 
     def tokenize(self, body: TokenizeRequest) -> Sequence[int]:
@@ -86,15 +92,27 @@ class Planner:
 
     def prompt_of(self, body: ChatRequest) -> Sequence[int]:
         options = _chat_options(body)
-        return self._session.requests.encode_chat(options.pop("messages"), Chat.among(options))
+        messages, chat = options.pop("messages"), Chat.among(options)
+        return self._session.requests.encode_chat(messages, chat, self._scope(body))
 
     def detokenize(self, tokens: list[int]) -> str:
         if tokens:
             check_ids(tokens, self.limits)
         return self._spell(tokens)
 
+    def _scope(self, body: Sharing) -> Scope:
+        """A control token that is typed stays text, so in a chat they part whole messages."""
+        if body.cache_salt and self.limits.own_prefixes:
+            raise UsageError(
+                "This device keeps prefixes by itself, for all clients alike. Drop cache_salt, "
+                "or start the server with --no-prefix-cache.",
+                "cache_salt",
+            )
+        salt, key = body.cache_salt or None, body.prompt_cache_key or self._usual_key
+        return Scope(client=Client(salt, key, self.tokenizer.controls))
+
     def _choices(
-        self, prompt: Prompt, body: TextRequest, options: Json, **reading: Any
+        self, prompt: Prompt, body: TextRequest, options: Json, scope: Scope, **reading: Any
     ) -> list[Choice]:
         options = options | body.model_dump(include=_PASSED_ON) | _sampling(body)
         options |= {"stop_strings": body.stop, "json_schema": _schema(body), **self._speculation}
@@ -102,7 +120,7 @@ class Planner:
             options["prediction"] = text_of(body.prediction.content)
         options |= {"min_new_tokens": body.min_tokens or None}
         options |= {"eos_token_id": []} if body.ignore_eos else {}
-        request = self._session.requests.build(prompt, options)
+        request = self._session.requests.build(prompt, options, scope)
         if request.grammar and (body.ignore_eos or body.min_tokens):
             raise UsageError("A schema says where its answer ends. Drop ignore_eos and min_tokens.")
         request = replace(request, reading=replace(request.reading, **reading))

@@ -126,7 +126,14 @@ class StreamOptions(Strict):
     include_obfuscation: bool = False  # it allows padding, and demands none
 
 
-class TextRequest(Strict):
+class Sharing(Strict):
+    """The fields by which a request says with whom it shares what the server has computed."""
+
+    prompt_cache_key: str | None = None
+    cache_salt: str | None = None
+
+
+class TextRequest(Sharing):
     model: str | None = None
     max_tokens: Length | None = None
     min_tokens: Count = 0
@@ -157,7 +164,6 @@ class Bookkeeping(Strict):
 
     metadata: Entries[str, str] | None = None
     service_tier: str | None = None
-    prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
     safety_identifier: str | None = None
 

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _KINDS = {
     401: "authentication_error",
+    403: "permission_error",
     429: "rate_limit_error",
     500: "server_error",
     503: "server_error",

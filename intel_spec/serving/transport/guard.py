@@ -17,6 +17,7 @@ from intel_spec.serving.options import (
     Options,
 )
 from intel_spec.serving.transport.errors import ApiError, as_api_error
+from intel_spec.serving.transport.hosts import check_host
 from intel_spec.serving.transport.outlet import Outlet, StalledError
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class Guard:
         self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics, sees: bool
     ) -> None:
         self._most_json = MAX_IMAGE_JSON_BYTES if sees else MAX_JSON_BYTES
-        self._app, self._key = app, options.api_key
+        self._app, self._key, self._options = app, options.api_key, options
         self._admission, self._metrics = admission, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,6 +51,7 @@ class Guard:
         outlet, started = Outlet(send, scope["path"]), time.perf_counter()
         is_work = scope["method"] == "POST" and scope["path"] not in _OPEN_PATHS
         try:
+            check_host(Headers(scope=scope), self._options)
             if scope["path"] not in _OPEN_PATHS:
                 self._check_key(Headers(scope=scope))
             await (self._admit if is_work else self._app)(scope, receive, outlet)

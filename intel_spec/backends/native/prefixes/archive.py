@@ -2,10 +2,12 @@
 
 A block has the keys and values of a few tokens. Where layers forget, a text can only be resumed at
 a snapshot, so those are kept too. Each entry is named by the model and the tokens up to its end.
+A client may restore only as far as it can name a ticket, which is an empty entry.
 """
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,12 +20,15 @@ from intel_spec.backends.native.prefixes.folder import Arrays, EntryFolder
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.paged.pages import FORGOTTEN
 from intel_spec.decoding.embedded import Embedded
+from intel_spec.decoding.prefixes import Lease
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Slot
+from intel_spec.decoding.scopes import Client
 from intel_spec.environment import own_version
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
 
 _BLOCK = 2 * PAGE_TOKENS
 _SNAPSHOT = "-snapshot"
+_WHOLE = "-whole"  # marks the ticket at the end of a whole part, which is anybody's
 _SUMMED_BYTES = 1 << 16
 _FORMAT = 2  # entries of format 1 may hold the snapshot of another text
 
@@ -32,8 +37,13 @@ class NativeArchive:
     def __init__(self, runner: NativeRunner, folder: EntryFolder) -> None:
         self._cache, self._folder, self._key = runner.cache, folder, _fingerprint(runner)
 
-    def restore(self, slot: Slot, tokens: Sequence[int], length: int) -> int:
-        cache, names, held = self._cache, self._names(tokens), self._folder.names()
+    def restore(self, lease: Lease, most: int) -> int:
+        cache, names, held = self._cache, self._names(lease), self._folder.names()
+        if client := _client_of(lease):
+            labels = {_WHOLE, _label(client)}
+            tickets = (n for n, name in enumerate(names) for s in labels if name + s in held)
+            most = min(most, max(tickets, default=0))
+        slot, tokens, length, names = lease.slot, lease.tokens, lease.cached, names[: most + 1]
         first = length - length % _BLOCK
         ends = list(itertools.takewhile(lambda n: names[n] in held, _ends(first, len(names) - 1)))
         last = ends[-1] if ends else first
@@ -56,10 +66,10 @@ class NativeArchive:
             cache.memories[slot].resume_at(self._moment(last, snapshot), length)
         return last
 
-    def keep(self, slot: Slot, tokens: Sequence[int]) -> None:
-        names, held, room = self._names(tokens), self._folder.names(), self._folder.most_bytes
+    def keep(self, lease: Lease) -> None:
+        names, held, room = self._names(lease), self._folder.names(), self._folder.most_bytes
         used, new = [], {}
-        for name, arrays in self._entries(slot, names):
+        for name, arrays in self._entries(lease, names):
             if name not in held:
                 new[name] = arrays()
                 if (room := room - sum(each.nbytes for each in new[name].values())) < 0:
@@ -71,20 +81,31 @@ class NativeArchive:
     def flush(self) -> None:
         self._folder.flush()
 
-    def _entries(self, slot: Slot, names: list[str]) -> Iterator[tuple[str, Callable[[], Arrays]]]:
+    def _entries(
+        self, lease: Lease, names: list[str]
+    ) -> Iterator[tuple[str, Callable[[], Arrays]]]:
+        slot, client = lease.slot, _client_of(lease)
         memory, length = self._cache.memories.get(slot), len(names) - 1
         moments = (
             {m.position: m for m in memory.snapshots if m.position <= length} if memory else {}
         )
-        for end in sorted({*moments, *_ends(0, max(moments, default=0) if memory else length)}):
-            yield names[end], partial(self._block, slot, end)
+        ends = {*moments, *_ends(0, max(moments, default=0) if memory else length)}
+        whole = {end for end in lease.part_ends if min(ends, default=math.inf) <= end <= length}
+        for end in sorted(ends | whole):
+            if end in ends:
+                yield names[end], partial(self._block, slot, end)
             if end in moments:
                 yield names[end] + _SNAPSHOT, partial(self._snapshot, moments[end])
+            if end in whole:
+                yield names[end] + _WHOLE, dict
+            elif client and client.is_named:
+                yield names[end] + _label(client), dict
 
-    def _names(self, tokens: Sequence[int]) -> list[str]:
+    def _names(self, lease: Lease) -> list[str]:
         """Names the text of each length, as far as its first image."""
-        running, names = hashlib.blake2b(self._key, digest_size=20), [""]
-        for token in itertools.takewhile(lambda each: not isinstance(each, Embedded), tokens):
+        salt = client.salt if (client := _client_of(lease)) else None
+        running, names = hashlib.blake2b(self._key + _digest(salt), digest_size=20), [""]
+        for token in itertools.takewhile(lambda each: not isinstance(each, Embedded), lease.tokens):
             running.update(int(token).to_bytes(4))
             names.append(running.hexdigest())
         return names
@@ -120,6 +141,19 @@ class NativeArchive:
             pool.pages.prepare_write(own, len(pool.pages[own]) * PAGE_TOKENS, position)
             pool.write(pool.pages[own][-count:], arrays)
         return Moment(position, snapshot["state"], windows)
+
+
+def _client_of(lease: Lease) -> Client | None:
+    return lease.scope.client if lease.scope else None
+
+
+def _label(client: Client) -> str:
+    """Marks the tickets of one client. No client without a name gets any."""
+    return "-" + _digest(client.key).hex()
+
+
+def _digest(name: str | None) -> bytes:
+    return hashlib.blake2b(repr(name).encode(), digest_size=16).digest()
 
 
 def _ends(start: int, limit: int) -> range:

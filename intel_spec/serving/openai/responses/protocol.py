@@ -14,6 +14,7 @@ from intel_spec.serving.openai.protocol import (
     JsonSchema,
     Length,
     Name,
+    Sharing,
     StreamOptions,
     Strict,
     Verbosity,
@@ -97,7 +98,7 @@ class ReasoningConfig(Strict):
     summary: Literal["auto", "concise", "detailed"] | None = None  # it is shown whole
 
 
-class ResponsesRequest(Bookkeeping):
+class ResponsesRequest(Sharing, Bookkeeping):
     model: str | None = None
     input: str | Annotated[Items[Item], Field(max_length=4096)] = Field([])
     instructions: str | None = None

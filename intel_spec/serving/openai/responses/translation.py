@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from intel_spec.serving.openai.protocol import ChatRequest, Json
+from intel_spec.serving.openai.protocol import ChatRequest, Json, Sharing
 from intel_spec.serving.openai.responses.protocol import (
     CallItem,
     Content,
@@ -15,7 +15,7 @@ from intel_spec.serving.openai.responses.protocol import (
 )
 from intel_spec.serving.transport.bodies import validated
 
-_PASSED_ON = {"stream", "temperature", "top_p", "parallel_tool_calls"}
+_PASSED_ON = {"stream", "temperature", "top_p", "parallel_tool_calls", *Sharing.model_fields}
 
 
 def as_chat(body: ResponsesRequest, items: Sequence[Item]) -> ChatRequest:
