@@ -2,22 +2,22 @@
 
 import io
 import itertools
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from intel_spec.audio.parts import Part, is_cut_short_wav, split_joined
-from intel_spec.audio.recording import Recording, Samples, Spooled
+from intel_spec.audio.damage import Kind
+from intel_spec.audio.losses import Losses
+from intel_spec.audio.parts import Part, split_joined
+from intel_spec.audio.recording import Samples, Spooled
 from intel_spec.errors import UsageError, open_input, summarize
-
-logger = logging.getLogger(__name__)
 
 MAX_HOURS = 4
 _BLOCK_FRAMES = 1 << 16
 _PADDING_SECONDS = 0.1  # that a codec may add to fill its last frame
+_MOST_WARNINGS = 5
 _FORMATS = "Give a whole WAV, FLAC, MP3, OGG, M4A, MP4, WebM or AAC file."
 # Bare runs of frames, which have tags between them and may begin or end anywhere.
 _BROADCAST = ("mp3", "aac", "mpegts", "mpeg")
@@ -30,12 +30,19 @@ _CONTAINERS = (
 _OPTIONS = {"format_whitelist": ",".join(_BROADCAST + _CONTAINERS), "protocol_whitelist": "none"}
 
 
-def read_audio(file: Path, rate: int) -> Recording:
+class Audio(Spooled):
+    """A file's sound, with what its reader must be told."""
+
+    warnings: tuple[str, ...] = ()
+    is_incomplete = False  # the file shows that some of its sound is lost
+
+
+def read_audio(file: Path, rate: int) -> Audio:
     with open_input(file) as handle:
         return decode_audio(handle, str(file), rate)
 
 
-def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_HOURS) -> Recording:
+def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_HOURS) -> Audio:
     """The format is told by the contents, whatever the name says."""
     try:
         import av
@@ -46,7 +53,7 @@ def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_
     reader = _Reader(name, rate, max_hours)
     try:
         reader.check_stated_length(Part(stream, 0, size))  # before the search for seams reads it
-        recording = Spooled(
+        recording = Audio(
             block for part in split_joined(stream, size) for block in reader.read(part)
         )
     except av.FFmpegError as error:
@@ -55,6 +62,8 @@ def decode_audio(stream: BinaryIO, name: str, rate: int, max_hours: float = MAX_
     blocks = (recording[at : at + _BLOCK_FRAMES] for at in range(0, len(recording), _BLOCK_FRAMES))
     if not len(recording) or not all(np.isfinite(block).all() for block in blocks):
         raise UsageError(f"{name} holds no sound that can be read. {_FORMATS}")
+    recording.warnings = tuple(reader.warnings)[:_MOST_WARNINGS]
+    recording.is_incomplete = reader.is_incomplete
     return recording
 
 
@@ -64,6 +73,8 @@ class _Reader:
     def __init__(self, name: str, rate: int, max_hours: float) -> None:
         self._name, self._rate, self._max_hours = name, rate, max_hours
         self._seconds = 0.0
+        self.warnings: list[str] = []
+        self.is_incomplete = False
 
     def check_stated_length(self, part: Part) -> None:
         import av
@@ -83,49 +94,39 @@ class _Reader:
                     self._check_length(total * float(track.time_base))
 
     def read(self, part: Part) -> Iterator[Samples]:
-        if is_cut_short_wav(part):
-            raise UsageError(f"{self._name} is damaged: it ends before its header says. {_FORMATS}")
         with _open(part) as container:
             track = self._track(container)
             if (count := len(container.streams.audio)) > 1:
-                logger.warning("%s has %d sound tracks. Its main one is read.", self._name, count)
+                self.warnings.append(
+                    f"{self._name} has {count} sound tracks. Its main one is read."
+                )
             if delay := _delay(container, track):  # so that subtitles keep time with the picture
                 self._advance(delay)
                 yield np.zeros(round(delay * self._rate), np.float32)
             start, stated = self._seconds, _stated_seconds(container, track) or 0
             self._check_length(start + stated)
+            losses = Losses(part, container.format.name.partition(",")[0], len(container.streams))
             count, latest = 0, list[Samples]()  # the last two blocks may end in padding
-            for block in _as_mono(self._frames(container, track, part.size), self._rate):
+            for block in _as_mono(self._frames(container, track, losses), self._rate):
                 count, latest = count + len(block), [*latest, block]
                 if len(latest) > 2:
                     yield latest.pop(0)
-        if self._seconds - start < 0.9 * stated - _PADDING_SECONDS:
-            logger.warning("%s ends early, after %.0f s.", self._name, self._seconds)
+        if loss := losses.first(stated):
+            kind, second = loss
+            warning = f"{self._name} {kind.value.format(start + second)}."
+            is_first_loss = kind is not Kind.OPEN_END and not self.is_incomplete
+            self.warnings.insert(0 if is_first_loss else len(self.warnings), warning)
+            self.is_incomplete |= is_first_loss
         excess = count - round(stated * self._rate)
         if stated and 0 < excess < _PADDING_SECONDS * self._rate:
             latest = [np.concatenate(latest)[:-excess]]
         yield from latest
 
-    def _frames(self, container: Any, track: Any, size: int) -> Iterator[Any]:
-        import av
-
-        skipped, reached = 0, 0
-        for packet in container.demux(track):
-            reached = max(reached, (packet.pos or 0) + packet.size)
-            try:
-                frames = packet.decode()
-            except av.FFmpegError:
-                if container.format.name not in _BROADCAST:
-                    raise
-                skipped += packet.size
-                continue
-            for frame in frames:
-                self._advance(frame.samples / frame.rate)
-                yield frame
-        if len(container.streams) == 1 and size - reached > max(size // 10, 4096):
-            skipped += size - reached  # more than an index takes: a file of another kind, perhaps
-        if skipped > 2048:  # more than a tag and the frame after it
-            logger.warning("Skipped %d kB of %s that are not sound.", skipped // 1000, self._name)
+    def _frames(self, container: Any, track: Any, losses: Losses) -> Iterator[Any]:
+        for pause, frame in losses.decode(container.demux(track)):
+            self._advance(pause + frame.samples / frame.rate)
+            yield from _silence(pause, frame)  # so that what follows keeps its time
+            yield frame
 
     def _track(self, container: Any) -> Any:
         if (track := container.streams.best("audio")) is None:
@@ -165,6 +166,16 @@ def _delay(container: Any, track: Any) -> float:
     if not pictures or track.start_time is None:
         return 0.0
     return max(0.0, float(track.start_time * track.time_base - min(pictures)))
+
+
+def _silence(seconds: float, like: Any) -> Iterator[Any]:
+    import av
+
+    for left in range(round(seconds * like.rate), 0, -_BLOCK_FRAMES):
+        zeros = np.zeros((1, min(left, _BLOCK_FRAMES)), np.float32)
+        frame = av.AudioFrame.from_ndarray(zeros, "flt", "mono")
+        frame.rate = like.rate
+        yield frame
 
 
 def _as_mono(frames: Iterable[Any], rate: int) -> Iterator[Samples]:

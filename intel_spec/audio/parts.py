@@ -36,12 +36,15 @@ class Part:
         self.size = end - start
 
     def read(self, count: int) -> bytes:
-        if self._position >= self.size:
-            return b""
-        self._stream.seek(self._start + self._position)
-        data = self._stream.read(min(count, self.size - self._position))
+        data = self.read_at(self._position, count)
         self._position += len(data)
         return data
+
+    def read_at(self, position: int, count: int) -> bytes:
+        if position >= self.size:
+            return b""
+        self._stream.seek(self._start + position)
+        return self._stream.read(min(count, self.size - position))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self.size)[whence])
@@ -70,16 +73,3 @@ def _seams(stream: BinaryIO, size: int) -> Iterator[int]:
                 if (seam := position + found.start() - offset) > latest + closest:
                     yield seam
                 latest = max(latest, seam)
-
-
-def is_cut_short_wav(part: Part) -> bool:
-    """A WAV that was written to a pipe claims 2 or 4 GB, and is whole."""
-    part.seek(0)
-    if not re.fullmatch(rb"RIFF....WAVE", part.read(12), re.DOTALL):
-        return False
-    while len(header := part.read(8)) == 8:
-        length = int.from_bytes(header[4:], "little")
-        if header.startswith(b"data"):
-            return part.size - part.tell() + 1 < length < 0x7FFF0000
-        part.seek(length + length % 2, io.SEEK_CUR)
-    return False

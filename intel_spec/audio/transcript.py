@@ -31,6 +31,8 @@ class Transcript:
     duration: float
     segments: list[Segment]
     stats: dict[str, float]
+    warnings: tuple[str, ...] = ()
+    incomplete: bool = False  # some of the file's sound is lost
 
     @property
     def text(self) -> str:

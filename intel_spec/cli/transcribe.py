@@ -1,7 +1,7 @@
 """Turn speech into text, with a Whisper model."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,18 +51,22 @@ def run(arguments: argparse.Namespace) -> int:
     places, failures, transcriber = _output_files(arguments), 0, None
     for file, place in zip(arguments.files, places, strict=True):
         try:
-            samples = read_audio(file, _WHISPER_RATE)
+            audio = read_audio(file, _WHISPER_RATE)
         except UsageError as error:  # the other files still deserve their transcripts
             say(f"intel-spec: error: {error}")
             failures += 1
             continue
+        for warning in audio.warnings:
+            say(f"intel-spec: warning: {warning}")
+        failures += audio.is_incomplete
         transcriber = transcriber or _load(arguments)
         transcript = transcriber.transcribe(
-            samples,
+            audio,
             wishes,
             speculate=not arguments.no_speculate,
             num_assistant_tokens=arguments.num_assistant_tokens,
         )
+        transcript = replace(transcript, warnings=audio.warnings, incomplete=audio.is_incomplete)
         _write(transcript.format(arguments.format), place)
         if not transcript.segments:
             say(f"{file}: {transcript.duration:.0f} s with no speech")

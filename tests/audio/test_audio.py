@@ -41,11 +41,9 @@ def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, kind, rate, 
         (b"not audio at all" * 99, "damaged or no audio"),
         (encoded("WAV")[:20], "damaged or no audio"),
         (encoded("WAV", seconds=0), "no sound"),
-        (encoded("WAV")[:9000], "ends before"),
-        (encoded("FLAC")[:5000], "damaged"),
         (encoded("WAV", seconds=4), "over the limit"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_a_bad_file_is_refused(data, message):
     with pytest.raises(UsageError, match=message):

@@ -10,41 +10,15 @@ import soundfile
 from intel_spec.audio import files
 from intel_spec.audio.files import decode_audio, read_audio
 from intel_spec.errors import UsageError
-from support.speech import warble
+from support.speech import CODECS, encoded, warble
 
 RATE = 16_000
-CODECS = {
-    "mp3": "libmp3lame",
-    "adts": "aac",
-    "ipod": "aac",
-    "mp4": "aac",
-    "mpegts": "aac",
-    "webm": "libopus",
-    "ogg": "libopus",
-    "flac": "flac",
-    "wav": "pcm_s16le",
-    "aiff": "pcm_s16be",
-}
-
-
-def encoded(kind, seconds=2, rate=48_000, layout="mono", video=False, delay=0, **options):
-    with av.open(data := io.BytesIO(), "w", format=kind, options=options) as container:
-        if video:
-            picture = container.add_stream("mpeg4", rate=1, width=16, height=16)
-        if seconds:
-            track = container.add_stream(CODECS[kind], rate=rate, layout=layout)
-            channels = np.stack([warble(seconds, rate)] * track.layout.nb_channels)
-            frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
-            frame.rate, frame.pts = rate, delay * rate
-            container.mux(track.encode(frame) + track.encode(None))
-        if video:
-            black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
-            container.mux(picture.encode(black) + picture.encode(None))
-    return data.getvalue()
 
 
 def decode(data, **options):
-    return decode_audio(io.BytesIO(data), "upload", RATE, **options)[:]
+    audio = decode_audio(io.BytesIO(data), "upload", RATE, **options)
+    assert not audio.warnings
+    return audio[:]
 
 
 def holds_warble(samples, seconds):
@@ -53,24 +27,22 @@ def holds_warble(samples, seconds):
 
 
 @pytest.mark.parametrize("kind", CODECS)
-def test_each_format_gives_its_sound(kind, caplog):
+def test_each_format_gives_its_sound(kind):
     samples = decode(encoded(kind))
     assert len(samples) / RATE == pytest.approx(2, abs=0.1)
     assert holds_warble(samples, 2)
-    assert not caplog.text
 
 
 @pytest.mark.parametrize("second", [{}, {"rate": 24_000, "layout": "stereo"}])
 @pytest.mark.parametrize("kind", CODECS)
-def test_joined_files_are_read_to_the_end(kind, second, caplog):
+def test_joined_files_are_read_to_the_end(kind, second):
     samples = decode(encoded(kind, 20) + encoded(kind, 1, **second))
     assert len(samples) / RATE == pytest.approx(21, abs=0.25)
     assert holds_warble(samples[20 * RATE :], 1)
-    assert not caplog.text
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_variable_rate_mp3_without_a_length_header(order, caplog):
+def test_a_variable_rate_mp3_without_a_length_header(order):
     halves = [np.random.default_rng(0).uniform(-0.5, 0.5, 3 * 44_100), np.zeros(12 * 44_100)]
     sound = np.concatenate(halves[::order])
     soundfile.write(
@@ -85,7 +57,6 @@ def test_a_variable_rate_mp3_without_a_length_header(order, caplog):
     assert b"Xing" not in bare
     # From a quiet beginning FFmpeg guesses a length that is past this limit.
     assert len(decode(bare, max_hours=16 / 3600)) / RATE == pytest.approx(15, abs=0.1)
-    assert not caplog.text
 
 
 def test_a_video_gives_its_sound_at_the_time_of_its_picture():
@@ -94,19 +65,6 @@ def test_a_video_gives_its_sound_at_the_time_of_its_picture():
     assert holds_warble(samples[-round(2.1 * RATE) :], 2)
     with pytest.raises(UsageError, match="no sound"):
         decode(encoded("mp4", seconds=0, video=True))
-
-
-def test_what_is_left_out_is_said(caplog):
-    with pytest.raises(UsageError, match="damaged"):
-        decode(encoded("ipod", movflags="empty_moov")[:9001])
-    for data, words in [
-        (encoded("mp3")[:9000], "ends early"),
-        (encoded("webm")[:9000], "ends early"),
-        (encoded("wav") + encoded("mp3", 9), "Skipped"),
-    ]:
-        caplog.clear()
-        decode(data)
-        assert words in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["mp3", "adts", "ipod", "webm", "flac", "wav"])

@@ -15,7 +15,7 @@ from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.options import Options
 from intel_spec.serving.transport.errors import ApiError
-from support.speech import warble
+from support.speech import encoded, warble
 
 SPELLINGS = ["timestamp_granularities", "timestamp_granularities[]"]
 
@@ -82,3 +82,18 @@ def test_a_field_with_two_values_is_refused(post):
 
 def test_silence_has_no_text(post):
     assert post({}, wav(np.zeros(160_000))).json() == {"text": ""}
+
+
+@pytest.mark.parametrize("kind", ["json", "text", "srt", "vtt", "verbose_json", "diarized_json"])
+def test_a_file_that_has_lost_sound_gets_no_plain_answer(post, kind):
+    data, form = encoded("adts"), {"response_format": kind}
+    file = "file", data[: len(data) // 2]
+    refusal = post(form, file)
+    assert refusal.status_code == 400
+    assert refusal.json()["error"]["code"] == "incomplete_audio"
+    reply = post(form | {"allow_incomplete": True}, file)
+    assert reply.status_code == 200
+    assert "cut short after 1.0 s" in reply.headers["x-audio-warnings"]
+    if kind.endswith("json"):
+        assert reply.json()["incomplete"]
+        assert reply.json()["warnings"] == [reply.headers["x-audio-warnings"]]

@@ -1,5 +1,7 @@
 """A tiny random Whisper with the real tokenizer, and something for it to hear."""
 
+import io
+
 import numpy as np
 import torch
 import transformers
@@ -30,3 +32,45 @@ _SIZES = {"layers": 1, "attention_heads": 2, "ffn_dim": 128}
 def warble(seconds, rate=16_000):
     times = np.arange(round(seconds * rate)) / rate
     return (0.3 * np.sin(2 * np.pi * 400 * times + 90 * np.sin(times * 3))).astype(np.float32)
+
+
+CODECS = {
+    "mp3": "libmp3lame",
+    "adts": "aac",
+    "ipod": "aac",
+    "mp4": "aac",
+    "mpegts": "aac",
+    "webm": "libopus",
+    "ogg": "libopus",
+    "flac": "flac",
+    "wav": "pcm_s16le",
+    "aiff": "pcm_s16be",
+}
+
+
+class Pipe:
+    """A writer cannot go back in it to fill in a length."""
+
+    def __init__(self, stream):
+        self.write = stream.write
+
+
+def encoded(
+    kind, seconds=2, rate=48_000, layout="mono", video=False, delay=0, piped=False, **options
+):
+    import av
+
+    data = io.BytesIO()
+    with av.open(Pipe(data) if piped else data, "w", format=kind, options=options) as container:
+        if video:
+            picture = container.add_stream("mpeg4", rate=1, width=16, height=16)
+        if seconds:
+            track = container.add_stream(CODECS[kind], rate=rate, layout=layout)
+            channels = np.stack([warble(seconds, rate)] * track.layout.nb_channels)
+            frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
+            frame.rate, frame.pts = rate, delay * rate
+            container.mux(track.encode(frame) + track.encode(None))
+        if video:
+            black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
+            container.mux(picture.encode(black) + picture.encode(None))
+    return data.getvalue()

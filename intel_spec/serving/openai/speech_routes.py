@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Request, UploadFile
@@ -41,6 +41,7 @@ class TranscriptionForm(Strict):
     chunking_strategy: Literal["auto"] = "auto"
     speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] | None = None
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 1
+    allow_incomplete: bool = False
 
     @property
     def granularities(self) -> set[str]:
@@ -75,9 +76,10 @@ class TranscriptionForm(Strict):
 
 
 def _as_json(transcript: Transcript, kind: str, has_words: bool) -> dict[str, Any]:
-    if kind == "json":
-        return {"text": transcript.text}
     whole, words = transcript.to_dict(), []
+    if kind == "json":
+        names = ("text", "warnings", "incomplete") if transcript.warnings else ("text",)
+        return {name: whole[name] for name in names}
     for number, segment in enumerate(whole["segments"]):
         who = {"speaker": segment["speaker"]} if "speaker" in segment else {}
         words += [
@@ -123,6 +125,8 @@ class _TranscriptResponse(WatchfulResponse):
             response = JSONResponse(_as_json(transcript, self._kind, self._has_words))
         else:
             response = PlainTextResponse(transcript.format(self._kind))
+        if transcript.warnings:  # text and subtitles have no other place for them
+            response.headers["X-Audio-Warnings"] = " ".join(transcript.warnings)
         await response(scope, receive, send)
 
     def _go_on(self, _: Any) -> None:
@@ -165,8 +169,12 @@ class SpeechService:
         data = io.BytesIO(await form.file.read())
 
         def work(before_each_window: Callable[[Any], None]) -> Transcript:
+            audio = decode_audio(data, "The file", self._transcriber.rate, MAX_AUDIO_HOURS)
+            if audio.is_incomplete and not form.allow_incomplete:
+                cure = "Send it whole, or add allow_incomplete=true to transcribe what is left."
+                raise ApiError(400, f"{audio.warnings[0]} {cure}", "file", "incomplete_audio")
             transcript = self._transcriber.transcribe(
-                decode_audio(data, "The file", self._transcriber.rate, MAX_AUDIO_HOURS),
+                audio,
                 wishes,
                 temperature=round(form.temperature, 4),
                 monitor_progress=before_each_window,
@@ -176,6 +184,6 @@ class SpeechService:
                 each.name: transcript.stats[each.name] for each in fields(Stats)
             }
             self._metrics.add(Stats(**counts), "stop")
-            return transcript
+            return replace(transcript, warnings=audio.warnings, incomplete=audio.is_incomplete)
 
         return _TranscriptResponse(self._worker, work, kind, wishes.word_timestamps)
