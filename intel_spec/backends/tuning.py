@@ -18,7 +18,7 @@ from intel_spec.models.bundle import ModelFolder
 
 logger = logging.getLogger(__name__)
 
-_PROMPT, _CHECKED, _PASSES_IN_AN_ANSWER, _REPEATS = 192, 8, 30, 3
+_PROMPT, _CHECKED, _PASSES, _REPEATS = 192, 8, 30, 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Tuning:
 def answer_seconds(runner: Runner) -> float:
     """Of a usual answer: one pass over a prompt, and many that check a draft."""
     context, readings, checks = runner.limits.context, [], []
-    checked = min(_CHECKED if runner.limits.rolls_back else 1, context // 2)
+    # Without guesses, the same answer takes about twice the passes.
+    checked, passes = (_CHECKED, _PASSES) if runner.limits.rolls_back else (1, 2 * _PASSES)
+    checked = min(checked, context // 2)
     prompt = min(_PROMPT, context - checked)
 
     def seconds(feed: Feed) -> float:
@@ -77,7 +79,7 @@ def answer_seconds(runner: Runner) -> float:
         readings.append(seconds(Feed(slot, 0, [token] * prompt)))
         checks.append(seconds(Feed(slot, prompt, [token] * checked, checked)))
         runner.release(slot)
-    return min(readings) + _PASSES_IN_AN_ANSWER * min(checks)
+    return min(readings) + passes * min(checks)
 
 
 def is_tunable(placement: Placement) -> bool:

@@ -27,7 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
             )
     chosen = settle(Placement(), target, draft)
     subject = arguments.model or "a checkpoint"
-    print(f"For {subject}, auto picks {chosen.device} with the {chosen.backend} backend.")
+    condition = "" if chosen.kind == "cpu" else ", if it passes a check against the CPU"
+    print(
+        f"For {subject}, auto picks {chosen.device} with the {chosen.backend} backend{condition}."
+    )
 
 
 def _native_kernels() -> str:

@@ -33,6 +33,8 @@ def check_fits(model: Any, plan: ShapePlan, device: Device, weight_format: str, 
 
 def _free_bytes(device: Device) -> int:
     module = torch.get_device_module(device.kind)
+    if device.kind == "xpu":
+        module.empty_cache()  # or what an earlier model has freed would count as taken
     try:
         return int(module.mem_get_info(device.index)[0])
     except RuntimeError:

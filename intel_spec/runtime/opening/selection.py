@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, replace
 
 from intel_spec.backends.amx import choose_on_amx
+from intel_spec.backends.audition import passes_audition
 from intel_spec.backends.dispatch import (
     UncoveredHeadError,
     check_head_placement,
@@ -17,7 +18,8 @@ from intel_spec.backends.placement import Placement
 from intel_spec.backends.tuning import Tuning, is_tunable
 from intel_spec.decoding.runner import ResumingRunner
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import ModelFolder, open_bundle
+from intel_spec.models.bundle import ModelFolder, describe_bundle, open_bundle
+from intel_spec.models.heads import is_head
 from intel_spec.models.heads.description import Head
 from intel_spec.models.heads.folders import BuiltInFolder, as_draft_of, find_built_in, head_in
 from intel_spec.models.pairing import check_pair, unfit_reason
@@ -47,6 +49,7 @@ class Prepared:
     draft: ModelFolder | None
     draft_placement: Placement | None
     head: Head | None = None  # if the draft is one
+    is_tentative: bool = False  # whether `auto` has yet to check an accelerator among these
 
     def load(self) -> Pair:
         taps = self.head.taps if self.head else ()
@@ -117,6 +120,7 @@ class Selection:
     draft_device: str | None
     compression: Compression
     translates: bool = False  # whether that draft has another tokenizer
+    auditions: bool = True  # False leaves the devices untouched, since a check takes a card
 
     @property
     def trusted(self) -> bool:
@@ -145,12 +149,20 @@ class Selection:
             raise UsageError("draft_device is set, but there is no draft. Name a draft_model.")
 
         placement = settle(asked, folder, None if draft_device else draft_folder)
-        draft_placement = (
-            _place_draft(asked, placement, draft_folder, draft_device) if draft_folder else None
+        target = None
+        # Whoever asks for several cards has named their kind.
+        if asked.kind == "auto" and placement.kind != "cpu" and placement.ranks == 1:
+            # It gets the CPU's weights, so that `auto` costs no accuracy and no second export.
+            is_ir = placement.backend == OPENVINO
+            target = self._prepare_target(replace(placement, device="cpu") if is_ir else placement)
+            if self.auditions and not passes_audition(target, placement):
+                return self.moved("cpu").prepare()
+        draft_placement = draft_folder and self._place_draft(
+            self.draft_source, draft_folder, placement
         )
         if asked.cache_size and folder.is_encoder_decoder:
             raise UsageError("cache_size cannot bound an encoder-decoder. Use max_batch.")
-        _check_used(asked, [placement, *filter(None, [draft_placement])])
+        _check_used(asked, placements := [placement, *filter(None, [draft_placement])])
         head = head_in(draft_folder, folder) if draft_folder else None
         if head and draft_placement:
             name = self.draft_source.name if self.draft_source else "The draft"
@@ -159,17 +171,23 @@ class Selection:
             raise UsageError(
                 "VIA-SD judges the guesses of a whole draft model. Name one, or drop it."
             )
-        folder = self._prepare_target(placement)
+        target = target or self._prepare_target(placement)
+        _repeat_warnings(self.source, placement)
         if self.draft_source and draft_placement:
             draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)
-        return Prepared(folder, placement, draft_folder, draft_placement, head)
+            _repeat_warnings(self.draft_source, draft_placement)
+        is_auto = "auto" in (asked.kind, str(draft_device).lower())
+        is_tentative = is_auto and not self.auditions and any(p.kind != "cpu" for p in placements)
+        return Prepared(target, placement, draft_folder, draft_placement, head, is_tentative)
 
     def load_draft(self, source: Source, target: Prepared) -> LoadedModel:
         """Another draft for a target that is already loaded."""
         if check_pair(self.source, source).kind == "head":
             raise UsageError(f"{source.name} is a head. Load the target with it as draft_model.")
-        placement = _place_draft(self.asked, target.placement, source.folder, self.draft_device)
-        return target.load_model(_prepare(source, placement), placement)
+        placement = self._place_draft(source, source.folder, target.placement)
+        folder = _prepare(source, placement)
+        _repeat_warnings(source, placement)
+        return target.load_model(folder, placement)
 
     def exported(self, prepared: Prepared) -> tuple[ModelFolder, ModelFolder | None]:
         """The torch backend runs a checkpoint as it is, but a bundle holds only exports."""
@@ -194,6 +212,23 @@ class Selection:
             OPENVINO,
         ) and placement.kernels != "stock"
         return found if is_native and placement.weight_format in (None, "int8", "int4") else None
+
+    def _place_draft(
+        self, source: Source | None, folder: ModelFolder, target: Placement
+    ) -> Placement:
+        """With no source, the folder is the bundle's own draft."""
+        device, planned = self.draft_device, folder.record.get("device")
+        if not device and self.asked.kind == "auto" and planned not in (None, target.kind):
+            device = "auto"  # the bundle was made for two devices
+        placement = _draft_on(device or target.device, folder, target)
+        if str(device).lower() != "auto" or placement.device in ("cpu", target.device):
+            return placement
+        if is_head(folder.config):  # it has no logits of its own to check
+            return _draft_on(target.device, folder, target)
+        ready = _prepare(source, placement) if source else folder
+        if self.auditions and not passes_audition(ready, placement):
+            return _draft_on("cpu", folder, target)
+        return placement
 
     def _prepare_target(self, placement: Placement) -> ModelFolder:
         config, in_8bit = self.compression.config, self.compression.load_in_8bit
@@ -250,15 +285,10 @@ def _find_draft(target: Source, name: Name | None) -> Source | None:
     return find_source(name, target.trusted, hub)
 
 
-def _place_draft(
-    asked: Placement, target: Placement, folder: ModelFolder, device: str | None
-) -> Placement:
-    planned = folder.record.get("device")
-    if not device and asked.kind == "auto" and planned not in (None, target.kind):
-        device = "auto"  # the bundle was made for two devices
+def _draft_on(device: str, folder: ModelFolder, target: Placement) -> Placement:
     draft = replace(
         target.without_formats(),
-        device=device or target.device,
+        device=device,
         weight_format=None,
         tensor_parallel=None,
         drafts=True,
@@ -307,10 +337,17 @@ def _prepare(source: Source, placement: Placement) -> ModelFolder:
             f"{source.name} is already exported, so it cannot become {placement.weight_format}. "
             "Drop the weight format, or name the original checkpoint."
         )
+    return bundle.target
+
+
+def _repeat_warnings(source: Source, placement: Placement) -> None:
+    """Says what the export warned of, and whether it was for another device."""
+    if not source.folder.is_exported or isinstance(source.folder, BuiltInFolder):
+        return
+    bundle = describe_bundle(source.folder.path)
     for warning in bundle.manifest.get("report", {}).get("warnings", []):
         logger.warning("%s", warning)
     if (planned := bundle.target.record.get("device")) not in (None, placement.kind):
         logger.warning(
             "%s was made for %s, and runs on %s.", source.name, planned, placement.device
         )
-    return bundle.target

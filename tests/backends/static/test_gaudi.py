@@ -1,6 +1,7 @@
 """Gaudi, through a stand-in for its bridge."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,11 +23,11 @@ from support.gaudi import FusedSDPA, LimitError
 
 load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT, FOUR = [40, 50, 60, 70, 80], {"num_assistant_tokens": 4}
-SMALL = {"max_context": 64, "max_batch": 1}
+SMALL = {"device": "hpu", "max_context": 64, "max_batch": 1}
 
 
 def test_an_export_for_gaudi_is_made_and_proved_anywhere(checkpoint, noisy_draft, tmp_path, caplog):
-    options = {"device": "hpu", "drop_layers": "1", "draft_vocab_size": 250}
+    options = {"drop_layers": "1", "draft_vocab_size": 250, "num_samples": 2}
     export_bundle(tmp_path, model=checkpoint(), draft_model=noisy_draft, **options, **SMALL)
     manifest = manifest_of(tmp_path)
     for role in "target", "draft":
@@ -67,7 +68,9 @@ def test_an_export_on_a_gaudi_compiles_its_recipes(checkpoint, bridge, tmp_path,
     monkeypatch.setenv("PT_HPU_RECIPE_CACHE_CONFIG", "/recipes,false,1024")
     export_bundle(tmp_path, model=checkpoint(), report=False, **SMALL)
     assert bridge.graphs == manifest_of(tmp_path)["target"]["shapes"]["graphs"]
-    assert "ready on hpu: kept in /recipes" in cli("warmup", tmp_path)[1].replace("\\", "/")
+    assert "ready on hpu: kept in /recipes" in cli("warmup", tmp_path, "--device", "hpu")[
+        1
+    ].replace("\\", "/")
 
 
 def test_gaudi_is_set_up_before_torch_loads_its_bridge(bridge, monkeypatch, user_cache):
@@ -82,13 +85,15 @@ def test_gaudi_is_set_up_before_torch_loads_its_bridge(bridge, monkeypatch, user
 
 def test_what_a_gaudi_cannot_do_is_refused(checkpoint, bridge, monkeypatch, tmp_path):
     with pytest.raises(UsageError, match="already quantized by GPTQ"):
-        export_bundle(tmp_path, model=checkpoint(), draft_model="self", draft_weight_format="int4")
+        export_bundle(
+            tmp_path, model=checkpoint(), draft_model="self", draft_weight_format="int4", **SMALL
+        )
     bridge.free_bytes = 10**6
     with pytest.raises(UsageError, match="more cards with tensor_parallel"):
-        load(checkpoint())
+        load(checkpoint(), device="hpu")
     monkeypatch.setattr(transformers.LlamaModel, "__module__", "optimum.habana.transformers")
     with pytest.raises(UsageError, match="adapt_transformers_to_gaudi"):
-        load(checkpoint())
+        load(checkpoint(), device="hpu")
 
 
 def test_an_early_exit_under_hpu_graphs_runs_only_its_layers(checkpoint, bridge, monkeypatch):
@@ -111,7 +116,8 @@ def test_a_faulty_fused_kernel_is_caught_at_load(checkpoint, bridge):
 
 def test_an_export_that_fits_no_card_says_how_to_compile_it(checkpoint, bridge, tmp_path, cli):
     bridge.free_bytes = 10**5
-    status, _, err = cli("export", "-m", checkpoint(), "--no-report", "--max-context", 8, tmp_path)
+    flags = "--device", "hpu", "--no-report", "--max-context", 8
+    status, _, err = cli("export", "-m", checkpoint(), *flags, tmp_path)
     assert status == 0
     assert "warmup --tensor-parallel" in err
 
@@ -125,10 +131,11 @@ def _fused(dtype=torch.bfloat16, mask_type=torch.bfloat16, is_causal=False):
     return FusedSDPA.apply(heads, heads, heads, mask, 0.0, is_causal, None, "None", True)
 
 
-def _captured(bridge):
+def _captured(bridge, is_lazy="1"):
     module = torch.nn.Module()
     module.forward = lambda values: [values * values.sum().item()]
-    return bridge.wrap_in_hpu_graph(module)(torch.ones(3))
+    with mock.patch.dict(os.environ, PT_HPU_LAZY_MODE=is_lazy):
+        return bridge.wrap_in_hpu_graph(module)(torch.ones(3))
 
 
 @pytest.mark.parametrize(
@@ -140,6 +147,7 @@ def _captured(bridge):
         (lambda _: _fused(mask_type=torch.bool), "a mask is added"),
         (lambda _: _fused(is_causal=True), "or the causal switch"),
         (_captured, "get value out of a tracing tensor"),
+        (lambda bridge: _captured(bridge, "0"), "need lazy mode"),
         (lambda bridge: bridge.mark_step(), "lazy collectives"),
         (lambda bridge: bridge.initialize_distributed_hpu(4, 3, 3), "each rank has a card"),
         (lambda bridge: bridge.take(bridge).initialize_distributed_hpu(2, 0, 0), "bound before"),

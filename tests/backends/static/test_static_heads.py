@@ -42,10 +42,10 @@ def test_a_kept_path_has_the_chains_states(checkpoint):
 @pytest.mark.parametrize("is_lazy", "01")
 def test_a_bundle_for_gaudi_has_its_head(checkpoint, head, bridge, monkeypatch, tmp_path, is_lazy):
     monkeypatch.setenv("PT_HPU_LAZY_MODE", is_lazy)
-    small = {"max_context": 64, "max_batch": 1, "report": False}
+    small = {"device": "hpu", "max_context": 64, "max_batch": 1, "report": False}
     bundle = export_bundle(tmp_path, model=checkpoint(), draft_model=head, **small)
     assert manifest_of(bundle)["draft"]["quantization"]["weight_format"] == "bf16"
-    session = Session(bundle)
+    session = Session(bundle, device="hpu")
     session.warm_up()
     graphs = bridge.graphs
     assert session.generate(PROMPT, num_assistant_tokens=3, **NEW).stats.drafted_tokens > 24
