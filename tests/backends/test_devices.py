@@ -1,6 +1,7 @@
 """Finding accelerators, on stand-ins that answer as the vendors' source does."""
 
 from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import openvino as ov
 import pytest
@@ -47,9 +48,9 @@ def place(monkeypatch, tmp_path):
 
     def settle(gpus, device="auto", planned=None):
         listed = {f"GPU.{n}": each for n, each in enumerate(gpus)}
-        core = SimpleNamespace(
-            available_devices=["CPU", *listed], get_property=lambda at, name: listed[at][name]
-        )
+        core = create_autospec(ov.Core, instance=True, spec_set=True)
+        core.available_devices = ["CPU", *listed]
+        core.get_property.side_effect = lambda at, name: listed[at][name]
         monkeypatch.setattr(ov, "Core", lambda: core)
         found = devices.find_cpu(), *devices.find_openvino_devices.__wrapped__()
         monkeypatch.setattr(dispatch, "find_devices", lambda: found)
@@ -80,16 +81,21 @@ def test_another_vendors_card_is_no_gpu_of_ours(place):
 
 
 def test_graphics_that_cannot_tell_their_free_memory_are_judged_by_their_total(monkeypatch):
-    def refuse(_):
-        raise RuntimeError("The device doesn't support querying the available free memory.")
+    def answer(name, **how):
+        monkeypatch.setattr(
+            torch.xpu, name, call := create_autospec(getattr(torch.xpu, name), **how)
+        )
+        return call
 
     total = SimpleNamespace(total_memory=8 * 10**9)
-    monkeypatch.setattr(torch.xpu, "mem_get_info", refuse)
-    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda _: total)
+    refusal = RuntimeError("The device doesn't support querying the available free memory.")
+    answer("mem_get_info", side_effect=refusal)
+    answer("get_device_properties", return_value=total)
+    reserved, freeing = answer("memory_reserved", return_value=0), answer("empty_cache")
     arguments = tiny_model(), ShapePlan.covering((1,), 8, 64, 1), Device("xpu", 0, "Arc")
-    monkeypatch.setattr(torch.xpu, "memory_reserved", lambda _: 0)
     check_fits(*arguments, "bf16", 1)
-    monkeypatch.setattr(torch.xpu, "memory_reserved", lambda _: total.total_memory - 1000)
+    freeing.assert_called_once()
+    reserved.return_value = total.total_memory - 1000
     with pytest.raises(UsageError, match=r"0\.0 GB free"):
         check_fits(*arguments, "bf16", 1)
 

@@ -1,10 +1,12 @@
 """A stand-in for Gaudi's PyTorch bridge that computes on the CPU.
 
-It keeps what Intel documents, or what the bridge's source shows:
+The bridge installs only beside a card. So names and signatures follow its source at 1.19.0
+(HabanaAI/gaudi-pytorch-bridge), and it keeps what that shows or Intel documents:
 
 - A compiled graph has static shapes and no float64.
 - An HPU Graph is keyed on shapes and Python scalars, cannot read a value to the host, replays the
   operations that it captured whatever the Python code would now do, and reuses its output tensors.
+  It copies each call's inputs into the first call's tensors, and exists in lazy mode only.
 - FusedSDPA takes bf16 or float32, and either a mask of that type or the causal switch.
 - Every call but the count of cards takes a card for the process, so a rank must be bound before.
 """
@@ -52,7 +54,7 @@ def _compile(graph, inputs):
 
 class FusedSDPA:
     @staticmethod
-    def apply(queries, keys, values, mask, dropout, is_causal, scale, softmax_mode, recomputes):
+    def apply(queries, keys, values, mask, dropout, is_causal, scale, softmax_mode, recomputes, /):
         require(queries.dtype in (torch.bfloat16, torch.float32), "it takes bf16 or float32")
         require(mask is None or not is_causal, "it takes a mask or the causal switch")
         require(mask is None or (mask.ndim, mask.dtype) == (4, queries.dtype), "a mask is added")
@@ -80,8 +82,8 @@ class Bridge:
         hpu = SimpleNamespace(
             is_available=lambda: True,
             device_count=lambda: self.cards,
-            get_device_name=lambda: self.take("GAUDI3"),
-            mem_get_info=lambda _: self.take((self.free_bytes, 1 << 37)),
+            get_device_name=lambda device=None: self.take("GAUDI3"),
+            mem_get_info=lambda device=None: self.take((self.free_bytes, 1 << 37)),
         )
         others = torch.get_device_module
 
@@ -119,6 +121,7 @@ class Bridge:
         self._patch.setattr(dist, "all_reduce", lambda values: values.copy_(group._add_up(values)))
 
     def wrap_in_hpu_graph(self, module):
+        require(os.environ.get("PT_HPU_LAZY_MODE") == "1", "HPU Graphs need lazy mode")
         captured, forward = {}, module.forward
 
         def replay(*arguments):
@@ -126,10 +129,12 @@ class Bridge:
             tensors = [each for each in tree_leaves(arguments) if torch.is_tensor(each)]
             if key not in captured:
                 self.graphs += 1
-                captured[key] = _capture(forward, arguments, tensors)
+                captured[key] = *_capture(forward, arguments, tensors), tensors
                 return captured[key][1]
-            graph, outputs = captured[key]
-            for output, fresh in zip(outputs, graph(*tensors), strict=True):
+            graph, outputs, inputs = captured[key]
+            for kept, given in zip(inputs, tensors, strict=True):
+                kept.copy_(given)
+            for output, fresh in zip(outputs, graph(*inputs), strict=True):
                 output.copy_(fresh)
             return outputs
 

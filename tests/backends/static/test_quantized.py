@@ -1,6 +1,6 @@
 """Neural Compressor's loader as far as it runs on a CPU, and torchao's walk through a model."""
 
-from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -15,7 +15,13 @@ from support.checks import assert_accepted_and_rejected, mean_kl, open_runner, r
 from support.quantized import save_quantized
 from support.tiny import tiny_model
 
-EAGER = {"max_context": 64, "max_batch": 1, "torch_config": {"compile": False}}
+SMALL = {"device": "hpu", "max_context": 64, "max_batch": 1}
+EAGER = SMALL | {"torch_config": {"compile": False}}
+
+
+def stand_in(monkeypatch, owner, name, **behaviour):
+    """Calls must fit the real function's signature."""
+    monkeypatch.setattr(owner, name, create_autospec(getattr(owner, name), **behaviour))
 
 
 @pytest.fixture
@@ -42,13 +48,13 @@ def test_a_quantized_checkpoint_drafts(checkpoint, compressor, bridge, tmp_path,
 
 def test_a_bundle_keeps_it_as_it_is_and_compiles_it(checkpoint, compressor, bridge, tmp_path):
     packed, _ = save_quantized(checkpoint(tie_word_embeddings=True), tmp_path, "awq")
-    options = {"draft_vocab_size": 200, "max_context": 64, "max_batch": 1}
+    options = SMALL | {"draft_vocab_size": 200, "num_samples": 2}
     out = export_bundle(
         tmp_path / "out", model=checkpoint(tie_word_embeddings=True), draft_model=packed, **options
     )
     for name in "config.json", "model.safetensors":
         assert (out / "draft" / name).read_bytes() == (packed / name).read_bytes()
-    session = Session(out)
+    session = Session(out, device="hpu")
     assert session.draft_engine.reason == "PyTorch, int4, compiled"
     assert session.generate(
         TOKENS[:9], max_new_tokens=30, num_assistant_tokens=3
@@ -71,7 +77,7 @@ def test_what_the_library_would_misread_is_refused(
     with pytest.raises(UsageError, match=reason):
         Session(checkpoint(), draft_model=packed, **EAGER)
     with pytest.raises(UsageError, match=reason):
-        export_bundle(tmp_path / "out", model=checkpoint(), draft_model=packed, report=False)
+        export_bundle(tmp_path / "out", model=checkpoint(), draft_model=packed, **SMALL)
 
 
 def test_a_missing_library_is_named(checkpoint, bridge, monkeypatch):
@@ -85,7 +91,11 @@ def test_fp8_settings_pass_the_librarys_checks_for_gaudi(
 ):
     """The library parses them and picks the layers. Its kernels need a card, so we round."""
     from neural_compressor.torch.algorithms.fp8_quant._core import patching_common, utils
-    from neural_compressor.torch.algorithms.fp8_quant._quant_common import quant_config
+    from neural_compressor.torch.algorithms.fp8_quant._quant_common import (
+        helper_modules,
+        quant_config,
+    )
+    from neural_compressor.torch.utils import auto_accelerator
 
     def rounded(values, axes):
         scales = values.abs().amax(axes, keepdim=True) / 240
@@ -95,26 +105,21 @@ def test_fp8_settings_pass_the_librarys_checks_for_gaudi(
         assert quant_config.get_hqt_config(model).cfg["dynamic_quantization"]
         chosen[:] = names
         for module in map(model.get_submodule, names):
-            module.__class__ = type("PatchedLinear", (torch.nn.Linear,), {})
+            module.__class__ = type(helper_modules.PatchedLinear.__name__, (torch.nn.Linear,), {})
             module.weight.copy_(rounded(module.weight, (0, 1)))
             module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0], -1))
 
-    chosen, card = (
-        [],
-        SimpleNamespace(
-            current_device_name=lambda: "hpu:0",
-            get_inc_accelerator_type=lambda: quant_config.INCAcceleratorType.GAUDI3,
-        ),
-    )
-    monkeypatch.setattr(quant_config, "auto_detect_accelerator", lambda: card)
-    monkeypatch.setattr(utils, "quantize", quantize)
-    monkeypatch.setattr(utils, "set_gaudi_modes_and_attributes", lambda _: None)
+    chosen, card = [], create_autospec(auto_accelerator.HPU_Accelerator, instance=True)
+    card.current_device_name.return_value = "hpu:0"
+    card.get_inc_accelerator_type.return_value = quant_config.INCAcceleratorType.GAUDI3
+    stand_in(monkeypatch, quant_config, "auto_detect_accelerator", return_value=card)
+    stand_in(monkeypatch, utils, "quantize", side_effect=quantize)
+    stand_in(monkeypatch, utils, "set_gaudi_modes_and_attributes")
     with pytest.raises(ModelError, match="converted no layer"):  # by its table for a CPU
         Session(checkpoint(), weight_format="fp8", **EAGER)
-    monkeypatch.setattr(
-        quant_config, "get_patched_module_table", lambda: patching_common._mod_default_dict
-    )
-    small = {"max_context": 64, "max_batch": 1, "report": False}
+    table = patching_common._mod_default_dict
+    stand_in(monkeypatch, quant_config, "get_patched_module_table", return_value=table)
+    small = SMALL | {"report": False}
     monkeypatch.setattr(pipeline, "warm_up_on_gaudi", lambda *_: None)
     session = Session(
         export_bundle(tmp_path, model=checkpoint(), weight_format="fp8", **small), **EAGER
@@ -141,7 +146,7 @@ def test_xpu_never_holds_two_matrices_unpacked(monkeypatch):
         unpacked.append(sum(each.is_meta and each.is_floating_point() for each in matrices))
         return weight.new_empty(len(weight), weight.shape[1] // 8, dtype=torch.int32)
 
-    monkeypatch.setattr(quantization.Int4PlainInt32Tensor, "from_hp", pack)
+    stand_in(monkeypatch, quantization.Int4PlainInt32Tensor, "from_hp", side_effect=pack)
     extras.quantize_int4(model, torch.device("meta"))
     assert unpacked == [1] * 14
     assert all(each.is_meta for each in model.parameters())
