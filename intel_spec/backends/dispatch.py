@@ -149,7 +149,7 @@ def _load(
                     f"The executor cannot run {folder.path}: {reason}. {need}"
                 ) from None
             detour = str(reason)
-    if is_recurrent(folder.config):
+    if is_recurrent(folder.config) or folder.score_cap:
         from intel_spec.backends.openvino.stateful import load_stateful
 
         return load_stateful(folder, device, placement, head_ids, detour)

@@ -10,7 +10,15 @@ import numpy as np
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
 from intel_spec.decoding.policy.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
-from intel_spec.decoding.runner import Feed, Floats, HostLogits, Logits, NotFiniteError, is_finite
+from intel_spec.decoding.runner import (
+    Feed,
+    Floats,
+    HostLogits,
+    Limits,
+    Logits,
+    NotFiniteError,
+    is_finite,
+)
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import FREE_ORIGINS, Greedy, Origin, Rule, parent_of
 
@@ -54,7 +62,7 @@ class _Round:
 
 
 class Generation:
-    def __init__(self, task: Task, context: int, model_name: str) -> None:
+    def __init__(self, task: Task, limits: Limits, model_name: str) -> None:
         self.task = task
         self.tokens = list(task.prompt)
         self.origins: list[Origin | None] = []  # who guessed each new token, if anyone
@@ -64,7 +72,8 @@ class Generation:
         self.lease: Lease | None = None
         self.is_reading = True  # until a pass in its present slot has reached the newest token
         self.strays: list[int] = []  # where the cache holds the accepted guesses of a side branch
-        self._max_length = min(len(self.tokens) + task.max_new_tokens, context)
+        self._max_length = min(len(self.tokens) + task.max_new_tokens, limits.context)
+        self._short_context = limits.short_context or 0
         self._model_name = model_name
         self._round: _Round | None = None
         self._unscored = len(self.tokens) - 1 if task.scorer else 0  # of the prompt's last tokens
@@ -97,6 +106,8 @@ class Generation:
     def draft_request(self, batch: int) -> DraftRequest | None:
         """The first token never waits for a draft, and the last is always the target's own."""
         task, limit = self.task, self._max_length - len(self.tokens) - 1
+        if len(self.tokens) <= self._short_context:
+            limit = min(limit, self._short_context - len(self.tokens))
         if not (task.lookahead and self.lease and limit) or self.is_reading:
             return None
         return DraftRequest(
@@ -119,9 +130,9 @@ class Generation:
         if self._unscored:
             end = min(start + min(most or _SCORED_ROWS, _SCORED_ROWS), len(self.tokens) - 1)
             rows = max(0, end - (len(self.tokens) - self.fresh))
-            return Feed(slot, start, self.tokens[start:end], rows, None, end)
+            return Feed(slot, start, self.tokens[start:end], rows, None, len(self.tokens))
         if most and start + most < len(self.tokens):
-            return Feed(slot, start, self.tokens[start : start + most], num_logits=0)
+            return Feed(slot, start, self.tokens[start : start + most], 0, None, len(self.tokens))
         tokens = self.tokens[start:] + [guess.token for guess in draft]
         text = len(tokens) - len(draft)
         parents = [*range(-1, text - 1), *(text + parent_of(draft, n) for n in range(len(draft)))]

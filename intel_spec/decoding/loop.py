@@ -33,7 +33,7 @@ class Loop:
 
     def add(self, task: Task) -> Generation:
         check_task(task, self._target.limits)
-        generation = Generation(task, self._target.limits.context, self._model_name)
+        generation = Generation(task, self._target.limits, self._model_name)
         self.active.append(generation)
         return generation
 

@@ -163,9 +163,10 @@ class PrefixCache:
     def _best_match(
         self, tokens: Sequence[int], scope: Scope | None, limit: int
     ) -> tuple[Lease | None, int]:
-        best, longest = None, 0
-        for lease in self._idle[::-1] + (self._held if self._runner.limits.forks else []):
-            if lease.cached > longest:
+        best, longest, limits = None, 0, self._runner.limits
+        for lease in self._idle[::-1] + (self._held if limits.forks else []):
+            is_alike = limits.is_long(len(lease.tokens)) == limits.is_long(len(tokens))
+            if is_alike and lease.cached > longest:
                 length = min(lease.shares(tokens, scope), limit, lease.cached)
                 if (length := self._resumable(lease, length)) > longest:
                     best, longest = lease, length
@@ -178,10 +179,12 @@ class PrefixCache:
 
     def _is_repeat(self, lease: Lease) -> bool:
         """An older copy of the same text counts as just used."""
+        is_long = self._runner.limits.is_long
         for other in self._idle[:-1]:
             is_same = other.shares(lease.tokens, lease.scope) == lease.cached
-            is_as_open = _serves_all_who_used(other, lease)
-            if is_same and is_as_open and self._resumable(other, lease.cached) == lease.cached:
+            is_alike = is_long(other.cached) == is_long(lease.cached)
+            is_as_useful = is_alike and _serves_all_who_used(other, lease)
+            if is_same and is_as_useful and self._resumable(other, lease.cached) == lease.cached:
                 self._idle.remove(other)
                 self._idle.append(other)
                 return True

@@ -44,6 +44,7 @@ class Feed:
     parents: Sequence[int] | None = None
     # No rollback is expected to go below this position, by default that of the first logits.
     # One that does is still right, but a ResumingRunner then reads some tokens again.
+    # The pieces of a prompt give the length of the whole, which LongRoPE's positions depend on.
     committed: int | None = None
 
     def piece(self, begin: int, end: int) -> "Feed":
@@ -71,6 +72,12 @@ class Limits:
     token_bytes: int = 0  # of a cache that grows
     slot_tokens: int = 0  # what a slot's recurrent states take of that cache, whatever its length
     cache_tokens: int | None = None  # the most that it may grow to
+    # A text past this length is read again with other positions (LongRoPE), so its cache serves
+    # only texts on the same side, and no draft may lead across.
+    short_context: int | None = None
+
+    def is_long(self, length: int) -> bool:
+        return self.short_context is not None and length > self.short_context
 
 
 @dataclass

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import ModelError
+from intel_spec.models.positions import UNLIMITED_CONTEXT, context_of, short_context_of
 
 FORMAT_VERSION = 3
 MANIFEST = "intel_spec.json"
 DRAFT_FOLDER = "draft"
+TRAINED_FOLDER = "trained"  # holds the float checkpoint of each draft that was trained
 GRAPH = "openvino_model.xml"
 WEIGHTS = "openvino_model.bin"
 # optimum-intel splits a model that sees into its language model, its embeddings and these others.
@@ -42,9 +44,6 @@ TEMPLATES_FOLDER = "additional_chat_templates"
 Json = dict[str, Any]
 
 _EXPORT_AGAIN = "Export or download the model again."
-_UNLIMITED_CONTEXT = 2**31 - 1
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-_ORIGINAL_CONTEXT = "original_max_position_embeddings"
 # A name in a manifest may not lead out of its folder, since the next export removes that file.
 _FILE_NAME = re.compile(rf"({TEMPLATES_FOLDER}/)?(?!\.\.?$|\w:)[^/\\\0]{{1,255}}")
 
@@ -180,20 +179,27 @@ class ModelFolder:
 
     @property
     def context(self) -> int:
-        """The longest sequence whose logits do not depend on how it is cut into passes."""
-        config = self.text_config
+        """The longest text that the model takes."""
         if self.is_encoder_decoder:  # T5's positions are relative
-            return int(config.get("max_target_positions", _UNLIMITED_CONTEXT))
-        stated = next((int(config[k]) for k in _CONTEXT_KEYS if config.get(k)), _UNLIMITED_CONTEXT)
-        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-        by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
-        lengths = (_rope_context(each, config, stated) for each in by_layer_type or [rope])
-        return min(_UNLIMITED_CONTEXT, *lengths)
+            return int(self.text_config.get("max_target_positions", UNLIMITED_CONTEXT))
+        return context_of(self.text_config)
+
+    @property
+    def short_context(self) -> int | None:
+        """Past this length, LongRoPE takes other factors. A runner that cannot ends there."""
+        return short_context_of(self.text_config)
+
+    @property
+    def score_cap(self) -> float:
+        """The soft limit of the attention scores, or 0. Of Gemma's, only the second has one."""
+        cap = self.config.get("attn_logit_softcapping", 50) if self.model_type == "gemma2" else 0
+        return float(cap or 0)
 
     def static_context(self, asked: int | None, default: int | None) -> int:
         """The capacity to compile for."""
         planned = self.record.get("shapes", {}).get("max_context")
-        return min(self.context, asked or planned or default or self.context)
+        most = self.short_context or self.context
+        return min(most, asked or planned or default or most)
 
 
 @dataclass(frozen=True)
@@ -323,22 +329,6 @@ def _check_entries(path: Path, entries: Json, checks: Json, prefix: str) -> None
             raise ModelError(f"{path} has no valid {prefix}{name}. {_EXPORT_AGAIN}")
         if isinstance(check, dict):
             _check_entries(path, value, check, f"{prefix}{name}.")
-
-
-def _rope_context(rope: Json, config: Json, stated: int) -> int:
-    """Configs differ in whether the length that they state is before or after RoPE's scaling."""
-    kind = rope.get("rope_type", rope.get("type"))
-    original = int(config.get(_ORIGINAL_CONTEXT) or rope.get(_ORIGINAL_CONTEXT) or stated)
-    # Past its original length, LongRoPE takes its factors from a pass's largest position.
-    # So does dynamic NTK past the stated one.
-    if kind in ("longrope", "su"):
-        return original
-    is_scaled_already = (kind == "llama3" and stated > original) or "gemma3" in str(
-        config.get("model_type")
-    )
-    if kind in ("yarn", "linear", "llama3") and not is_scaled_already:
-        return max(stated, int(original * (rope.get("factor") or 1)))
-    return stated
 
 
 def _with_weights(graphs: list[Path]) -> list[Path]:

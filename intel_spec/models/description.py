@@ -62,6 +62,7 @@ class Rope:
     frequencies: tuple[float, ...]  # one for each pair
     factor: float = 1.0  # of the cosines and sines
     axes: tuple[int, ...] = ()  # whether each pair follows an image's time, height or width
+    long_frequencies: tuple[float, ...] = ()  # LongRoPE's, for a text past its short context
 
 
 @dataclass(frozen=True)

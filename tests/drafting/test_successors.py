@@ -24,6 +24,7 @@ def answer(table, policy=Branching, scope=None):
 
 def test_what_one_answer_teaches_saves_passes_in_the_next():
     table = Hindsight()
+    table.tables_for(None).answers = None  # or lookups would find the first answer whole
     plain, chain = answer(table, None), answer(table, CostAware)
     first, second = answer(table), answer(table)
     assert plain.new_tokens == first.new_tokens == second.new_tokens

@@ -126,8 +126,8 @@ def scaled(kind, factor=4.0, original=None):
         ({"rope_parameters": scaled("llama3", original=64)}, 256),
         ({"rope_parameters": scaled("llama3", 32, original=4)}, 64),  # as in Llama 3.2
         ({"rope_parameters": scaled("dynamic")}, 64),
-        ({"rope_parameters": scaled("longrope", original=16)}, 16),
-        ({"rope_parameters": {"full": scaled("longrope", original=16), "sliding": {}}}, 16),
+        ({"rope_parameters": scaled("longrope", original=16)}, 64),
+        ({"rope_parameters": {"full": scaled("longrope", original=16), "sliding": {}}}, 64),
         ({"rope_scaling": scaled("linear"), "model_type": "gemma3_text"}, 64),
         ({"text_config": {"max_position_embeddings": 8, "rope_scaling": scaled("yarn")}}, 32),
     ],

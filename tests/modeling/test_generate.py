@@ -169,17 +169,6 @@ def test_the_end_of_a_learned_position_table(library, checkpoint, exported, capl
     assert "context's end" in caplog.text
 
 
-def test_longrope_is_refused_past_its_boundary(tmp_path):
-    rope = {"rope_type": "longrope", "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
-    save_checkpoint(tmp_path, "phi3", original_max_position_embeddings=32, rope_scaling=rope)
-    model = load(tmp_path, draft_model=tmp_path)
-    fast, stats = new_ids(model, PROMPT, max_new_tokens=50, **FOUR)
-    assert fast == new_ids(model, PROMPT, max_new_tokens=50, speculate=False)[0]
-    assert (len(fast), stats.accepted_tokens > 0) == (27, True)
-    with pytest.raises(UsageError, match="context of 32"):
-        new_ids(model, PROMPT * 7)
-
-
 def test_a_recurrent_model_is_refused_as_a_checkpoint_and_as_an_ir(bundle, tmp_path):
     with pytest.raises(UsageError, match="recurrent state"):
         load(save_checkpoint(tmp_path / "mamba", "mamba"))

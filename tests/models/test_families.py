@@ -89,11 +89,9 @@ def test_every_family_has_a_case():
 
 @each_family
 def test_the_direct_ir_gives_the_logits_of_transformers(sources, exported, family):
-    """In steps. OpenVINO's attention has no cap."""
     folder = exported(sources(family), weight_format="fp32")
     assert manifest_of(folder)["target"]["exporter"] == "direct"
-    uncapped = {"attn_logit_softcapping": None} if family == "gemma2" else {}
-    expected = logits_by_transformers(sources(family), **uncapped)
+    expected = logits_by_transformers(sources(family))
     np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS, 30), expected, atol=2e-3)
 
 

@@ -54,6 +54,7 @@ def load_native(
     packed = _pack([folder], description, placement, variant, plan)
     context = min(folder.context, placement.max_context or folder.context)
     limits = Limits(context, description.vocabulary, slots=placement.max_batch, trees=True)
+    limits = replace(limits, short_context=folder.short_context)
     model = NativeModel(
         description, packed, instruction_set, threads, placement.activation_format == "int8"
     )

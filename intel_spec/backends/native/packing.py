@@ -54,13 +54,7 @@ class Packed:
 
     def fit(self, description: D) -> D:
         """Returns the description with the numbers that the weights' file holds."""
-        blocks, scale = list(description.blocks), self.index["embedding_scale"]
-        # An early exit has fewer.
-        for (number, mixer), cap in zip(
-            description.attentions.items(), self.index["caps"], strict=False
-        ):
-            blocks[number] = replace(blocks[number], mixer=replace(mixer, cap=cap))
-        return replace(description, blocks=tuple(blocks), embedding_scale=scale)
+        return replace(description, embedding_scale=self.index["embedding_scale"])
 
 
 class Packer:
@@ -81,7 +75,6 @@ class Packer:
         self.index: Json = {
             "matrices": {},
             "vectors": {},
-            "caps": [mixer.cap for mixer in description.attentions.values()],
             "embedding_scale": description.embedding_scale,
         }
         for linear in description.linears():
@@ -152,6 +145,8 @@ class Packer:
         for number, mixer in description.attentions.items():
             if rope := mixer.rope:
                 self._add_vector(f"rope.{number}", np.array(rope.frequencies, np.float32))
+            if rope and rope.long_frequencies:
+                self._add_vector(f"long_rope.{number}", np.array(rope.long_frequencies, np.float32))
             if rope and rope.axes:
                 self._add_vector(f"axes.{number}", np.array(rope.axes, np.float32))
 

@@ -28,6 +28,11 @@ class NativeRunner(PagedRunner):
         super().__init__(own, cache, model.description.tapped_width(taps))
         self.cache, self.model, self._commits = cache, model, commits
         self._program, self._results = build_program(model, taps)
+        self._long_program = self._program
+        if limits.short_context:
+            self._long_program = build_program(replace(model, is_long=True), taps)[0]
+        if not commits:  # and it cannot read a text again, so it follows the whole model's side
+            self.limits = replace(self.limits, short_context=None)
 
     def early_exit(self, layers: int) -> "NativeRunner":
         """Runs the first layers with the head, on the same weights, cache and slots."""
@@ -57,17 +62,11 @@ class NativeRunner(PagedRunner):
     def remember_after(self, tokens: Collection[int]) -> None:
         self.cache.policy.turn_ends = tokens
 
-    def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        for feed in feeds if self.cache.forgets else ():
-            self._go_back(feed.slot, feed.start)
-        return super().forward(feeds)
-
-    def _go_back(self, slot: Slot, length: int) -> None:
-        """Reads again whatever the slot cannot resume after."""
+    def _go_back(self, slot: Slot, length: int) -> int:
         known = self.resumable(slot, length)
-        self.cache.memories[slot].go_back(known)
-        if known < length:
-            super().forward([Feed(slot, known, self.cache.texts[slot].tokens[known:length], 0)])
+        if self.cache.forgets:
+            self.cache.memories[slot].go_back(known)
+        return known
 
     def _as_logits(self, values: Floats) -> Logits:
         return NativeLogits(values, self._program)
@@ -82,7 +81,8 @@ class NativeRunner(PagedRunner):
         layout["pages"] += cache.window_pages(pieces)
         histories = [step.history for step in steps.values() if step.history]
         given = self._results, self.model.threads, histories, embeddings_of(layout["token_ids"])
-        results = self._program.run(layout, cache.layers, *given)
+        program = self._long_program if self._is_long(pieces[0]) else self._program
+        results = program.run(layout, cache.layers, *given)
         for memory, step in steps.items():
             memory.end(step)
         return results

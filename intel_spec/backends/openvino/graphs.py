@@ -7,6 +7,7 @@ from typing import Any
 import openvino as ov
 
 from intel_spec.backends.openvino.embeddings import join_embeddings
+from intel_spec.backends.openvino.mending import cap_scores, scale_waves
 from intel_spec.backends.openvino.output_head import trim_head
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.bundle import ModelFolder
@@ -43,6 +44,8 @@ def read_decoder(
             f"The {folder.model_type} model in {folder.path} has a recurrent state, which cannot "
             "be rolled back after a wrong guess. Use a decoder with ordinary attention."
         )
+    cap_scores(model, folder)
+    scale_waves(model, folder)
     vocabulary = model.output("logits").get_partial_shape()[-1].get_length()
     if head_ids:
         trim_head(model, head_ids, folder)

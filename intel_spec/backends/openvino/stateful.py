@@ -1,4 +1,4 @@
-"""Runs a recurrent model in OpenVINO's own graph, whose states can only go forward."""
+"""Runs a graph that cannot be paged, so that its states can only go forward."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -125,6 +125,7 @@ def load_stateful(
         else choose_kernels(model, refuse, folder, placement, config, users)[1]
     )
     compiled = compile_model(core, model, device.openvino_name, config, users)
-    context = min(folder.context, placement.max_context or folder.context)
+    most = folder.short_context or folder.context
+    context = min(most, placement.max_context or most)
     limits = Limits(context, vocabulary, slots=placement.max_batch or _SLOTS, chunk=PASS_TOKENS)
     return StatefulRunner(compiled, limits), replace(engine, reason=f"{engine.reason}; {PLAIN}")

@@ -64,8 +64,37 @@ class PagedRunner(abc.ABC):
         self.release(slot)
 
     def forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        for feed in feeds:
+            self._catch_up(feed)
+        return self._read(feeds)
+
+    def _catch_up(self, feed: Feed) -> None:
+        """Reads again whatever the slot cannot go on from."""
+        text, start = self._cache.texts[feed.slot], feed.start
+        if self.limits.short_context:
+            is_long = self.limits.is_long(feed.committed or feed.start + len(feed.tokens))
+            text.is_long, start = is_long, start if is_long == text.is_long else 0
+        if (known := self._go_back(feed.slot, start)) < feed.start:
+            tokens = text.tokens[: feed.start]
+            try:
+                self._read([Feed(feed.slot, known, tokens[known:], 0)])
+            except BaseException:
+                if self.limits.short_context:
+                    text.tokens, text.is_long = tokens, None
+                raise
+
+    def _go_back(self, slot: Slot, length: int) -> int:
+        """Returns the length, up to this one, that the slot can go on from."""
+        return length
+
+    def _is_long(self, feed: Feed) -> bool:
+        return bool(self._cache.texts[feed.slot].is_long)
+
+    def _read(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: dict[Slot, list[Floats]] = {feed.slot: [] for feed in feeds}
-        for pieces in split_into_passes(feeds, self._pass_tokens):
+        groups = itertools.groupby(sorted(feeds, key=self._is_long), self._is_long)
+        passes = (split_into_passes(list(alike), self._pass_tokens) for _, alike in groups)
+        for pieces in itertools.chain.from_iterable(passes):
             (logits, *tapped), first = self._run(pieces), 0
             if tapped:
                 self._keep_states(pieces, np.concatenate(tapped, axis=1))
@@ -88,7 +117,10 @@ class PagedRunner(abc.ABC):
 
     @abc.abstractmethod
     def _run(self, pieces: Sequence[Feed]) -> list[Floats]:
-        """Runs one pass. It returns the logits that are due, in fresh memory, and then each tap."""
+        """Runs one pass, whose pieces are all long or all short.
+
+        It returns the logits that are due, in fresh memory, and then each tap.
+        """
 
     def _lay_out(self, pieces: Sequence[Feed]) -> dict[str, list[int]]:
         """Makes room for the pieces, and lists their tokens with where each belongs.

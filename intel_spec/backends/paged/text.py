@@ -15,9 +15,11 @@ class SlotText:
     # An image may take fewer positions than tokens. This is the position that follows each token.
     _next: list[int] = field(default_factory=list)
     states: list[Floats] = field(default_factory=list)  # if a drafting head taps the model
+    is_long: bool | None = False  # for LongRoPE; None if reading it again was interrupted
 
     def start(self, length: int) -> "SlotText":
-        return SlotText(self.tokens[:length], self._next[:length], self.states[:length])
+        tokens, following = self.tokens[:length], self._next[:length]
+        return SlotText(tokens, following, self.states[:length], self.is_long)
 
     def write(self, feed: Feed) -> list[Position]:
         """Returns the position of each of its tokens."""

@@ -14,6 +14,7 @@ from transformers import (
 
 from intel_spec.errors import ModelError, summarize
 from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.positions import mended_yarn_scale
 from intel_spec.models.readers.safetensors import check_tensor_names
 
 _DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
@@ -60,8 +61,17 @@ def read_checkpoint(
     # transformers 5 gives each with its two shapes.
     misshapen = [each if isinstance(each, str) else each[0] for each in found["mismatched_keys"]]
     check_tensor_names(name, list(found["missing_keys"]), misshapen)
-    loaded: PreTrainedModel = model.eval()
-    return loaded
+    return mended(model.eval(), folder)
+
+
+def mended(model: Any, folder: ModelFolder) -> PreTrainedModel:
+    """Gives the model what its config asks for, and transformers leaves out by default."""
+    if folder.score_cap:
+        model.set_attn_implementation("eager")
+    for module in model.modules():
+        if isinstance(scale := getattr(module, "attention_scaling", None), float):
+            module.attention_scaling = mended_yarn_scale(folder.text_config, scale)
+    return model
 
 
 def quantized_reason(folder: ModelFolder, name: str, error: Exception) -> str:

@@ -13,7 +13,7 @@ from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
 from intel_spec.backends.placement import Placement
 from intel_spec.backends.torch import extras, gaudi, quantized
-from intel_spec.backends.torch.checkpoints import dtype_of, read_checkpoint
+from intel_spec.backends.torch.checkpoints import dtype_of, mended, read_checkpoint
 from intel_spec.backends.torch.compiling import Compiler, choose_compiler
 from intel_spec.backends.torch.memory import check_fits
 from intel_spec.backends.torch.passes import Passes
@@ -123,7 +123,7 @@ def _read(folder: ModelFolder, device: Device, weight_format: str, trusted: bool
             and not quantized.objection_to(folder)
         )
     ):
-        model = quantized.read_quantized(folder, torch_device(device), trusted)
+        model = mended(quantized.read_quantized(folder, torch_device(device), trusted), folder)
     else:
         model = read_checkpoint(folder.path, str(folder.path), dtype_of(weight_format), trusted)
     gaudi.refuse_patched(model)

@@ -1,6 +1,5 @@
 """Writes a described checkpoint as an exported model's folder."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from intel_spec.models.sources import Source
 from intel_spec.models.vision import describe_vision
 from intel_spec.progress import say
 
-logger = logging.getLogger(__name__)
-
 
 def write_direct(
     checkpoint: DirectCheckpoint,
@@ -28,12 +25,6 @@ def write_direct(
     quantization: Quantization,
     calibration: Sequence[list[int]],
 ) -> None:
-    if any(each.cap for each in checkpoint.description.attentions.values()):
-        logger.warning(
-            "%s caps its attention scores. Our executor does that, and OpenVINO's own attention "
-            "cannot, so its text may differ on other kernels and devices.",
-            source.name,
-        )
     with checkpoint.as_graph(widens=quantization.weight_format in FLOAT_FORMATS) as model:
         _save(model, folder / GRAPH, quantization, calibration)
     del model

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from intel_spec.models.description import Rope
 from intel_spec.models.families.config import Config
+from intel_spec.models.positions import stated_context
 
 Frequencies = NDArray[np.float64]
 
@@ -42,10 +43,23 @@ def make_rope(
         kind = "longrope"
     if not (scale := _SCALINGS.get(str(kind or "default"))) or theta <= 1:
         raise rope.unknown("rope_type" if theta > 1 else "rope_theta")
-    frequencies, factor = scale(theta ** -(np.arange(0, size, 2) / size), theta, rope, config)
+    usual = theta ** -(np.arange(0, size, 2) / size)
+    frequencies, factor = scale(usual, theta, rope, config)
+    long = _divided(usual, rope, "long_factor") if kind == "longrope" else np.empty(0)
     axes = _axes(rope, sections, len(frequencies)) if sections else ()
     rope.check_all_is_read()
-    return Rope(tuple(frequencies.astype(np.float32).tolist()), factor, axes)
+    return Rope(_rounded(frequencies), factor, axes, _rounded(long))
+
+
+def _rounded(frequencies: Frequencies) -> tuple[float, ...]:
+    return tuple(frequencies.astype(np.float32).tolist())
+
+
+def _divided(usual: Frequencies, rope: Config, name: str) -> Frequencies:
+    divisors = rope.each(name, [None] * len(usual))
+    if not all(type(each) in (int, float) and each > 0 for each in divisors):
+        raise rope.unknown(name)
+    return usual / np.array(divisors, np.float64)
 
 
 def _axes(rope: Config, usual: list[int], pairs: int) -> tuple[int, ...]:
@@ -59,10 +73,8 @@ def _axes(rope: Config, usual: list[int], pairs: int) -> tuple[int, ...]:
 
 def _lengths(rope: Config, config: Config) -> tuple[float, float]:
     """Gives the context that the model was trained with, and the factor by which it has grown."""
-    name, stated = (
-        "original_max_position_embeddings",
-        config.number("max_position_embeddings", 2048),
-    )
+    name, unstated = "original_max_position_embeddings", {"model_type": config.get("model_type")}
+    stated = config.number("max_position_embeddings", stated_context(unstated))
     original = config.number(name, rope.number(name, stated))
     return original, rope.number("factor", stated / original)
 
@@ -119,20 +131,18 @@ def _yarn(
     growth = 0.1 * math.log(max(factor, 1))
     above, below = rope.optional("mscale"), rope.optional("mscale_all_dim")
     size = (1 + growth * above) / (1 + growth * below) if above and below else 1 + growth
+    size *= rope.number("attn_factor", 1.0)  # as in vLLM, for which DeepSeek wrote it
     return usual * (1 - scaled + scaled / factor), rope.number("attention_factor", size)
 
 
 def _longrope(
     usual: Frequencies, _: float, rope: Config, config: Config
 ) -> tuple[Frequencies, float]:
-    """The long factors act only past the original context, which is where ours ends."""
     original, factor = _lengths(rope, config)
-    rope.get("long_factor")
-    short = rope.each("short_factor", [None] * len(usual))
-    if not all(type(each) in (int, float) and each > 0 for each in short) or original <= 1:
-        raise rope.unknown("short_factor")
+    if original <= 1:
+        raise config.unknown("original_max_position_embeddings")
     size = math.sqrt(1 + math.log(max(factor, 1)) / math.log(original))
-    return usual / np.array(short), rope.number("attention_factor", size)
+    return _divided(usual, rope, "short_factor"), rope.number("attention_factor", size)
 
 
 _SCALINGS: dict[str, Callable[[Frequencies, float, Config, Config], tuple[Frequencies, float]]] = {

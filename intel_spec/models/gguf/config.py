@@ -193,5 +193,6 @@ def _rope_scaling(given: Config, tensors: Tensors) -> Json | None:
         others = {
             n: given.get(f"rope.scaling.yarn_{n}") for n in ("beta_fast", "beta_slow", "truncate")
         }
+        others["attn_factor"] = given.get("rope.scaling.attn_factor")
         scaling |= {name: value for name, value in others.items() if value is not None}
     return scaling

@@ -79,11 +79,8 @@ class IrWeights:
         }
         blocks = list(description.blocks)
         for number, mixer in description.attentions.items():
-            rope, cap = (
-                mixer.rope and ropes[mixer.rope],
-                mixer.cap * self._is_direct,
-            )  # tracing loses it
-            blocks[number] = replace(blocks[number], mixer=replace(mixer, rope=rope, cap=cap))
+            rope = mixer.rope and ropes[mixer.rope]
+            blocks[number] = replace(blocks[number], mixer=replace(mixer, rope=rope))
         scale = description.embedding_scale
         scale = scale if scale == 1 else self._held([scale], "embedding scale").item()
         return replace(description, blocks=tuple(blocks), embedding_scale=scale)

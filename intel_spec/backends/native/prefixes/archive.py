@@ -36,9 +36,14 @@ _FORMAT = 2  # entries of format 1 may hold the snapshot of another text
 class NativeArchive:
     def __init__(self, runner: NativeRunner, folder: EntryFolder) -> None:
         self._cache, self._folder, self._key = runner.cache, folder, _fingerprint(runner)
+        self._is_long = runner.limits.is_long
 
     def restore(self, lease: Lease, most: int) -> int:
-        cache, names, held = self._cache, self._names(lease), self._folder.names()
+        cache, is_long = self._cache, self._is_long(len(lease.tokens))
+        if cache.texts[lease.slot].is_long != is_long and lease.cached:
+            return lease.cached
+        cache.texts[lease.slot].is_long = is_long
+        names, held = self._names(lease), self._folder.names()
         if client := _client_of(lease):
             labels = {_WHOLE, _label(client)}
             tickets = (n for n, name in enumerate(names) for s in labels if name + s in held)
@@ -104,7 +109,10 @@ class NativeArchive:
     def _names(self, lease: Lease) -> list[str]:
         """Names the text of each length, as far as its first image."""
         salt = client.salt if (client := _client_of(lease)) else None
-        running, names = hashlib.blake2b(self._key + _digest(salt), digest_size=20), [""]
+        if (is_long := self._cache.texts[lease.slot].is_long) is None:
+            return [""]
+        key = self._key + _digest(salt) + bytes([is_long])
+        running, names = hashlib.blake2b(key, digest_size=20), [""]
         for token in itertools.takewhile(lambda each: not isinstance(each, Embedded), lease.tokens):
             running.update(int(token).to_bytes(4))
             names.append(running.hexdigest())

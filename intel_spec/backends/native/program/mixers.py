@@ -14,8 +14,8 @@ from intel_spec.models.description import (
 
 
 class Mixers:
-    def __init__(self, writer: Writer, layout: Layout) -> None:
-        self._write, self._layout = writer, layout
+    def __init__(self, writer: Writer, layout: Layout, is_long: bool = False) -> None:
+        self._write, self._layout, self._is_long = writer, layout, is_long
         self._angles: dict[Rope, int] = {}
         self.latest: dict[str, int] = {}  # the buffers of the last keys and values that were made
 
@@ -101,7 +101,11 @@ class Mixers:
         if rope not in self._angles:
             write, place = self._write, self._write.packed.vector
             output = write.buffer(f"angles {number}", 4 * len(rope.frequencies))
-            weights, axes = place(f"rope.{number}"), place(f"axes.{number}") if rope.axes else NONE
+            name = "long_rope" if self._is_long and rope.long_frequencies else "rope"
+            weights, axes = (
+                place(f"{name}.{number}"),
+                place(f"axes.{number}") if rope.axes else NONE,
+            )
             self._angles[rope] = write.emit(
                 Kind.ANGLES, output, weights=weights, bias=axes, factor=rope.factor
             )

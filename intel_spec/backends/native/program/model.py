@@ -30,6 +30,7 @@ class NativeModel:
     threads: int
     has_byte_inputs: bool = False  # whether 8-bit weights meet 8-bit activations, and not 16-bit
     skipped: frozenset[int] = frozenset()  # blocks that do not run, but keep their cache
+    is_long: bool = False  # whether it takes the long frequencies of LongRoPE
 
 
 def build_program(model: NativeModel, taps: Sequence[Tap] = ()) -> tuple[Program, list[int]]:
@@ -44,7 +45,7 @@ class ModelWriter:
     def __init__(self, model: NativeModel, description: Description, layout: Layout) -> None:
         self._model, self._description, self._layout = model, description, layout
         self._write = Writer(model.packed, model.has_byte_inputs)
-        self._mixers = Mixers(self._write, layout)
+        self._mixers = Mixers(self._write, layout, model.is_long)
 
     def program(self) -> Program:
         write, packed = self._write, self._model.packed

@@ -10,6 +10,7 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.openvino.config import choose_kernels, plugin_config, stock_engine
 from intel_spec.backends.openvino.graphs import compile_model
+from intel_spec.backends.openvino.mending import accept_frequencies
 from intel_spec.backends.openvino.paged.caches import DeviceMemory, HostMemory, PagedCache
 from intel_spec.backends.openvino.paged.graph import read_paged_model
 from intel_spec.backends.openvino.paged.runner import GraphRunner
@@ -30,12 +31,15 @@ def load_paged(
     config, users = plugin_config(device, placement)
     core = ov.Core()
     model, vocabulary = read_paged_model(core, folder, head_ids, taps=placement.taps)
-    context = min(folder.context, placement.max_context or folder.context)
-    limits = Limits(context, vocabulary, slots=placement.max_batch, trees=True)
+    rope = accept_frequencies(model, folder)
+    most = folder.context if rope else folder.short_context or folder.context
+    limits = Limits(min(most, placement.max_context or most), vocabulary, trees=True)
+    limits = replace(limits, slots=placement.max_batch, short_context=rope and folder.short_context)
     rewrite: Rewrite | None = None
 
     def shorten(layers: int) -> ov.CompiledModel:
         short, _ = read_paged_model(core, folder, head_ids, layers)
+        accept_frequencies(short, folder)
         if rewrite:
             use_native_kernels(short, rewrite.instruction_set, rewrite)
         else:
@@ -48,10 +52,12 @@ def load_paged(
         page_tokens = compiled.input("value_cache.0").get_partial_shape()[2].get_length()
         memory = DeviceMemory(core.get_default_context(device.openvino_name))
         cache = PagedCache(compiled, page_tokens, memory, {})
-        runner = GraphRunner(compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, shorten)
+        runner = GraphRunner(
+            compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, rope, shorten
+        )
         return runner, stock_engine(device, config)
 
     rewrite, engine = choose_kernels(model, use_native_kernels, folder, placement, config, users)
     compiled = compile_model(core, model, "CPU", config, users)
     cache = PagedCache(compiled, PAGE_TOKENS, HostMemory(), rewrite.caches if rewrite else {})
-    return GraphRunner(compiled, limits, cache, shorten), engine
+    return GraphRunner(compiled, limits, cache, rope, shorten), engine

@@ -8,11 +8,13 @@ import numpy as np
 import openvino as ov
 
 from intel_spec.backends.openvino.embeddings import EMBEDDINGS, embedding_inputs
+from intel_spec.backends.openvino.mending import FREQUENCIES
 from intel_spec.backends.openvino.paged.caches import PagedCache
 from intel_spec.backends.openvino.paged.layers import TAP_PREFIX
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.runner import Feed, Floats, Limits
 from intel_spec.kernels.executor import AXES
+from intel_spec.models.description import Rope
 
 
 class GraphRunner(PagedRunner):
@@ -21,9 +23,10 @@ class GraphRunner(PagedRunner):
         compiled: ov.CompiledModel,
         limits: Limits,
         cache: PagedCache,
+        rope: Rope | None = None,
         shorten: Callable[[int], ov.CompiledModel] | None = None,
     ) -> None:
-        """`shorten` compiles the model's first layers with its head."""
+        """Each pass brings the frequencies of `rope`. `shorten` compiles an early exit."""
         self._ports = {port.get_any_name(): port for port in compiled.inputs}
         trees = limits.trees and bool(cache.layouts)
         self._taps = [port for port in compiled.outputs if TAP_PREFIX in str(port.get_names())]
@@ -31,7 +34,7 @@ class GraphRunner(PagedRunner):
         super().__init__(
             replace(limits, trees=trees, embeds=EMBEDDINGS in self._ports), cache, width
         )
-        self.cache, self._shorten = cache, shorten
+        self.cache, self._rope, self._shorten = cache, rope, shorten
         self._request = compiled.create_infer_request()
         self._logits = compiled.output("logits")
         self._inputs = {
@@ -44,10 +47,14 @@ class GraphRunner(PagedRunner):
     def early_exit(self, layers: int) -> "GraphRunner":
         """On the same cache and slots."""
         assert self._shorten
-        return GraphRunner(self._shorten(layers), self.limits, self.cache)
+        limits = replace(self.limits, short_context=None)  # only the whole model can read again
+        return GraphRunner(self._shorten(layers), limits, self.cache, self._rope)
 
     def _run(self, pieces: Sequence[Feed]) -> list[Floats]:
         values = self._describe(pieces)
+        if rope := self._rope:
+            frequencies = rope.long_frequencies if self._is_long(pieces[0]) else rope.frequencies
+            values[FREQUENCIES] = np.reshape(frequencies, (1, -1, 1))
         for name, (port, dtype) in self._inputs.items():
             self._request.set_tensor(port, ov.Tensor(np.array(values[name], dtype)))
         self._request.infer(share_outputs=True)
