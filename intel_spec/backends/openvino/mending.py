@@ -68,5 +68,6 @@ def _nodes(model: ov.Model, *kinds: str) -> list[ov.Node]:
 def _number(node: ov.Node) -> float | None:
     if node.get_type_name() == "Convert":
         node = node.input_value(0).get_node()
-    values = node.get_data(dtype=np.float32) if node.get_type_name() == "Constant" else ()
-    return float(values.item()) if np.size(values) == 1 else None
+    if node.get_type_name() != "Constant" or (values := node.get_data(dtype=np.float32)).size != 1:
+        return None
+    return float(values.item())

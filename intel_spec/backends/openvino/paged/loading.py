@@ -34,7 +34,8 @@ def load_paged(
     rope = accept_frequencies(model, folder)
     most = folder.context if rope else folder.short_context or folder.context
     limits = Limits(min(most, placement.max_context or most), vocabulary, trees=True)
-    limits = replace(limits, slots=placement.max_batch, short_context=rope and folder.short_context)
+    switch = folder.short_context if rope else None
+    limits = replace(limits, slots=placement.max_batch, short_context=switch)
     rewrite: Rewrite | None = None
 
     def shorten(layers: int) -> ov.CompiledModel:
