@@ -4,6 +4,8 @@ import argparse
 import json
 from typing import Any
 
+from intel_spec.progress import quiet
+
 _CONTEXT = 4096
 
 
@@ -15,9 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from intel_spec.export.planning.inspection import inspect_models
+    with quiet():
+        from intel_spec.export.planning.inspection import inspect_models
 
-    found = inspect_models(arguments.target, arguments.draft, arguments.trust_remote_code, _CONTEXT)
+        names = arguments.target, arguments.draft
+        found = inspect_models(*names, arguments.trust_remote_code, _CONTEXT)
     print(json.dumps(found) if arguments.json else _format(found))
     return int(found["verdict"] == "unusable")
 

@@ -28,7 +28,8 @@ def prune(draft: Source, layers: list[int]) -> Source:
         _complete(folder, {"dropped_layers": layers})
 
     entry = cache_entry("drafts", draft.name, make_key(draft.fingerprint(), layers))
-    return _as_source(draft, build_once(entry, build, _is_whole))
+    say(f"Its checkpoint is in {build_once(entry, build, _is_whole)}.")
+    return _as_source(draft, entry)
 
 
 def distil(draft: Source, corpus: Corpus, healing: Healing) -> tuple[Source, Json]:
@@ -66,5 +67,4 @@ def _is_whole(entry: Path) -> bool:
 
 
 def _as_source(draft: Source, entry: Path) -> Source:
-    say(f"Its checkpoint is in {entry}.")
-    return replace(draft, folder=ModelFolder(entry), revision=None)
+    return replace(draft, folder=ModelFolder(entry), revision=None, listing=None)

@@ -1,60 +1,216 @@
 """Downloads from the hub, with errors that name the cure. A folder never imports this."""
 
+import contextlib
+import inspect
+import json
+import posixpath
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
-    LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
 from tqdm import tqdm
 
+from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError, summarize
+from intel_spec.models.bundle import read_json
+from intel_spec.progress import meter, quiet, say, stage
+
+if TYPE_CHECKING:
+    from intel_spec.models.sources import Hub
 
 
-class _NoBar(tqdm):  # type: ignore[type-arg]
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        options.pop("name", None)  # for the hub's own bars
-        options["disable"] = True
-        super().__init__(*arguments, **options)
+@dataclass(frozen=True)
+class Listing:
+    """A listing names the files of a hub repository at one commit, and fetches them by name."""
 
+    name: str
+    hub: "Hub"
+    commit: str
+    sizes: dict[str, int | None]  # by file
+    # Set if the files are only those in the download cache. It is the error for any that is not.
+    if_partial: ModelError | None = None
+    _fetched: set[str] = field(default_factory=set)
 
-def download(name: str, shows_progress: bool, **options: Any) -> Path:
-    if not shows_progress:
-        options["tqdm_class"] = _NoBar
-    try:
-        return Path(snapshot_download(name, **options))
-    except RevisionNotFoundError:
-        raise ModelError(f"{name} has no revision {options['revision']}. Check its name.") from None
-    except HFValidationError:
-        raise ModelError(
-            f"There is no folder {name}, and it is no hub id. Check the name."
-        ) from None
-    except GatedRepoError:
-        raise ModelError(
-            f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`."
-        ) from None
-    except RepositoryNotFoundError:
-        raise ModelError(
-            f"There is no folder or hub model named {name}. "
-            "Check the name; for a private model, run `hf auth login`."
-        ) from None
-    except LocalEntryNotFoundError as error:
-        if options["local_files_only"]:
+    @classmethod
+    def of(cls, name: str, hub: "Hub") -> "Listing":
+        """Asks the hub once. Without an answer, it goes by what was downloaded before."""
+        try:
+            if not hub.local_files_only:
+                return cls._ask(name, hub)
+            failure = None
+        except Exception as error:  # the hub's HTTP client has errors of its own
+            failure = error
+        is_final = isinstance(failure, HFValidationError | RevisionNotFoundError)
+        if is_final or hub.force_download or not (listing := cls._recall(name, hub, failure)):
+            raise _explain(name, hub, failure) from failure
+        if failure and not constants.HF_HUB_OFFLINE:
+            say(f"The hub did not list {name} ({summarize(failure)}). Using its last download.")
+        return listing
+
+    @property
+    def folder(self) -> Path:
+        return _storage(self.name, self.hub) / "snapshots" / self.commit
+
+    def find(self, patterns: Iterable[str], nested: bool = True) -> list[str]:
+        """Patterns and names count from the subfolder."""
+        prefix, patterns = posixpath.join(self.hub.subfolder, ""), list(patterns)
+        names = (name.removeprefix(prefix) for name in self.sizes if name.startswith(prefix))
+        return [
+            name
+            for name in names
+            if (nested or "/" not in name) and any(fnmatchcase(name, each) for each in patterns)
+        ]
+
+    def fetch(self, names: Iterable[str], has_weights: bool) -> None:
+        """Small files come first, so that a folder with weights has all that they need."""
+        files = [posixpath.join(self.hub.subfolder, name) for name in names]
+        due = sorted(filter(self._is_due, files), key=lambda file: self.sizes[file] or 0)
+        total = sum(self.sizes[file] or 0 for file in due)
+        with contextlib.ExitStack() as stack:
+            advance = None
+            if due and has_weights and not (self.hub.local_files_only or constants.HF_HUB_OFFLINE):
+                size = f" ({total / 1e6:,.0f} MB)" if total else ""
+                stack.enter_context(stage(f"Downloading {self.name}{size}"))
+                advance = stack.enter_context(meter(total or None, "B"))
+            for file in due:
+                self._download(file, advance)
+        # Offline, a branch leads to the last commit whose weights have come.
+        branch = _branch_file(self.name, self.hub)
+        if files and branch.name != self.commit and (has_weights or not branch.exists()):
+            _write_if_possible(branch, self.commit)
+
+    def _is_due(self, file: str) -> bool:
+        if self.hub.force_download:
+            return file not in self._fetched
+        return not (self.folder / file).is_file()
+
+    def _download(self, file: str, advance: Callable[[float], None] | None) -> None:
+        names = "token", "cache_dir", "local_files_only", "force_download"
+        options = {name: getattr(self.hub, name) for name in names}
+        if advance and "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # from 1.1
+            options["tqdm_class"] = _reporting_to(advance)
+        try:
+            with quiet():
+                hf_hub_download(self.name, file, revision=self.commit, **options)
+        except GatedRepoError as error:
+            raise _explain(self.name, self.hub, error) from None
+        except Exception as error:  # the hub's HTTP client has errors of its own
+            if self.hub.local_files_only or constants.HF_HUB_OFFLINE:
+                raise ModelError(
+                    f"The download of {self.name} is not whole: it lacks {file}. "
+                    "Run this once with a connection, without local_files_only or HF_HUB_OFFLINE."
+                ) from None
             raise ModelError(
+                f"The download of {file} from {self.name} failed "
+                f"({summarize(error.__cause__ or error)}). "
+                "Check the connection and the free disk space, and run this again."
+            ) from error
+        self._fetched.add(file)
+
+    @classmethod
+    def _ask(cls, name: str, hub: "Hub") -> "Listing":
+        with quiet():
+            found = HfApi().model_info(
+                name, revision=hub.revision, files_metadata=True, token=hub.token
+            )
+        if not REGEX_COMMIT_HASH.match(found.sha or "") or not found.siblings:
+            raise ValueError("its answer names no commit or no files")
+        sizes = {each.rfilename: each.size for each in found.siblings}
+        _write_if_possible(_listing_file(str(found.sha)), json.dumps(sizes))
+        return cls(name, hub, str(found.sha), sizes)
+
+    @classmethod
+    def _recall(cls, name: str, hub: "Hub", failure: Exception | None) -> "Listing | None":
+        commit = hub.revision or ""
+        with contextlib.suppress(OSError, ValueError):
+            commit = _branch_file(name, hub).read_text("ascii").strip()
+        try:
+            listing = cls(name, hub, commit, {})
+            if not (REGEX_COMMIT_HASH.match(commit) and listing.folder.is_dir()):
+                return None
+        except HFValidationError:
+            return None
+        with contextlib.suppress(ModelError):
+            return replace(listing, sizes=read_json(_listing_file(commit)))
+        files = filter(Path.is_file, listing.folder.rglob("*"))
+        reason = summarize(failure) if failure else "local_files_only is set"
+        return replace(
+            listing,
+            sizes=dict.fromkeys(file.relative_to(listing.folder).as_posix() for file in files),
+            if_partial=ModelError(
+                f"The download of {name} is not whole, and the hub did not supply the rest "
+                f"({reason}). Run this again with a connection."
+            ),
+        )
+
+
+def _storage(name: str, hub: "Hub") -> Path:
+    cache = Path(hub.cache_dir or constants.HF_HUB_CACHE).expanduser().resolve()
+    return cache / repo_folder_name(repo_id=name, repo_type="model")
+
+
+def _branch_file(name: str, hub: "Hub") -> Path:
+    """The hub's cache notes there which commit a branch or a tag stood for."""
+    return _storage(name, hub) / "refs" / (hub.revision or "main")
+
+
+def _listing_file(commit: str) -> Path:
+    return cache_root() / "listings" / f"{commit}.json"
+
+
+def _write_if_possible(file: Path, text: str) -> None:
+    """A cache may be read-only, and serves all the same."""
+    with contextlib.suppress(OSError):
+        if not file.is_file() or file.read_bytes() != text.encode():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode())
+
+
+def _reporting_to(advance: Callable[[float], None]) -> type:
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *_: Any, initial: int = 0, **__: Any) -> None:
+            super().__init__(disable=True)
+            advance(initial)
+
+        def update(self, n: float | None = 1) -> None:
+            advance(n or 0)
+
+    return Bar
+
+
+def _explain(name: str, hub: "Hub", error: Exception | None) -> ModelError:
+    match error:
+        case None:
+            message = (
                 f"There is no folder {name}, and it is not in the download cache. "
                 "Check the name, or drop local_files_only."
-            ) from None
-        raise ModelError(
-            f"There is no folder {name}, and the hub did not supply it "
-            f"({summarize(error.__cause__ or error)}). Check the name and the connection."
-        ) from error
-    except Exception as error:  # the hub's HTTP client has errors of its own
-        raise ModelError(
-            f"Cannot download {name} ({summarize(error)}). "
-            "Check the name, the connection and the free disk space."
-        ) from error
+            )
+        case RevisionNotFoundError():
+            message = f"{name} has no revision {hub.revision}. Check its name."
+        case HFValidationError():
+            message = f"There is no folder {name}, and it is no hub id. Check the name."
+        case GatedRepoError():
+            message = (
+                f"{name} is gated. Accept its licence on its hub page, then run `hf auth login`."
+            )
+        case RepositoryNotFoundError():
+            message = (
+                f"There is no folder or hub model named {name}. "
+                "Check the name; for a private model, run `hf auth login`."
+            )
+        case _:
+            message = (
+                f"There is no folder {name}, and the hub did not supply it ({summarize(error)}). "
+                "Check the name and the connection."
+            )
+    return ModelError(message)

@@ -3,12 +3,11 @@
 import glob
 import hashlib
 import os
-import posixpath
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import (
@@ -20,11 +19,13 @@ from intel_spec.models.bundle import (
     TEMPLATES_FOLDER,
     ModelFolder,
     describe_bundle,
+    read_json,
 )
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
 
 if TYPE_CHECKING:
+    from intel_spec.models.download import Listing
     from intel_spec.models.heads.description import Head
 
 SELF = "self"  # as the name of a draft: a copy of the target
@@ -69,16 +70,19 @@ class Source:
     hub: Hub = Hub()
     digest: str | None = None  # of its contents, if it lies in a passing folder
     head: "Head | None" = None  # its description, once it is known to be a head of some target
+    listing: "Listing | None" = field(default=None, compare=False, repr=False)  # on the hub
 
     def download_weights(self) -> None:
         path = self.folder.path
         if self.folder.gguf_files:
             return
         if self.folder.is_exported:
-            self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())])
+            self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())], True)
             return
         for pattern in _CHECKPOINT_FILES:
-            self._download([pattern, _TEMPLATES])
+            if self.listing and self.listing.find([pattern]):
+                self._download([pattern, _TEMPLATES], True)
+                return
             if any(path.glob(pattern)):
                 return
         raise ModelError(
@@ -89,7 +93,7 @@ class Source:
         """The model, and the draft that a bundle holds beside it."""
         draft = describe_bundle(self.folder.path).draft if self.folder.is_exported else None
         if draft and not (draft.path / "config.json").exists():
-            self._download([f"{DRAFT_FOLDER}/*.json"])
+            self._download([f"{DRAFT_FOLDER}/*.json"], False)
         return self.folder, draft
 
     def as_own_draft(self) -> "Source":
@@ -110,9 +114,9 @@ class Source:
         ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
-    def _download(self, patterns: list[str]) -> None:
-        if self.revision:
-            _snapshot(self.name, replace(self.hub, revision=self.revision), patterns)
+    def _download(self, patterns: list[str], has_weights: bool) -> None:
+        if self.listing:
+            self.listing.fetch(self.listing.find(patterns), has_weights)
 
 
 def find_source(
@@ -120,7 +124,7 @@ def find_source(
 ) -> Source:
     if not os.fspath(name).strip():
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
-    path, hub, commit = Path(name).expanduser(), hub or Hub(), None
+    path, hub, listing = Path(name).expanduser(), hub or Hub(), None
     if has_too_long_name(path / hub.subfolder):
         raise ModelError(
             f"The name {path / hub.subfolder} is too long for a folder or a hub id. Check it."
@@ -139,13 +143,14 @@ def find_source(
             f"{path} is a file. Name the folder that holds the model, or a .gguf file."
         )
     else:
-        nested = [posixpath.join(hub.subfolder, "*/*")]
-        path = _snapshot(
-            os.fspath(name), hub, _SMALL_FILES, ignore_patterns=nested, shows_progress=False
-        )
-        commit = path.name
+        listing = _list(os.fspath(name), hub)
+        listing.fetch(listing.find(_SMALL_FILES, nested=False), has_weights=False)
+        path = listing.folder
     path /= hub.subfolder
-    source = Source(os.fspath(name), describe_bundle(path).target, commit, trusted, hub)
+    folder, commit = describe_bundle(path).target, listing.commit if listing else None
+    if listing and listing.if_partial and not _is_whole(folder):
+        raise listing.if_partial
+    source = Source(os.fspath(name), folder, commit, trusted, hub, listing=listing)
     if not source.folder.is_exported and not (path / "config.json").exists():
         raise ModelError(
             f"{source.name} holds no model: it has no config.json. "
@@ -160,36 +165,59 @@ def _find_gguf(name: str, path: Path, hub: Hub) -> Path | None:
         return path
     tagged = None if os.path.exists(path) else _TAGGED.fullmatch(name)  # noqa: PTH110
     if hub.gguf_file:
-        patterns = [re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(hub.gguf_file))]
+        patterns = [_all_parts(hub.gguf_file)]
     elif tagged:
         tags = {tagged[2].upper(), tagged[2].lower()}
         patterns = [f"*[-._]{tag}{part}.gguf" for tag in tags for part in ("", "-*-of-*")]
     else:
         return None
-    if not os.path.isdir(path):  # noqa: PTH112
-        path = _snapshot(tagged[1] if tagged else name, hub, patterns)
-    folder = path / hub.subfolder
-    names = (each.relative_to(folder).as_posix() for each in folder.rglob("*.gguf"))
+    listing = None if os.path.isdir(path) else _list(tagged[1] if tagged else name, hub)  # noqa: PTH112
+    folder = (listing.folder if listing else path) / hub.subfolder
+    here = (each.relative_to(folder).as_posix() for each in folder.rglob("*.gguf"))
+    names = listing.find(["*.gguf"]) if listing else here
     found = [n for n in names if "mmproj" not in n and any(fnmatch(n, each) for each in patterns)]
     if not found:
-        raise ModelError(
+        raise (listing and listing.if_partial) or ModelError(
             f"{name} has no GGUF file that matches {min(patterns)}. Name one with gguf_file."
         )
-    return folder / min(found, key=lambda each: (len(each), each))
+    first = min(found, key=lambda each: (len(each), each))
+    if listing:
+        listing.fetch(listing.find([_all_parts(first)]), has_weights=True)
+    return folder / first
 
 
-def find_files(name: str, patterns: list[str]) -> Path:
+def _all_parts(gguf_file: str) -> str:
+    return re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(gguf_file))
+
+
+def find_files(name: str, files: list[str]) -> Path:
     """Returns the folder of this name, or else downloads these files of a hub id."""
-    path = Path(name).expanduser()
-    return path if os.path.isdir(path) else _snapshot(name, Hub(), patterns)  # noqa: PTH112
+    if os.path.isdir(path := Path(name).expanduser()):  # noqa: PTH112
+        return path
+    listing = _list(name, Hub())
+    if listing.if_partial and len(listing.find(files)) < len(files):
+        raise listing.if_partial
+    listing.fetch(listing.find(files), has_weights=True)
+    return listing.folder
 
 
-def _snapshot(
-    name: str, hub: Hub, patterns: list[str], shows_progress: bool = True, **options: Any
-) -> Path:
-    from intel_spec.models.download import download
+def _list(name: str, hub: Hub) -> "Listing":
+    from intel_spec.models.download import Listing
 
-    options |= asdict(hub)
-    subfolder, _ = options.pop("subfolder"), options.pop("gguf_file")
-    patterns = [posixpath.join(subfolder, pattern) for pattern in patterns]
-    return download(name, shows_progress, allow_patterns=patterns, **options)
+    return Listing.of(name, hub)
+
+
+def _is_whole(folder: ModelFolder) -> bool:
+    """Judges a download by its own files, where no listing says what belongs to it."""
+    path = folder.path
+    if not (path / "config.json").is_file():
+        return False
+    if folder.is_exported:
+        graphs = [each.with_suffix(".bin").name for each in folder.graphs]
+        return all((path / name).is_file() for name in folder.record.get("files") or graphs)
+    for name in "model.safetensors", "pytorch_model.bin":
+        index = path / f"{name}.index.json"
+        shards = (read_json(index).get("weight_map") or {}).values() if index.is_file() else ()
+        if (path / name).is_file() or (shards and all((path / each).is_file() for each in shards)):
+            return True
+    return False

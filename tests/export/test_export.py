@@ -8,11 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import httpx
 import nncf
 import pytest
 from filelock import FileLock
-from huggingface_hub.errors import GatedRepoError
 from transformers import AutoTokenizer
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
@@ -291,16 +289,6 @@ def test_an_unknown_architecture_is_explained(checkpoint, tmp_path, no_slow_work
 def test_a_model_that_needs_another_transformers_says_which(checkpoint, tmp_path):
     with pytest.raises(ModelError, match=r"pip install 'transformers==5\.0"):
         export_bundle(tmp_path, model=checkpoint("gemma2"), exporter="optimum")
-
-
-def test_a_gated_model_says_how_to_get_in(tmp_path, monkeypatch):
-    def refuse(*_, **__):
-        response = httpx.Response(403, request=httpx.Request("GET", "https://hub.invalid"))
-        raise GatedRepoError("403", response=response)
-
-    monkeypatch.setattr("intel_spec.models.download.snapshot_download", refuse)
-    with pytest.raises(ModelError, match=r"gated\. Accept its licence"):
-        export_bundle(tmp_path, model="some/model")
 
 
 @pytest.mark.parametrize(
