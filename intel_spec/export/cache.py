@@ -23,7 +23,7 @@ _LIBRARIES = (
     *("openvino", "openvino-tokenizers", "optimum", "optimum-intel", "nncf"),
     *("transformers", "tokenizers", "torch"),
 )
-_GENERATION = 2  # raise it when a fix changes what is cached, so that nothing older is reused
+_GENERATION = 3  # raise it when a fix changes what is cached, so that nothing older is reused
 
 
 def library_versions() -> dict[str, str]:

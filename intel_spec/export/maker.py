@@ -2,9 +2,11 @@
 
 import functools
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.export.conversion.job import Job
+from intel_spec.export.conversion.soundness import check_stored
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.planning.plan import Part, Plan
 from intel_spec.export.planning.quantization import Quantization
@@ -20,6 +22,7 @@ class Made:
     folder: ModelFolder
     record: Json  # its entry for the manifest
     job: Job | None  # what has converted it; None for a ready IR
+    trained: Path | None = None  # the checkpoint that training has left in the cache
 
 
 class Maker:
@@ -69,7 +72,8 @@ class Maker:
         if self._calibrates(job):
             job = job.calibrated(self.corpus, options.num_samples)
         made = _converted(job)
-        return replace(made, record=made.record | notes)
+        trained = source.folder.path if "healing" in notes else None
+        return replace(made, record=made.record | notes, trained=trained)
 
     def head_ids(self, part: Part) -> list[int] | None:
         count = self._options.draft_vocab_size
@@ -133,6 +137,7 @@ def _ready(part: Part) -> Made:
     source = part.source
     source.download_weights()
     bundle: Bundle = open_bundle(source.folder.path)
+    check_stored(bundle.target, source.name)
     record = {"source": source.name, "revision": source.revision, "key": source.fingerprint()}
     return Made(
         bundle.target, record | {"quantization": None} | bundle.manifest.get("target", {}), None

@@ -5,16 +5,19 @@ from typing import Any
 from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import require_full_install
-from intel_spec.export.conversion.job import Job
+from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.export.planning.quantization import default_quantization
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.sources import Source
+from intel_spec.progress import quiet
 
 
+@quiet()
 def export_for(source: Source, placement: Placement) -> ModelFolder:
     return _plan_job(source, placement).export_alone().target
 
 
+@quiet()
 def requantize(source: Source, config: Any) -> ModelFolder:
     require_full_install("quantization_config", "optimum")
     from intel_spec.export.conversion import requantize
@@ -35,4 +38,6 @@ def _plan_job(source: Source, placement: Placement) -> Job:
     quantization = default_quantization(
         placement.kind, placement.backend, placement.drafts, placement.weight_format
     )
+    if not (placement.drafts or placement.weight_format):
+        quantization = spare_small_target(source, quantization, placement.kind)
     return Job.plan(source, quantization, placement.kind, str(placement.backend))

@@ -12,7 +12,7 @@ from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM
 from intel_spec.serving.app import create_app
 from intel_spec.serving.options import Options
 from support.checks import left_padded, new_ids
-from support.tiny import VOCABULARY, byte_tokenizer, tiny_model
+from support.tiny import VOCABULARY, byte_tokenizer
 
 load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT = [40, 50, 60, 70, 80]
@@ -42,16 +42,6 @@ def test_a_draft_with_a_nan_is_dropped_with_one_warning(library, bundle, tmp_pat
     assert new_ids(model, PROMPT, max_new_tokens=400, **options)[0] == plain
     new_ids(model, PROMPT, num_assistant_tokens=3)
     assert caplog.text.count(f"The draft {folder / 'draft'} gives logits that are not") == 1
-
-
-def test_a_draft_with_a_nan_can_be_exported_and_reported(checkpoint, tmp_path, cli):
-    draft = tiny_model(noise=0.1)
-    draft.model.norm.weight.data[0] = np.nan
-    draft.save_pretrained(tmp_path / "draft")
-    byte_tokenizer().save_pretrained(tmp_path / "draft")
-    flags = "-m", checkpoint(), "--draft-model", tmp_path / "draft"
-    status, _, err = cli("export", *flags, tmp_path / "out")
-    assert (status, "The exported draft strays far" in err) == (0, True)
 
 
 @pytest.mark.parametrize("kernels", ["auto", "stock"])

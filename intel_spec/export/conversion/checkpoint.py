@@ -8,22 +8,21 @@ from typing import Any
 from transformers import GenerationConfig, PreTrainedModel
 
 from intel_spec.errors import ModelError, summarize
+from intel_spec.export.conversion.pickles import as_tensors
+from intel_spec.export.conversion.soundness import check_stored, check_weights
 from intel_spec.export.conversion.text_files import copy_text_files
 from intel_spec.models.contents import GENERATION_CONFIG
 from intel_spec.models.readers.safetensors import TensorError
 from intel_spec.models.sources import Source
 from intel_spec.training.inference import load_checkpoint
 
-_checked: set[str] = set()  # the fingerprints of checkpoints that were found whole
-
 
 def check_tensors(source: Source) -> None:
     """optimum-intel would convert a checkpoint that lacks a tensor, with a random one instead."""
     source.download_weights()
-    if source.fingerprint() in _checked:
-        return
+    model = None
     try:
-        load_checkpoint(source)
+        model = load_checkpoint(source)
     except TensorError:
         raise
     except ModelError as error:
@@ -33,7 +32,11 @@ def check_tensors(source: Source) -> None:
                 f"intel-spec cannot convert {source.name}: {summarize(error.__cause__ or error)}. "
                 "Check that the checkpoint is whole."
             ) from error
-    _checked.add(source.fingerprint())
+    if model is None or source.folder.is_prequantized:
+        check_stored(source.folder, source.name)
+    else:
+        check_weights(source.name, as_tensors(dict(model.named_parameters())))
+    del model
     gc.collect()
 
 

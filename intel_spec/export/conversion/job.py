@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from intel_spec.backends.dispatch import check_head_placement, settle
-from intel_spec.backends.hardware.profiles import TORCH, profile_of
+from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, profile_of
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
@@ -16,6 +16,7 @@ from intel_spec.export.cache import (
     make_key,
 )
 from intel_spec.export.conversion.compress import compress
+from intel_spec.export.conversion.soundness import check_stored, check_weights
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
@@ -23,6 +24,7 @@ from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.quantization import (
     FLOAT_FORMATS,
     NATIVE_GROUP_SIZES,
+    PER_CHANNEL,
     Quantization,
     describe,
     fit_group_size,
@@ -43,6 +45,8 @@ _BYTES_FOR_THE_LARGEST_MATRIX = 6
 _STACKED_BYTES = 2  # for each weight of the experts, which are first copied into their order
 # Intel's advice for the NPU: groups of 128 up to about this size, and per channel above.
 _NPU_GROUPED_WEIGHTS = 4.5e9
+
+_sound: set[str] = set()  # the keys of the jobs whose weights have passed
 
 
 @dataclass(frozen=True)
@@ -141,10 +145,21 @@ class Job:
             return None
 
     def check_tensors(self) -> None:
-        if not self.open_direct():
+        """Reads every weight, so that a damaged checkpoint is refused before any conversion."""
+        source, key = self.source, replace(self, corpus=None).key
+        if key in _sound:
+            return
+        if checkpoint := self.open_direct():
+            check_weights(source.name, checkpoint.tensors)
+            check_weights(source.name, checkpoint.vision[1] if checkpoint.vision else {})
+        elif self.backend == TORCH and source.folder.is_prequantized:
+            source.download_weights()
+            check_stored(source.folder, source.name)
+        else:
             from intel_spec.export.conversion.checkpoint import check_tensors
 
-            check_tensors(self.source)
+            check_tensors(source)
+        _sound.add(key)
 
     def _check_optimum(self, reason: str) -> None:
         cause = f"{self.source.name} has to go through optimum-intel, since {reason}."
@@ -215,8 +230,7 @@ class Job:
 
     def _build(self, folder: Path) -> None:
         source, quantization = self.source, self.quantization
-        if self.backend != TORCH:
-            self.check_tensors()
+        self.check_tensors()
         calibration = []
         if self.corpus:
             vocabulary = read_facts(source).vocabulary
@@ -268,6 +282,18 @@ class Job:
             with stage(f"Compressing it to {describe(quantization)}"):
                 compress(folder, quantization, calibration)
         return "optimum"
+
+
+def spare_small_target(source: Source, default: Quantization, kind: str) -> Quantization:
+    """INT4 per channel ruins a small model, so where the NPU's groups do not fit, it gets INT8."""
+    if kind != "npu" or source.folder.is_exported:
+        return default
+    is_per_channel = (
+        Job.plan(source, default, kind, OPENVINO).quantization.group_size == PER_CHANNEL
+    )
+    if is_per_channel and read_facts(source).layer_weights <= _NPU_GROUPED_WEIGHTS:
+        return replace(default, weight_format="int8")
+    return default
 
 
 def _check_format(source: Source, weight_format: str, kind: str, backend: str) -> None:

@@ -1,5 +1,6 @@
 """Reads the pytorch_model.bin in which many drafting heads are published."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -17,15 +18,22 @@ _KINDS = {
 }
 
 
+def as_tensors(held: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
+    """Shares their memory, and passes over other types than the usual ones."""
+    return {
+        name: Tensor(kind, tuple(each.shape), each.detach().flatten().view(torch.uint8).numpy())
+        for name, each in held.items()
+        if (kind := _KINDS.get(each.dtype))
+    }
+
+
 def read_pickles(folder: Path) -> dict[str, Tensor]:
     """No code in a file is run."""
     tensors = {}
     for file in sorted(folder.glob("pytorch_model*.bin")):
         try:
-            for name, each in torch.load(file, "cpu", weights_only=True).items():
-                if kind := _KINDS.get(each.dtype):
-                    data = each.detach().flatten().view(torch.uint8).numpy()
-                    tensors[usual_name(name)] = Tensor(kind, tuple(each.shape), data)
+            held = as_tensors(torch.load(file, "cpu", weights_only=True))
+            tensors |= {usual_name(name): each for name, each in held.items()}
         except Exception as error:  # unpickling fails in many ways
             raise damaged(file, summarize(error)) from error
     return tensors

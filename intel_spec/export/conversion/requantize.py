@@ -18,6 +18,7 @@ from intel_spec.export.cache import (
 )
 from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.conversion.convert import convert
+from intel_spec.export.conversion.soundness import check_stored
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
 from intel_spec.export.planning.quantization import Quantization, fit_group_size
 from intel_spec.export.planning.support import check_convertible
@@ -44,6 +45,8 @@ def requantize(source: Source, config: Any) -> ModelFolder:
             with stage(f"Converting {source.name}"):
                 convert(source, floats, "auto")
         source.download_weights()
+        if source.folder.is_exported:
+            check_stored(source.folder, source.name)
         with stage(f"Quantizing {source.name}"):
             _quantize(source, floats, config, folder)
         if not source.folder.is_exported:

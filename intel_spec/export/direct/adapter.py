@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import Json, read_json
+from intel_spec.export.conversion.soundness import check_weights
+from intel_spec.export.direct.lora_config import MERGE_ELSEWHERE, LoraConfig
+from intel_spec.models.bundle import read_json
 from intel_spec.models.contents import checksum
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_tensors
-from intel_spec.models.readers.tensors import Floats, FloatTensor, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, FloatTensor, Tensor
 from intel_spec.models.sources import find_files
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
-_MERGE_ELSEWHERE = "Merge it with PEFT's merge_and_unload, and export the result."
-# Variants whose update is not the product of the two factors alone.
-_UNSUPPORTED = ("use_dora", "fan_in_fan_out", "layer_replication", "alora_invocation_tokens")
 
 
 @dataclass(frozen=True)
@@ -48,39 +47,27 @@ class Adapter:
 
     def updates(self, tensors: Mapping[str, FloatTensor]) -> dict[str, Update]:
         """Gives the update of each of the model's tensors that has one."""
-        config, factors = self._config(), dict[str, dict[str, Tensor]]()
-        for name, tensor in read_tensors(self.folder / _WEIGHTS).items():
-            if not (found := _FACTOR.fullmatch(name)):
-                raise UsageError(
-                    f"{self.name} holds {name}, which is no factor. {_MERGE_ELSEWHERE}"
-                )
-            factors.setdefault(usual_name(found[1]), {})[found[2]] = tensor
+        config = LoraConfig(self.name, read_json(self.folder / _CONFIG))
+        held, factors = read_tensors(self.folder / _WEIGHTS, True), dict[str, dict[str, Tensor]]()
+        for name, tensor in held.items():
+            if not (found := _FACTOR.fullmatch(name)) or tensor.kind not in FLOAT_KINDS:
+                raise UsageError(f"{self.name} holds {name}, which is no factor. {MERGE_ELSEWHERE}")
+            factors.setdefault(found[1], {})[found[2]] = tensor
         if not factors:
             raise UsageError(f"{self.name} holds no weights. Save the adapter again.")
+        check_weights(self.name, held)
         updates = {}
         for module, pair in factors.items():
-            shapes = {half: each.shape for half, each in pair.items()}
+            shapes, name = (
+                {h: each.shape for h, each in pair.items()},
+                f"{usual_name(module)}.weight",
+            )
             rank = next(iter(shapes.get("A", ())), 0)
-            rows, *inputs = matrix.shape if (matrix := tensors.get(f"{module}.weight")) else (0,)
+            rows, *inputs = tensors[name].shape if name in tensors else (0,)
             if not rank or not inputs or shapes != {"A": (rank, *inputs), "B": (rows, rank)}:
                 raise UsageError(
                     f"{self.name} changes {module} in a way that does not fit the model. "
-                    f"Name the model that it was trained on. {_MERGE_ELSEWHERE}"
+                    f"Name the model that it was trained on. {MERGE_ELSEWHERE}"
                 )
-            updates[f"{module}.weight"] = Update(pair["A"], pair["B"], _scale(config, module, rank))
+            updates[name] = Update(pair["A"], pair["B"], config.scale(module, rank))
         return updates
-
-    def _config(self) -> Json:
-        config = read_json(self.folder / _CONFIG)
-        if config.get("peft_type", "LORA") != "LORA":
-            raise UsageError(f"{self.name} is not a LoRA adapter. {_MERGE_ELSEWHERE}")
-        for name in filter(config.get, _UNSUPPORTED):
-            raise UsageError(f"{self.name} sets {name}, which is not supported. {_MERGE_ELSEWHERE}")
-        return config
-
-
-def _scale(config: Json, module: str, rank: int) -> float:
-    patterns = (config.get("alpha_pattern") or {}).items()
-    own = (alpha for pattern, alpha in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
-    alpha = float(next(own, config.get("lora_alpha", 8)))
-    return alpha / float(rank**0.5 if config.get("use_rslora") else rank)

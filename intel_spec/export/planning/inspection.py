@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from intel_spec.backends.dispatch import settle
+from intel_spec.backends.dispatch import default_export_kind
 from intel_spec.backends.hardware.profiles import KINDS
-from intel_spec.backends.placement import Placement
-from intel_spec.errors import IntelSpecError
+from intel_spec.errors import IntelSpecError, ModelError
+from intel_spec.export.conversion.soundness import check_stored
 from intel_spec.export.planning.forecast import forecast_kernels
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import Part, plan_part
@@ -58,7 +58,7 @@ def _plan(sources: dict[str, Source]) -> dict[str, Part]:
     kinds = {}
     for role, source in sources.items():
         planned = source.folder.record.get("device")
-        kinds[role] = planned if planned in KINDS else settle(Placement(), source.folder).kind
+        kinds[role] = planned if planned in KINDS else default_export_kind(source.folder)
     target, draft = sources["target"], sources.get("draft")
     defaults = ExportOptions(
         target.name,
@@ -79,6 +79,13 @@ def _can_load(part: Part) -> bool:
     return is_here and fits and not part.source.revision
 
 
+def _target_strays(manifest: Json) -> bool:
+    match manifest["report"]:
+        case {"agreement": {"target": {"suspect": True}}}:
+            return True
+    return False
+
+
 def _verify(source: Source) -> str:
     if source.revision:
         return "not verified, since no weights are downloaded. Check a local copy."
@@ -87,6 +94,10 @@ def _verify(source: Source) -> str:
     changed = [file for folder in folders for file in changed_files(folder)]
     if broken := [file for file in changed if not is_editable(file.name)]:
         raise damaged(broken)
+    for folder in folders:
+        check_stored(folder, str(folder.path))
+    if bundle.manifest.get("report", {}).get("warnings") and _target_strays(bundle.manifest):
+        raise ModelError(bundle.manifest["report"]["warnings"][0])
     if bundle.draft:
         bundle.draft.read_head_ids()
     if not all("checksums" in folder.record for folder in folders):

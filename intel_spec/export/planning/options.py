@@ -81,7 +81,9 @@ class ExportOptions:
         "default: direct, where a model has a family",
     )
 
-    device: str | None = _option(_DEVICES, _DEVICE, "whose defaults apply (default: the best here)")
+    device: str | None = _option(
+        _DEVICES, _DEVICE, "whose defaults apply (default: cpu, if it can)"
+    )
     draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
     max_context: int | None = _option(
         _DEVICES, at_least(2), "the longest sequence, for static shapes"
@@ -139,7 +141,7 @@ class ExportOptions:
     )
     num_samples: int | None = _option(_OTHER, POSITIVE_WHOLE, "texts for calibration (default: 24)")
     report: bool = _option(_OTHER, SWITCH, "measure agreement and speed afterwards", default=True)
-    full_report: bool = _option(_OTHER, SWITCH, "measure on more text, for narrower intervals")
+    full_report: bool = _option(_OTHER, SWITCH, "measure on more text, with no limit of a minute")
     resource_check: bool = _option(_OTHER, SWITCH, "refuse what will not fit", default=True)
     trust_remote_code: bool = _option(_OTHER, SWITCH, "run code that comes with a model")
     overwrite: bool = _option(_OTHER, SWITCH, "replace an earlier export in the output folder")

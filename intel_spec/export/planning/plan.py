@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.dispatch import check_head_placement, settle
+from intel_spec.backends.dispatch import check_head_placement, default_export_kind
 from intel_spec.backends.hardware.profiles import TORCH, backends_of
 from intel_spec.backends.openvino.npu_weights import npu_objection
 from intel_spec.backends.placement import Placement
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
-from intel_spec.export.conversion.job import Job
+from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
@@ -85,9 +85,10 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         require_full_install("Pruning or healing a draft")
     named = options.given_quantization("") + options.given("adapter")
     adapter = Adapter.find(options.adapter) if options.adapter else None
-    target = plan_part(
-        source, options.target_quantization, options.kind(), named, options.exporter, adapter
-    )
+    quantization = options.target_quantization
+    if not options.given_quantization(""):
+        quantization = spare_small_target(source, quantization, options.kind())
+    target = plan_part(source, quantization, options.kind(), named, options.exporter, adapter)
     if draft_source:
         named, kind = options.given_quantization("draft_") + surgery, options.kind("draft_")
         draft = plan_part(draft_source, options.draft_quantization, kind, named, options.exporter)
@@ -192,7 +193,7 @@ def _settle_devices(options: ExportOptions, target: Source) -> ExportOptions:
         if (getattr(options, name) or "").lower() == AUTO
     ]
     if not options.device or names:
-        best = settle(Placement(), target.folder).kind
+        best = default_export_kind(target.folder)
         changes: dict[str, Any] = dict.fromkeys(
             names if options.device else ["device", *names], best
         )
@@ -255,6 +256,7 @@ def _check_room(plan: Plan, destination: Path) -> None:
         cached += plan.draft.facts.stored_bytes
     if plan.draft and plan.options.heals:
         facts = plan.draft.facts
+        weights += 4 * (facts.layer_weights + facts.other_weights)  # the bundle keeps its floats
         memory["Healing the draft"] = _HEALING_BYTES * facts.layer_weights + 4 * facts.other_weights
         cached += 2 * memory["Healing the draft"]  # its saved state, and the next one
     if plan.draft and (head := plan.draft.source.head) and plan.options.train_head:

@@ -1,5 +1,6 @@
 """Reads the float weights of a checkpoint in safetensors, which may be in shards."""
 
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -88,15 +89,20 @@ def read_tensors(file: Path, with_bytes: bool = False) -> dict[str, Tensor]:
     except (ValueError, TypeError, RecursionError):
         raise damaged(file, "its header is not a JSON object") from None
     header.pop("__metadata__", None)
-    tensors = {}
+    tensors, places = {}, []
     for name, entry in header.items():
         try:
             kind, shape, (begin, end) = entry["dtype"], list(entry["shape"]), entry["data_offsets"]
             kind = _KINDS.get(kind)
-        except (KeyError, TypeError, ValueError):
+            if int(begin) < int(end):
+                places.append((int(begin), int(end), name))
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise damaged(file, f"{name} has no valid type, shape or place") from None
         if kind in FLOAT_KINDS or (kind and with_bytes):
             tensors[name] = cut_tensor(file, data[8 + length :], name, kind, shape, begin, end)
+    for (_, end, first), (begin, _, second) in itertools.pairwise(sorted(places)):
+        if begin < end:
+            raise damaged(file, f"{first} and {second} overlap")
     return tensors
 
 
