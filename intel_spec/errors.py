@@ -36,6 +36,13 @@ def summarize(error: BaseException) -> str:
     return telling[0].rstrip(".")[:300] if telling else type(error).__name__
 
 
+def was_interrupted(error: BaseException | None) -> bool:
+    """Lazy importers and tracers wrap a Ctrl-C in errors of their own."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def spelling_cure(name: str, known: Iterable[str], otherwise: str = "Remove it.") -> str:
     close = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean {close[0]}?" if close else otherwise

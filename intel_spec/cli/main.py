@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from intel_spec.environment import own_version
-from intel_spec.errors import IntelSpecError
+from intel_spec.errors import IntelSpecError, was_interrupted
 from intel_spec.progress import say
 
 _COMMANDS = (
@@ -61,26 +61,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int | None = arguments.run(arguments)
         sys.stdout.flush()
     except IntelSpecError as error:
-        if not _was_interrupted(error):
+        if not was_interrupted(error):
             say(f"intel-spec: error: {error}")
             return 1
     except BrokenPipeError:  # the reader left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except BaseException as error:
-        if not _was_interrupted(error):
+        if not was_interrupted(error):
             raise
     else:
         return status or 0
     say("intel-spec: interrupted.")
     return 128 + signal.SIGINT
-
-
-def _was_interrupted(error: BaseException | None) -> bool:
-    """Lazy importers and tracers wrap a Ctrl-C in errors of their own."""
-    while error and not isinstance(error, KeyboardInterrupt):
-        error = error.__cause__ or error.__context__
-    return error is not None
 
 
 def _prepare_console() -> None:

@@ -3,12 +3,11 @@
 import itertools
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
@@ -18,11 +17,11 @@ from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rule, SharedNoise
 from intel_spec.environment import cache_root
 from intel_spec.export.cache import make_key
-from intel_spec.export.openers import opener
+from intel_spec.export.openers import REQUESTS, opener
 from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.description import Tap
-from intel_spec.progress import stage
+from intel_spec.progress import meter, stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer
 from intel_spec.training.heads.states import with_states
@@ -32,9 +31,8 @@ from intel_spec.training.samples import Sample, Shard
 SHARD_PROMPTS = 24
 _GREEDY_TOKENS = 96
 # The shards of greedy answers, which come before those that calibration and training read.
-_HELD_OUT, _VALIDATION, _GLANCE = -1, -2, -3
-_PARTS = {_HELD_OUT: "held-out text", _VALIDATION: "validation text", _GLANCE: "held-out text"}
-_GLANCE_PROMPTS, _GLANCE_QUESTION_TOKENS, _GLANCE_ANSWER_TOKENS = 8, 20, 48
+_HELD_OUT, _VALIDATION = -1, -2
+_PARTS = {_HELD_OUT: "held-out text", _VALIDATION: "validation text"}
 _QUESTION_TOKENS, _PROMPT_TOKENS, _ANSWER_TOKENS = 56, 512, 224
 _TOP_K = 32
 _QUESTIONS, _ANSWERS = Filters(1.0, top_k=100), Filters(0.7, top_k=_TOP_K)
@@ -67,9 +65,17 @@ class Corpus:
         """These greedy answers are only for reporting. A choice made on them would flatter it."""
         return self._shard(_HELD_OUT).samples
 
-    def glance(self) -> list[Sample]:
-        """These are held out too, and take a fraction of the time."""
-        return self._shard(_GLANCE).samples
+    def short_prompts(self) -> list[list[int]]:
+        """These are held out too, and few enough for a quick report."""
+        entries = _set_aside(self._entries)[0] or [Entry((("user", each),)) for each in REQUESTS]
+        return list(map(self._encode, entries[: len(REQUESTS)]))
+
+    def answers(
+        self, runner: Runner, prompts: list[list[int]], limit: int, goes_on: Callable[[], bool]
+    ) -> list[Sample]:
+        """These greedy answers end where `goes_on` says so, and are not cached."""
+        loop = Loop(runner, prefixes=PrefixCache(runner, 0))
+        return self._run(loop, prompts, [Greedy()] * len(prompts), limit, lambda _: goes_on())
 
     def validation(self) -> list[Sample]:
         """These greedy answers are for choosing among drafts, such as depths or training steps."""
@@ -99,7 +105,7 @@ class Corpus:
     def _shard(self, index: int) -> Shard:
         file = cache_root() / "text" / self.key / f"{index}.npz"
         shard = self._text(index, file)
-        if not self._taps or index == _GLANCE:
+        if not self._taps:
             return shard
         states = file.with_name(f"{index}-{make_key(repr(self._taps))}.npy")
         return with_states(shard, states, self._load)
@@ -116,28 +122,20 @@ class Corpus:
                 Greedy() if index < 0 else SharedNoise(_ANSWERS, noise.at(1, n))
                 for n in range(len(prompts))
             ]
-            greedy = _GLANCE_ANSWER_TOKENS if index == _GLANCE else _GREEDY_TOKENS
-            samples = self._write(prompts, rules, greedy if index < 0 else _ANSWER_TOKENS)
+            samples = self._write(prompts, rules, _GREEDY_TOKENS if index < 0 else _ANSWER_TOKENS)
             shard = Shard(samples, time.perf_counter() - started)
             shard.save(file)
         return shard
 
     def _prompts(self, index: int, noise: Noise) -> list[list[int]]:
         numbers = range(index * SHARD_PROMPTS, (index + 1) * SHARD_PROMPTS)
-        if not self._entries and index == _GLANCE:
-            openers = list(map(opener, range(_GLANCE_PROMPTS)))
-            entries = self._invent(openers, noise, _GLANCE_QUESTION_TOKENS)
-        elif not self._entries:
+        if not self._entries:
             entries = self._invent(list(map(opener, numbers)), noise, _QUESTION_TOKENS)
         else:
             held_out, rest = _set_aside(self._entries)
             validation, rest = _set_aside(rest)
             rest = rest or validation  # of two prompts, one is held out and one does all else
-            aside = {
-                _HELD_OUT: held_out,
-                _VALIDATION: validation,
-                _GLANCE: held_out[:_GLANCE_PROMPTS],
-            }
+            aside = {_HELD_OUT: held_out, _VALIDATION: validation}
             entries = aside.get(index) or [rest[n % len(rest)] for n in numbers]
         return [self._encode(entry) for entry in entries]
 
@@ -174,23 +172,40 @@ class Corpus:
 
     def _write(self, prompts: list[list[int]], rules: Sequence[Rule], limit: int) -> list[Sample]:
         runner, prefixes = self._load()
-        loop, recorders = Loop(runner, prefixes=prefixes), [_Recorder() for _ in prompts]
+        with meter(limit * len(prompts), "token") as advance:
+
+            def goes_on(new_tokens: int) -> bool:
+                advance(new_tokens)
+                return True
+
+            return self._run(Loop(runner, prefixes=prefixes), prompts, rules, limit, goes_on)
+
+    def _run(
+        self,
+        loop: Loop,
+        prompts: list[list[int]],
+        rules: Sequence[Rule],
+        limit: int,
+        goes_on: Callable[[int], bool],
+    ) -> list[Sample]:
+        recorders = [_Recorder() for _ in prompts]
         generations = [
             loop.add(
                 Task(prompt, min(limit, self._context - len(prompt)), self._eos, rule, None, to)
             )
             for prompt, rule, to in zip(prompts, rules, recorders, strict=True)
         ]
-        with tqdm(total=limit, unit="token", leave=False, disable=None) as progress:
-            while loop.active:
-                for generation in loop.step():
-                    if generation.error:
-                        raise generation.error
-                done = min((each.stats.new_tokens for each in loop.active), default=limit)
-                progress.update(done - progress.n)
+        while loop.active:
+            committed = loop.step()
+            for generation in generations:
+                if generation.error:
+                    raise generation.error
+            if not goes_on(sum(map(len, committed.values()))):
+                loop.close()
         return [
             Sample(np.array(generation.tokens), np.array(recorder.ids), np.array(recorder.probs))
             for generation, recorder in zip(generations, recorders, strict=True)
+            if recorder.ids
         ]
 
 
@@ -225,8 +240,6 @@ class _Recorder:
         self.probs: list[Floats] = []
 
     def __call__(self, tokens: Sequence[int], logits: Floats) -> Floats:
-        if not np.isfinite(logits.max()):  # a broken export must reach the report, which flags it
-            logits = np.zeros_like(logits)
         top = np.argpartition(logits, -min(_TOP_K, len(logits)))[-_TOP_K:]
         top = top[np.argsort(-logits[top], kind="stable")]
         weights = np.exp(logits - logits[top[0]])

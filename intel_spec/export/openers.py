@@ -1,4 +1,16 @@
-"""Beginnings of requests, which the target completes when the user gives no dataset."""
+"""What the target is asked when the user gives no dataset. It completes the beginnings itself."""
+
+# Only the report reads these, so that no draft is trained or chosen on them.
+REQUESTS = (
+    "Tell me how a rainbow forms.",
+    "In Python, count the words of a file and print the ten commonest.",
+    "A train covers 180 km in 2 hours. How far does it get in 5? Show your steps.",
+    "Draft a note that asks a neighbour to water my plants.",
+    "Put this in plain words: the meeting is deferred pending the arrival of the figures.",
+    "Which is better for a first pet, a cat or a rabbit?",
+    "Make up the opening of a tale about a clockmaker.",
+    "Say in Spanish: the library opens at nine and closes at six.",
+)
 
 _BEGINNINGS = (
     "Write a Python function that",

@@ -1,22 +1,26 @@
 """Exports a target and its draft into a bundle."""
 
+import hashlib
+import json
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from intel_spec.errors import ModelError, UsageError
+from intel_spec.errors import ModelError, UsageError, was_interrupted
 from intel_spec.export.cache import library_versions
 from intel_spec.export.maker import Made, Maker
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import make_plan
 from intel_spec.export.planning.recipes import resolve_options
-from intel_spec.export.report import format_report, make_report
+from intel_spec.export.report import make_report
+from intel_spec.export.report_text import describe_agreement, format_report
 from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
 from intel_spec.models.bundle import (
     DRAFT_FOLDER,
     HEAD_IDS,
     MANIFEST,
+    TRAINED_FOLDER,
     Json,
     ModelFolder,
     open_bundle,
@@ -32,9 +36,10 @@ from intel_spec.models.contents import (
 )
 from intel_spec.models.staging import is_vacant, recover, staged
 from intel_spec.models.writing import writing
-from intel_spec.progress import say, stage
+from intel_spec.progress import quiet, say, stage
 
 
+@quiet()
 def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
     """Does what `intel-spec export` does, and returns the bundle's folder.
 
@@ -48,7 +53,7 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
         recover(destination)
         _check_destination(destination, chosen)
     plan = make_plan(chosen, destination)
-    maker = Maker(plan)
+    maker, is_interrupted = Maker(plan), False
     with staged(destination) as folder:
         made = {"target": maker.target}
         manifest: Json = {"target": _place(maker.target, folder, None)}
@@ -65,10 +70,15 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
             if part:
                 path = folder / DRAFT_FOLDER if role == "draft" else folder
                 manifest[role] |= plan_device(ModelFolder(path), part.kind, plan.options)
+        kept = _keep_trained(made.get("draft"), folder, destination)
         manifest["libraries"] = library_versions()
         if plan.options.report:
             write_manifest(folder, manifest)
-            manifest["report"] = _report(maker, made, folder, plan.options)
+            try:
+                manifest["report"] = _report(maker, made, folder, plan.options)
+            except BaseException as error:
+                if not (is_interrupted := was_interrupted(error)):
+                    raise
             (folder / MANIFEST).unlink()
         del maker  # it may have loaded a ready target from the destination itself
         _check_destination(destination, chosen)  # it may have appeared in the meantime
@@ -78,6 +88,11 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
                 sums = manifest[role]["checksums"]
                 manifest[role]["checksums"] = {n: sums[n] for n in sums if (path / n).exists()}
         write_manifest(folder, manifest)
+    if kept:
+        say(f"The trained weights are in {destination / kept}.")
+    if is_interrupted:
+        say(f"The bundle is in {destination}, without its report.")
+        raise KeyboardInterrupt
     warm_up_on_gaudi(open_bundle(destination), chosen.trust_remote_code)
     return destination
 
@@ -96,20 +111,41 @@ def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
     return made.record | files
 
 
+def _keep_trained(draft: Made | None, folder: Path, destination: Path) -> Path | None:
+    """No manifest lists these files, so no later export removes them."""
+    if not (draft and draft.trained):
+        return None
+    files = describe_files(draft.trained)["checksums"]
+    # Runs with the same settings share a name in the cache, and may differ in their weights.
+    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
+    kept = Path(TRAINED_FOLDER, digest)
+    lacking = (name for name in files if not os.path.lexists(destination / kept / name))
+    copy_files(lacking, draft.trained, folder / kept)
+    return kept
+
+
 def _report(maker: Maker, made: dict[str, Made], folder: Path, options: ExportOptions) -> Json:
-    samples = maker.corpus.held_out() if options.full_report else maker.corpus.glance()
-    maker.corpus.unload()
     jobs = {role: each.job for role, each in made.items() if each.job and each.job.is_comparable}
     if (draft := open_bundle(folder).draft) and draft.is_translated:
         say("The report leaves out a draft with another tokenizer. `intel-spec bench` measures it.")
         jobs.pop("draft", None)
     with stage("Measuring the bundle"):
-        report = make_report(open_bundle(folder), jobs, samples, options)
+        report = make_report(open_bundle(folder), jobs, maker.corpus, options)
     say(format_report(report))
     for role, agreement in report["agreement"].items():
         if agreement["suspect"]:  # or the next export would copy it again
             shutil.rmtree(made[role].folder.path, ignore_errors=True)
+    if (agreement := report["agreement"].get("target")) and agreement["suspect"]:
+        raise ModelError(
+            f"The exported target strays far from {options.model} "
+            f"({describe_agreement(agreement)}), so it is not kept. Export it again, at a higher "
+            "precision if this repeats. With --no-report it is kept unmeasured."
+        )
     return report
+
+
+def _is_trained(name: str, destination: Path) -> bool:
+    return Path(name).resolve().parent == destination / TRAINED_FOLDER
 
 
 def _check_destination(destination: Path, options: ExportOptions) -> None:
@@ -132,5 +168,6 @@ def _check_destination(destination: Path, options: ExportOptions) -> None:
         )
     for name in filter(None, (options.model, options.draft_model, options.dataset)):
         inside = os.path.exists(name) and Path(name).resolve().is_relative_to(destination)  # noqa: PTH110
-        if inside and not ModelFolder(Path(name)).is_exported:  # an export is copied over first
+        # An export is copied over first, and trained weights stay where they are.
+        if inside and not (ModelFolder(Path(name)).is_exported or _is_trained(name, destination)):
             raise UsageError(f"{destination} holds the source {name}. Choose another folder.")

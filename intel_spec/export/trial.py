@@ -1,6 +1,6 @@
-"""Loads a model during an export: on its own device if that is here, and else on the best one."""
+"""Loads a model during an export: on the CPU, unless it is made for torch's devices."""
 
-from intel_spec.backends.dispatch import load_runner
+from intel_spec.backends.dispatch import default_export_kind, load_runner
 from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Runner
@@ -14,9 +14,14 @@ _STATIC_WRITERS = 8
 def load_for_measuring(
     folder: ModelFolder, trusted: bool, drafts: bool = False, taps: tuple[Tap, ...] = ()
 ) -> LoadedModel:
-    return LoadedModel.load(
-        folder, Placement(trust_remote_code=trusted, drafts=drafts, taps=taps, keeps_packed=False)
+    placement = Placement(
+        default_export_kind(folder),
+        trust_remote_code=trusted,
+        drafts=drafts,
+        taps=taps,
+        keeps_packed=False,
     )
+    return LoadedModel.load(folder, placement)
 
 
 def load_head_for_measuring(folder: ModelFolder, head: Head, target: LoadedModel) -> LoadedModel:
@@ -30,6 +35,7 @@ def load_for_writing(
 ) -> Runner:
     """For many sequences at once, with no shapes compiled that only the export would need."""
     placement = Placement(
+        default_export_kind(folder),
         torch_config={"compile": False},
         max_context=context,
         max_batch=_STATIC_WRITERS if folder.has_safetensors else None,

@@ -1,6 +1,6 @@
 """What speculation would gain here, from measured step costs and a draft's recorded guesses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.training.samples import Guesses, Sample
 
-_LENGTHS = (1, 2, 4, 1, 6, 8, 1, 12, 24)
+PROBED_LENGTHS = (1, 2, 4, 1, 6, 8, 1, 12, 24)
 _REPEATS = 5
 
 
@@ -21,7 +21,7 @@ def measure_costs(
     target: Runner, draft: Runner, sample: Sample, repeats: int = _REPEATS
 ) -> list[CostCurve]:
     vocabulary = min(target.limits.vocabulary, draft.limits.vocabulary)
-    return probe([target, draft], _LENGTHS, repeats, sample.inputs(vocabulary))
+    return probe([target, draft], PROBED_LENGTHS, repeats, sample.inputs(vocabulary))
 
 
 def last_rows(runner: Runner, text: Sequence[int], count: int) -> Logits:
@@ -36,7 +36,7 @@ def answer_rows(runner: Runner, sample: Sample) -> Logits:
     return last_rows(runner, sample.tokens[:-1].tolist(), sample.answer_length)
 
 
-def record_guesses(draft: LoadedModel, samples: Sequence[Sample]) -> list[Guesses]:
+def record_guesses(draft: LoadedModel, samples: Iterable[Sample]) -> list[Guesses]:
     guesses = []
     for sample in samples:
         logits, rows = answer_rows(draft.runner, sample), range(sample.answer_length)

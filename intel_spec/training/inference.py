@@ -34,11 +34,19 @@ def in_float32(model: PreTrainedModel) -> Iterator[None]:
     Most CPUs are very slow at bf16, and widening the whole model would double its memory.
     """
     narrow: dict[torch.nn.Parameter, torch.Tensor] = {}
+    # Fresh memory for each matrix would cost more than the arithmetic.
+    linears = (each for each in model.modules() if isinstance(each, torch.nn.Linear))
+    scratch = torch.empty(max((n.weight.numel() for n in linears), default=0), device=model.device)
 
     def widen(module: torch.nn.Module, _: Any) -> None:
         for weight in module.parameters(recurse=False):
-            if weight.is_floating_point():
-                narrow[weight], weight.data = weight.data, weight.data.float()
+            if not weight.is_floating_point() or weight.dtype == torch.float32:
+                continue
+            narrow[weight] = weight.data
+            if type(module) is torch.nn.Linear and weight.ndim == 2:
+                weight.data = scratch[: weight.numel()].view(weight.shape).copy_(weight.data)
+            else:
+                weight.data = weight.data.float()
 
     def restore(module: torch.nn.Module, *_: Any) -> None:
         for weight in module.parameters(recurse=False):

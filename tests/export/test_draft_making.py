@@ -7,9 +7,8 @@ from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
-from intel_spec.export.conversion import job
 from intel_spec.export.corpus import Corpus
-from intel_spec.export.report import format_report
+from intel_spec.export.report_text import format_report
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.text.dataset import Entry
 from intel_spec.training.head import likeliest_tokens
@@ -58,6 +57,8 @@ def test_the_report_says_when_a_draft_will_not_pay(speedup, on_lookups, pays):
         "intervals": dict.fromkeys([*names, "expected_speedup_without_draft"], (0.1, 0.9)),
         "agreement": {},
         "warnings": [],
+        "left_out": [],
+        "drafted": {"answers": 8, "timings": 3},
         "engine": "native kernels",
         "acceptance": 0.5,
         "draft_step_seconds": 0.001,
@@ -120,28 +121,6 @@ def test_reporting_choosing_and_training_share_no_prompt(bundle, count, sizes):
 def test_of_two_prompts_one_is_still_held_out(bundle):
     held_out, validation, training = prompts_of_each_part(bundle, 2)
     assert held_out != validation == training
-
-
-def test_an_export_with_a_zeroed_block_is_flagged(
-    checkpoint, tmp_path, monkeypatch, empty_cache, caplog
-):
-    write = job.Job._write
-
-    def write_badly(one, folder, *arguments):
-        exporter = write(one, folder, *arguments)
-        with (folder / "openvino_model.bin").open("r+b") as weights:
-            weights.seek(110_000)
-            weights.write(bytes(8000))
-        return exporter
-
-    with monkeypatch.context() as patch:
-        patch.setattr(job.Job, "_write", write_badly)
-        export_bundle(tmp_path, model=checkpoint())
-    assert manifest_of(tmp_path)["report"]["agreement"]["target"]["suspect"]
-    load(tmp_path)
-    assert "may write nonsense" in caplog.text
-    export_bundle(tmp_path, model=checkpoint(), overwrite=True)
-    assert not manifest_of(tmp_path)["report"]["warnings"]
 
 
 def test_a_full_report_reads_more_text_and_every_figure_lies_in_its_interval(

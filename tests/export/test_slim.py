@@ -5,6 +5,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from support.messages import assert_only_our_progress
+
 ROOT = Path(__file__).parents[2]
 WITHOUT_TORCH = """
 import sys
@@ -34,6 +36,9 @@ def test_the_two_distributions_agree():
 def test_an_export_with_its_report_needs_no_torch(checkpoint, noisy_draft, tmp_path, empty_cache):
     status, messages = run("export", "-m", checkpoint(), "--draft-model", noisy_draft, tmp_path)
     assert (status, "Expected speed-up" in messages) == (0, True), messages
+    assert "against its source in intel-spec's own graph" in messages
+    assert "checks the rounding and not the architecture" in messages
+    assert_only_our_progress(messages)
     assert (tmp_path / "openvino_tokenizer.xml").is_file()
     assert run("check", tmp_path)[0] == run("devices")[0] == 0
 

@@ -1,9 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 from intel_spec import Session, export_bundle
 from intel_spec.decoding.runner import Feed
+from intel_spec.export.corpus import Corpus
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.models.heads.folders import as_draft_of, find_built_in
 from intel_spec.models.sources import find_source
@@ -63,11 +66,17 @@ def test_training_unrolls_the_steps_that_the_executor_takes(
         assert relative_error(actual, due[0].numpy()) < 0.05
 
 
+def held_out_prompts(corpus):
+    """On these, the report and the training measure the same thing."""
+    return [each.tokens[: -each.answer_length].tolist() for each in corpus.held_out()[:8]]
+
+
 @pytest.mark.parametrize(("kind", "loss"), [("EAGLE-3", "kl"), ("EAGLE-3", "bebop"), ("MTP", "kl")])
 def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
     kind, loss, checkpoint, hybrid, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("intel_spec.training.heads.pupil._TUNING_RATE", 1e-3)  # this one is random
+    monkeypatch.setattr(Corpus, "short_prompts", held_out_prompts)
     target = hybrid if kind == "MTP" else checkpoint()
     export_bundle(
         tmp_path,
@@ -90,6 +99,24 @@ def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
         )
         assert fast.token_ids == plain.token_ids
         assert_accepted_and_rejected(fast.stats)
+
+
+@pytest.mark.parametrize(
+    "draft", [{"train_head": True}, {"draft_model": "self", "drop_layers": "1"}]
+)
+def test_trained_floats_outlive_the_cache_and_later_exports(
+    checkpoint, tmp_path, monkeypatch, draft
+):
+    monkeypatch.setenv("INTEL_SPEC_CACHE", str(tmp_path / "cache"))
+    options = {"model": checkpoint(), "report": False, "overwrite": True}
+    for _ in range(2):
+        out = export_bundle(tmp_path / "out", heal_tokens=300, **options, **draft)
+    converted = (out / "draft/openvino_model.bin").read_bytes()
+    shutil.rmtree(tmp_path / "cache")
+    export_bundle(out, **options)
+    [trained] = (out / "trained").iterdir()
+    export_bundle(out, draft_model=trained, **options)
+    assert (out / "draft/openvino_model.bin").read_bytes() == converted
 
 
 def test_a_killed_training_resumes_and_ends_as_an_unbroken_one(checkpoint, tmp_path, monkeypatch):

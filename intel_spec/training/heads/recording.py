@@ -1,7 +1,7 @@
 """Records what a head guesses along the target's own answers."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _MOST_MISSES = 2  # in one round, after which no lookahead would go on
 
 
 def record_head_guesses(
-    target: LoadedModel, draft: LoadedModel, cost: CostCurve, samples: Sequence[Sample]
+    target: LoadedModel, draft: LoadedModel, cost: CostCurve, samples: Iterable[Sample]
 ) -> list[Guesses]:
     """A head guesses worse the further it gets, so a round is begun at every position."""
     own = cost.scaled(1)  # or the guesser would teach it these other passes
