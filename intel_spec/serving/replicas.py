@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import signal
 import threading
 from collections.abc import Callable
@@ -27,13 +28,15 @@ def serve_replicas(
 ) -> None:
     """On the cluster that RAY_ADDRESS names, or else on this machine alone."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    is_local = "RAY_ADDRESS" not in os.environ
+    if is_local and "RAY_AUTH_MODE" not in os.environ:  # or whoever reaches its ports can run code
+        os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     try:
         import ray
         from ray import serve
     except ImportError:
         raise UsageError("--ray needs intel-spec's ray extra. Install it.") from None
 
-    is_local = "RAY_ADDRESS" not in os.environ
     if is_local:
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
     else:

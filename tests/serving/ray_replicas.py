@@ -1,6 +1,8 @@
 """Two replicas under Ray Serve. `make test-ray` runs this where there is only the loopback."""
 
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -32,6 +34,9 @@ def test_two_replicas_share_the_work_and_give_the_librarys_text(library, bundle,
         assert 0 < min(counts) == len(texts) - max(counts)
         with pytest.raises(openai.AuthenticationError):
             server.client.with_options(api_key="wrong").models.list()
+        join = [sys.executable, "-c", "import ray; ray.init('auto')"]
+        stranger = subprocess.run(join, capture_output=True, text=True, check=False)
+        assert "AuthenticationError" in stranger.stderr
     assert server.process.returncode == 0
 
 
