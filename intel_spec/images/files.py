@@ -2,22 +2,26 @@
 
 import base64
 import io
+import itertools
 import os
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from intel_spec.errors import UsageError, summarize
+from intel_spec.images.colours import upright_rgb
 
 MAX_IMAGE_BYTES = 20 << 20
 MAX_PIXELS = 50_000_000
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,")
-_CURE = "Give a PNG, JPEG, WebP, GIF, BMP, TIFF or AVIF file."
+_CURE = "Give a PNG, JPEG, WebP, GIF, BMP, TIFF or AVIF file, with colours of at most 16 bits."
+_MOST_PREVIEWS = 32
 
 
 def data_of(url: Any) -> bytes:
@@ -35,9 +39,7 @@ def data_of(url: Any) -> bytes:
 
 
 def read_image(source: Any) -> Image.Image:
-    """Takes a path, a file's bytes or a PIL image, and gives it upright, in RGB, on white."""
-    if isinstance(source, Image.Image):
-        return _flattened(source, "The image")
+    """Takes a path, a file's bytes or a PIL image, and gives it upright and in RGB."""
     name = "The image"
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)[:200]
@@ -47,13 +49,14 @@ def read_image(source: Any) -> Image.Image:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise UsageError(f"Cannot read the image {name}: {cause}. Name a local file.") from None
-    if not isinstance(source, bytes):
+    if not isinstance(source, bytes | Image.Image):
         raise UsageError("An image is a path, a file's bytes or a PIL image. Pass one of those.")
-    if len(source) > MAX_IMAGE_BYTES:
-        raise UsageError(f"{name} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes that we refuse anyway
-            return _flattened(Image.open(io.BytesIO(source), formats=_FORMATS), name)
+            image = _opened(source, name) if isinstance(source, bytes) else source
+            if not 0 < image.width * image.height <= MAX_PIXELS:
+                raise _too_large(name)
+            return upright_rgb(image)
     except UsageError:
         raise
     except Image.DecompressionBombError:
@@ -64,16 +67,26 @@ def read_image(source: Any) -> Image.Image:
         raise UsageError(f"{name} is damaged ({summarize(error)}). Save it again.") from None
 
 
-def _flattened(image: Image.Image, name: str) -> Image.Image:
-    if not 0 < image.width * image.height <= MAX_PIXELS:
-        raise _too_large(name)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # which a conversion would clip to white
-        image = image.convert("I").point(lambda value: value * (1 / 257))
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    white = Image.new("RGBA", image.size, "white")
-    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+def _opened(data: bytes, name: str) -> Image.Image:
+    if len(data) > MAX_IMAGE_BYTES:
+        raise UsageError(f"{name} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    if _has_more_pages(image):
+        raise UsageError(
+            f"{name} has several pages or frames, and the model would see only one. "
+            "Give each that matters as an image of its own."
+        )
+    return image
+
+
+def _has_more_pages(image: Image.Image) -> bool:
+    """The further pictures of a camera's JPEG, and those that a TIFF marks so, are previews."""
+    if not isinstance(image, TiffImageFile):
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    others = itertools.islice(ImageSequence.Iterator(image), 1, _MOST_PREVIEWS)
+    has_more = any(not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1 for _ in others)
+    image.seek(0)
+    return has_more
 
 
 def _too_large(name: str) -> UsageError:
