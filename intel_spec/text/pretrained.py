@@ -40,8 +40,8 @@ class _SlowTokenizer(Tokenizer):
         named = set(pretrained.all_special_ids)
         self.controls |= {token: name for name, token in self.added.items() if token in named}
 
-    def encode(self, text: str, starts_text: bool = True) -> list[int]:
-        return list(self._pretrained.encode(text, add_special_tokens=starts_text, verbose=False))
+    def _encode(self, text: str, adds_controls: bool) -> list[int]:
+        return list(self._pretrained.encode(text, add_special_tokens=adds_controls, verbose=False))
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
         split = functools.partial(self._pretrained.tokenize, split_special_tokens=True)

@@ -36,9 +36,13 @@ class Tokenizer(abc.ABC):
             for role in ("bos_token", "eos_token", "unk_token")
         )
 
-    @abc.abstractmethod
     def encode(self, text: str, starts_text: bool = True) -> list[int]:
-        """Control tokens count. A text's start gets whatever the model expects there."""
+        """Control tokens count. A text's start gets what the model expects, unless it has that."""
+        tokens = self._encode(text, starts_text)
+        return tokens[1:] if starts_text and tokens[:2] == self._doubled_start else tokens
+
+    @abc.abstractmethod
+    def _encode(self, text: str, adds_controls: bool) -> list[int]: ...
 
     @abc.abstractmethod
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
@@ -122,6 +126,12 @@ class Tokenizer(abc.ABC):
         return self.id_of("Ġthe") is not None
 
     @functools.cached_property
+    def _doubled_start(self) -> list[int] | None:
+        first = self._encode("a", adds_controls=True)[:1]
+        is_added = first != self._encode("a", adds_controls=False)[:1]
+        return [*first, *first] if is_added else None
+
+    @functools.cached_property
     def _anchor(self) -> list[int]:
         return self.encode("a", starts_text=False)
 
@@ -137,8 +147,8 @@ class FastTokenizer(Tokenizer):
         self.backend = backend
         super().__init__(backend.get_added_tokens_decoder(), roles, template)
 
-    def encode(self, text: str, starts_text: bool = True) -> list[int]:
-        return _encode(self.backend, text, starts_text)
+    def _encode(self, text: str, adds_controls: bool) -> list[int]:
+        return _encode(self.backend, text, adds_controls)
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
         # In one piece, since SentencePiece would put a space before each of several.
@@ -184,10 +194,10 @@ def _alias(token: int) -> str:
     return f"<{_MARK}:{token}>"
 
 
-def _encode(backend: tokenizers.Tokenizer, text: str, starts_text: bool) -> list[int]:
+def _encode(backend: tokenizers.Tokenizer, text: str, adds_controls: bool) -> list[int]:
     """Only a batch lets other threads run meanwhile."""
     try:
         text.encode()
     except UnicodeEncodeError:
         raise UsageError("The text holds half of a character. Pass valid Unicode.") from None
-    return list(backend.encode_batch_fast([text], add_special_tokens=starts_text)[0].ids)
+    return list(backend.encode_batch_fast([text], add_special_tokens=adds_controls)[0].ids)

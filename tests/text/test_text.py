@@ -97,3 +97,15 @@ def test_a_turn_ends_at_the_tokenizers_end_token_and_at_its_templates():
     tokenizer = byte_tokenizer()
     tokenizer.eos_token = "<|endoftext|>"
     assert wrap(tokenizer).turn_ends == {0, END}
+
+
+@pytest.mark.parametrize("typed", [0, 1, 2])
+def test_a_text_that_begins_with_the_start_token_gets_no_other(typed):
+    pretrained = sentencepiece_tokenizer()
+    tokens = wrap(pretrained).encode("<s>" * typed + "a b")
+    assert tokens.count(pretrained.bos_token_id) == max(1, typed)
+    assert tokens[0] == pretrained.bos_token_id
+
+
+def test_a_model_that_adds_no_start_token_keeps_the_typed_ones():
+    assert wrap(byte_tokenizer()).encode("<|im_start|>" * 2) == [START, START]
