@@ -10,6 +10,8 @@ from typing import Any
 
 from intel_spec.errors import UsageError
 
+MAX_DEPTH = 100  # of lists and dicts within each other
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 
@@ -68,6 +70,23 @@ def pair_of(wanted: str, first: Kind, second: Kind) -> Kind:
         return is_pair and first.allows(value[0]) and second.allows(value[1])
 
     return Kind(wanted, is_allowed)
+
+
+def check_depth(value: Any, name: str) -> None:
+    """Templates, schemas, copies and messages all recurse over what they are given."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        # By identity, since a caller's own objects may hold themselves.
+        containers = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
+        if not containers:
+            return
+        inner = (each.values() if isinstance(each, dict) else each for each in containers.values())
+        level = [item for items in inner for item in items]
+    raise too_deep(name)
+
+
+def too_deep(name: str) -> UsageError:
+    return UsageError(f"{name} is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
 def as_builtin(value: Any) -> Any:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 MAX_JSON_BYTES = 4 << 20
 MAX_IMAGE_JSON_BYTES = 32 << 20  # for a model that sees
-MAX_JSON_DEPTH = 100
 MAX_AUDIO_BYTES = 25 << 20
 MAX_AUDIO_HOURS = 1
 MAX_CHOICES = 16

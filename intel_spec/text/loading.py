@@ -12,6 +12,7 @@ from tokenizers import AddedToken
 from intel_spec.errors import ModelError, summarize
 from intel_spec.text.template import template_of
 from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
+from intel_spec.values import check_depth
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 _EXTRA_LISTS = ("additional_special_tokens", "extra_special_tokens")
@@ -54,7 +55,9 @@ def reading_tokenizer(folder: Path) -> Iterator[None]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    entries = dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    check_depth(entries, file.name)
+    return entries
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

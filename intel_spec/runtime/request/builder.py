@@ -23,7 +23,7 @@ from intel_spec.text.chat.prompter import Prompter
 from intel_spec.text.infill import encode_infill
 from intel_spec.text.reply import Phase
 from intel_spec.text.template import Message
-from intel_spec.values import Kind, as_builtin, as_list, whole
+from intel_spec.values import Kind, as_builtin, as_list, check_depth, whole
 
 if TYPE_CHECKING:
     from intel_spec.runtime.request.images import Images
@@ -56,6 +56,8 @@ class RequestBuilder:
         return read_defaults(self._models.folder)
 
     def build(self, prompt: Prompt, keywords: Options, scope: Scope | None = None) -> Request:
+        for name, value in {"The prompt": prompt, **keywords}.items():
+            check_depth(value, name)
         prompt = as_builtin(prompt)
         is_chat = _is_chat(prompt)
         given = self._given(keywords, is_chat)

@@ -68,7 +68,7 @@ def _from_assistant(turn: AssistantTurn) -> Json:
     thoughts = (each.thinking for each in blocks if isinstance(each, Thought))
     return {
         "role": "assistant",
-        "content": "".join(each.text for each in blocks if isinstance(each, TextPart)),
+        "content": [_text(each.text) for each in blocks if isinstance(each, TextPart)],
         "reasoning_content": "\n\n".join(thoughts) or None,
         "tool_calls": [
             {"id": each.id, "function": {"name": each.name, "arguments": each.input}}

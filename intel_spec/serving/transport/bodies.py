@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar, get_type_hints
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
-from intel_spec.serving.options import MAX_JSON_DEPTH
 from intel_spec.serving.transport.errors import ApiError
+from intel_spec.values import check_depth, too_deep
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -56,30 +56,12 @@ def _parse(kind: type[BaseModel], data: bytes) -> BaseModel:
         value = json.loads(data)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep("The body") from None
     except ValueError as error:
         reason = error if isinstance(error, json.JSONDecodeError) else "a broken text or number"
         raise ApiError(400, f"The body is not valid JSON ({reason}). Correct it.") from None
-    _check_depth(value)
+    check_depth(value, "The body")
     return validated(kind, value)
-
-
-def _check_depth(value: Any) -> None:
-    """Templates, schemas and pydantic all recurse over what they are given."""
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in _containers(level))
-        level = [value for values in inner for value in values]
-    if any(True for _ in _containers(level)):
-        raise _too_deep()
-
-
-def _containers(values: list[Any]) -> Iterator[Any]:
-    return (each for each in values if isinstance(each, dict | list))
-
-
-def _too_deep() -> ApiError:
-    return ApiError(400, f"The body is nested over {MAX_JSON_DEPTH} levels deep. Flatten it.")
 
 
 def validated(kind: type[Body], value: Any) -> Body:

@@ -3,14 +3,16 @@
 import itertools
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.text.template import Message
 from intel_spec.text.tools.calls import Json
 from intel_spec.text.tools.syntax import Syntax
+from intel_spec.values import check_depth, too_deep
 
+_ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system"}
 _IMAGE_TYPES = ("image", "image_url")
 _IMAGE = f"[{uuid.uuid4()}]"  # stands for one while a message is a string. No one can type it
 
@@ -24,6 +26,21 @@ def for_template(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
         neighbours = list(run)
         result += _paired(neighbours, calls) if is_result else neighbours
     return result
+
+
+def usual_role(role: str) -> str:
+    """A role that only the model knows stays as it is written."""
+    return _ROLES.get(role.strip().lower(), role)
+
+
+def joined_parts(texts: Iterable[str]) -> str:
+    """A line break parts two texts whose words would otherwise run together."""
+    pieces: list[str] = []
+    for text in filter(None, texts):
+        before = pieces[-1] if pieces else " "
+        is_apart = before[-1].isspace() or text[0].isspace() or _IMAGE in (before, text)
+        pieces += [text] if is_apart else ["\n", text]
+    return "".join(pieces)
 
 
 def completed(tool: Json) -> Json:
@@ -56,9 +73,9 @@ def _is_image(part: Any) -> bool:
 def _entry(message: Message, number: int, syntax: Syntax) -> Json:
     try:
         entry = {name: value for name, value in message.items() if value is not None}
-        entry["role"] = message["role"].replace("developer", "system")
+        entry["role"] = usual_role(message["role"])
         if not isinstance(content := entry.get("content", ""), str):
-            content = "".join(_IMAGE if _is_image(part) else part["text"] for part in content)
+            content = joined_parts(_IMAGE if _is_image(part) else part["text"] for part in content)
         entry["content"] = content
         if reasoning := entry.get("reasoning_content"):
             entry[syntax.reasoning_field] = reasoning
@@ -97,9 +114,13 @@ def _parsed(arguments: Any) -> Any:
     """Templates write the JSON themselves."""
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         return {}
+    name = "The JSON of a call's arguments"
     try:
         value = json.loads(arguments) if isinstance(arguments, str) else arguments
         json.dumps(value, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError:
         return arguments
+    check_depth(value, name)
     return {} if value is None else value
