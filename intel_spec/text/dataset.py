@@ -3,50 +3,29 @@
 import itertools
 import json
 import os
+import random
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from intel_spec.errors import UsageError, summarize
+from intel_spec.progress import say
 from intel_spec.text import tables
+from intel_spec.text.entries import Entry as Entry
+from intel_spec.text.entries import entry_of
 from intel_spec.text.files import read_text
-
-if TYPE_CHECKING:
-    from intel_spec.text.tokenizer import Tokenizer
 
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 20_000  # at a few hundred tokens an answer, more than a day's healing
-_KEYS = ("messages", "turns", "prompt", "text")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FILE_SUFFIXES = (*_JSON_SUFFIXES, *tables.SUFFIXES, ".txt", ".md", ".gz")
 _OPTIMUM_NAMES = {"wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1", "c4": "allenai/c4:en"}
 _NOT_SPACE = re.compile(r"\S")
+_MOST_MENTIONED = 8
 
-
-@dataclass(frozen=True)
-class Entry:
-    """A chat for the target to answer, or a text for it to continue."""
-
-    messages: tuple[tuple[str, str], ...]  # (role, content), ending with the user
-    is_text: bool = False
-    place: str = field(default="", compare=False)  # for error messages
-    kind: str = field(default="", compare=False)  # its category, by which benchmarks group it
-
-    def as_prompt(self, has_template: bool) -> str | list[dict[str, str]]:
-        if self.is_text or not has_template:
-            return "\n".join(content for _, content in self.messages)
-        return [{"role": role, "content": content} for role, content in self.messages]
-
-    def encode(self, tokenizer: "Tokenizer") -> list[int]:
-        given = self.as_prompt(bool(tokenizer.template))
-        try:
-            return (
-                tokenizer.encode(given) if isinstance(given, str) else tokenizer.encode_chat(given)
-            )
-        except UsageError as error:
-            raise UsageError(f"{self.place}: {error}") from None
+Records = Iterator[tuple[str, Any]]  # each with its place
 
 
 def read_dataset(name: str) -> list[Entry]:
@@ -62,42 +41,74 @@ def read_entries(name: str) -> list[Entry]:
     """The distinct entries, in order."""
     path = Path(name).expanduser()
     if os.path.isfile(path) or path.suffix.lower() in _FILE_SUFFIXES:  # noqa: PTH113
-        records = _read_file(path)
+        records = _sample(path, read_text(path, MAX_BYTES))
     else:
         records = _read_with_datasets(name)
-    parsed = (_parse(place, record) for place, record in records)
-    return list(dict.fromkeys(itertools.islice(filter(None, parsed), MAX_ENTRIES)))
+    parsed = filter(None, (entry_of(place, record, strips=True) for place, record in records))
+    entries = list(itertools.islice(parsed, MAX_ENTRIES))
+    if next(parsed, None):
+        say(f"{name} is streamed, so only its first {MAX_ENTRIES:,} entries are read.")
+    _mention_left_out(entries)
+    return list(dict.fromkeys(entries))
 
 
 def read_prompt_file(path: Path) -> list[Entry]:
     """Every entry as it stands, since each is due an answer."""
     entries: list[Entry] = []
-    for place, record in _read_file(path):
-        if isinstance(record, str) and not record.strip():
-            continue
-        if not (entry := _parse(place, record, strips=False)):
+    for place, record in _records(path, read_text(path, MAX_BYTES)):
+        if not (entry := entry_of(place, record, strips=False)):
             raise UsageError(f"{place}: the prompt is empty. Fill or remove it.")
+        if entry.lost:
+            raise UsageError(
+                f"{place}: a file of prompts cannot hold {entry.lost[0]}. "
+                "Correct it, or send this chat to a session or the server."
+            )
         if len(entries) == MAX_ENTRIES:
             raise UsageError(f"{path} holds over {MAX_ENTRIES} prompts. Split it.")
         entries.append(entry)
     if not entries:
         raise UsageError(f"{path} holds no prompt. Add one.")
+    _mention_left_out(entries)
     return entries
 
 
-def _read_file(path: Path) -> Iterator[tuple[str, Any]]:
-    text = read_text(path, MAX_BYTES)
+def _mention_left_out(entries: list[Entry]) -> None:
+    """Says one line for all that the same entries have left out."""
+    places, things = defaultdict(list), defaultdict(list)
+    for entry in entries:
+        for thing in dict.fromkeys(entry.lost + entry.unread):
+            places[thing].append(entry.place)
+    for thing, where in places.items():
+        things[where[0], len(where) - 1].append(thing)
+    for (first, more), names in itertools.islice(things.items(), _MOST_MENTIONED):
+        others = f", here and in {more:,} more" if more else ""
+        say(f"{first}: left out {', '.join(names[:_MOST_MENTIONED])}{others}.")
+
+
+def _sample(path: Path, text: str) -> Records:
+    """A long file may be sorted, so its beginning would not stand for it."""
+    records = _records(path, text)
+    numbered = list(enumerate(itertools.islice(records, MAX_ENTRIES)))
+    count, chance = len(numbered), random.Random(0)
+    for record in records:
+        count += 1
+        if (drawn := chance.randrange(count)) < MAX_ENTRIES:
+            numbered[drawn] = count, record
+    if count > MAX_ENTRIES:
+        say(f"{path} is long, so {MAX_ENTRIES:,} of its {count:,} entries are drawn at random.")
+    return (record for _, record in sorted(numbered))
+
+
+def _records(path: Path, text: str) -> Records:
     if path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        yield from _read_json(path, text)
-    elif path.suffix.lower() in tables.SUFFIXES or tables.has_prompt_header(text):
-        for place, cells in tables.read_table(path, text):
-            yield place, {key: cells.get(key) for key in ("prompt", "text", "category")}
-    else:
-        for number, line in enumerate(text.split("\n"), 1):
-            yield f"{path}, line {number}", line
+        return _read_json(path, text)
+    if path.suffix.lower() in tables.SUFFIXES or tables.has_prompt_header(text):
+        return tables.read_table(path, text)
+    lines = enumerate(text.split("\n"), 1)
+    return ((f"{path}, line {number}", line) for number, line in lines if line.strip())
 
 
-def _read_json(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+def _read_json(path: Path, text: str) -> Records:
     """Values one after another, on a line each or not. An array's items count as values."""
     decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
@@ -118,7 +129,7 @@ def _read_json(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             yield f"{path}, line {line}", value
 
 
-def _read_with_datasets(name: str) -> Iterator[tuple[str, Any]]:
+def _read_with_datasets(name: str) -> Records:
     try:
         import datasets
     except ImportError:
@@ -137,39 +148,3 @@ def _read_with_datasets(name: str) -> Iterator[tuple[str, Any]]:
             f"There is no file {name}, and datasets cannot load it ({summarize(error)}). "
             "Check the name, which is NAME or NAME:SUBSET."
         ) from error
-
-
-def _parse(place: str, record: Any, strips: bool = True) -> Entry | None:
-    """None for a blank one."""
-    record = {"prompt": record} if isinstance(record, str) else record
-    keys = [key for key in _KEYS if isinstance(record, dict) and record.get(key) is not None]
-    if not keys:
-        raise UsageError(f"{place}: no prompt here. Give it one of the keys {', '.join(_KEYS)}.")
-    key, value = keys[0], record[keys[0]]
-    if key == "turns" and isinstance(value, list) and value:
-        value = value[0]
-    is_chat = key in ("messages", "prompt") and isinstance(value, list)
-    messages = _parse_chat(place, value) if is_chat else [("user", value)]
-    for _, content in messages:
-        if not isinstance(content, str) or re.search(r"[\ud800-\udfff]", content):
-            raise UsageError(f"{place}: {key} does not hold text. Correct or remove it.")
-    cleaned = tuple((role, content.strip() if strips else content) for role, content in messages)
-    kind = " ".join(str(record.get("category") or "").split())
-    return Entry(cleaned, key == "text", place, kind) if cleaned[-1][1].strip() else None
-
-
-def _parse_chat(place: str, messages: list[Any]) -> list[tuple[str, Any]]:
-    """Up to the user's last turn, since the target writes the answer."""
-    chat = []
-    for message in messages:
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise UsageError(f"{place}: a message has no role. Give each a role and a content.")
-        content = message.get("content") or ""
-        if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-            content = "".join(str(part.get("text", "")) for part in content)
-        chat.append((message["role"], content))
-    while chat and chat[-1][0] != "user":
-        chat.pop()
-    if not chat:
-        raise UsageError(f"{place}: no message is from the user. Add one, or remove the entry.")
-    return chat

@@ -5,7 +5,7 @@ import pytest
 
 from intel_spec.errors import UsageError
 from intel_spec.text import dataset
-from intel_spec.text.dataset import Entry, read_dataset
+from intel_spec.text.dataset import Entry, read_dataset, read_prompt_file
 
 PROMPTS = ["Où est le café ?", "東京 🙂 one\u2028line", "[1] {braces}"]
 EXPECTED = [Entry((("user", prompt),)) for prompt in PROMPTS]
@@ -78,7 +78,7 @@ def test_a_bad_line_is_named_by_number(tmp_path, line, message):
     [
         (b"", "0 distinct"),
         (b"a\na\n", "1 distinct"),
-        (gzip.compress(b"a\nb", mtime=0), "not a text file"),
+        (gzip.compress(b"a\nb", mtime=0), "Unpack it"),
     ],
 )
 def test_a_file_of_no_use_is_refused(tmp_path, content, message):
@@ -101,3 +101,90 @@ def test_the_datasets_library_reads_what_is_no_file(tmp_path):
 
     datasets.Dataset.from_list(RECORDS).to_parquet(tmp_path / "train.parquet")
     assert read_dataset(str(tmp_path)) == EXPECTED
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(*records):
+        (file := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+        return file
+
+    return save
+
+
+def chat(*turns):
+    return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        ("system", "user", "assistant", "User"),
+        ("SYSTEM", " user", "Assistant", "USER "),
+        ("developer", "Human", "gpt", "human"),
+    ],
+)
+def test_a_role_as_people_write_it_keeps_its_turn(saved, roles):
+    [entry] = read_prompt_file(saved(chat(*zip(roles, "abcd", strict=True))))
+    assert entry.messages == (("system", "a"), ("user", "b"), ("assistant", "c"), ("user", "d"))
+
+
+def test_text_parts_stay_apart_and_a_system_prompt_is_kept(saved, tmp_path):
+    parts = [{"type": "text", "text": text} for text in ("Multiply by 12", "34 is the number")]
+    first, second = read_prompt_file(saved(chat(("user", parts)), {"system": "a", "prompt": "b"}))
+    assert first.messages == (("user", "Multiply by 12\n34 is the number"),)
+    (tmp_path / "a.csv").write_text("System,Prompt\na,b\n,c")
+    assert read_prompt_file(tmp_path / "a.csv") == [second, Entry((("user", "c"),))]
+    assert second.messages == (("system", "a"), ("user", "b"))
+
+
+PICTURE = [{"type": "image_url", "image_url": {"url": "a"}}, {"type": "text", "text": "What?"}]
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}
+HI = {"role": "user", "content": "Hi"}
+
+
+@pytest.mark.parametrize(
+    ("record", "lost"),
+    [
+        (chat(("user", PICTURE)), "a part that is not text"),
+        ({"messages": [HI, CALL, HI]}, "tool calls"),
+        ({"messages": [HI], "tools": [{"name": "f"}]}, "tools"),
+        (chat(("user", "a"), ("assistant", "b"), ("Usr", "c")), "a last turn of 'Usr'"),
+        ({"messages": [{"role": "system", "text": "a"}, HI]}, "a message with no content"),
+    ],
+)
+def test_what_would_change_an_answer_is_refused_and_a_dataset_names_it(saved, capsys, record, lost):
+    file = saved({"prompt": "x"}, record)
+    with pytest.raises(UsageError, match=f"line 2: .*{lost}"):
+        read_prompt_file(file)
+    assert len(read_dataset(str(file))) == 2
+    assert f"line 2: left out {lost}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("record", "unread"),
+    [
+        ({"turns": ["a", "b"]}, "the turns after the first"),
+        (chat(("user", "a"), ("assistant", "b")), "the answer after the user's last turn"),
+        ({"prompt": "a", "input": "b"}, "'input'"),
+    ],
+)
+def test_what_is_not_read_is_named_once(saved, capsys, record, unread):
+    assert len(read_prompt_file(file := saved(record, record, record))) == 3
+    assert capsys.readouterr().err == f"{file}, line 1: left out {unread}, here and in 2 more.\n"
+
+
+def test_a_long_dataset_is_sampled_from_end_to_end(saved, capsys, monkeypatch):
+    monkeypatch.setattr(dataset, "MAX_ENTRIES", 30)
+    file = saved(*({"prompt": str(n), "category": n // 100} for n in range(100, 400)))
+    entries = read_dataset(str(file))
+    assert (len(entries), {entry.kind for entry in entries}) == (30, {"1", "2", "3"})
+    assert "30 of its 300 entries" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+@pytest.mark.parametrize("form", ['{"prompt": "a", "category": %s}', '{"messages": %s}', "%s"])
+def test_deep_nesting_is_refused(tmp_path, form, depth):
+    (file := tmp_path / "a.jsonl").write_text(form % ("[" * depth + "]" * depth))
+    with pytest.raises(UsageError, match=r"(line|item) 1: "):
+        read_prompt_file(file)

@@ -41,6 +41,13 @@ def test_a_table_gives_its_prompt_column(read, rows, delimiter):
     assert read(saved(rows, delimiter)) == PAIRS
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_the_shortest_table_reads_in_every_encoding(tmp_path, encoding, delimiter):
+    (file := tmp_path / "a.csv").write_bytes(f"n{delimiter}text\r\n1{delimiter}é".encode(encoding))
+    assert [entry.messages for entry in read_prompt_file(file)] == [(("user", "é"),)]
+
+
 @pytest.mark.parametrize("name", ["a.TSV", "a.txt", "no-suffix"])
 def test_a_table_under_another_name(read, name):
     assert read(saved(TABLE, "\t"), name) == PAIRS

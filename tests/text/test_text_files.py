@@ -11,9 +11,10 @@ UNICODE = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be"),
 ]
+UNMARKED = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 WESTERN = [
     *("", "a", "é", "Hi\n", "café", "5 €", "“Hi” — ok…", "¿Qué?", "£5 ½ ©®™ ±°", "+AGE- ~{ab~}"),
-    *("\x1b[31mrouge é\x1b[0m\n", "# -*- coding: cp1252 -*-\ncafé", "plain\n" * 50_000 + "café"),
+    *("„groß“", "«\xa0café\xa0»", "# -*- coding: cp1252 -*-\ncafé", "plain\n" * 50_000 + "café\n"),
 ]
 
 
@@ -21,9 +22,25 @@ def read(data):
     return read_stream(io.BytesIO(data), "notes", 1 << 24)
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_short_and_odd_texts_read_in_every_encoding(encoding):
     assert [read(text.encode(encoding)) for text in WESTERN] == WESTERN
+
+
+@pytest.mark.parametrize("encoding", UNMARKED)
+def test_wide_text_needs_a_mark_only_if_it_is_a_few_letters(encoding):
+    for text in "a", "café", "prompt\né", "“Hi” — ok…", "plain\n" * 50_000 + "café":
+        assert read(("\ufeff" + text).encode(encoding)) == text
+        if len(text) > 4:
+            assert read(text.encode(encoding)) == text
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        read("a".encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("text", ["\x1b[31mred\x1b[0m\n", "\x1b[31mrouge é\x1b[0m\n"])
+def test_a_terminals_colours_are_text(text, encoding):
+    assert read(text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
@@ -44,6 +61,7 @@ def test_joined_files_lose_their_marks(encoding):
     [
         "a\n東京は晴れです".encode()[:-1],
         "café\n".encode() + "café".encode("cp1252"),
+        "café\n".encode() + "café au lait\n".encode("cp1252"),
         "a\n".encode("utf-8-sig") + b"caf\xe9 x",
         "a\nhello".encode("utf-16")[:-1],
         b"a\nno code page has \x81 here",
@@ -59,5 +77,5 @@ def test_binary_files_are_refused():
         read(b"A first line\nand a second\0\n")
     noise = [random.Random(seed).randbytes(300) for seed in range(50)]
     for data in [bytes(100), gzip.compress(b"a\nb"), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", *noise]:
-        with pytest.raises(UsageError, match="not a text file"):
+        with pytest.raises(UsageError, match="Unpack it"):
             read(data)
