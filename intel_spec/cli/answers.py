@@ -8,6 +8,7 @@ from typing import Any
 from intel_spec.backends.engine import Engine
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import FREE_ORIGINS
+from intel_spec.progress import say
 from intel_spec.runtime.answer import Answer
 from intel_spec.runtime.request.builder import Prompt
 from intel_spec.runtime.request.request import Reading, Request
@@ -38,6 +39,11 @@ def echo(stream: Stream, colours: bool = False) -> None:
         stream.close()
         if stream.answer.token_ids:
             print(stream.answer.text[printed:], flush=True)
+
+
+def mention_limit(answer: Answer, most: int) -> None:
+    if answer.finish_reason == "length" and len(answer.token_ids) >= most:
+        say(f"The answer stops at the limit of {most} tokens. Raise --max-new-tokens for more.")
 
 
 def as_json(answer: Answer, engine: Engine) -> str:

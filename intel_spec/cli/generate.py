@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
 from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
 from intel_spec.cli.arguments.model import add_model_arguments, open_session
-from intel_spec.cli.piped import MAX_PROMPT_BYTES, PipedText
+from intel_spec.cli.piped import MAX_PROMPT_BYTES, read_piped
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.text.files import read_text
@@ -17,7 +17,7 @@ from intel_spec.text.files import read_text
 if TYPE_CHECKING:
     from intel_spec.runtime.request.request import Request
     from intel_spec.runtime.session import Session
-    from intel_spec.text.dataset import Entry
+    from intel_spec.text.entries import Entry
 
 _AT_ONCE = 8
 
@@ -55,14 +55,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
-    piped = PipedText()
     given = _given_prompt(arguments)
-    text = given or _checked(piped.read(is_needed=True), arguments)
-    from intel_spec.cli.answers import as_json, describe, echo, summary
-    from intel_spec.text.dataset import Entry
+    text = given or _checked(read_piped(), arguments)
+    from intel_spec.cli.answers import as_json, describe, echo, mention_limit, summary
+    from intel_spec.text.entries import Entry
 
     session = open_session(arguments)
-    if given and (more := piped.read(is_needed=False)).strip():
+    if given and (more := read_piped()).strip():
         text += "\n\n" + _checked(more, arguments)
     stream = session.start(_request(session, Entry((("user", text),)), arguments, keywords))
     if arguments.json:
@@ -74,6 +73,7 @@ def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None
         print(as_json(stream.answer, session.engine))
     else:
         echo(stream)
+    mention_limit(stream.answer, arguments.max_new_tokens)
     say(f"Ran on {describe(session.engine)}.\n{summary(stream.answer.stats)}")
 
 

@@ -14,7 +14,7 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
 from intel_spec import Session
-from intel_spec.cli.conversation.keyboard import line_editor
+from intel_spec.cli.conversation.keyboard import line_editor, typed_messages
 from intel_spec.decoding.loop import Loop
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer
 
@@ -81,13 +81,17 @@ def test_a_full_context_loses_its_oldest_turns_and_keeps_the_system_prompt(
     assert ("Turn 0" in prompt_of(turns[-1]), "Turn 6" in prompt_of(turns[-1])) == (False, True)
 
 
-def test_the_editor_keeps_a_paste_whole_and_remembers_earlier_chats(empty_cache):
+def test_the_editor_keeps_a_paste_whole_and_remembers_earlier_chats(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("INTEL_SPEC_CACHE", str(tmp_path / "cache"))
+
     def typed(keys):
         with create_pipe_input() as pipe, create_app_session(pipe, DummyOutput()):
             threading.Timer(0.5, pipe.send_text, [keys]).start()  # the history loads meanwhile
             return line_editor()()
 
     assert typed("Fix:\x1b\r\x1b[200~a\r\nb\x1b[201~\r") == "Fix:\na\nb"
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
     assert typed("\x1b[Ax\x7f!\r") == "Fix:\na\nb!"
 
 
@@ -151,13 +155,53 @@ def test_piped_text_follows_the_prompt(cli, bundle, pipe, turns):
     assert "user\nSummarize\n\nMy notes<|im_end|>" in prompt_of(turns[0])
 
 
-def test_an_idle_or_closed_input_does_not_hang_the_command(cli, bundle, monkeypatch):
+def test_a_slow_pipe_is_waited_for(cli, bundle, turns, monkeypatch):
+    """The text comes only once the command has said something of its pipe."""
     reading, writing = os.pipe()
-    with os.fdopen(reading) as idle, os.fdopen(writing, "w"):
-        for given in idle, None:
+    said = []
+
+    def say(message):
+        said.append(message)
+        os.write(writing, b"Late notes")
+        os.close(writing)
+
+    monkeypatch.setattr("intel_spec.cli.piped.say", say)
+    with os.fdopen(reading) as slow:
+        monkeypatch.setattr("sys.stdin", slow)
+        assert cli("generate", "-m", bundle, "-p", "Summarize", *SHORT)[0] == 0
+    assert "Summarize\n\nLate notes" in prompt_of(turns[0])
+    assert said[0].startswith("Waiting for standard input")
+
+
+def test_an_input_that_cannot_be_read_adds_nothing(cli, bundle, turns, monkeypatch):
+    with os.fdopen(os.open(os.devnull, os.O_WRONLY)) as of_nohup:
+        for given in of_nohup, None:
             monkeypatch.setattr("sys.stdin", given)
-            status, _, err = cli("generate", "-m", bundle, "-p", "Hi", *SHORT)
-            assert (status, "stayed idle" in err) == (0, given is idle)
+            assert cli("generate", "-m", bundle, "-p", "Hi", *SHORT)[0] == 0
+            assert "user\nHi<|im_end|>" in prompt_of(turns[-1])
+
+
+@pytest.mark.parametrize("command", ["generate", "chat"])
+def test_an_answer_that_meets_the_limit_says_so(cli, bundle, pipe, command):
+    pipe(b"Hi\n")
+    assert "Raise --max-new-tokens" in cli(command, "-m", bundle, *SHORT)[2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_chat_reads_a_file_as_people_save_it(cli, bundle, pipe, turns, encoding):
+    pipe("Un café\r\nOù?\r\n".encode(encoding))
+    cli("chat", "-m", bundle, *SHORT)
+    assert re.findall("user\n(.*?)<", prompt_of(turns[-1])) == ["Un café", "Où?"]
+
+
+def test_a_chat_answers_a_pipe_line_by_line(monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as lines, os.fdopen(writing, "wb", buffering=0) as program:
+        monkeypatch.setattr("sys.stdin", lines)
+        messages = typed_messages()
+        for text, encoding in ("東京", "utf-8"), ("Un café", "cp1252"):
+            program.write(f"{text}\r\n".encode(encoding))
+            assert next(messages) == text
 
 
 def test_generate_takes_a_system_prompt_and_no_think(cli, bundle, turns, tmp_path):

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from intel_spec.cli.answers import describe, echo, summary, verbatim
+from intel_spec.cli.answers import describe, echo, mention_limit, summary, verbatim
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ContextError, UsageError
 from intel_spec.progress import say
@@ -60,6 +60,7 @@ class Conversation:
         self._turns.append([message, {"role": "assistant", "content": answer.text}])
         self._stats.append(answer.stats)
         self._length = answer.stats.prompt_tokens + answer.stats.new_tokens
+        mention_limit(answer, self._options["max_new_tokens"])
         say("Stopped." if answer.finish_reason == "cancelled" else summary(answer.stats))
 
     def _fitting_request(self, message: dict[str, str]) -> Request:
