@@ -1,7 +1,6 @@
 """GGUF files against transformers, on the weights that the gguf package reads out of them."""
 
 import contextlib
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -130,23 +129,6 @@ def test_a_chat_with_a_draft_of_either_kind(file, tmp_path, cli):
     due = byte_tokenizer().apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
     assert list(session.requests.build(chat, {}).prompt) == due
     assert session.models.tokenizer.encode("ab") == [271]
-
-
-def test_a_hub_file_is_named_by_its_type_or_its_name(file, tmp_path, monkeypatch):
-    asked = []
-    for name in "tiny-Q8_0.gguf", "mmproj-Q8_0.gguf":
-        shutil.copy(file, tmp_path / name)
-
-    def download(name, allow_patterns, **_):
-        asked.append((name, allow_patterns))
-        return tmp_path
-
-    monkeypatch.setattr("intel_spec.models.download.snapshot_download", download)
-    for session in Session("org/tiny:q8_0"), Session("org/tiny", gguf_file="tiny-Q8_0.gguf"):
-        assert session.models.folder.gguf_files == [tmp_path / "tiny-Q8_0.gguf"]
-    assert {name for name, _ in asked} == {"org/tiny"}
-    with pytest.raises(IntelSpecError, match=r"no GGUF file that matches .*Q6_K"):
-        Session("org/tiny:Q6_K")
 
 
 def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():

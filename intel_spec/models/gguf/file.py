@@ -2,18 +2,18 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy as np
 
-from intel_spec.errors import ModelError, summarize
+from intel_spec.errors import ModelError
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.bundle import Json
+from intel_spec.models.gguf.header import Place, read_header
 from intel_spec.models.gguf.quants import QUANTS
-from intel_spec.models.readers.tensors import Floats, damaged
+from intel_spec.models.readers.tensors import Floats, damaged, map_file
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
@@ -46,35 +46,18 @@ def read_gguf(parts: list[Path]) -> tuple[Json, dict[str, GgufTensor]]:
     """Returns the metadata and the tensors."""
     metadata, tensors = Json(), dict[str, GgufTensor]()
     for file in reversed(parts):
+        data = map_file(file)
         try:
-            reader = _Reader(file)
-            metadata |= {name: field.contents() for name, field in reader.fields.items()}
-        except Exception as error:  # the library raises whatever a bad number leads it to
-            raise damaged(file, f"its header is not GGUF's ({summarize(error)})") from error
-        data = np.asarray(reader.data[reader.data_offset :])
-        for name, code, shape, begin in reader.places:
-            tensors[name] = _cut(file, data, name, code, shape, begin)
+            entries, places, size = read_header(data)
+        except ValueError as fault:
+            raise damaged(file, f"its header {fault}") from None
+        metadata |= entries
+        tensors |= {place.name: _cut(file, data[size:], place) for place in places}
     return metadata, tensors
 
 
-class _Reader(gguf.GGUFReader):  # type: ignore[misc]
-    """It leaves the tensors to us, since its own errors do not name them."""
-
-    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
-        """Its own would return less than it was asked for, and then loop on past the end."""
-        size = np.dtype(dtype).itemsize * int(count)
-        if offset + size > len(self.data):
-            raise ValueError("it runs past the end of the file")
-        return np.frombuffer(self.data, dtype, int(count), offset)
-
-    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
-        self.places = [
-            (each.name, int(each.parts[4][0]), each.parts[3].tolist()[::-1], int(each.parts[5][0]))
-            for each in fields
-        ]
-
-
-def _cut(file: Path, data: Bytes, name: str, code: int, shape: list[int], begin: int) -> GgufTensor:
+def _cut(file: Path, data: Bytes, place: Place) -> GgufTensor:
+    name, code, shape, begin = astuple(place)
     kind = next((each.name for each in gguf.GGMLQuantizationType if each == code), f"type {code}")
     if kind not in (*QUANTS, *FLOAT_TYPES):
         raise ModelError(
@@ -87,4 +70,4 @@ def _cut(file: Path, data: Bytes, name: str, code: int, shape: list[int], begin:
     rows, row_bytes = math.prod(shape[:-1]), shape[-1] // weights * size
     if (end := begin + rows * row_bytes) > len(data):
         raise damaged(file, f"{name} ends {end - len(data)} bytes past the end of the file")
-    return GgufTensor(kind, tuple(shape), data[begin:end].reshape(rows, row_bytes))
+    return GgufTensor(kind, shape, data[begin:end].reshape(rows, row_bytes))

@@ -21,7 +21,7 @@ _MOST_FLOATS = 1 << 25  # in one matrix
 
 
 def folder_for(file: Path) -> ModelFolder:
-    """Only the first start reads the header, which takes seconds."""
+    """Only the first start builds the tokenizer, which takes seconds."""
     name = hashlib.sha256(str(file.absolute()).encode(errors="replace")).hexdigest()[:16]
     folder = ModelFolder(
         cache_root() / "gguf" / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', file.stem)[:60]}-{name}"

@@ -17,6 +17,7 @@ from intel_spec.models.bundle import Json
 from intel_spec.models.families.config import UndescribedError
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+_LONGEST_TOKEN = 256  # of SentencePiece, since every cut of every token is tried
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 _ENDINGS, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -90,6 +91,8 @@ def _byte_level(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
 def _sentence_piece(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
     """Without a list of merges, any two tokens that spell a third merge, the best scored first."""
     listed = given["merges"] if given["model"] == "gemma4" else ()
+    if not listed and any(len(token) > _LONGEST_TOKEN for token in vocabulary):
+        raise UndescribedError(f"its tokenizer has a token of over {_LONGEST_TOKEN} characters")
     merges = [tuple(each.split(" ", 1)) for each in listed] or [
         (token[:cut], token[cut:])
         for token in sorted(vocabulary, key=lambda each: -given["scores"][vocabulary[each]])

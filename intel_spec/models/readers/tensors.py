@@ -58,8 +58,8 @@ class Tensor:
 def map_open_file(handle: IO[bytes]) -> Bytes:
     if not os.fstat(handle.fileno()).st_size:
         return np.zeros(0, np.uint8)
-    # OpenVINO takes only arrays that may be written to. No write could reach the file.
-    return np.frombuffer(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    # A map that may be written to would reserve as much memory as the file is large.
+    return np.frombuffer(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def map_file(file: Path) -> Bytes:
