@@ -87,9 +87,8 @@ def _compare(check: Callable[[Runner], Both | None], runner: Runner, tolerance: 
     if not (both := check(runner)):
         return "skipped", "this runner has no such feature"
     error = np.abs(both[0] - both[1]).max() / both[1].std()
-    return "ok" if error <= tolerance else "FAILED", f"off by {error:.2g} of the spread" * bool(
-        error
-    )
+    detail = f"off by {error:.2g} of the spread" if error else ""
+    return "ok" if error <= tolerance else "FAILED", detail
 
 
 def _time_passes(runner: Runner) -> Verdict:

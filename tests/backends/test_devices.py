@@ -20,25 +20,14 @@ from intel_spec.models.bundle import ModelFolder
 from intel_spec.serving import replicas
 from intel_spec.text.dataset import Entry
 from support.gaudi import Bridge
+from support.gpu import properties_of
 from support.tiny import tiny_model
 
-
-def gpu(name, units, vendor="0x8086", has_xmx=False):
-    types = ov.properties.device.Type
-    return {
-        "FULL_DEVICE_NAME": name,
-        "DEVICE_ARCHITECTURE": f"GPU: vendor={vendor} arch=v12.0.0",
-        "DEVICE_TYPE": types.DISCRETE if "dGPU" in name else types.INTEGRATED,
-        "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8", *["GPU_HW_MATMUL"] * has_xmx],
-        "GPU_EXECUTION_UNITS_COUNT": units,
-    }
-
-
-NVIDIA = gpu("NVIDIA GeForce RTX 4060 (dGPU)", 24, vendor="0x10de")
-IRIS = gpu("Intel(R) Iris(R) Xe Graphics (iGPU)", 96)
-METEOR_LAKE = gpu("Intel(R) Graphics [0x7d55] (iGPU)", 128)
-LUNAR_LAKE = gpu("Intel(R) Graphics [0x64a0] (iGPU)", 64, has_xmx=True)
-BATTLEMAGE = gpu("Intel(R) Graphics [0xe20b] (dGPU)", 160, has_xmx=True)
+NVIDIA = properties_of("NVIDIA GeForce RTX 4060 (dGPU)", 24, vendor="0x10de")
+IRIS = properties_of("Intel(R) Iris(R) Xe Graphics (iGPU)", 96)
+METEOR_LAKE = properties_of("Intel(R) Graphics [0x7d55] (iGPU)", 128)
+LUNAR_LAKE = properties_of("Intel(R) Graphics [0x64a0] (iGPU)", 64, has_xmx=True)
+BATTLEMAGE = properties_of("Intel(R) Graphics [0xe20b] (dGPU)", 160, has_xmx=True)
 
 
 @pytest.fixture

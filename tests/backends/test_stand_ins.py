@@ -1,11 +1,12 @@
 """The stand-in for a GPU offers nothing that OpenVINO lacks."""
 
 import inspect
+import itertools
 import re
-from pathlib import Path
 
 import openvino as ov
 import pytest
+from openvino._pyopenvino import properties
 
 from intel_spec.backends.hardware import software
 from support import gpu
@@ -28,14 +29,10 @@ def test_a_remote_tensor_has_no_more_than_the_real_one():
     assert not {"__bool__", "__len__"} & {*dir(ov.RemoteTensor)}  # so that any one is true
 
 
-@pytest.mark.parametrize("kind", ["gpu", "npu"])
-def test_the_plugins_know_the_properties_that_are_asked_of_them(kind):
-    plugins = list(Path(ov.__file__).parent.glob(f"libs/*openvino_intel_{kind}_plugin.*"))
-    if not plugins:
-        pytest.skip(f"this build of OpenVINO has no {kind} plugin")
-    names = ["DEVICE_ARCHITECTURE", "FULL_DEVICE_NAME", *software._DRIVER_PROPERTIES[kind]]
-    if kind == "gpu":
-        names += "DEVICE_TYPE", "OPTIMIZATION_CAPABILITIES", "GPU_EXECUTION_UNITS_COUNT"
-        names += ["GPU_HW_MATMUL"]
-    binary = plugins[0].read_bytes()
-    assert [name for name in names if f"{name}\0".encode() not in binary] == []
+def test_only_public_properties_are_asked_of_a_device():
+    """A plugin refuses its internal ones, such as GPU_DRIVER_VERSION."""
+    modules = properties.device, properties.intel_gpu, properties.intel_npu
+    members = itertools.chain(*(inspect.getmembers(each, inspect.isbuiltin) for each in modules))
+    public = {name_of() for _, name_of in members}
+    asked = {*gpu.properties_of("Arc", 1), *itertools.chain(*software._DRIVER_PROPERTIES.values())}
+    assert asked <= public

@@ -8,10 +8,22 @@ import numpy as np
 import openvino as ov
 
 from intel_spec.backends import dispatch
+from intel_spec.backends.hardware import software
 from intel_spec.backends.hardware.devices import Device, find_cpu
 from intel_spec.backends.openvino import config
 
 NAME = "Intel(R) Arc(TM) B580 (dGPU)"
+
+
+def properties_of(name, units, vendor="0x8086", has_xmx=False):
+    types = ov.properties.device.Type
+    return {
+        "FULL_DEVICE_NAME": name,
+        "DEVICE_ARCHITECTURE": f"GPU: vendor={vendor} arch=v12.0.0",
+        "DEVICE_TYPE": types.DISCRETE if "dGPU" in name else types.INTEGRATED,
+        "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8", *["GPU_HW_MATMUL"] * has_xmx],
+        "GPU_EXECUTION_UNITS_COUNT": units,
+    }
 
 
 class RemoteTensor:
@@ -66,8 +78,7 @@ class Plugin:
         def answer(core, device_name, name):
             if device_name != "GPU.1":
                 return get_property(core, device_name, name)
-            architecture = "GPU: vendor=0x8086 arch=v20.1.0"
-            return {"DEVICE_ARCHITECTURE": architecture, "GPU_DRIVER_VERSION": self.driver}[name]
+            return properties_of(NAME, 160, has_xmx=True)[name]
 
         def get_default_context(_, device_name):
             assert device_name == "GPU.1"
@@ -81,6 +92,7 @@ class Plugin:
         monkeypatch.setattr(ov.Core, "get_property", answer)
         monkeypatch.setattr(ov.Core, "get_default_context", get_default_context)
         monkeypatch.setattr(ov.InferRequest, "set_tensor", set_any_tensor)
+        monkeypatch.setattr(software, "_opencl_drivers", lambda: [self.driver])
         monkeypatch.setattr(ov, "RemoteTensor", RemoteTensor)
         monkeypatch.setattr(dispatch, "find_devices", lambda: (find_cpu(), Device("gpu", 1, NAME)))
 

@@ -1,7 +1,9 @@
 """The versions of the libraries and of a device's driver."""
 
 import contextlib
+import ctypes
 import importlib.metadata
+import sys
 from pathlib import Path
 
 from intel_spec.backends.hardware.devices import Device
@@ -11,9 +13,10 @@ _LIBRARIES = (
     *("habana-torch-plugin", "neural-compressor-pt"),
 )
 _DRIVER_PROPERTIES = {
-    "gpu": ["GPU_DRIVER_VERSION"],
-    "npu": ["NPU_DRIVER_VERSION", "NPU_COMPILER_VERSION"],
+    "gpu": ["DEVICE_ARCHITECTURE"],
+    "npu": ["DEVICE_ARCHITECTURE", "NPU_DRIVER_VERSION", "NPU_COMPILER_VERSION"],
 }
+_CL_DEVICE_TYPE_GPU, _CL_DRIVER_VERSION, _MOST_HANDLES = 4, 0x102D, 16
 _GAUDI_DRIVER = Path("/sys/module/habanalabs/version")
 
 
@@ -37,7 +40,25 @@ def driver_versions(device: Device) -> list[str]:
     import openvino as ov
 
     core, found = ov.Core(), []
-    for name in "DEVICE_ARCHITECTURE", *_DRIVER_PROPERTIES[device.kind]:
+    for name in _DRIVER_PROPERTIES[device.kind]:
         with contextlib.suppress(RuntimeError):  # NPUW on a CPU has no driver to ask
             found.append(f"{name.lower()} {core.get_property(device.openvino_name, name)}")
-    return found
+    return found + _opencl_drivers() if device.kind == "gpu" else found
+
+
+def _opencl_drivers() -> list[str]:
+    """OpenVINO does not tell a GPU's driver, so this asks OpenCL, which its plugin has loaded."""
+    try:
+        opencl = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else "libOpenCL.so.1")
+    except OSError:
+        return []
+    handles, versions = ctypes.c_void_p * _MOST_HANDLES, set()
+    opencl.clGetPlatformIDs(_MOST_HANDLES, platforms := handles(), None)
+    for platform in map(ctypes.c_void_p, filter(None, platforms)):
+        kind = ctypes.c_uint64(_CL_DEVICE_TYPE_GPU)
+        opencl.clGetDeviceIDs(platform, kind, _MOST_HANDLES, gpus := handles(), None)
+        for gpu in map(ctypes.c_void_p, filter(None, gpus)):
+            text = ctypes.create_string_buffer(256)
+            opencl.clGetDeviceInfo(gpu, _CL_DRIVER_VERSION, ctypes.c_size_t(len(text)), text, None)
+            versions.add(f"driver {text.value.decode(errors='replace')}")
+    return sorted(versions)
