@@ -10,6 +10,7 @@ from intel_spec.decoding.runner import Feed
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.export.conversion import job
 from intel_spec.export.planning.quantization import Quantization
+from intel_spec.models.bundle import open_bundle
 from intel_spec.models.sources import find_source
 from support.checks import (
     NPUW_ON_CPU,
@@ -20,6 +21,7 @@ from support.checks import (
     new_ids,
     open_runner,
 )
+from support.server import serving
 
 load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT = [40, 50, 60, 70, 80]
@@ -54,6 +56,18 @@ def test_the_export_follows_the_npus_recipe(npu_bundle, checkpoint, monkeypatch)
         "openvino",
     )
     assert large.quantization.group_size == -1
+
+
+def test_a_small_target_that_no_group_fits_gets_int8_unless_int4_is_named(checkpoint, exported):
+    def weights(folder):
+        return tuple(folder.record["quantization"][key] for key in ("weight_format", "group_size"))
+
+    narrow = checkpoint()
+    bundle = open_bundle(exported(narrow, draft_model="self", prune_layers=0, device="npu"))
+    assert (weights(bundle.target), weights(bundle.draft)) == (("int8", None), ("int4", -1))
+    assert weights(Session(narrow, **NPUW_ON_CPU).models.folder) == ("int8", None)
+    named = open_bundle(exported(narrow, device="npu", weight_format="int4"))
+    assert weights(named.target) == ("int4", -1)
 
 
 @pytest.mark.parametrize(
@@ -102,12 +116,24 @@ def test_npuws_prefix_cache_obeys_and_holds_one_context(npu_bundle, monkeypatch,
     monkeypatch.setattr(
         npu, "compile_model", lambda *given: configs.append(given[3]) or compile_model(*given)
     )
-    Session(npu_bundle, prefix_cache=keeps, **NPUW_ON_CPU)
+    session = Session(npu_bundle, prefix_cache=keeps, **NPUW_ON_CPU)
+    assert session.models.pair().limits.own_prefixes == keeps
     assert [each["NPUW_LLM_ENABLE_PREFIX_CACHING"] for each in configs] == [answer] * 2
     blocks, size = (
         configs[0][f"NPUW_LLM_PREFIX_CACHING_{n}"] for n in ("MAX_NUM_BLOCKS", "BLOCK_SIZE")
     )
     assert blocks * size == 128
+
+
+def test_a_salt_that_npuw_would_ignore_is_refused(npu_bundle):
+    with serving(npu_bundle, "--device", "npu", "--ov-config", "NPUW_DEVICES=CPU") as server:
+        body = {"prompt": PROMPT, "max_tokens": 1}
+        plain, salted = (
+            server.http.post("/v1/completions", json=body | extra)
+            for extra in ({}, {"cache_salt": "ours"})
+        )
+    assert (plain.status_code, salted.status_code) == (200, 400)
+    assert "--no-prefix-cache" in salted.text
 
 
 def test_a_driver_that_keeps_forgotten_tokens_is_stopped_at_load(npu_bundle, monkeypatch):

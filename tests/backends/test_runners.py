@@ -74,7 +74,7 @@ CASES = {
     "stock-qwen3_5": Case("qwen3_5_text", STOCK, tolerance=0.01),
     "stock-lfm2": Case("lfm2", STOCK, tolerance=0.01),
     "stock-smollm2": Case(SMOLLM2, STOCK, tolerance=0.03),
-    "npuw-int4": Case("llama", NPUW, export={"device": "npu"}, tolerance=0.03),
+    "npuw-int4": Case("llama", NPUW, export=INT4 | {"device": "npu"}, tolerance=0.03),
     # From five layers on, NPUW partitions a model as it does for a real NPU.
     "npuw-partitioned": Case(
         "llama",

@@ -47,6 +47,7 @@ _RESERVED = (
     "NPUW_LLM_MIN_RESPONSE_LEN",
     "NPUW_LLM_MAX_GENERATION_TOKEN_LEN",
 )
+_KEEPS_PREFIXES = "NPUW_LLM_ENABLE_PREFIX_CACHING"
 # NPUW's first generate model holds this many tokens plus the response length, and each next twice.
 _FIRST_BUCKET = 1024
 _MOST_CATCH_UP_PASSES = 8
@@ -194,7 +195,7 @@ def load_npu(
         # The default splits attention out, and for some model sizes then gives NaN.
         "NPUW_LLM_PREFILL_ATTENTION_HINT": "STATIC",
         "NPUW_LLM_PREFILL_CHUNK_SIZE": chunk,
-        "NPUW_LLM_ENABLE_PREFIX_CACHING": "YES" if placement.prefix_cache and not recurs else "NO",
+        _KEEPS_PREFIXES: "YES" if placement.prefix_cache and not recurs else "NO",
         # As many as one context holds. The default of 128 would take 4.8 GB for Qwen3-8B.
         "NPUW_LLM_PREFIX_CACHING_MAX_NUM_BLOCKS": prompt_length // chunk,
         "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
@@ -219,6 +220,8 @@ def load_npu(
         )
 
     limits = Limits(context, vocabulary, (window,), slots=1, resumes=recurs, rolls_back=not recurs)
+    if {**config, **placement.ov_config}[_KEEPS_PREFIXES] not in ("NO", False):
+        limits = replace(limits, own_prefixes=True)
     runner = NpuRunner(compile_for, limits, chunk, prompt_length)
     return runner, Engine(
         "openvino", device.label, "stock", device.name + f"; {PLAIN}" * recurs, cache
