@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from intel_spec.backends.engine import check_exit
+from intel_spec.backends.torch.gaudi import refuse_patched
 from intel_spec.backends.torch.passes import MOVE, Passes, Results, Worker
 from intel_spec.backends.torch.pieces import Piece
 from intel_spec.backends.torch.shapes import Shape
@@ -64,6 +65,7 @@ class StaticRunner:
         self._states: dict[Slot, Floats] = {}  # of the taps, on the host
 
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
+        refuse_patched(self._passes.step.model)  # a patch may also come after loading
         return self._free.pop()
 
     def release(self, slot: Slot) -> None:

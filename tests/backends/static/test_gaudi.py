@@ -26,8 +26,10 @@ PROMPT, FOUR = [40, 50, 60, 70, 80], {"num_assistant_tokens": 4}
 SMALL = {"device": "hpu", "max_context": 64, "max_batch": 1}
 
 
-def test_an_export_for_gaudi_is_made_and_proved_anywhere(checkpoint, noisy_draft, tmp_path, caplog):
-    options = {"drop_layers": "1", "draft_vocab_size": 250, "num_samples": 2}
+def test_an_export_for_gaudi_is_made_and_proved_anywhere(
+    checkpoint, noisy_draft, prompts, tmp_path, caplog
+):
+    options = {"drop_layers": "1", "draft_vocab_size": 250, "dataset": prompts}
     export_bundle(tmp_path, model=checkpoint(), draft_model=noisy_draft, **options, **SMALL)
     manifest = manifest_of(tmp_path)
     for role in "target", "draft":
@@ -94,6 +96,14 @@ def test_what_a_gaudi_cannot_do_is_refused(checkpoint, bridge, monkeypatch, tmp_
     monkeypatch.setattr(transformers.LlamaModel, "__module__", "optimum.habana.transformers")
     with pytest.raises(UsageError, match="adapt_transformers_to_gaudi"):
         load(checkpoint(), device="hpu")
+
+
+def test_a_patch_that_comes_after_loading_is_refused_too(checkpoint, monkeypatch):
+    model = load(checkpoint(), backend="torch", max_context=64)
+    norm = transformers.models.llama.modeling_llama.LlamaRMSNorm
+    monkeypatch.setattr(norm.forward, "__module__", "optimum.habana.transformers")
+    with pytest.raises(UsageError, match="adapt_transformers_to_gaudi"):
+        new_ids(model, PROMPT, max_new_tokens=2)
 
 
 def test_an_early_exit_under_hpu_graphs_runs_only_its_layers(checkpoint, bridge, monkeypatch):

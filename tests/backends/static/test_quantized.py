@@ -46,9 +46,11 @@ def test_a_quantized_checkpoint_drafts(checkpoint, compressor, bridge, tmp_path,
     assert_accepted_and_rejected(answer.stats)
 
 
-def test_a_bundle_keeps_it_as_it_is_and_compiles_it(checkpoint, compressor, bridge, tmp_path):
+def test_a_bundle_keeps_it_as_it_is_and_compiles_it(
+    checkpoint, compressor, bridge, prompts, tmp_path
+):
     packed, _ = save_quantized(checkpoint(tie_word_embeddings=True), tmp_path, "awq")
-    options = SMALL | {"draft_vocab_size": 200, "num_samples": 2}
+    options = SMALL | {"draft_vocab_size": 200, "dataset": prompts}
     out = export_bundle(
         tmp_path / "out", model=checkpoint(tie_word_embeddings=True), draft_model=packed, **options
     )
