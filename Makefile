@@ -8,6 +8,9 @@ DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 
+# torch's threads spin while they wait, and without bytecode each process compiles torch again.
+QUICK := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
+IN_PARALLEL := -q -rfEs --numprocesses 2 --dist loadfile -m "not slow"
 TORCH_TESTS := tests/backends/static tests/backends/test_runners.py -k "static or torch"
 test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py
@@ -23,8 +26,7 @@ demo: out/intel_spec.json .venv-demo/installed
 	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)"
 
 test: $(VENV)/installed
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --numprocesses 2 --dist loadfile \
-	  -m "not slow" $(PYTEST_ARGS)
+	$(QUICK) $(BIN)/pytest $(IN_PARALLEL) $(PYTEST_ARGS)
 
 # SmolLM2-135M from the hub, through the commands.
 test-real: $(VENV)/installed
@@ -94,10 +96,10 @@ test-ray: $(VENV)/installed
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed
-	.venv-gaudi/bin/pytest -q $(TORCH_TESTS)
+	$(QUICK) .venv-gaudi/bin/pytest $(IN_PARALLEL) $(TORCH_TESTS) $(PYTEST_ARGS)
 
 test-ipex: .venv-ipex/installed
-	.venv-ipex/bin/pytest -q $(TORCH_TESTS)
+	$(QUICK) .venv-ipex/bin/pytest $(IN_PARALLEL) $(TORCH_TESTS) $(PYTEST_ARGS)
 
 check-images:
 	$(PYTHON) docker/replay_pip_steps.py $(REPLAY_ARGS) docker/Dockerfile.*
@@ -109,8 +111,9 @@ check-mingw:
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --upgrade pip
-	$(@D)/bin/python -m pip install --quiet --editable '.[$*,test]' -C wheel.cmake=false
+	$(@D)/bin/python -m pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --editable '.[$*,test]' pytest-xdist \
+	  -C wheel.cmake=false
 	touch $@
 
 .venv-demo/installed: slim/pyproject.toml $(KERNEL_SOURCES)
