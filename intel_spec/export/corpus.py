@@ -124,6 +124,8 @@ class Corpus:
             ]
             samples = self._write(prompts, rules, _GREEDY_TOKENS if index < 0 else _ANSWER_TOKENS)
             shard = Shard(samples, time.perf_counter() - started)
+            if self._entries:  # the user's own prompts
+                file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             shard.save(file)
         return shard
 

@@ -69,7 +69,12 @@ def _through_transformers(
     import torch
 
     from intel_spec.models.readers.names import usual_name
-    from intel_spec.training.inference import answer_logits, in_float32, load_checkpoint
+    from intel_spec.training.inference import (
+        answer_logits,
+        in_float32,
+        load_checkpoint,
+        on_idle_cores,
+    )
 
     model = load_checkpoint(job.source)
     if checkpoint:
@@ -82,7 +87,7 @@ def _through_transformers(
             module.register_forward_hook(_adding(down, update.scale * up))
     if updates:
         raise LookupError(f"it has no layer for the adapter's {min(updates)}")
-    with in_float32(model):
+    with in_float32(model), on_idle_cores():
         for sample in budget.paced(samples, 0):
             with budget.enforced():
                 logits = answer_logits(model, sample).cpu().numpy()

@@ -1,5 +1,6 @@
 """Which files of a folder an export wrote, and whether they are still as it wrote them."""
 
+import contextlib
 import filecmp
 import hashlib
 import os
@@ -7,6 +8,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.bundle import (
     ALL_GRAPHS,
@@ -147,6 +149,33 @@ def changed_files(folder: ModelFolder) -> list[Path]:
         raise ModelError(
             f"Cannot read {error.filename or folder.path}: {error.strerror}. Check its permissions."
         ) from None
+
+
+def stamp(file: Path) -> tuple[str, int, int, int]:
+    """Changes when a file is written or replaced, even by a tool that keeps its times."""
+    status = file.stat()
+    return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def verify_weights(folder: ModelFolder) -> None:
+    """Reads each file of weights once for each state that it is in.
+
+    One that is missing, cut short or closed to us is left to the errors of loading.
+    """
+    for name, size in folder.record.get("files", {}).items():
+        file, recorded = folder.path / name, folder.record.get("checksums", {}).get(name)
+        if not recorded or file.suffix not in _BINARY_SUFFIXES:
+            continue
+        is_damaged = False
+        with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
+            state = hashlib.sha256(repr((stamp(file), recorded)).encode()).hexdigest()[:32]
+            if (mark := cache_root() / "verified" / state).exists() or file.stat().st_size != size:
+                continue
+            if not (is_damaged := checksum(file) != recorded):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+        if is_damaged:
+            raise damaged([file])
 
 
 def check_copy(original: ModelFolder, checksums: dict[str, str]) -> None:

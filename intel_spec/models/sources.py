@@ -21,6 +21,7 @@ from intel_spec.models.bundle import (
     describe_bundle,
     read_json,
 )
+from intel_spec.models.contents import stamp, verify_weights
 from intel_spec.models.staging import recover
 from intel_spec.models.writing import has_too_long_name
 
@@ -73,11 +74,13 @@ class Source:
     listing: "Listing | None" = field(default=None, compare=False, repr=False)  # on the hub
 
     def download_weights(self) -> None:
+        """Makes sure that the weights are here, and that an export's are as it wrote them."""
         path = self.folder.path
         if self.folder.gguf_files:
             return
         if self.folder.is_exported:
             self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())], True)
+            verify_weights(self.folder)
             return
         for pattern in _CHECKPOINT_FILES:
             if self.listing and self.listing.find([pattern]):
@@ -108,10 +111,8 @@ class Source:
         """Changes when the model does."""
         if known := self.digest or self.revision:
             return known + self.hub.subfolder
-        files = sorted(file for file in self.folder.path.iterdir() if file.is_file())
-        facts = [
-            (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files
-        ]
+        path = self.folder.path
+        facts = sorted(stamp(f) for f in (*path.iterdir(), *path.glob(_TEMPLATES)) if f.is_file())
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def _download(self, patterns: list[str], has_weights: bool) -> None:

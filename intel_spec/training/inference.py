@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import psutil
 import torch
 from transformers import PreTrainedModel
 
@@ -57,6 +58,17 @@ def in_float32(model: PreTrainedModel) -> Iterator[None]:
             stack.enter_context(module.register_forward_pre_hook(widen))
             stack.enter_context(module.register_forward_hook(restore))
         yield
+
+
+@contextlib.contextmanager
+def on_idle_cores() -> Iterator[None]:
+    """torch's threads spin while they wait, so on a busy machine fewer of them are faster."""
+    before, idle = torch.get_num_threads(), 1 - psutil.cpu_percent(interval=0.1) / 100
+    torch.set_num_threads(max(1, round(before * idle)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def answer_logits(model: PreTrainedModel, sample: Sample) -> torch.Tensor:

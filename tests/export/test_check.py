@@ -97,9 +97,8 @@ def test_overwritten_weights_are_found_and_never_vouched_for(cli, bundle, tmp_pa
     status, out, _ = cli("check", copy)
     assert status == 1
     assert f"{copy / name} is damaged" in out
-    loaded = load(copy, compile=False)  # loading does not hash
-    with pytest.raises(IntelSpecError, match="checksum"):
-        loaded.save_pretrained(tmp_path / "saved")
+    with pytest.raises(IntelSpecError, match="checksum"):  # a draft's damage is found in saving
+        load(copy, compile=False).save_pretrained(tmp_path / "saved")
 
 
 def test_line_endings_and_edits_are_no_damage(cli, bundle, tmp_path):

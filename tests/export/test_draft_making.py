@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.dispatch import load_runner
 from intel_spec.backends.placement import Placement
+from intel_spec.environment import cache_root
 from intel_spec.export.corpus import Corpus
 from intel_spec.export.report_text import format_report
 from intel_spec.models.bundle import ModelFolder
@@ -116,6 +118,12 @@ def test_reporting_choosing_and_training_share_no_prompt(bundle, count, sizes):
     parts = prompts_of_each_part(bundle, count)
     assert list(map(len, parts)) == sizes
     assert len(set().union(*parts)) == sum(sizes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+def test_the_prompts_of_a_dataset_are_cached_for_their_owner_alone(bundle, empty_cache):
+    prompts_of_each_part(bundle, 2)
+    assert [each.stat().st_mode & 0o077 for each in (cache_root() / "text").iterdir()] == [0]
 
 
 def test_of_two_prompts_one_is_still_held_out(bundle):

@@ -190,8 +190,11 @@ def test_a_checkpoint_is_exported_once_until_it_changes(checkpoint, tmp_path, re
     first = load(source).model_save_dir
     os.utime(source / "model.safetensors", (1, 1))
     second = load(source).model_save_dir
+    shutil.copyfile(checkpoint(noise=0.3) / "model.safetensors", source / "model.safetensors")
+    os.utime(source / "model.safetensors", (1, 1))  # as `cp -p` from an archive leaves it
+    third = load(source).model_save_dir
     request.getfixturevalue("no_slow_work")
-    assert load(source).model_save_dir == second != first
+    assert load(source).model_save_dir == third != second != first
 
 
 def test_changing_only_the_draft_does_not_convert_the_target_again(

@@ -18,7 +18,7 @@ load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT = [40, 50, 60, 70, 80]
 
 
-def spoil(bundle, folder, part, token=None):
+def spoil(bundle, folder, part, token=None, has_checksums=False):
     """A copy with a NaN for one scale: of a token's embedding, or else of a layer's weights."""
     shutil.copytree(bundle, folder)
     name = "down_proj" if token is None else "embed_tokens"
@@ -30,7 +30,21 @@ def spoil(bundle, folder, part, token=None):
     with (folder / part / "openvino_model.bin").open("r+b") as weights:
         weights.seek(int(scale.get("offset")) + 2 * (token or 0))
         weights.write(np.float16("nan").tobytes())
+    manifest = json.loads((folder / "intel_spec.json").read_text())
+    if not has_checksums:
+        del manifest["target"]["checksums"]
+    (folder / "intel_spec.json").write_text(json.dumps(manifest))
     return folder
+
+
+def test_weights_that_changed_after_their_export_are_refused_at_load(bundle, tmp_path):
+    whole = shutil.copytree(bundle, tmp_path / "whole") / "openvino_model.bin"
+    Session(whole.parent)
+    bad = spoil(bundle, tmp_path / "bad", ".", has_checksums=True) / whole.name
+    shutil.copystat(whole, bad)
+    shutil.copy2(bad, whole)
+    with pytest.raises(IntelSpecError, match=r"model\.bin is damaged: the checksum"):
+        Session(whole.parent)
 
 
 @pytest.mark.parametrize(

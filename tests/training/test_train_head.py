@@ -6,7 +6,6 @@ import torch
 
 from intel_spec import Session, export_bundle
 from intel_spec.decoding.runner import Feed
-from intel_spec.export.corpus import Corpus
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.models.heads.folders import as_draft_of, find_built_in
 from intel_spec.models.sources import find_source
@@ -66,17 +65,11 @@ def test_training_unrolls_the_steps_that_the_executor_takes(
         assert relative_error(actual, due[0].numpy()) < 0.05
 
 
-def held_out_prompts(corpus):
-    """On these, the report and the training measure the same thing."""
-    return [each.tokens[: -each.answer_length].tolist() for each in corpus.held_out()[:8]]
-
-
 @pytest.mark.parametrize(("kind", "loss"), [("EAGLE-3", "kl"), ("EAGLE-3", "bebop"), ("MTP", "kl")])
 def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
     kind, loss, checkpoint, hybrid, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("intel_spec.training.heads.pupil._TUNING_RATE", 1e-3)  # this one is random
-    monkeypatch.setattr(Corpus, "short_prompts", held_out_prompts)
     target = hybrid if kind == "MTP" else checkpoint()
     export_bundle(
         tmp_path,
@@ -85,6 +78,7 @@ def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
         heal_tokens=5000,
         heal_loss=loss,
         draft_vocab_size=250,
+        full_report=True,  # which reads the same held-out answers as the training does
     )
     manifest, session = manifest_of(tmp_path), Session(tmp_path)
     healing = manifest["draft"]["healing"]
