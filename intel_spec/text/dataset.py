@@ -23,6 +23,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FILE_SUFFIXES = (*_JSON_SUFFIXES, *tables.SUFFIXES, ".txt", ".md", ".gz")
 _OPTIMUM_NAMES = {"wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1", "c4": "allenai/c4:en"}
 _NOT_SPACE = re.compile(r"\S")
+_FENCED = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)  # as it is copied from a chat or a page
 _MOST_MENTIONED = 8
 
 Records = Iterator[tuple[str, Any]]  # each with its place
@@ -100,6 +101,7 @@ def _sample(path: Path, text: str) -> Records:
 
 
 def _records(path: Path, text: str) -> Records:
+    text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
     if path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _read_json(path, text)
     if path.suffix.lower() in tables.SUFFIXES or tables.has_prompt_header(text):
@@ -121,7 +123,8 @@ def _read_json(path: Path, text: str) -> Records:
             bad = getattr(error, "lineno", line) if text[start] == "[" else line
             reason = getattr(error, "msg", "too deep or too long")
             raise UsageError(
-                f"{path}, line {bad}: not valid JSON ({reason}). Correct it."
+                f"{path}, line {bad}: not valid JSON ({reason}). "
+                "Correct it, and remove any comment, or any comma before a closing bracket."
             ) from None
         if isinstance(value, list):
             yield from ((f"{path}, item {n}", item) for n, item in enumerate(value, 1))

@@ -16,6 +16,8 @@ CONTENTS = {
     "c.jsonl": "\n\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS),
     "d.jsonl": json.dumps(RECORDS, indent=2),
     "e.JSON": json.dumps(PROMPTS),
+    "fenced.json": f"```json\n{json.dumps(RECORDS)}\n```\n",
+    "fenced.csv": "```\nprompt\n" + "\n".join(PROMPTS) + "\n```",
     "no-suffix": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
 }
 
