@@ -21,7 +21,7 @@ from intel_spec.export.openers import REQUESTS, opener
 from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.description import Tap
-from intel_spec.progress import meter, stage
+from intel_spec.progress import meter, say, stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer
 from intel_spec.training.heads.states import with_states
@@ -56,6 +56,7 @@ class Corpus:
         self._tokenizer = load_tokenizer(writer.path, trust_remote_code)
         self._context = min(context, 4 * _PROMPT_TOKENS)
         self._loaded: tuple[Runner, PrefixCache] | None = None
+        self._has_cut = False
         self._eos = frozenset(writer.eos_token_ids)
         self._entries = random.Random(0).sample(entries, len(entries)) if entries else []
         texts = [(entry.messages, entry.is_text) for entry in self._entries]
@@ -161,11 +162,15 @@ class Corpus:
 
     def _encode(self, entry: Entry) -> list[int]:
         # Cut by characters first, so that one enormous entry is not tokenized whole.
-        messages = tuple((role, text[: 8 * _PROMPT_TOKENS]) for role, text in entry.messages)
+        half = 4 * _PROMPT_TOKENS
+        messages = tuple((role, text[:half] + text[half:][-half:]) for role, text in entry.messages)
         tokens = replace(entry, messages=messages).encode(self._tokenizer)
-        if entry.is_text or not self._tokenizer.template:
-            return tokens[: self._context // 4]
-        return self._clip(tokens)
+        is_continued = entry.is_text or not self._tokenizer.template
+        kept = tokens[: self._context // 4] if is_continued else self._clip(tokens)
+        if self._entries and not self._has_cut and (kept != tokens or messages != entry.messages):
+            self._has_cut = True
+            say(f"  Long entries of the dataset are cut to {self._context // 4} tokens.")
+        return kept
 
     def _clip(self, prompt: list[int]) -> list[int]:
         """Cuts the middle, so that the template's two ends stay."""

@@ -36,6 +36,7 @@ _SECONDS = 55  # the rest of the minute is for a step that ends late
 # Each step may take this share of the time that is left when it begins.
 _LOADING, _WRITING, _COMPARING, _TIMING = 0.7, 0.3, 0.75, 0.7
 _READING = 0.25  # of a comparison's time, for the exported side
+_COMPARING_PASSES = 6  # a comparison costs at least this many of the exported model's passes
 _ANSWER_TOKENS, _FEWEST_ANSWER_TOKENS, _PACING_TOKENS = 48, 8, 8
 # For a quick report and a full one.
 _AGREEMENT_SAMPLES, _TIMINGS = {False: 2, True: 4}, {False: 3, True: 5}
@@ -103,7 +104,7 @@ class _Measurer:
         if job:
             with self._unless_late("the target's agreement"):
                 budget = self._budget.part(_COMPARING if draft else 1)
-                budget.require(cost(len(samples[0].tokens)))
+                budget.require(_COMPARING_PASSES * cost(len(samples[0].tokens)))
                 self._compare("target", job, target.runner, samples, budget)
         if draft and not draft.is_translated and target.runner.limits.rolls_back:
             say("  timing the draft")

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import ModelError
+from intel_spec.models.counts import check_counts
 from intel_spec.models.positions import UNLIMITED_CONTEXT, context_of, short_context_of
+from intel_spec.values import check_depth
 
 FORMAT_VERSION = 3
 MANIFEST = "intel_spec.json"
@@ -137,7 +139,8 @@ class ModelFolder:
 
     @functools.cached_property
     def config(self) -> Json:
-        return read_json(self.path / "config.json")
+        check_counts(config := read_json(file := self.path / "config.json"), file)
+        return config
 
     @property
     def text_config(self) -> Json:
@@ -249,7 +252,7 @@ def file_sizes(folder: Path) -> dict[str, int]:
 
 def read_json(path: Path) -> Json:
     try:
-        value = json.loads(path.read_bytes())
+        check_depth(value := json.loads(path.read_bytes()), "it")
     except FileNotFoundError:
         raise ModelError(f"{path} is missing. {_EXPORT_AGAIN}") from None
     except OSError as error:

@@ -16,6 +16,7 @@ from intel_spec.text.dataset import Entry
 from intel_spec.training.head import likeliest_tokens
 from intel_spec.training.samples import Sample
 from support.checks import assert_accepted_and_rejected, manifest_of, new_ids
+from support.tiny import byte_tokenizer
 
 load = SpeculativeModelForCausalLM.from_pretrained
 
@@ -124,6 +125,13 @@ def test_reporting_choosing_and_training_share_no_prompt(bundle, count, sizes):
 def test_the_prompts_of_a_dataset_are_cached_for_their_owner_alone(bundle, empty_cache):
     prompts_of_each_part(bundle, 2)
     assert [each.stat().st_mode & 0o077 for each in (cache_root() / "text").iterdir()] == [0]
+
+
+def test_a_long_entry_keeps_its_question_and_the_cut_is_mentioned(bundle, capsys):
+    entries = [Entry((("user", f"{n} " + "Long ago. " * 900 + "Why?"),)) for n in range(10)]
+    prompts = Corpus(ModelFolder(bundle), "test", entries, 512, False).short_prompts()
+    assert ["Why?" in byte_tokenizer().decode(each) for each in prompts] == [True, True]
+    assert capsys.readouterr().err.count("are cut to 128 tokens") == 1
 
 
 def test_of_two_prompts_one_is_still_held_out(bundle):

@@ -29,7 +29,7 @@ def as_tensors(held: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
 
 def read_pickles(folder: Path) -> dict[str, Tensor]:
     """No code in a file is run."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for file in sorted(folder.glob("pytorch_model*.bin")):
         try:
             held = as_tensors(torch.load(file, "cpu", weights_only=True))

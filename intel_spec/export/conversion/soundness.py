@@ -121,4 +121,4 @@ def _is_torn(rows: NDArray[Any]) -> bool:
     if len(rows) < 2:
         return False
     length = int(np.argmax(rows[0] != 0))
-    return length >= _SHORTEST_TEAR and np.count_nonzero(rows[1, :length]) > 0.75 * length
+    return length >= _SHORTEST_TEAR and int(np.count_nonzero(rows[1, :length])) > 0.75 * length
