@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 _PASSED, _UNFINISHED = "it passed", "its last check did not finish"
 _COMPARED, _STEP, _CPU_CONTEXT = 40, 8, 256  # tokens, which cross the end of a page
 # Of the logits' spread: what 16 bits explain, and what weights that only the device rounds do.
-_ROUNDING, _PACKING = 0.2, 0.6
+# On SmolLM2-135M those come to 0.02 and 0.3, and the logits of the wrong position to 0.8.
+_ROUNDING, _PACKING = 0.2, 0.5
 
 
 def passes_audition(folder: ModelFolder, placement: Placement) -> bool:
