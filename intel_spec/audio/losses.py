@@ -79,8 +79,10 @@ class Losses:
                 self._note_loss()
 
     def _held_sound(self, packet: Any) -> bool:
+        if not packet.size:
+            return False
         if self._format in ("mp3", "aac"):  # the decoder is handed their tags too
-            return bool(0 < frame_length(bytes(packet)) == packet.size)
+            return bool(frame_length(bytes(packet)) == packet.size)
         return bool(self._seconds) or self._format not in ("mpegts", "mpeg")  # they begin anywhere
 
     def _note_loss(self) -> None:

@@ -69,14 +69,21 @@ def remove_silence(samples: Recording, rate: int) -> Sound:
     return Sound(kept, spans, (len(kept) - margin) / rate if margin >= frame else None)
 
 
-def _silent_frames(samples: Recording, rate: int, frame: int) -> NDArray[np.bool_]:
+def is_steady_throughout(samples: Recording, rate: int) -> bool:
+    """So is the noise of a fan or a road, however loud, but also speech that drowns in it."""
+    return bool(_silent_frames(samples, rate, rate // _FRAMES_PER_SECOND, np.inf).all())
+
+
+def _silent_frames(
+    samples: Recording, rate: int, frame: int, faint: float = _FAINT
+) -> NDArray[np.bool_]:
     """A frame is silent if it lies in a second that is both faint and steady."""
     if len(samples) < frame:
         samples = np.resize(samples[:], frame)
     measures = [(each.var(axis=1), _band_powers(each, rate)) for each in _blocks(samples, frame)]
     powers, bands = map(np.concatenate, zip(*measures, strict=True))
     is_faint, bands, width = (
-        powers < _FAINT,
+        powers < faint,
         bands + _INAUDIBLE,
         min(_FRAMES_PER_SECOND, len(bands)),
     )

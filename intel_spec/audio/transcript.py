@@ -3,7 +3,7 @@
 import html
 import itertools
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 FORMATS = ("text", "srt", "vtt", "json")
@@ -37,6 +37,10 @@ class Transcript:
     @property
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments).strip()
+
+    def noting(self, warnings: tuple[str, ...], incomplete: bool) -> "Transcript":
+        """Adds what the reading of the file has shown."""
+        return replace(self, warnings=warnings + self.warnings, incomplete=incomplete)
 
     def to_dict(self) -> dict[str, Any]:
         """Leaves out the speakers and the words, unless they were asked for."""

@@ -1,7 +1,7 @@
 """Turn speech into text, with a Whisper model."""
 
 import argparse
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
             speculate=not arguments.no_speculate,
             num_assistant_tokens=arguments.num_assistant_tokens,
         )
-        transcript = replace(transcript, warnings=audio.warnings, incomplete=audio.is_incomplete)
+        for warning in transcript.warnings:
+            say(f"intel-spec: warning: {file}: {warning}")
+        transcript = transcript.noting(audio.warnings, audio.is_incomplete)
         _write(transcript.format(arguments.format), place)
         if not transcript.segments:
             say(f"{file}: {transcript.duration:.0f} s with no speech")

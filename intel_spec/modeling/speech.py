@@ -1,6 +1,8 @@
 """SpeculativeModelForSpeechSeq2Seq. Windows, languages and timestamps are transformers' own."""
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, cast
@@ -48,6 +50,7 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
     input_modalities = ("audio", "text")
     _pipeline_task = "automatic-speech-recognition"
     _session_class = _WhisperSession
+    _kept_windows: "_Windows | None" = None
 
     def generate(
         self,
@@ -90,9 +93,22 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
     def forward(self, input_features: Any = None, **keywords: Any) -> Any:
         """The logits after each of `decoder_input_ids`, and with `labels` their loss."""
         keywords.pop("attention_mask", None)  # Whisper hears its padding, as silence
-        return self._decoder_logits(
-            _Windows(self.config).scopes(self._check(input_features)), keywords
-        )
+        with self._lock:
+            scopes = self._windows().scopes(self._check(input_features))
+            return self._decoder_logits(scopes, keywords)
+
+    @contextlib.contextmanager
+    def keeping_windows(self) -> Iterator[None]:
+        """Within it, no encoder runs again for a window of the call before."""
+        with self._lock:
+            self._kept_windows = self._windows()
+            try:
+                yield
+            finally:
+                self._kept_windows = None
+
+    def _windows(self) -> "_Windows":
+        return self._kept_windows or _Windows(self.config)
 
     def _check(self, given: Any) -> torch.Tensor:
         bins = self.config.num_mel_bins
@@ -156,7 +172,8 @@ class _WindowDecoder(Host):
     """Stands where GenerationMixin does, beneath Whisper's search."""
 
     def __init__(self, model: SpeculativeModelForSpeechSeq2Seq, call: Call) -> None:
-        self._windows = windows = _Windows(model.config)
+        self._windows = windows = model._windows()
+        self._earlier_seconds = windows.encoder_seconds
 
         # Not a method, which would keep the encoder's states in a cycle until it is collected.
         def logits(input_features: torch.Tensor, **keywords: Any) -> Any:
@@ -191,7 +208,8 @@ class _WindowDecoder(Host):
         return GenerateBeamEncoderDecoderOutput(**{name: output.get(name) for name in names})
 
     def stats(self) -> Stats:
-        return replace(Stats.of_series(self._stats), encoder_seconds=self._windows.encoder_seconds)
+        seconds = self._windows.encoder_seconds - self._earlier_seconds
+        return replace(Stats.of_series(self._stats), encoder_seconds=seconds)
 
     def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **_: Any) -> dict[str, Any]:
         return {"decoder_input_ids": input_ids}

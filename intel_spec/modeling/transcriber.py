@@ -16,18 +16,20 @@ from transformers.models.whisper.tokenization_whisper import (
 )
 
 from intel_spec.audio.recording import Recording
-from intel_spec.audio.silence import Sound, keep_all, remove_silence
+from intel_spec.audio.silence import Sound, is_steady_throughout, keep_all, remove_silence
 from intel_spec.audio.speakers.labels import FindTurns, label_speakers, load_turn_finder
 from intel_spec.audio.transcript import Segment, Transcript, Word
 from intel_spec.audio.windows import Window, cut_windows
 from intel_spec.audio.wishes import Wishes
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
+from intel_spec.modeling.fallback import Attempt, Fallback, Found
 from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.text.loading import reading_tokenizer
 from intel_spec.text.pretrained import load_pretrained
 
 _LEAST_REST_SECONDS = 0.5  # of a window that Whisper has left unfinished, for a second reading
+_LOOPS = "The text repeats itself and may be wrong in {} window(s), first from {:.0f} s."
 
 
 class Transcriber:
@@ -44,6 +46,7 @@ class Transcriber:
                 f"{model.model_save_dir} has no feature extractor ({summarize(error)}). "
                 "Export the model again."
             ) from error
+        self._fallback = Fallback(model, self._tokenizer)
         self.rate: int = self._extractor.sampling_rate
         if speaker_pipeline:  # a mistake in its name should show at once
             _ = self._find_turns
@@ -62,7 +65,7 @@ class Transcriber:
         keywords["return_token_timestamps"] = wishes.word_timestamps or wishes.diarize
 
         sound = (keep_all if wishes.keep_silence else remove_silence)(recording, self.rate)
-        segments, stats = list[Segment](), list[Stats]()
+        segments, stats, loops = list[Segment](), list[Stats](), list[float]()
         windows = cut_windows(sound.samples, self.rate, self._extractor.n_samples)
         windows = (each for each in windows if not sound.is_in_last_silence(each.start / self.rate))
         while sound.spans:
@@ -71,8 +74,11 @@ class Transcriber:
                 batch := list(itertools.islice(windows, 1 if must_detect else wishes.batch_size))
             ):
                 break
-            for window, found in self._decode(batch, keywords, stats):
-                if keywords.get("language", language) is None:
+            for window, attempt in self._decode(batch, keywords, stats):
+                found = attempt.found
+                if attempt.loops:
+                    loops.append(sound.locate(*[window.start / self.rate] * 2)[0])
+                if found and keywords.get("language", language) is None:
                     language = keywords["language"] = self._language(found)
                 spelled = "en" if wishes.translate else language
                 segments += self._segments(window, found, sound, spelled)
@@ -80,7 +86,8 @@ class Transcriber:
             segments = label_speakers(segments, find_turns(recording, wishes.speakers))
         if not wishes.word_timestamps:
             segments = [replace(each, words=None) for each in segments]
-        return Transcript(language, duration, segments, Stats.of_series(stats).to_dict())
+        warnings = (_LOOPS.format(len(loops), loops[0]),) if loops else ()
+        return Transcript(language, duration, segments, Stats.of_series(stats).to_dict(), warnings)
 
     @functools.cached_property
     def _find_turns(self) -> FindTurns:
@@ -88,7 +95,7 @@ class Transcriber:
 
     def _decode(
         self, batch: Sequence[Window], keywords: dict[str, Any], stats: list[Stats]
-    ) -> Iterator[tuple[Window, list[dict[str, Any]]]]:
+    ) -> Iterator[tuple[Window, Attempt]]:
         """Yields each window with its segments, and then the rest of one that is broken off."""
         inputs = self._extractor(
             [each.samples for each in batch],
@@ -96,16 +103,12 @@ class Transcriber:
             return_attention_mask=True,
             return_tensors="pt",
         )
-        once = {
-            "return_timestamps": True,
-            "return_segments": True,
-            "force_unique_generate_call": True,
-        }
-        output = self._model.generate(**inputs, **once, **keywords)
-        stats.append(output["stats"])
+        are_steady = [is_steady_throughout(each.samples, self.rate) for each in batch]
+        attempts = self._fallback.decode(inputs, are_steady, keywords, stats)
         first_time = self._model.generation_config.no_timestamps_token_id + 1
-        for window, found in zip(batch, output["segments"], strict=True):
-            yield window, found
+        for window, attempt in zip(batch, attempts, strict=True):
+            yield window, attempt
+            found = attempt.found
             if found and len(last := found[-1]["tokens"]) > 2 and (last[-2:] >= first_time).all():
                 done = round(float(found[-1]["end"]) * self.rate)
                 if 0 < done < len(window.samples) - _LEAST_REST_SECONDS * self.rate:
@@ -113,7 +116,7 @@ class Transcriber:
                     yield from self._decode([rest], keywords, stats)
 
     def _segments(
-        self, window: Window, found: list[dict[str, Any]], sound: Sound, language: str
+        self, window: Window, found: Found, sound: Sound, language: str
     ) -> Iterator[Segment]:
         offset, length = window.start / self.rate, len(window.samples) / self.rate
 
@@ -160,9 +163,9 @@ class Transcriber:
             raise UsageError(f"The prompt has {len(ids)} tokens. Shorten it to {most}.")
         return torch.tensor([start, *ids])
 
-    def _language(self, segments: list[dict[str, Any]]) -> str:
+    def _language(self, segments: Found) -> str:
         """Gives the one that a window was decoded in."""
         codes = getattr(self._model.generation_config, "lang_to_id", None) or {}
-        result = segments[0]["result"] if segments else torch.zeros(0)
+        result = segments[0]["result"]
         tokens = (result["sequences"] if isinstance(result, dict) else result).tolist()
         return next((re.sub(r"[<|>]", "", code) for code, n in codes.items() if n in tokens), "en")

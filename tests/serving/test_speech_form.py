@@ -5,8 +5,6 @@ import io
 import numpy as np
 import pytest
 import soundfile
-from fastapi import FastAPI
-from fastapi.testclient import TestClient
 from openai.types.audio import TranscriptionDiarized, TranscriptionWord
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
@@ -14,8 +12,7 @@ from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.options import Options
-from intel_spec.serving.transport.errors import ApiError
-from support.speech import encoded, warble
+from support.speech import client_of, encoded, warble
 
 SPELLINGS = ["timestamp_granularities", "timestamp_granularities[]"]
 
@@ -29,12 +26,10 @@ def wav(samples):
 def post(whisper_bundle):
     model = SpeculativeModelForSpeechSeq2Seq.from_pretrained(whisper_bundle)
     service = SpeechService(Transcriber(model), {}, Options(("whisper",)), Metrics())
-    (app := FastAPI()).include_router(service.router)
-    app.add_exception_handler(ApiError, lambda _, error: error.response("/v1/audio"))
 
     def send(data, *files):
         files = files or [wav(warble(1))]
-        return TestClient(app).post("/v1/audio/transcriptions", data=data, files=list(files))
+        return client_of(service).post("/v1/audio/transcriptions", data=data, files=list(files))
 
     yield send
     service.stop()

@@ -74,3 +74,15 @@ def encoded(
             black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
             container.mux(picture.encode(black) + picture.encode(None))
     return data.getvalue()
+
+
+def client_of(service):
+    """Serves the speech routes alone, in this process."""
+    from fastapi import FastAPI
+    from fastapi.testclient import TestClient
+
+    from intel_spec.serving.transport.errors import ApiError
+
+    (app := FastAPI()).include_router(service.router)
+    app.add_exception_handler(ApiError, lambda _, error: error.response("/v1/audio"))
+    return TestClient(app)

@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Request, UploadFile
@@ -184,6 +184,6 @@ class SpeechService:
                 each.name: transcript.stats[each.name] for each in fields(Stats)
             }
             self._metrics.add(Stats(**counts), "stop")
-            return replace(transcript, warnings=audio.warnings, incomplete=audio.is_incomplete)
+            return transcript.noting(audio.warnings, audio.is_incomplete)
 
         return _TranscriptResponse(self._worker, work, kind, wishes.word_timestamps)
