@@ -1,9 +1,13 @@
-"""Speakers and the times of words. The real Whisper hears Piper's voices."""
+"""Speakers and the times of words. The real Whisper hears Piper's voices, and a telephone call."""
 
+import importlib
 import json
+import os
 import sys
 from types import SimpleNamespace
+from unittest.mock import create_autospec
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -17,6 +21,7 @@ from intel_spec.audio.speakers.voices import MOMENT, VoiceEncoder
 from intel_spec.audio.transcript import Segment, Transcript, Word
 from intel_spec.audio.wishes import Wishes
 from intel_spec.modeling.transcriber import Transcriber
+from support.pyannote import real_class, unpack_wheels
 from support.speech import WHISPER, warble
 from support.voices import RATE, STORY, conversation, say
 
@@ -34,6 +39,20 @@ def transcribe(cli, exported, tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="module")
+def pyannote(tmp_path_factory):
+    return unpack_wheels(tmp_path_factory.mktemp("pyannote"))
+
+
+@pytest.fixture(scope="module")
+def call(pyannote):
+    """Two women on the telephone, and their turns as people have labelled them."""
+    folder = pyannote / "pyannote/audio/sample"
+    lines = map(str.split, (folder / "sample.rttm").read_text().splitlines())
+    turns = [Turn(float(row[3]), float(row[3]) + float(row[4]), row[7]) for row in lines]
+    return soundfile.read(folder / "sample.wav", dtype="float32")[0], turns
+
+
 def speakers(transcript):
     return {segment["speaker"] for segment in transcript["segments"]}
 
@@ -49,6 +68,33 @@ def test_three_voices_get_three_speakers_and_their_own_words(transcribe):
     assert speakers(transcript) == set("ABC")
     assert len(are_right) > 0.9 * len(" ".join(STORY[: len(TURNS)]).split())
     assert np.mean(are_right) >= 0.9
+
+
+def test_two_people_on_the_telephone_get_their_own_words(transcribe, call):
+    samples, turns = call
+    transcript, letters = transcribe(samples), {}
+
+    def true_letter(word):
+        turn = max(turns, key=lambda t: min(t.end, word["end"]) - max(t.start, word["start"]))
+        return letters.setdefault(turn.speaker, "AB"[len(letters) % 2])
+
+    are_right = [
+        segment["speaker"] == true_letter(word)
+        for segment in transcript["segments"]
+        for word in segment["words"]
+    ]
+    assert speakers(transcript) == set("AB")
+    assert len(are_right) > 65  # of 81
+    assert max(np.mean(are_right), 1 - np.mean(are_right)) >= 0.85
+
+
+@pytest.mark.parametrize("person", ["speaker90", "speaker91"])
+def test_either_of_them_alone_is_one_speaker(call, person):
+    samples, turns = call[0].copy(), call[1]
+    for start, end, who in turns:
+        if who != person:
+            samples[round(start * RATE) : round(end * RATE)] = 0
+    assert len({turn.speaker for turn in load_turn_finder(None)(samples, None)}) == 1
 
 
 @pytest.mark.parametrize("voice", range(3))
@@ -84,16 +130,20 @@ def test_words_are_timed_as_by_transformers(exported):
     assert np.mean(np.array(errors) <= 0.1) >= 0.95
 
 
-def test_the_voice_encoder_computes_what_torch_does():
+def test_the_voice_encoder_computes_what_its_makers_do():
     weights = torch.load(packaged_file("resemblyzer", "pretrained.pt"), "cpu")["model_state"]
     parts = {
         "lstm": torch.nn.LSTM(40, 256, 3, batch_first=True),
         "linear": torch.nn.Linear(256, 256),
     }
     assert not torch.nn.ModuleDict(parts).load_state_dict(weights, strict=False).missing_keys
-    mels = 0.01 * torch.rand(2, MOMENT // 160 + 1, 40)
-    expected = parts["linear"](parts["lstm"](mels)[0][:, -1]).relu().detach().numpy()
-    assert VoiceEncoder()._model(mels.numpy())[0] == pytest.approx(expected, abs=1e-3)
+    moment = say(0, STORY[0])[:MOMENT]
+    moment = moment * 10 ** (-24 / 20) / np.sqrt(np.mean(moment**2))
+    mels = librosa.feature.melspectrogram(y=moment, sr=RATE, n_fft=400, hop_length=160, n_mels=40)
+    expected = parts["linear"](parts["lstm"](torch.tensor(mels.T))[0][-1]).relu().detach()
+    assert VoiceEncoder().encode([moment])[0] == pytest.approx(
+        (expected / expected.norm()).numpy(), abs=1e-3
+    )
 
 
 def test_loudness_does_not_change_a_voice():
@@ -115,19 +165,31 @@ def test_speakers_change_between_words_and_subtitles_carry_them():
     assert "00:00:03.000\n<v Speaker B>no?\n" in transcript.format("vtt")
 
 
-def test_a_pyannote_pipeline_finds_the_turns(cli, whisper_bundle, tmp_path, monkeypatch):
-    calls, track = [], (SimpleNamespace(start=0, end=2), None, "SPEAKER_00")
-
-    def pipeline(sound, num_speakers):
-        calls.append((sound["waveform"].shape, sound["sample_rate"], num_speakers))
-        return SimpleNamespace(itertracks=lambda yield_label: [track])
-
-    stand_in = SimpleNamespace(Pipeline=SimpleNamespace(from_pretrained={"open": pipeline}.get))
-    monkeypatch.setitem(sys.modules, "pyannote.audio", stand_in)
+@pytest.mark.parametrize("is_wrapped", [True, False])
+def test_a_pyannote_pipeline_finds_the_turns(
+    cli, whisper_bundle, pyannote, tmp_path, monkeypatch, is_wrapped
+):
+    monkeypatch.syspath_prepend(pyannote)
+    core, module = importlib.import_module("pyannote.core"), "pipelines/speaker_diarization.py"
+    found = core.Annotation()
+    found[core.Segment(0, 2)] = "SPEAKER_00"
+    if is_wrapped:  # as every pipeline answers but a legacy one
+        found = real_class(pyannote, module, "DiarizeOutput")(core.Annotation(), found)
+    diarization = real_class(pyannote, module, "SpeakerDiarization")
+    apply = create_autospec(diarization, instance=True).apply
+    apply.return_value = found
+    pipelines = create_autospec(real_class(pyannote, "core/pipeline.py", "Pipeline"))
+    pipelines.return_value.side_effect = apply  # a call hands its keywords on to it
+    pipelines.from_pretrained.side_effect = {"open": pipelines.return_value}.get
+    monkeypatch.setitem(sys.modules, "pyannote.audio", SimpleNamespace(Pipeline=pipelines))
+    monkeypatch.delenv("PYANNOTE_METRICS_ENABLED", raising=False)
     soundfile.write(file := tmp_path / "a.wav", warble(2), RATE)
     command = "transcribe", "-m", whisper_bundle, file, "--diarize", "--speakers", 2
     assert cli(*command, "--speaker-pipeline", "open")[1].startswith("Speaker A: ")
-    assert calls == [((1, 2 * RATE), RATE, 2)]
+    [sound], keywords = apply.call_args
+    assert (sound["waveform"].shape, sound["sample_rate"]) == ((1, 2 * RATE), RATE)
+    assert keywords == {"num_speakers": 2}
+    assert os.environ["PYANNOTE_METRICS_ENABLED"] == "false"
     assert "accept the model's terms" in cli(*command, "--speaker-pipeline", "gated")[2]
 
 

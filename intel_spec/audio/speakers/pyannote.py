@@ -1,6 +1,7 @@
 """Turns from a pyannote pipeline that the user has named."""
 
 import importlib
+import os
 
 import torch
 
@@ -11,6 +12,8 @@ from intel_spec.errors import ModelError, UsageError, summarize
 
 class PyannoteTurns:
     def __init__(self, name: str) -> None:
+        # Or it would report each recording's length to its makers.
+        os.environ.setdefault("PYANNOTE_METRICS_ENABLED", "false")
         try:
             pipelines = importlib.import_module("pyannote.audio").Pipeline
         except ImportError:

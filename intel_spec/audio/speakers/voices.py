@@ -17,7 +17,8 @@ Voices = NDArray[np.float32]  # [moment, element], each of length 1
 
 MOMENT = 25_600  # samples, as in its training
 _WINDOW, _HOP, _BANDS, _LAYERS, _WIDTH = 400, 160, 40, 3, 256
-_LOUDNESS = 10 ** (-30 / 20)
+# Its makers raise quiet speech to -30 dB and leave the rest. This level tells people apart best.
+_LOUDNESS = 10 ** (-24 / 20)
 
 
 class VoiceEncoder:
