@@ -34,11 +34,12 @@ class Reader:
         )
         is_steered = request.grammar or reading.most_thinking is not None
         self._steering = Steering(request, task.eos_token_ids, tokenizer) if is_steered else None
+        self._check, self._said = request.grammar.check if request.grammar else None, list[str]()
         self._logits: Floats | None = None
         # Those of the prompt wait for the first delta. Nothing predicts its first token.
         self._logprobs = [Logprob(request.prompt[0], math.nan, [])] * reading.scores_prompt
         self._deltas: list[Delta] = []
-        self._taken = 0
+        self._taken, self._is_finished = 0, False
 
     def task(self) -> Task:
         """It is not kept, since the cycle would hold each finished answer until a collection."""
@@ -55,7 +56,7 @@ class Reader:
         """Returns what is new since the last call."""
         if reason := generation.finish_reason:
             self._deltas = self._deltas or [Delta()]
-            self._add_text(self._detokenizer.finish(), is_last=True)
+            self._finish()
             is_call = self._calls.count and reason == "stop"
             self._deltas[-1].finish_reason = "tool_calls" if is_call else reason
             self._deltas[-1].stop_string = self._stops.reached
@@ -85,6 +86,11 @@ class Reader:
         self._deltas.append(delta := Delta(token_ids=[token], logprobs=self._logprobs))
         self._logprobs = []
         if is_end:
+            if self._check:  # here, since an error in `take` would end the whole batch
+                self._finish()
+                self._check_calls()
+                if not self._calls.count:
+                    self._check.answer("".join(self._said))
             return None
         if token in self._markers:
             self._add_text(self._detokenizer.finish() + self._markers[token])
@@ -95,9 +101,20 @@ class Reader:
         delta.reasoning_tokens = int("thinking" in (phase, self._splitter.phase))
         if self._steering:
             self._steering.advance(token, self._splitter.phase)
+        self._check_calls()
         if self._stops.is_reached or self._calls.count >= self._reading.most_calls > 0:
             return "stop"
         return self._inner.stop(tokens) if self._inner.stop else None
+
+    def _check_calls(self) -> None:
+        if self._check:
+            for call in self._deltas[-1].tool_calls:
+                self._check.call(call)
+
+    def _finish(self) -> None:
+        if not self._is_finished:
+            self._is_finished = True
+            self._add_text(self._detokenizer.finish(), is_last=True)
 
     def _add_text(self, text: str, is_last: bool = False) -> None:
         thinking, answer = self._splitter.add(text, is_last)
@@ -111,6 +128,7 @@ class Reader:
             delta.call_pieces += pieces
             delta.tool_calls += calls
         delta.text += answer
+        self._said.append(answer)
 
 
 def _logprob(logits: Floats, token: int, count: int) -> Logprob:

@@ -205,7 +205,7 @@ import intel_spec.serving.transport.listener
 from starlette.testclient import TestClient
 
 def serve(app, *_):
-    with TestClient(app) as http:
+    with TestClient(app, "http://localhost") as http:
         body = {'messages': [{'role': 'user', 'content': 'a'}], 'max_tokens': 4, 'min_p': 0.1}
         http.post('/v1/chat/completions', json=body).raise_for_status()
 

@@ -95,7 +95,8 @@ class RequestBuilder:
         grammars = Grammars(tokenizer, reading.syntax, limits.vocabulary)
         grammar = grammars.compile(others.json_schema, chat, eos, reading.phase != "answer")
         if grammar.unenforced:
-            logger.warning("Not enforced in a schema: %s.", ", ".join(grammar.unenforced))
+            names = ", ".join(grammar.unenforced)
+            logger.warning("These keywords of a schema are only checked at the end: %s.", names)
         return replace(request, grammar=grammar)
 
     def _given(self, keywords: Options, is_chat: bool) -> Json:

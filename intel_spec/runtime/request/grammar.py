@@ -12,6 +12,7 @@ from intel_spec.errors import UsageError, summarize
 from intel_spec.models.bundle import Json
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
+from intel_spec.text.tools.checks import SchemaCheck
 from intel_spec.text.tools.rules import ANY_TEXT, BINDING, Rules
 from intel_spec.text.tools.syntax import Syntax
 
@@ -23,13 +24,15 @@ _PLACES = re.compile(r"^at \d+\(\d+\): |^ *\^+$|^ *\d+ \|.*", re.MULTILINE)
 class Constraint:
     """One answer's way through a grammar."""
 
-    def __init__(self, matcher: Any, size: int, unenforced: Sequence[str]) -> None:
-        self.unenforced = unenforced  # keywords of the schemas
+    def __init__(
+        self, matcher: Any, size: int, unenforced: Sequence[str], check: SchemaCheck
+    ) -> None:
+        self.unenforced, self.check = unenforced, check  # keywords, and what tests them at the end
         self._matcher, self._size = matcher, size
         self._scout = matcher.deep_copy()  # follows guesses, which must never reach the matcher
 
     def copy(self) -> "Constraint":
-        return Constraint(self._matcher.deep_copy(), self._size, self.unenforced)
+        return Constraint(self._matcher.deep_copy(), self._size, self.unenforced, self.check)
 
     def allowed(self) -> NDArray[np.bool_]:
         allowed = self._unpack(self._matcher)
@@ -89,7 +92,9 @@ class Grammars:
         matcher = llguidance.LLMatcher(vocabulary, rules.grammar(start), log_level=0)
         passed_over = map(_KEYWORDS.findall, matcher.get_grammar_warnings())
         unenforced = rules.unenforced.union(*(each or ["others"] for each in passed_over))
-        constraint = Constraint(matcher, self._size, sorted(unenforced))
+        answer = None if chat.must_call else schema
+        check = SchemaCheck(answer, chat.schemas, is_needed=bool(unenforced))
+        constraint = Constraint(matcher, self._size, sorted(unenforced), check)
         constraint.allowed()  # so that a bad one fails now
         return constraint
 
