@@ -12,7 +12,7 @@ from intel_spec import IntelSpecError, Session
 from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.families import FAMILIES
+from intel_spec.models.families import FAMILIES, describe
 from support.checks import NPUW_ON_CPU, assert_accepted_and_rejected, mean_kl, open_runner
 from support.tiny import save_checkpoint
 
@@ -100,6 +100,14 @@ def test_a_context_that_the_config_leaves_out_is_that_of_transformers(tmp_path, 
     (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type} | nested))
     config = transformers.AutoConfig.from_pretrained(tmp_path).get_text_config()
     assert ModelFolder(tmp_path).context == config.max_position_embeddings
+
+
+def test_gemma_3_reads_past_the_defaults_that_transformers_saves(checkpoint):
+    config = ModelFolder(checkpoint("gemma3_text")).config
+    kinds = {name: each for name, each in config["rope_parameters"].items() if "_att" in name}
+    saved = kinds | {"rope_theta": None, "rope_type": "default"}
+    clean, cluttered = (describe(config | {"rope_parameters": each}) for each in (kinds, saved))
+    assert cluttered == clean
 
 
 @pytest.mark.parametrize("engine", ["executor", "floats", "optimum"])

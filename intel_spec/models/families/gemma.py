@@ -27,8 +27,12 @@ def gemma3(config: Config) -> Description:
     slides = ((n + 1) % period > 0 for n in parts.layers)
     windows = parts.windows(config.optional("sliding_window", 4096), slides)
     by_kind = config.get("rope_parameters") or {}
-    if not isinstance(by_kind, dict) or by_kind.keys() - {"sliding_attention", "full_attention"}:
+    if not isinstance(by_kind, dict):
         raise config.unknown("rope_parameters")
+    kinds = Config(by_kind, "RoPE parameters")
+    kinds.ignore("(sliding|full)_attention")
+    kinds.only("rope_type", "default")  # transformers may save this beside the two
+    kinds.check_all_is_read()
     theta = config.number("rope_local_base_freq", 1e4)
     near = make_rope(config, by_kind.get("sliding_attention"), parts.head_size, theta)
     scaling = config.get("rope_scaling") or by_kind.get("full_attention")
