@@ -15,9 +15,14 @@ _CHATTY_LOGGERS = (
     *("torch", "torch.utils.cpp_extension", "transformers"),
 )
 _SECONDS_BETWEEN_LINES = 10
+_TIME_BAR = "{l_bar}{bar}| {n_fmt} of at most {total_fmt} s"
+
+_bars: list[Any] = []  # those that are being drawn
 
 
 def say(message: str) -> None:
+    for bar in _bars:
+        bar.clear()  # its next step draws it again
     print(message, file=_standard_error(), flush=True)
 
 
@@ -40,8 +45,9 @@ def meter(total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
 
     stream, done, said = _standard_error(), 0.0, time.monotonic()
     hidden = not (stream and stream.isatty())
+    looks: dict[str, Any] = {"bar_format": _TIME_BAR} if total and unit == "s" else {"unit": unit}
     with tqdm(
-        total=total, unit=unit, unit_scale=unit == "B", leave=False, file=stream, disable=hidden
+        total=total, unit_scale=unit == "B", leave=False, file=stream, disable=hidden, **looks
     ) as bar:
 
         def advance(amount: float) -> None:
@@ -52,7 +58,11 @@ def meter(total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
                 say(f"  {done / total:.0%}" if total else f"  {done:,.0f} {unit}")
                 said = time.monotonic()
 
-        yield advance
+        _bars.append(bar)
+        try:
+            yield advance
+        finally:
+            _bars[:] = [each for each in _bars if each is not bar]
 
 
 @contextlib.contextmanager

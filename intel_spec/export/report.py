@@ -14,7 +14,9 @@ from intel_spec.decoding.runner import Floats, Runner, log_softmax
 from intel_spec.export.budget import Budget, OutOfTime, timed
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.corpus import Corpus
+from intel_spec.export.planning.facts import read_facts
 from intel_spec.export.planning.options import ExportOptions
+from intel_spec.export.planning.resources import free_memory
 from intel_spec.export.reference import source_logits
 from intel_spec.export.report_text import describe_agreement
 from intel_spec.export.trial import load_for_measuring, load_head_for_measuring
@@ -69,7 +71,7 @@ class _Measurer:
         self._bundle, self._corpus, self._budget = bundle, corpus, budget
         self._is_full, self._trusted = options.full_report, options.trust_remote_code
         self._head = bundle.draft and head_in(bundle.draft, bundle.target)
-        self._report: Json = {"agreement": {}, "warnings": [], "left_out": []}
+        self._report: Json = {"agreement": {}, "warnings": [], "left_out": [], "too_large": []}
 
     def run(self, jobs: Mapping[str, Job]) -> Json:
         """Whether the target is right comes first, and whether the draft is, last."""
@@ -171,6 +173,9 @@ class _Measurer:
     def _compare(
         self, role: str, job: Job, runner: Runner, samples: list[Sample], budget: Budget
     ) -> None:
+        if read_facts(job.source).stored_bytes > free_memory():
+            self._report["too_large"].append(role)
+            return
         say(f"  comparing the {role} with its source")
         compared = budget.part(_READING).paced(samples[: _AGREEMENT_SAMPLES[self._is_full]], 0)
         logits = [_rows(runner, each) for each in compared]

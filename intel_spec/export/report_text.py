@@ -9,7 +9,7 @@ _PAYS_FROM = 1.05
 
 
 def format_report(report: Json) -> str:
-    lines = []
+    lines, notes = [], dict[str, None]()
     if text := report.get("text"):
         lines.append(
             f"The target wrote {_count(text['answers'], 'answer')}, {text['tokens']} tokens"
@@ -18,10 +18,13 @@ def format_report(report: Json) -> str:
         is_independent = each["reference"] == TRANSFORMERS
         engine = "transformers" if is_independent else "intel-spec's own graph"
         lines.append(f"The {role} against its source in {engine}: {describe_agreement(each)}")
-        if not is_independent:
-            lines.append(f"That checks the rounding and not the architecture, since {each['note']}")
-        elif each["note"]:
-            lines.append(each["note"])
+        caveat = "That checks the rounding and not the architecture, since "
+        if note := each["note"]:
+            notes[note if is_independent else caveat + note] = None
+    lines += notes
+    lines += (
+        f"The {role}'s source is not compared, for lack of memory" for role in report["too_large"]
+    )
     if "expected_speedup" in report:
         lines += _speed(report)
     if left_out := report["left_out"]:

@@ -16,7 +16,9 @@ README_PROMPT = "Write a Python function that merges two sorted lists."
 STORY = "Tell a long story about a lighthouse keeper who repairs clocks."
 
 
-def test_from_empty_caches_smollm2_answers_and_the_same_with_speculation(library, cli, tmp_path):
+def test_from_empty_caches_smollm2_answers_and_the_same_with_speculation(
+    library, cli, capsys, tmp_path
+):
     """The draft is the same model at INT4, which disagrees often enough."""
     caches = {name: str(tmp_path / name) for name in ("HF_HUB_CACHE", "INTEL_SPEC_CACHE")}
 
@@ -38,7 +40,8 @@ def test_from_empty_caches_smollm2_answers_and_the_same_with_speculation(library
     assert f"Downloading {MODEL}" in messages
     assert_only_our_progress(messages)
     out, messages = command("generate", "-m", "out", "-p", README_PROMPT)
-    print(out, messages)
+    with capsys.disabled():
+        print(f"\n{README_PROMPT}\n{out}{messages}")
     assert "def merge" in out
 
     def generate(prompt, *flags):

@@ -61,6 +61,7 @@ def test_the_report_says_when_a_draft_will_not_pay(speedup, on_lookups, pays):
         "agreement": {},
         "warnings": [],
         "left_out": [],
+        "too_large": [],
         "drafted": {"answers": 8, "timings": 3},
         "engine": "native kernels",
         "acceptance": 0.5,

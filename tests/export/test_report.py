@@ -60,6 +60,13 @@ def test_the_report_says_so_when_transformers_cannot_judge(checkpoint, tmp_path,
     assert "not the architecture, since transformers cannot run it: 'a newer model'" in err
 
 
+def test_a_source_that_does_not_fit_is_not_compared(checkpoint, tmp_path, monkeypatch, cli):
+    monkeypatch.setattr(report, "free_memory", lambda: 1000)
+    status, _, err = cli("export", "-m", checkpoint(), tmp_path)
+    assert (status, "source is not compared, for lack of memory" in err) == (0, True)
+    assert manifest_of(tmp_path)["report"]["agreement"] == {}
+
+
 def test_a_target_that_is_written_badly_is_not_kept(checkpoint, tmp_path, monkeypatch, empty_cache):
     def write_badly(one, folder, *arguments, write=job.Job._write):
         exporter = write(one, folder, *arguments)

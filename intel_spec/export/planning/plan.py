@@ -250,8 +250,6 @@ def _check_room(plan: Plan, destination: Path) -> None:
         if part.job and not part.job.is_done:
             memory[f"Converting {part.source.name}"], disk = part.job.needs(part.facts)
             cached += disk
-        if part.job and plan.options.report:
-            memory[f"Comparing with {part.source.name}"] = part.facts.stored_bytes
     if plan.draft and (plan.options.depth != 0 or plan.options.dropped_layers):
         cached += plan.draft.facts.stored_bytes
     if plan.draft and plan.options.heals:

@@ -28,6 +28,12 @@ def memory_limit() -> int:
     return int(min(limits))
 
 
+def free_memory() -> int:
+    return min(
+        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
+    )
+
+
 def check_resources(memory: Mapping[str, float], disk: Mapping[Path, float], refuse: bool) -> None:
     """`memory` is by step, and the steps run one after another. `disk` is by folder."""
     step, peak = max(memory.items(), key=lambda item: item[1])
