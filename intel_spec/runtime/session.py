@@ -86,7 +86,7 @@ class Session:
         selection = select(model_id, draft_model, placement, draft_device, hub, compression)
         selection.check_model_type(self.encoder_decoder)
         self.scheduler = Scheduler()
-        self.models = Models(selection, self.scheduler.pausing)
+        self.models = Models(selection, self.scheduler.pausing, loads_now=compile)
         self.requests = RequestBuilder(self.models)
         if config is not None:
             check_config(config, self.models.folder.config)

@@ -22,10 +22,13 @@ logger = logging.getLogger(__name__)
 
 class Models:
     def __init__(
-        self, selection: Selection, pausing: Callable[[], AbstractContextManager[None]]
+        self,
+        selection: Selection,
+        pausing: Callable[[], AbstractContextManager[None]],
+        loads_now: bool,
     ) -> None:
         """While `pausing`, no one else uses the runners."""
-        self.selection, self.prepared = selection, selection.prepare()
+        self.selection, self.prepared = selection, replace(selection, auditions=loads_now).prepare()
         self._pausing, self._is_closed = pausing, False
         # By early exit, where 0 stands for plain decoding. All come from one loaded target.
         self._pairs: dict[int | None, Pair] = {}
@@ -88,6 +91,8 @@ class Models:
 
     def _make(self, target: LoadedModel | None, exit_layers: int | None) -> Pair:
         if not target:
+            if self.prepared.is_tentative:
+                self.prepared = self.selection.prepare()
             return self.prepared.load()
         if exit_layers:
             return Pair(target, target.early_exit(exit_layers))

@@ -172,12 +172,13 @@ class Selection:
                 "VIA-SD judges the guesses of a whole draft model. Name one, or drop it."
             )
         target = target or self._prepare_target(placement)
-        _repeat_warnings(self.source, placement)
         if self.draft_source and draft_placement:
             draft_folder = _prepare(self.draft_source, draft_placement).as_draft(self.translates)
-            _repeat_warnings(self.draft_source, draft_placement)
         is_auto = "auto" in (asked.kind, str(draft_device).lower())
         is_tentative = is_auto and not self.auditions and any(p.kind != "cpu" for p in placements)
+        for source, where in zip((self.source, self.draft_source), placements, strict=False):
+            if source and not is_tentative:
+                _repeat_warnings(source, where)
         return Prepared(target, placement, draft_folder, draft_placement, head, is_tentative)
 
     def load_draft(self, source: Source, target: Prepared) -> LoadedModel:
