@@ -157,8 +157,8 @@ class Selection:
             target = self._prepare_target(replace(placement, device="cpu") if is_ir else placement)
             if self.auditions and not passes_audition(target, placement):
                 return self.moved("cpu").prepare()
-        draft_placement = draft_folder and self._place_draft(
-            self.draft_source, draft_folder, placement
+        draft_placement = (
+            self._place_draft(self.draft_source, draft_folder, placement) if draft_folder else None
         )
         if asked.cache_size and folder.is_encoder_decoder:
             raise UsageError("cache_size cannot bound an encoder-decoder. Use max_batch.")
