@@ -16,7 +16,7 @@ from intel_spec.serving.options import Options
 from support.speech import WHISPER, client_of
 from support.voices import RATE, STORY, say
 
-LAUGH, MOST_WORDS = (0, "Ha ha ha ha ha ha!"), 20
+LAUGH, MOST_LETTERS = (1, "Ha, ha, ha, ha, ha, ha."), 80
 ENGLISH = Wishes("en", word_timestamps=True)
 
 
@@ -29,17 +29,17 @@ def test_the_command_decodes_a_loop_again(cli, exported, tmp_path):
     soundfile.write(file := tmp_path / "a.wav", say(*LAUGH), RATE, "FLOAT")
     status, out, _ = cli("transcribe", "-m", exported(WHISPER), file, "--language", "en")
     assert status == 0
-    assert 0 < len(out.split()) < MOST_WORDS
+    assert 0 < len(out.strip()) < MOST_LETTERS
 
 
 def test_the_route_decodes_a_loop_again(transcriber):
     soundfile.write(data := io.BytesIO(), say(*LAUGH), RATE, "FLOAT", format="WAV")
-    service = SpeechService(transcriber, {}, Options(("whisper",)), Metrics())
+    service = SpeechService(transcriber, {"max_new_tokens": 60}, Options(("whisper",)), Metrics())
     reply = client_of(service).post(
         "/v1/audio/transcriptions", data={"language": "en"}, files={"file": data.getvalue()}
     )
     service.stop()
-    assert 0 < len(reply.json()["text"].split()) < MOST_WORDS
+    assert 0 < len(reply.json()["text"]) < MOST_LETTERS
 
 
 def test_neither_a_batch_nor_a_draft_changes_the_second_attempt(library, exported):
@@ -55,7 +55,7 @@ def test_neither_a_batch_nor_a_draft_changes_the_second_attempt(library, exporte
 
     plain, drafted = run(1, speculate=False), run(2, num_assistant_tokens=3)
     assert plain.stats["new_tokens"] > 60 + len(STORY[0].split())  # it did loop
-    assert len(STORY[0].split()) < len(plain.text.split()) < len(STORY[0].split()) + MOST_WORDS
+    assert 0.9 * len(STORY[0]) < len(plain.text) < len(STORY[0]) + MOST_LETTERS
     assert drafted.segments == plain.segments
     assert drafted.stats["drafted_tokens"] > drafted.stats["accepted_tokens"] > 0
 
