@@ -204,7 +204,7 @@ class _Riff(_Chain):
         if at + 8 + length > self._part.size + 1:
             return Kind.CUT if is_samples or head[:2].isdigit() else Kind.HOLE
         is_padded = length % 2 and not _NAME.match(self._part.read_at(at + 8 + length, 4))
-        return 8 + length + is_padded
+        return int(8 + length + is_padded)
 
     def ending(self) -> Kind | None:
         return Kind.CUT if self._end > self._part.size else None
