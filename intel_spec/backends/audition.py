@@ -14,7 +14,7 @@ from intel_spec.backends.conformance import TOKENS, logits_of
 from intel_spec.backends.dispatch import load_runner, require_device
 from intel_spec.backends.hardware import cpu, software
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
-from intel_spec.backends.placement import Placement
+from intel_spec.backends.placement import Placement, format_on
 from intel_spec.backends.tuning import answer_seconds
 from intel_spec.decoding.runner import Floats
 from intel_spec.environment import cache_root, own_version
@@ -73,8 +73,6 @@ def _judge(folder: ModelFolder, placement: Placement) -> str:
     )
     tolerance = _ROUNDING
     if placement.backend == TORCH:
-        from intel_spec.backends.torch.loading import format_on
-
         # The device's own precision, since float32 would take twice the memory.
         weights = format_on(folder, placement.kind, placement)
         is_packed = weights not in profile_of("cpu", TORCH).formats

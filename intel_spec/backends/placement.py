@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH
+from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, profile_of
 from intel_spec.errors import UsageError
+from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.description import Tap
 from intel_spec.values import FRACTION, Kind, at_least, list_of, one_of, real
 
@@ -108,6 +109,18 @@ class Placement:
     @property
     def kind(self) -> str:
         return parse_device(self.device)[0]
+
+
+def format_on(folder: ModelFolder, kind: str, placement: Placement) -> str:
+    """Names the torch backend's weights. A bundle's own hold on the device it was made for."""
+    profile = profile_of(kind, TORCH)
+    if folder.is_prequantized:
+        return "int4"
+    if folder.record.get("device") == kind:
+        return str(folder.record["quantization"]["weight_format"])
+    return placement.weight_format or (
+        profile.draft_format if placement.drafts else profile.target_format
+    )
 
 
 def parse_device(name: object) -> tuple[str, int | None]:

@@ -11,7 +11,7 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.cpu import claim_cores
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.hardware.profiles import TORCH, profile_of
-from intel_spec.backends.placement import Placement
+from intel_spec.backends.placement import Placement, format_on
 from intel_spec.backends.torch import extras, gaudi, quantized
 from intel_spec.backends.torch.checkpoints import dtype_of, mended, read_checkpoint
 from intel_spec.backends.torch.compiling import Compiler, choose_compiler
@@ -99,18 +99,6 @@ def place(
     reason = f"PyTorch, {weight_format}, {compiler.name}"
     engine = Engine(TORCH, device.label, "stock", reason, compiler.cache)
     return Placed(Passes(step, compiler), vocabulary, edges, engine)
-
-
-def format_on(folder: ModelFolder, kind: str, placement: Placement) -> str:
-    """A bundle's own precision holds on the device that it was made for."""
-    profile = profile_of(kind, TORCH)
-    if folder.is_prequantized:
-        return "int4"
-    if folder.record.get("device") == kind:
-        return str(folder.record["quantization"]["weight_format"])
-    return placement.weight_format or (
-        profile.draft_format if placement.drafts else profile.target_format
-    )
 
 
 def _read(folder: ModelFolder, device: Device, weight_format: str, trusted: bool) -> Any:

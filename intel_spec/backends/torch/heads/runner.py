@@ -14,13 +14,13 @@ from intel_spec.backends.engine import Engine
 from intel_spec.backends.hardware.devices import Device
 from intel_spec.backends.hardware.profiles import TORCH
 from intel_spec.backends.heads import HeadBase, visible
-from intel_spec.backends.placement import Placement
+from intel_spec.backends.placement import Placement, format_on
 from intel_spec.backends.torch import gaudi
 from intel_spec.backends.torch.cache import additive_mask
 from intel_spec.backends.torch.checkpoints import dtype_of
 from intel_spec.backends.torch.compiling import Compiler, choose_compiler
 from intel_spec.backends.torch.heads.stages import Stages, plain_attention
-from intel_spec.backends.torch.loading import format_on, torch_device
+from intel_spec.backends.torch.loading import torch_device
 from intel_spec.backends.torch.runner import StaticRunner
 from intel_spec.backends.torch.shapes import ShapePlan, round_up
 from intel_spec.decoding.head_runner import Outcome, Rows, Stage
