@@ -102,3 +102,9 @@ def find_torch_devices() -> tuple[Device, ...]:
         numbers = range(torch.xpu.device_count())
         devices += [Device("xpu", number, torch.xpu.get_device_name(number)) for number in numbers]
     return tuple(devices)
+
+
+def xpu_driver(device: Device) -> str:
+    import torch
+
+    return str(torch.xpu.get_device_properties(device.index).driver_version)

@@ -6,7 +6,7 @@ import importlib.metadata
 import sys
 from pathlib import Path
 
-from intel_spec.backends.hardware.devices import Device
+from intel_spec.backends.hardware.devices import Device, xpu_driver
 
 _LIBRARIES = (
     *("openvino", "nncf", "torch", "transformers", "torchao"),
@@ -30,9 +30,7 @@ def library_versions() -> list[str]:
 
 def driver_versions(device: Device) -> list[str]:
     if device.kind == "xpu":
-        import torch
-
-        return [f"driver {torch.xpu.get_device_properties(device.index).driver_version}"]
+        return [f"driver {xpu_driver(device)}"]
     if device.kind == "hpu" and _GAUDI_DRIVER.exists():
         return [f"driver {_GAUDI_DRIVER.read_text().strip()}"]
     if device.kind not in _DRIVER_PROPERTIES:
