@@ -18,7 +18,7 @@ from intel_spec.models.readers.tensors import Floats
 
 D = TypeVar("D", bound=Description)
 
-LAYOUT_VERSION = 2  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
+LAYOUT_VERSION = 3  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
 ALIGNMENT = 64
 FLOAT_BITS = 32
 _COARSE_HEAD = "coarse head"

@@ -30,7 +30,6 @@ _BLOCK = 2 * PAGE_TOKENS
 _SNAPSHOT = "-snapshot"
 _WHOLE = "-whole"  # marks the ticket at the end of a whole part, which is anybody's
 _SUMMED_BYTES = 1 << 16
-_FORMAT = 2  # entries of format 1 may hold the snapshot of another text
 
 
 class NativeArchive:
@@ -192,7 +191,7 @@ def _fingerprint(runner: NativeRunner) -> bytes:
     states = runner.cache.texts[slot].states
     runner.release(slot)
     facts = model.description, model.instruction_set, runner.limits.token_bytes, own_version()
-    digest = hashlib.sha256(repr((_FORMAT, *facts)).encode())
+    digest = hashlib.sha256(repr(facts).encode())
     for array in sums, blob[whole:], logits.row(0), *states:
         digest.update(array.tobytes())
     return digest.digest()
