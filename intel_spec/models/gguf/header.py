@@ -14,9 +14,17 @@ MAX_VALUES = 1 << 22  # in all arrays. A vocabulary of 262,144 tokens needs a th
 MAX_ENTRIES = MAX_TENSORS = 1 << 16
 _MAX_DIMENSIONS = 4
 _CODES = {
-    "UINT8": "B", "UINT16": "H", "UINT32": "I", "UINT64": "Q",
-    "INT8": "b", "INT16": "h", "INT32": "i", "INT64": "q",
-    "FLOAT32": "f", "FLOAT64": "d", "BOOL": "?",
+    "UINT8": "B",
+    "UINT16": "H",
+    "UINT32": "I",
+    "UINT64": "Q",
+    "INT8": "b",
+    "INT16": "h",
+    "INT32": "i",
+    "INT64": "q",
+    "FLOAT32": "f",
+    "FLOAT64": "d",
+    "BOOL": "?",
 }
 
 
