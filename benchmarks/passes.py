@@ -17,7 +17,7 @@ from kernels import memory_reader
 from intel_spec import Session
 from intel_spec.backends.hardware.cpu import default_threads
 from intel_spec.backends.native.packing import FLOAT_BITS
-from intel_spec.backends.native.program.model import NativeModel
+from intel_spec.backends.native.program.ops import NativeModel
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
@@ -26,7 +26,8 @@ from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.kernels.arithmetic import WeightFormat
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Experts, Linear
+from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.weights import Linear
 from intel_spec.text.loading import load_tokenizer
 
 TOKENS, REPEATS = (1, 4, 8, 12, 16), 9

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from intel_spec.backends.paged.runner import PASS_TOKENS
 from intel_spec.decoding.head_runner import Outcome, Rows, Stage
 from intel_spec.decoding.runner import Counters, EncoderInput, Feed, Ids, Limits, Logits, Slot
-from intel_spec.models.description import Attention
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.attention import Attention
 
 
 class HeadBase(abc.ABC):

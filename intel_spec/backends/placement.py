@@ -9,7 +9,7 @@ from typing import Any
 from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, profile_of
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 from intel_spec.values import FRACTION, Kind, at_least, list_of, one_of, real
 
 KERNELS = ("auto", "native", "stock")

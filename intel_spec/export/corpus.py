@@ -20,7 +20,7 @@ from intel_spec.export.cache import make_key
 from intel_spec.export.openers import REQUESTS, opener
 from intel_spec.export.trial import load_for_writing
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 from intel_spec.progress import meter, say, stage
 from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer

@@ -5,8 +5,8 @@ from intel_spec.backends.loaded import LoadedModel
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Runner
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Tap
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.description import Tap
 
 _STATIC_WRITERS = 8
 

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from intel_spec.models.bundle import SEEING, Json
-from intel_spec.models.description import FeedForward, Linear, Norm
 from intel_spec.models.families.config import Config, UndescribedError
+from intel_spec.models.layers.feed_forward import FeedForward
+from intel_spec.models.layers.weights import Linear, Norm
 
 
 @dataclass(frozen=True)

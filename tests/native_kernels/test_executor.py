@@ -19,11 +19,11 @@ from scipy.special import softmax
 from intel_spec import Session
 from intel_spec.backends.conformance import logits_of
 from intel_spec.backends.native.cache import NativeCache
-from intel_spec.backends.native.program import model as programs
+from intel_spec.backends.native.program import ops as programs
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.decoding.runner import Feed
 from intel_spec.kernels.executor import Operation, Program
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 from support.checks import mean_kl, open_runner
 from support.heads import CONFIGS, save_head
 from support.instruction_sets import each_instruction_set, each_vector_set

@@ -11,7 +11,7 @@ from intel_spec.backends.native.pool import Pool
 from intel_spec.backends.paged.cache import Cache
 from intel_spec.decoding.runner import Feed, Slot
 from intel_spec.kernels.executor import LayerCache, c_array
-from intel_spec.models.description import Description
+from intel_spec.models.layers.description import Description
 
 _SNAPSHOT_BYTES = 512 * 10**6  # of one sequence, unless cache_size allows less
 _FLOAT_BYTES = 4

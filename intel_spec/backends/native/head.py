@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from intel_spec.backends.heads import HeadBase
 from intel_spec.backends.native.layout import Layout
 from intel_spec.backends.native.logits import NativeLogits
 from intel_spec.backends.native.pool import Pool
-from intel_spec.backends.native.program.head import build_stage
-from intel_spec.backends.native.program.model import NativeModel
+from intel_spec.backends.native.program.ops import NativeModel, NativeOps
 from intel_spec.decoding.head_runner import Outcome, Rows, Stage
 from intel_spec.decoding.runner import EncoderInput, Limits, Slot
-from intel_spec.kernels.executor import AXES, LayerCache, c_array
+from intel_spec.kernels.executor import AXES, LayerCache, Program, c_array
 from intel_spec.models.heads.description import Head
 
 _NOTHING = np.zeros((0, 0), np.float32)
@@ -27,7 +26,7 @@ class NativeHead(HeadBase):
         self._pool = Pool(Layout(head, forgets=False).shapes, np.float16, self._unlocate)
         super().__init__(head, replace(limits, forks=True, token_bytes=self._pool.token_bytes))
         self.model, self.pages = model, self._pool.pages
-        self._stages = functools.cache(functools.partial(build_stage, model, head))
+        self._stages = functools.cache(self._program_of)
         self._layers: Any = None
 
     def open(self, encoder_input: EncoderInput | None = None) -> Slot:
@@ -38,6 +37,21 @@ class NativeHead(HeadBase):
 
     def release(self, slot: Slot) -> None:
         self.pages.release(slot)
+
+    def _program_of(self, stage: Stage) -> tuple[Program, list[int]]:
+        """All stages share one cache. Each gives its logits and its states, if it has those."""
+        head, ops = self.head, NativeOps(self.model, Layout(self.head, forgets=False))
+        match stage:
+            case "read":
+                results = head.read(ops, ops.given(head.state_width))
+            case "step":
+                results = head.step(ops, ops.given(head.carried_width) if head.joint else None)
+            case "follow":
+                assert head.follower
+                results = head.follower.forward(ops, ops.given(head.width))
+            case _:
+                assert_never(stage)
+        return ops.program(results)
 
     def _run(self, stage: Stage, parts: Sequence[Rows]) -> list[Outcome]:
         (program, wanted), layout = self._stages(stage), self._lay_out(stage, parts)

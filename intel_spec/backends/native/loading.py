@@ -10,17 +10,18 @@ from intel_spec.backends.native import store
 from intel_spec.backends.native.cache import NativeCache
 from intel_spec.backends.native.head import NativeHead
 from intel_spec.backends.native.packing import Packed, Packer
-from intel_spec.backends.native.program.model import NativeModel
+from intel_spec.backends.native.program.ops import NativeModel
 from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.backends.placement import Placement
 from intel_spec.decoding.runner import Limits
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Description, Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.readers.integers import IntegerWeights
 from intel_spec.models.readers.ir import IrWeights
 

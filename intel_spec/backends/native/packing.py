@@ -12,7 +12,9 @@ from intel_spec.backends.native.coarse import coarse_copy
 from intel_spec.kernels.arithmetic import Bytes, Matrix
 from intel_spec.kernels.executor import BORROWED, load_executor
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Convolution, Description, Linear, Norm, Vector
+from intel_spec.models.layers.convolution import Convolution
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.integers import IntegerWeights, Stored
 from intel_spec.models.readers.tensors import Floats
 

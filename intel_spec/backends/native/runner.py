@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from intel_spec.backends.engine import check_exit
 from intel_spec.backends.native.cache import NativeCache
+from intel_spec.backends.native.layout import Layout
 from intel_spec.backends.native.logits import NativeLogits
-from intel_spec.backends.native.program.model import NativeModel, build_program
+from intel_spec.backends.native.program.ops import NativeModel, NativeOps
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.embedded import embeddings_of
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Floats, Limits, Logits, Slot
 from intel_spec.errors import UsageError
-from intel_spec.models.description import Tap
+from intel_spec.kernels.executor import Program
+from intel_spec.models.layers.description import Tap
 
 
 class NativeRunner(PagedRunner):
@@ -27,10 +29,10 @@ class NativeRunner(PagedRunner):
         own = replace(limits, resumes=cache.forgets, embeds=True, slot_tokens=cache.slot_tokens)
         super().__init__(own, cache, model.description.tapped_width(taps))
         self.cache, self.model, self._commits = cache, model, commits
-        self._program, self._results = build_program(model, taps)
+        self._program, self._results = _program_of(model, taps)
         self._long_program = self._program
         if limits.short_context:
-            self._long_program = build_program(replace(model, is_long=True), taps)[0]
+            self._long_program = _program_of(replace(model, is_long=True), taps)[0]
         if not commits:  # and it cannot read a text again, so it follows the whole model's side
             self.limits = replace(self.limits, short_context=None)
 
@@ -86,3 +88,10 @@ class NativeRunner(PagedRunner):
         for memory, step in steps.items():
             memory.end(step)
         return results
+
+
+def _program_of(model: NativeModel, taps: Sequence[Tap]) -> tuple[Program, list[int]]:
+    """Also returns the buffers of the logits, and of each tap."""
+    description = model.packed.fit(model.description)
+    ops = NativeOps(model, Layout(description))
+    return ops.program(description.forward(ops, taps, model.skipped))

@@ -23,8 +23,8 @@ from intel_spec.decoding.head_runner import Outcome, Rows, Stage
 from intel_spec.decoding.runner import EncoderInput, Floats, HostLogits, Limits, Slot
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Attention
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.attention import Attention
 
 _HIDDEN = np.finfo(np.float16).min  # a masked score stays finite on a GPU too
 _KINDS = "keys", "values"
@@ -138,12 +138,12 @@ class GraphHead(HeadBase):
         return self._remember(part, cached, results)
 
     def _tapped_keys(self, states: Floats) -> dict[str, Floats]:
-        found, start = {}, self.head.carried_width
-        for (number, mixer), kind in itertools.product(self._owners.items(), _KINDS):
-            rows, start = states[:, start : start + mixer.key.outputs], start + mixer.key.outputs
-            found[f"new_{kind}.{number}"] = rows.reshape(
-                1, -1, mixer.kv_heads, mixer.head_size
-            ).swapaxes(1, 2)
+        found: dict[str, Floats] = {}
+        for layer, start in self.head.tapped_keys():
+            both = states[:, start : start + 2 * layer.key.outputs]
+            heads = both.reshape(1, -1, 2, layer.kv_heads, layer.head_size).transpose(2, 0, 3, 1, 4)
+            names = (f"new_{kind}.{self.head.numbers[layer]}" for kind in _KINDS)
+            found |= dict(zip(names, heads, strict=True))
         return found
 
     def _remember(

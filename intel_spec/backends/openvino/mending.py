@@ -7,8 +7,8 @@ import openvino.opset15 as opset
 from intel_spec.errors import ModelError
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Rope
 from intel_spec.models.families import describe_or_none
+from intel_spec.models.layers.attention import Rope
 from intel_spec.models.positions import mended_yarn_scale
 
 FREQUENCIES = "rope_frequencies"

@@ -15,7 +15,7 @@ from transformers import Cache, PreTrainedModel
 from intel_spec.backends.torch.cache import ForeignCache, LayerCache, Recorder, Window, move_rows
 from intel_spec.backends.torch.compiling import Compiler, Function
 from intel_spec.backends.torch.shapes import ShapePlan
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 
 ATTENTION_KINDS = ("full_attention", "sliding_attention")
 

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from intel_spec.backends.torch.checkpoints import dtype_of
-from intel_spec.backends.torch.heads.parts import is_computable
+from intel_spec.backends.torch.heads.ops import lacked_by_torch
 from intel_spec.errors import UsageError
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.models.bundle import HEAD_WEIGHTS
@@ -15,9 +15,9 @@ from intel_spec.models.sources import Source
 
 
 def check_computable(head: Head, name: str) -> None:
-    if not is_computable(head):
+    if lack := lacked_by_torch(head):
         raise UsageError(
-            f"The head {name} has experts or other layers that the torch backend lacks. "
+            f"The head {name} has {lack}, which the torch backend lacks. "
             "Run it with OpenVINO, or use another draft."
         )
 

@@ -13,12 +13,13 @@ import numpy as np
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.export.direct.adapter import Adapter, Update
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Description, Experts
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.heads.description import Head
 from intel_spec.models.heads.folders import BuiltInFolder
 from intel_spec.models.heads.tensors import choose_head_tensors
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.readers.safetensors import (
     check_shapes,
     choose_tensors,

@@ -6,11 +6,13 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
 
-from intel_spec.export.direct.attention import turn
-from intel_spec.export.direct.nodes import Nodes
+from intel_spec.export.direct.context import turn
+from intel_spec.export.direct.ops import PlainOps
+from intel_spec.export.direct.tensors import Tensors
+from intel_spec.export.direct.values import Value
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import VISION_GRAPHS
-from intel_spec.models.description import Linear
+from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.vision import Vision
 
@@ -18,10 +20,10 @@ from intel_spec.models.vision import Vision
 def build_vision(vision: Vision, tensors: Mapping[str, Tensor]) -> dict[str, ov.Model]:
     """Gives each graph by the name of its file."""
     build = _tiled if vision.is_tiled else _whole
-    return dict(zip(VISION_GRAPHS, build(vision, Nodes(tensors)), strict=False))
+    return dict(zip(VISION_GRAPHS, build(vision, Tensors(tensors)), strict=False))
 
 
-def _tiled(vision: Vision, nodes: Nodes) -> list[ov.Model]:
+def _tiled(vision: Vision, nodes: Tensors) -> list[ov.Model]:
     (colours, size, _), side, merge = vision.patch, vision.side, vision.merge
     pixels = named_input("pixel_values", [-1, colours, side * size, side * size], ov.Type.f32)
     patches = _regrouped(
@@ -36,7 +38,7 @@ def _tiled(vision: Vision, nodes: Nodes) -> list[ov.Model]:
     return [ov.Model([_project(vision, nodes, merged)], [pixels])]
 
 
-def _whole(vision: Vision, nodes: Nodes) -> list[ov.Model]:
+def _whole(vision: Vision, nodes: Tensors) -> list[ov.Model]:
     """The caller lists the patches square by square, and blends the places' embeddings."""
     width = vision.patches.rows
     pairs = width // vision.heads // 2
@@ -58,7 +60,7 @@ def _whole(vision: Vision, nodes: Nodes) -> list[ov.Model]:
 
 
 def _encode(
-    vision: Vision, nodes: Nodes, hidden: ov.Node, rotate: Callable[[ov.Node], ov.Node]
+    vision: Vision, nodes: Tensors, hidden: ov.Node, rotate: Callable[[ov.Node], ov.Node]
 ) -> ov.Node:
     """The hidden state is [image, patch, width]."""
     width = vision.patches.rows
@@ -76,11 +78,12 @@ def _encode(
         joined = opset.reshape(opset.transpose(mixed, [0, 2, 1, 3]), [0, 0, width], True)
         hidden = opset.add(hidden, nodes.linear(block.attention[3], joined))
         normed = nodes.norm(block.before_feed_forward, hidden)
-        hidden = opset.add(hidden, nodes.feed_forward(block.feed_forward, normed))
+        change = block.feed_forward.forward(PlainOps(nodes), Value(normed, width))
+        hidden = opset.add(hidden, change.flat)
     return nodes.norm(vision.final_norm, hidden)
 
 
-def _project(vision: Vision, nodes: Nodes, merged: ov.Node) -> ov.Node:
+def _project(vision: Vision, nodes: Tensors, merged: ov.Node) -> ov.Node:
     first, *others = vision.projections
     result = nodes.linear(first, merged)
     for linear in others:

@@ -8,8 +8,8 @@ from intel_spec.errors import ModelError, summarize
 from intel_spec.export.direct.checkpoint import describe_source
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.layers.description import Description
 from intel_spec.models.sources import Source
 
 # With the scales and zero points.

@@ -17,10 +17,10 @@ from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
 from intel_spec.export.planning.quantization import Quantization
 from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
-from intel_spec.models.description import Experts
 from intel_spec.models.families import describe_or_none
 from intel_spec.models.heads.description import Head
 from intel_spec.models.heads.folders import as_draft_of, find_built_in
+from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.progress import say

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description
 from intel_spec.models.families import (
     gemma,
     gemma4,
@@ -17,6 +16,7 @@ from intel_spec.models.families import (
     starcoder2,
 )
 from intel_spec.models.families.config import Config, UndescribedError
+from intel_spec.models.layers.description import Description
 
 FAMILIES: dict[str, Callable[[Config], Description]] = {
     "llama": llama.llama,

@@ -4,20 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from intel_spec.models.description import (
-    Activation,
-    Attention,
-    Block,
-    Description,
-    Experts,
-    FeedForward,
-    Linear,
-    Mixer,
-    Norm,
-    Rope,
-    Vector,
-)
 from intel_spec.models.families.config import Config
+from intel_spec.models.layers.attention import Attention, Rope
+from intel_spec.models.layers.block import Block, Mixer
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Activation, Experts, FeedForward
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 
 _MOST_LAYERS, _MOST_EXPERTS = 1024, 4096
 _ACTIVATIONS: dict[str, Activation] = {

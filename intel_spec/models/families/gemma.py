@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from intel_spec.models.description import Block, Description, Rope
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import make_rope, read_rope
+from intel_spec.models.layers.attention import Rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
 
 
 def gemma2(config: Config) -> Description:

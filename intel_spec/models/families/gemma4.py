@@ -3,19 +3,15 @@
 import copy
 from dataclasses import replace
 
-from intel_spec.models.description import (
-    Attention,
-    Block,
-    Description,
-    Experts,
-    FeedForward,
-    LayerInput,
-    LayerInputs,
-    Linear,
-)
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import make_rope
+from intel_spec.models.layers.attention import Attention
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts, FeedForward
+from intel_spec.models.layers.layer_inputs import LayerInput, LayerInputs
+from intel_spec.models.layers.weights import Linear
 
 _ROPES = {
     "sliding_attention": {"rope_theta": 1e4},

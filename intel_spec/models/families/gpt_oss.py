@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from intel_spec.models.description import Block, Description, Limited
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import make_rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Limited
 
 _YARN = {
     "rope_type": "yarn",

@@ -2,18 +2,14 @@
 
 from dataclasses import replace
 
-from intel_spec.models.description import (
-    Attention,
-    Block,
-    Convolution,
-    Description,
-    FeedForward,
-    Rope,
-    ShortConvolution,
-)
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.attention import Attention, Rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.convolution import Convolution, ShortConvolution
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import FeedForward
 
 
 def lfm2(config: Config) -> Description:

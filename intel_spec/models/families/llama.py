@@ -1,9 +1,9 @@
 """Llama, which SmolLM2 also is, and its close relatives."""
 
-from intel_spec.models.description import Description
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.description import Description
 
 
 def llama(config: Config) -> Description:

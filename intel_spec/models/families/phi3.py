@@ -3,10 +3,12 @@
 import itertools
 from dataclasses import replace
 
-from intel_spec.models.description import Block, Description, Linear
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.weights import Linear
 
 
 def phi3(config: Config) -> Description:

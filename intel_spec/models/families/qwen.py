@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from intel_spec.models.description import Block, Description
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
 
 
 def qwen2(config: Config) -> Description:

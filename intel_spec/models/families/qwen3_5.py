@@ -3,18 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from intel_spec.models.description import (
-    Attention,
-    Convolution,
-    DeltaNet,
-    Description,
-    Experts,
-    FeedForward,
-    Rope,
-)
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.attention import Attention, Rope
+from intel_spec.models.layers.convolution import Convolution
+from intel_spec.models.layers.delta_net import DeltaNet
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts, FeedForward
 
 
 def qwen3_5(config: Config) -> Description:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.models.description import Rope
 from intel_spec.models.families.config import Config
+from intel_spec.models.layers.attention import Rope
 from intel_spec.models.positions import stated_context
 
 Frequencies = NDArray[np.float64]

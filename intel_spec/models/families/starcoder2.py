@@ -1,9 +1,11 @@
 """StarCoder2, with LayerNorm, biases, and a feed-forward that has no gate."""
 
-from intel_spec.models.description import Block, Description, FeedForward
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
+from intel_spec.models.layers.block import Block
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import FeedForward
 
 
 def starcoder2(config: Config) -> Description:

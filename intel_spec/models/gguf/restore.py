@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import ModelError
-from intel_spec.models.description import DeltaNet, Description, Norm
 from intel_spec.models.gguf.file import GgufTensor
+from intel_spec.models.layers.delta_net import DeltaNet
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.weights import Norm
 from intel_spec.models.readers.safetensors import check_tensor_names, tensor_shapes
 from intel_spec.models.readers.tensors import Floats
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads import assistant, dflash, eagle3, mtp
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.description import Description
 
 Describer = Callable[[Config, Description], Head]
 

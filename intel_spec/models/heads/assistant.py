@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from intel_spec.models.description import Description, Linear, Tap
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads.common import borrowed, make_head, nested, require_equal
 from intel_spec.models.heads.description import Head, Joint
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.weights import Linear
 
 
 def assistant(config: Config, target: Description) -> Head:

@@ -5,10 +5,11 @@ from dataclasses import fields, replace
 from typing import Any
 
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description, Linear, Norm, Tap
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.weights import Linear, Norm
 
 _MOST_TAPS = 64
 

@@ -1,10 +1,14 @@
 """A drafting head as plain data: a short model, and how the target's states enter it."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, assert_never
 
-from intel_spec.models.description import Description, Linear, Norm, Tap
+from intel_spec.models.layers.attention import Attention
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.ops import Ops, V, normed
+from intel_spec.models.layers.weights import Linear, Norm
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,14 @@ class Digest:
     projection: Linear
     before: tuple[Norm, ...] = ()  # each of the next part of the input
     after: Norm | None = None
+
+    def forward(self, ops: Ops[V], states: V) -> V:
+        parts = [
+            ops.norm(norm, ops.slice(states, number * norm.size, norm.size))
+            for number, norm in enumerate(self.before)
+        ]
+        joined = functools.reduce(ops.join, parts or [states])
+        return normed(ops, self.after, ops.linear(self.projection, joined))
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,14 @@ class Joint:
     projection: Linear | None
     keeps_normed: bool = False  # whether that hidden state is the one after its norm
 
+    def forward(self, ops: Ops[V], embeddings: V, states: V) -> tuple[V, V | None]:
+        """Gives the hidden state, and the first mixer's input if that is not made from it."""
+        state = normed(ops, self.state_norm, states)
+        pair = ops.join(normed(ops, self.embedding_norm, embeddings), state)
+        if self.projection:
+            return ops.linear(self.projection, pair), None
+        return state if self.keeps_normed else states, pair
+
 
 @dataclass(frozen=True)
 class Follower:
@@ -35,7 +55,17 @@ class Follower:
 
     embedding: Linear
     bias: Linear
-    confidence: Linear | None = None  # of the hidden state, and of that embedding if it is wider
+    confidence: Linear | None = None  # of the hidden state
+    reads_embedding: bool = False  # whether the confidence is of that embedding too
+
+    def forward(self, ops: Ops[V], states: V) -> list[V]:
+        """Gives the bias, and the logit of the guess's chance if it has one."""
+        before = ops.embed(self.embedding)
+        bias = ops.linear(self.bias, before)
+        if not self.confidence:
+            return [bias]
+        features = ops.join(states, before) if self.reads_embedding else states
+        return [bias, ops.linear(self.confidence, features)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +89,48 @@ class Head(Description):
     masks: tuple[int, ...] = ()  # the tokens of a block, after its first
     block_guesses: int = 1  # made by that many of its last tokens
     follower: Follower | None = None
+
+    def read(self, ops: Ops[V], tapped: V) -> list[V]:
+        """Takes the target's states into the cache. A chain also takes its first step."""
+        states = self.digest.forward(ops, tapped) if self.digest else tapped
+        match self.manner:
+            case "chain":
+                return self.step(ops, states)
+            case "block":
+                for layer in self.attentions.values():
+                    ops.remember(layer, *layer.keys_and_values(ops, states))
+            case "assistant":
+                for layer, start in self.tapped_keys():
+                    width = layer.key.outputs
+                    keys, values = (ops.slice(states, at, width) for at in (start, start + width))
+                    ops.remember(layer, keys, values)
+            case _:
+                assert_never(self.manner)
+        return []
+
+    def step(self, ops: Ops[V], states: V | None) -> list[V]:
+        """Gives the logits, and the states to carry on. A block takes no states."""
+        final, carried = self.advance(ops, states)
+        return [self.logits(ops, final), carried]
+
+    def advance(self, ops: Ops[V], states: V | None) -> tuple[V, V]:
+        """Does a step up to the output matrix."""
+        x, given = ops.scale(ops.embed(self.embedding), self.embedding_scale), None
+        if self.joint and states is not None:
+            x, given = self.joint.forward(ops, x, states)
+        for block in self.blocks:
+            x, given = block.forward(ops, x, block is self.blocks[-1], given=given), None
+        final = ops.norm(self.final_norm, x)
+        carried = final if self.feeds_normed else x
+        return final, ops.linear(self.feedback, carried) if self.feedback else carried
+
+    def tapped_keys(self) -> Iterator[tuple[Attention, int]]:
+        """Says where each of an assistant's layers finds its keys among the taps. Values follow."""
+        start = self.carried_width
+        for layer in self.attentions.values():
+            if layer.source is None:
+                yield layer, start
+                start += 2 * layer.key.outputs
 
     @property
     def carried_width(self) -> int:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description, Linear, Tap
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import (
     describe_layers,
@@ -15,6 +14,8 @@ from intel_spec.models.heads.common import (
     require_equal,
 )
 from intel_spec.models.heads.description import Digest, Follower, Head
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.weights import Linear
 
 _MOST_BLOCK = 32
 # Each of these may stand in the config itself, or in its dflash_config.
@@ -67,12 +68,14 @@ def dspark(config: Config, target: Description) -> Head:
     head = replace(speculators(config, target, anchor_guesses=True), kind="DSpark")
     config.only("markov_head_type", "vanilla")
     rank = config.size("markov_rank", 256)
-    inputs = head.width + rank * bool(config.get("confidence_head_with_markov", True))
+    reads_embedding = bool(config.get("confidence_head_with_markov", True))
+    inputs = head.width + rank if reads_embedding else head.width
     confidence = Linear("model.confidence_head.proj", inputs, 1, True, keeps_floats=True)
     follower = Follower(
         Linear("model.markov_head.markov_w1", rank, head.vocabulary),
         Linear("model.markov_head.markov_w2", rank, head.head.rows),
         confidence if config.get("enable_confidence_head", True) else None,
+        reads_embedding,
     )
     return replace(head, follower=follower)
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from intel_spec.models.description import Description, Linear, Tap
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import describe_layers, make_head, nested, norm_like, read_taps
 from intel_spec.models.heads.description import Digest, Head, Joint
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.weights import Linear
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 _OPTIONS = "norm_before_residual", "norm_before_fc", "fc_norm", "norm_output"

@@ -1,9 +1,10 @@
 """The layer for multi-token prediction that Qwen3.5 and its successors come with."""
 
-from intel_spec.models.description import Description, Linear, Tap
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import describe_layers, make_head, nested, norm_like
 from intel_spec.models.heads.description import Head, Joint
+from intel_spec.models.layers.description import Description, Tap
+from intel_spec.models.layers.weights import Linear
 
 
 def mtp(config: Config, target: Description) -> Head:

@@ -4,10 +4,11 @@ import numpy as np
 
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Description, Linear, Norm, Vector
 from intel_spec.models.gguf.file import read_gguf
 from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.gguf.restore import restore
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.integers import Stored
 from intel_spec.models.readers.tensors import Floats
 

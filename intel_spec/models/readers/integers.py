@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
-from intel_spec.models.description import Description, Linear, Norm, Vector
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.tensors import Floats
 
 

@@ -16,17 +16,12 @@ from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat, integer_values
 from intel_spec.kernels.builds import NotCoveredError
-from intel_spec.models.description import (
-    Convolution,
-    DeltaNet,
-    Description,
-    Experts,
-    Linear,
-    Norm,
-    Rope,
-    Vector,
-)
 from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.attention import Rope
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.states import Recurrent
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.integers import Stored
 from intel_spec.models.readers.ir_graph import Node, read_nodes, unlike
@@ -161,7 +156,7 @@ class IrWeights:
             for each in description.attentions.values()
             if self._is_direct or each.source is None
         ]
-        recurrent = len(description.parts(Convolution)) + len(description.parts(DeltaNet))
+        recurrent = sum(isinstance(state, Recurrent) for state in description.states)
         is_stateless = self._is_direct and isinstance(description, Head)
         if kinds.count("ReadValue") != (0 if is_stateless else 2 * len(cached) + recurrent):
             raise unlike("the cache")

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from intel_spec.errors import ModelError
 from intel_spec.models.bundle import read_json
-from intel_spec.models.description import Description, Experts, Norm, Vector
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.weights import Norm, Vector
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.stacks import SCALES, Stack, find_stacks
 from intel_spec.models.readers.tensors import (

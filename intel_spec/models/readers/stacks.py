@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.models.description import Experts, Linear
+from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
 

@@ -11,7 +11,7 @@ from intel_spec.decoding.head_runner import TappedRunner
 from intel_spec.decoding.runner import Runner
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 from intel_spec.runtime.opening.pair import Pair, share_cache
 from intel_spec.runtime.opening.selection import Selection
 from intel_spec.text.loading import load_tokenizer

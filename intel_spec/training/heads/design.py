@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from intel_spec.errors import UsageError
 from intel_spec.models.bundle import Json
-from intel_spec.models.description import Description
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.heads import describe_head
 from intel_spec.models.heads.eagle3 import TAPS, usual_taps
+from intel_spec.models.layers.description import Description
 from intel_spec.models.sources import Source
 
 STEPS = 3  # that training unrolls

@@ -4,7 +4,7 @@ import pytest
 
 from intel_spec import Session, export_bundle
 from intel_spec.decoding.runner import Feed
-from intel_spec.models.description import Tap
+from intel_spec.models.layers.description import Tap
 from support.checks import manifest_of, open_runner
 from support.heads import CONFIGS, first_logits, relative_error, save_head
 

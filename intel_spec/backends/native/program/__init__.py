@@ -1,1 +1,1 @@
-"""Turns a description into the executor's flat program."""
+"""Turns a forward pass into the executor's flat list of operations."""

@@ -13,8 +13,8 @@ from intel_spec.backends.openvino.paged.layers import add_taps, exit_after
 from intel_spec.errors import ModelError, summarize
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.bundle import ModelFolder
-from intel_spec.models.description import Tap
 from intel_spec.models.families import describe_or_none
+from intel_spec.models.layers.description import Tap
 
 
 def read_paged_model(

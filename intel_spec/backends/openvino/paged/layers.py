@@ -8,7 +8,7 @@ import openvino.opset15 as opset
 from intel_spec.backends.engine import check_exit
 from intel_spec.errors import UsageError
 from intel_spec.kernels.ops import PAGED_ATTENTION
-from intel_spec.models.description import Description, Tap
+from intel_spec.models.layers.description import Description, Tap
 
 TAP_PREFIX = "tap."
 

@@ -14,7 +14,7 @@ from intel_spec.backends.openvino.paged.layers import TAP_PREFIX
 from intel_spec.backends.paged.runner import PagedRunner
 from intel_spec.decoding.runner import Feed, Floats, Limits
 from intel_spec.kernels.executor import AXES
-from intel_spec.models.description import Rope
+from intel_spec.models.layers.attention import Rope
 
 
 class GraphRunner(PagedRunner):

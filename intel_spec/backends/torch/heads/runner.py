@@ -19,6 +19,7 @@ from intel_spec.backends.torch import gaudi
 from intel_spec.backends.torch.cache import additive_mask
 from intel_spec.backends.torch.checkpoints import dtype_of
 from intel_spec.backends.torch.compiling import Compiler, choose_compiler
+from intel_spec.backends.torch.heads.ops import Weights
 from intel_spec.backends.torch.heads.stages import Stages, plain_attention
 from intel_spec.backends.torch.loading import torch_device
 from intel_spec.backends.torch.runner import StaticRunner
@@ -58,7 +59,7 @@ def load_static_head(
     plan = replace(target.plan, buckets=(*buckets, context + len(head.masks)))
     attend = gaudi.fused_attention() if device.kind == "hpu" else plain_attention
     weights = {name: each.to(*kind) for name, each in held.items()}
-    stages = Stages(head, weights, output.to(*kind), plan, attend)
+    stages = Stages(Weights(head, weights, output.to(*kind)), plan, attend)
     compiler = choose_compiler(device, placement.torch_config.get("compile"))
     reason = f"PyTorch, {weight_format}, {compiler.name}"
     engine = Engine(TORCH, device.label, "stock", reason, compiler.cache)
@@ -78,7 +79,8 @@ class StaticHead(HeadBase):
     ) -> None:
         context = plan.buckets[-1] - len(head.masks)
         super().__init__(head, Limits(context, head.vocabulary, slots=plan.batches[-1]), plan.chunk)
-        self._stages, self._table, self._plan, self._compiler = stages, table, plan, compiler
+        self._table, self._plan, self._compiler = table, plan, compiler
+        self._device, self._dtype = stages.weights.device, stages.weights.dtype
         self._widths = (*plan.widths, plan.chunk)
         self._free = list(reversed(range(plan.batches[-1])))
         self._functions = {
@@ -122,7 +124,7 @@ class StaticHead(HeadBase):
 
     def _pass(self, stage: Stage, part: Rows, width: int, bucket: int) -> Outcome:
         """Padding repeats the last row past the part's end."""
-        head, stages, count = self.head, self._stages, len(part.tokens)
+        head, count = self.head, len(part.tokens)
         taken = np.arange(width).clip(max=count - 1)
         writes = part.slot * self._plan.stride + part.place + np.arange(width)
         where = list(map(self._ids, (part.position + taken, [part.slot], writes)))
@@ -131,12 +133,12 @@ class StaticHead(HeadBase):
             self._call("remember", width, states, *where)
             return Outcome(HostLogits(_NOTHING), _NOTHING)
         tokens = torch.tensor(np.array(part.tokens)[taken], device=self._table.device)
-        embeddings = self._table.index_select(0, tokens).to(stages.device, stages.dtype)
+        embeddings = self._table.index_select(0, tokens).to(self._device, self._dtype)
         seen = (
             visible(mixer, part.place, count, np.arange(bucket))[taken][None]
             for mixer in head.attentions.values()
         )
-        masks = [additive_mask(each, stages.dtype, stages.device) for each in seen]
+        masks = [additive_mask(each, self._dtype, self._device) for each in seen]
         scored = self._ids(range(count - max(1, part.scored), count))
         inputs = embeddings, states, stage == "read", *where, masks, scored
         logits, carried = self._call("advance", (stage, width, bucket, len(scored)), *inputs)
@@ -152,7 +154,7 @@ class StaticHead(HeadBase):
         return [each.to("cpu", copy=True).numpy() for each in outputs]
 
     def _ids(self, values: Any) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self._stages.device)
+        return torch.tensor(values, dtype=torch.long, device=self._device)
 
     def _floats(self, values: Any) -> Tensor:
-        return torch.tensor(values, dtype=self._stages.dtype).to(self._stages.device)
+        return torch.tensor(values, dtype=self._dtype).to(self._device)

@@ -1,15 +1,14 @@
 """A head's stages over a preallocated cache, each a function of tensors in static shapes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from intel_spec.backends.torch.cache import Window
-from intel_spec.backends.torch.heads.parts import Parts
+from intel_spec.backends.torch.heads.ops import TorchOps, Weights, by_head
 from intel_spec.backends.torch.shapes import ShapePlan
-from intel_spec.models.heads.description import Head
+from intel_spec.models.layers.attention import Attention
 
 Attend = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
 
@@ -22,45 +21,35 @@ def plain_attention(
     )
 
 
-class Stages(Parts):
-    def __init__(
-        self,
-        head: Head,
-        weights: Mapping[str, Tensor],
-        output: Tensor,
-        plan: ShapePlan,
-        attend: Attend,
-    ) -> None:
-        super().__init__(head, weights)
-        self._output, self._stride, self._attend = output, plan.stride, attend
-        rows = plan.batches[-1] * plan.stride
-        self._buffers = {
-            number: [output.new_zeros(rows, mixer.kv_heads, mixer.head_size) for _ in range(2)]
-            for number, mixer in head.attentions.items()
-            if mixer.source is None
+class Stages:
+    """A head's weights and buffers, with the functions that a device compiles."""
+
+    def __init__(self, weights: Weights, plan: ShapePlan, attend: Attend) -> None:
+        self.weights, self.attend, self._stride = weights, attend, plan.stride
+        head, rows = weights.head, plan.batches[-1] * plan.stride
+        held = {
+            number: [weights.output.new_zeros(rows, layer.kv_heads, layer.head_size) for _ in "kv"]
+            for number, layer in head.attentions.items()
+            if layer.source is None
+        }
+        # By name, which a compiler can follow.
+        self.places = {
+            layer.query.name: (number, held[head.holder_of(layer)])
+            for number, layer in head.attentions.items()
         }
 
     def remember(
         self, states: Tensor, positions: Tensor, slots: Tensor, writes: Tensor
     ) -> list[Tensor]:
         """Only writes the keys and values that the target's states give, or hold."""
-        window, start = Window(slots, writes, self._stride, 0), self._head.carried_width
-        context = self._digest(states)
-        for number, buffers in self._buffers.items():
-            if self._head.manner == "block":
-                self._write(window, number, context, positions)
-                continue
-            for buffer in buffers:
-                rows = states[:, start : start + buffer[0].numel()]
-                window.write(buffer, rows.reshape(-1, *buffer.shape[1:]).transpose(0, 1)[None])
-                start += rows.shape[1]
-        return []
+        ops = _CachedOps(self, states, positions, Window(slots, writes, self._stride, 0))
+        return self.weights.head.read(ops, states)
 
     def advance(
         self,
         embeddings: Tensor,
         states: Tensor | None,
-        digests: bool,
+        reads: bool,
         positions: Tensor,
         slots: Tensor,
         writes: Tensor,
@@ -68,44 +57,42 @@ class Stages(Parts):
         scored: Tensor,
     ) -> list[Tensor]:
         """Runs every block. Gives the logits of the `scored` rows, and their states to carry on."""
-        head, window = self._head, Window(slots, writes, self._stride, masks[0].shape[-1])
-        hidden, joined = embeddings * head.embedding_scale, None
-        if states is not None:
-            hidden, joined = self._join(self._digest(states) if digests else states, hidden)
-        for number, mixer in self._mixers.items():
-            is_joined = joined is not None and not number
-            source = joined if is_joined else self._norm(head.blocks[number].before_mixer, hidden)
-            assert source is not None
-            if mixer.sight != "cache":
-                self._write(window, number, source, positions)
-            keys, values = self._buffers[number if mixer.source is None else mixer.source]
-            queries = self._queries(number, source, positions)[None]
-            mixed = self._attend(
-                queries, window.read(keys), window.read(values), masks[number], mixer.scale
-            )
-            hidden = self._finish(number, hidden, source, mixed[0])
-        hidden = hidden.index_select(0, scored)
-        normed = self._norm(head.final_norm, hidden)
-        logits = functional.linear(normed, self._output).float() * head.logit_scale
-        if head.logit_cap:
-            logits = head.logit_cap * torch.tanh(logits / head.logit_cap)
-        carried = normed if head.feeds_normed else hidden
-        return [logits, (self._linear(head.feedback, normed) if head.feedback else carried).float()]
+        head, window = self.weights.head, Window(slots, writes, self._stride, masks[0].shape[-1])
+        ops = _CachedOps(self, embeddings, positions, window, masks, scored)
+        results = head.read(ops, states) if reads and states is not None else head.step(ops, states)
+        return [each.float() for each in results]
 
     def follow(self, token: Tensor, normed: Tensor) -> list[Tensor]:
         """Gives the bias that the token adds to a block's next row, and any confidence."""
-        follower = self._head.follower
+        follower = self.weights.head.follower
         assert follower is not None
-        before = self._weights[f"{follower.embedding.name}.weight"].index_select(0, token)
-        bias = self._linear(follower.bias, before).float()
-        if not (confidence := follower.confidence):
-            return [bias, bias[:0]]
-        features = (
-            torch.cat([normed, before], -1) if confidence.inputs > normed.shape[-1] else normed
-        )
-        return [bias, self._linear(confidence, features).float()]
+        before = self.weights.tensors[f"{follower.embedding.name}.weight"].index_select(0, token)
+        bias, *chance = follower.forward(TorchOps(self.weights, before, token), normed)
+        return [bias.float(), (chance[0] if chance else bias[:0]).float()]
 
-    def _write(self, window: Window, number: int, source: Tensor, positions: Tensor) -> None:
-        keys, values = self._keys_and_values(number, source, positions)
-        window.write(self._buffers[number][0], keys[None])
-        window.write(self._buffers[number][1], values[None])
+
+class _CachedOps(TorchOps):
+    def __init__(
+        self,
+        stages: Stages,
+        embeddings: Tensor,
+        positions: Tensor,
+        window: Window,
+        masks: Sequence[Tensor] = (),
+        scored: Tensor | None = None,
+    ) -> None:
+        super().__init__(stages.weights, embeddings, positions)
+        self._stages, self._window, self._masks, self._scored = stages, window, masks, scored
+
+    def remember(self, layer: Attention, keys: Tensor, values: Tensor) -> None:
+        _, buffers = self._stages.places[layer.query.name]
+        self._window.write(buffers[0], by_head(layer, keys)[None])
+        self._window.write(buffers[1], by_head(layer, values)[None])
+
+    def pick(self, x: Tensor) -> Tensor:
+        return x if self._scored is None else x.index_select(0, self._scored)
+
+    def _attend(self, layer: Attention, queries: Tensor) -> Tensor:
+        number, buffers = self._stages.places[layer.query.name]
+        keys, values = self._window.read(buffers[0]), self._window.read(buffers[1])
+        return self._stages.attend(queries[None], keys, values, self._masks[number], layer.scale)[0]

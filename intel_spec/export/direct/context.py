@@ -1,7 +1,7 @@
 """A graph's inputs and states, and the positions, masks and attention that are made of them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,18 @@ from openvino.op.util import Variable, VariableInfo
 from openvino.utils.node_factory import NodeFactory
 
 from intel_spec.kernels.ops import named_input
-from intel_spec.models.description import Attention, Rope
+from intel_spec.models.layers.attention import Attention, Rope
 from intel_spec.models.readers.ir import MODULE_PREFIX
 
 _HIDDEN = np.float32(np.finfo(np.float16).min)  # a masked score stays finite on a GPU too
 
 
 class Context:
-    """Heads are [batch, head, token, element]."""
+    """A decoder's inputs and states. Heads are [batch, head, token, element]."""
 
     def __init__(self, is_recurrent: bool, has_axes: bool) -> None:
         """With axes, the positions are those of the text, and then of time, height and width."""
-        names, positions = ("input_ids", "attention_mask"), [4] * has_axes + [-1, -1]
+        names, positions = ("input_ids", "attention_mask"), [4, -1, -1] if has_axes else [-1, -1]
         self.parameters = [named_input(name, [-1, -1], ov.Type.i64) for name in names]
         self.parameters.append(named_input("position_ids", positions, ov.Type.i64))
         self.parameters.append(named_input("beam_idx", [-1], ov.Type.i32))
@@ -33,18 +33,12 @@ class Context:
         self._masks: dict[int, ov.Node] = {}
         self._angles: dict[Rope, list[ov.Node]] = {}
 
-    def attend(
-        self,
-        mixer: Attention,
-        queries: ov.Node,
-        keys: ov.Node,
-        values: ov.Node,
-        sinks: ov.Node | None,
-    ) -> ov.Node:
+    def attend(self, mixer: Attention, heads: Sequence[ov.Node], sinks: ov.Node | None) -> ov.Node:
+        """Takes the queries, the keys and the values."""
         inputs = [
-            queries,
-            self._remember("key", mixer, keys),
-            self._remember("value", mixer, values),
+            heads[0],
+            self._remember("key", mixer, heads[1]),
+            self._remember("value", mixer, heads[2]),
         ]
         if mixer.window not in self._masks:
             self._masks[mixer.window] = self._mask(mixer.window)

@@ -1,36 +1,35 @@
 """The nodes that read a checkpoint's tensors, named so that NNCF and our reader find them."""
 
-import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
-from openvino.utils.node_factory import NodeFactory
 
-from intel_spec.models.description import Activation, FeedForward, Limited, Linear, Norm, Vector
+from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.ir import CONSTANT_PREFIX, KEPT_SUFFIX, MODULE_PREFIX
 from intel_spec.models.readers.stacks import SCALES
 from intel_spec.models.readers.tensors import Floats, Tensor
 
 
-class Nodes:
+class Tensors:
+    """Makes the nodes of a checkpoint's tensors, each of them once."""
+
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = tensors
         self._matrices: dict[str, ov.Node] = {}
-        self._products: dict[str, ov.Node] = {}
+        self._products: dict[tuple[str, str], ov.Node] = {}
 
     def embed(self, table: Linear, ids: ov.Node) -> ov.Node:
         return named(opset.gather(self._matrix(table), ids, 0), table.name, "Gather")
 
     def linear(self, linear: Linear, source: ov.Node) -> ov.Node:
         """The parts of a joined matrix share one product. A stack's is [expert, token, row]."""
-        if not (result := self._products.get(linear.name)):
+        if not (result := self._products.get(key := (linear.name, source.get_name()))):
             is_kept = linear.keeps_floats or f"{linear.name}.weight{SCALES}" in self._tensors
             result = opset.matmul(source, self._matrix(linear), False, True)
-            result = named(result, linear.name, "MatMul" + KEPT_SUFFIX * is_kept)
+            result = named(result, linear.name, f"MatMul{KEPT_SUFFIX}" if is_kept else "MatMul")
             if linear.has_bias:
                 bias = self._tensors[f"{linear.name}.bias"].floats()
                 result = named(
@@ -38,14 +37,12 @@ class Nodes:
                     linear.name,
                     "Add",
                 )
-            self._products[linear.name] = result
+            self._products[key] = result
         if isinstance(part := linear.part, range):
             return opset.slice(result, [part.start], [part.stop], [1], [2])
         return opset.gather(result, np.array(part), 2) if part else result
 
-    def norm(self, norm: Norm | None, source: ov.Node) -> ov.Node:
-        if not norm:
-            return source
+    def norm(self, norm: Norm, source: ov.Node) -> ov.Node:
         if norm.is_centred:
             normed = opset.mvn(source, np.array([-1]), True, norm.epsilon, "inside_sqrt")
         else:
@@ -65,11 +62,6 @@ class Nodes:
         values = self._tensors[vector.name].floats().reshape(shape or vector.shape)
         values = np.exp(values) if vector.is_logarithm else values
         return opset.constant(values, name=CONSTANT_PREFIX + vector.name)
-
-    def feed_forward(self, layer: FeedForward, source: ov.Node) -> ov.Node:
-        gates = self.linear(layer.gate or layer.up, source)
-        ups = self.linear(layer.up, source) if layer.gate else None
-        return self.linear(layer.down, activate(layer.activation, gates, ups))
 
     def _matrix(self, linear: Linear) -> ov.Node:
         name = f"{linear.tied_to or linear.name}.weight"
@@ -96,28 +88,9 @@ class Nodes:
         return node
 
 
-def activate(activation: Activation, gates: ov.Node, ups: ov.Node | None) -> ov.Node:
-    if isinstance(activation, Limited):
-        limit, slope = activation.limit, opset.constant(np.float32(activation.slope))
-        raised = opset.add(opset.clamp(ups, -limit, limit), np.float32(1))
-        return opset.multiply(raised, opset.swish(opset.minimum(gates, np.float32(limit)), slope))
-    gelu = functools.partial(opset.gelu, approximation_mode="tanh")
-    inner = gelu(gates) if activation == "gelu" else silu(gates)
-    return opset.multiply(inner, ups) if ups else inner
-
-
-def silu(source: ov.Node) -> ov.Node:
-    """The opset's own function adds a slope, with which the plugins would not fuse experts."""
-    return NodeFactory("opset13").create("Swish", [source])
-
-
 def named(node: ov.Node, module: str, kind: str) -> ov.Node:
     node.set_friendly_name(f"{MODULE_PREFIX}{module}/{kind}")
     return node
-
-
-def scaled(node: ov.Node, factor: float) -> Any:
-    return node if factor == 1 else opset.multiply(node, np.float32(factor))
 
 
 def _like(values: Floats, node: ov.Node) -> Floats:

@@ -1,28 +1,26 @@
-"""Builds the mixers that carry a state, in the forms that OpenVINO's plugins fuse."""
+"""Builds a delta net's recurrence, in the form that OpenVINO's plugins fuse."""
 
 import numpy as np
 import openvino as ov
 import openvino.opset13 as opset
 
-from intel_spec.export.direct.attention import Context, shape_from, size_of
-from intel_spec.export.direct.nodes import Nodes, named, silu
-from intel_spec.models.description import Convolution, DeltaNet, ShortConvolution
-from intel_spec.models.readers.ir import KEPT_SUFFIX
+from intel_spec.export.direct.context import Context
+from intel_spec.export.direct.tensors import Tensors
+from intel_spec.models.layers.delta_net import DeltaNet
 
 _END = 2**63 - 1
 
 
-def short_convolution(
-    nodes: Nodes, context: Context, mixer: ShortConvolution, source: ov.Node
+def delta_rule(
+    mixer: DeltaNet,
+    tensors: Tensors,
+    context: Context,
+    joined: ov.Node,
+    times: ov.Node,
+    strengths: ov.Node,
 ) -> ov.Node:
-    before, after, value = (
-        nodes.linear(each, source) for each in (mixer.before, mixer.after, mixer.value)
-    )
-    convolved = _convolve(nodes, context, mixer.convolution, opset.multiply(before, value))
-    return opset.multiply(after, opset.transpose(convolved, [0, 2, 1]))
+    """Gives [batch, head, token, element]."""
 
-
-def delta_net(nodes: Nodes, context: Context, mixer: DeltaNet, source: ov.Node) -> ov.Node:
     def split(joined: ov.Node, size: int, heads: int = mixer.heads) -> ov.Node:
         return opset.reshape(joined, [0, 0, heads, size], special_zero=True)
 
@@ -35,50 +33,31 @@ def delta_net(nodes: Nodes, context: Context, mixer: DeltaNet, source: ov.Node) 
             opset.multiply(heads, opset.divide(np.float32(1), length)), [0, 2, 1, 3]
         )
 
-    convolved = _convolve(nodes, context, mixer.convolution, nodes.linear(mixer.joined, source))
     sizes = [mixer.key_heads * mixer.key_size] * 2 + [mixer.gate.rows]
-    joined = opset.variadic_split(opset.transpose(silu(convolved), [0, 2, 1]), -1, sizes)
-    queries, keys, values = joined.outputs()
-    times = opset.add(nodes.linear(mixer.times, source), nodes.vector(mixer.time_biases))
-    rates = opset.multiply(nodes.vector(mixer.rates), np.float32(-1))
+    queries, keys, values = opset.variadic_split(joined, -1, sizes).outputs()
+    times = opset.add(times, tensors.vector(mixer.time_biases))
+    rates = opset.multiply(tensors.vector(mixer.rates), np.float32(-1))
     past, keep = context.state("ssm", mixer.heads, mixer.key_size, mixer.value_size)
     queries = unit(queries)
     size = opset.convert(opset.gather(opset.shape_of(queries), 3, 0), ov.Type.f32)
-    mixed, state = _delta_rule(
+    mixed, state = _loop(
         opset.divide(queries, opset.power(size, np.float32(0.5))),
         unit(keys),
         opset.transpose(split(values, mixer.value_size), [0, 2, 1, 3]),
         opset.transpose(opset.multiply(rates, opset.softplus(times)), [0, 2, 1]),
-        opset.transpose(opset.sigmoid(nodes.linear(mixer.strengths, source)), [0, 2, 1]),
+        opset.transpose(opset.sigmoid(strengths), [0, 2, 1]),
         past=past,
     )
     keep(state)
-    # A row for each head of each token, since the rewrite for pages regroups the heads.
-    mixed, gates = (
-        opset.reshape(each, [-1, mixer.value_size], False)
-        for each in (opset.transpose(mixed, [0, 2, 1, 3]), nodes.linear(mixer.gate, source))
-    )
-    result = opset.multiply(nodes.norm(mixer.norm, mixed), silu(gates))
-    return opset.reshape(result, shape_from(size_of(source, 0), -1, mixer.gate.rows), False)
+    return mixed
 
 
-def _convolve(nodes: Nodes, context: Context, layer: Convolution, source: ov.Node) -> ov.Node:
-    """Gives [batch, channel, token]."""
-    past, keep = context.state("conv", layer.channels, layer.taps)
-    whole = opset.concat([past, opset.transpose(source, [0, 2, 1])], -1)
-    keep(opset.slice(whole, [-layer.taps], [_END], [1], [2]))
-    weights = nodes.vector(layer.weights, layer.channels, 1, 1, layer.taps)
-    result = opset.group_convolution(whole, weights, [1], [0], [0], [1])
-    named(result, layer.weights.name, "GroupConvolution" + KEPT_SUFFIX)
-    if layer.bias:
-        result = opset.add(result, nodes.vector(layer.bias, 1, layer.channels, 1))
-    return opset.slice(result, opset.multiply(size_of(source, 1), np.int64(-1)), [_END], [1], [2])
-
-
-def _delta_rule(*inputs: ov.Node, past: ov.Node) -> tuple[ov.Node, ov.Node]:
+def _loop(*inputs: ov.Node, past: ov.Node) -> tuple[ov.Node, ov.Node]:
     """Loops over queries, keys, values, fadings and strengths, each [batch, head, token, ...]."""
     step = opset.parameter([], np.int32)
-    slices = [opset.parameter([-1, -1, 1, *[-1] * (n < 3)], np.float32) for n in range(5)]
+    slices = [
+        opset.parameter(shape, np.float32) for shape in [[-1, -1, 1, -1]] * 3 + [[-1, -1, 1]] * 2
+    ]
     before, earlier = (opset.parameter([-1] * 4, np.float32) for _ in range(2))
     query, key, value = (opset.squeeze(each, np.int32(2)) for each in slices[:3])
 

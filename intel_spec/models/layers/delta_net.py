@@ -1,0 +1,53 @@
+"""The gated delta net of Qwen3.5."""
+
+from dataclasses import dataclass
+
+from intel_spec.models.layers.convolution import Convolution
+from intel_spec.models.layers.ops import Ops, V
+from intel_spec.models.layers.states import Recurrent, State
+from intel_spec.models.layers.weights import Linear, Norm, Vector
+
+_STRIP_COLUMNS = 32  # a head's matrix is kept in whole strips, as in csrc/arithmetic/layout.hpp
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Each head keeps a matrix from keys to values, which every token fades and then corrects."""
+
+    joined: Linear  # the queries, keys and values, which pass through the convolution and SiLU
+    gate: Linear  # whose SiLU weighs the normalized results
+    times: Linear  # with the next two vectors, these give each head's fading
+    strengths: Linear  # of each head's correction
+    time_biases: Vector
+    rates: Vector
+    convolution: Convolution
+    norm: Norm
+    output: Linear
+    key_heads: int  # each serves some neighbouring heads
+    key_size: int
+    epsilon: float = 1e-6  # in the lengths of queries and keys
+
+    @property
+    def heads(self) -> int:
+        return self.times.rows
+
+    @property
+    def value_size(self) -> int:
+        return self.norm.size
+
+    @property
+    def state(self) -> Recurrent:
+        """A token is replayed from each head's key, its value, its fading and its strength."""
+        rows, columns = self.key_size, -(-self.value_size // _STRIP_COLUMNS) * _STRIP_COLUMNS
+        floats = self.heads * rows * columns
+        return Recurrent(self.rates.name, floats, self.heads * (rows + columns + 2))
+
+    def states(self) -> tuple[State, ...]:
+        return self.convolution.state, self.state
+
+    def mix(self, ops: Ops[V], x: V) -> V:
+        matrices = self.joined, self.gate, self.times, self.strengths
+        joined, gates, times, strengths = (ops.linear(each, x) for each in matrices)
+        joined = ops.activate("silu", ops.convolve(self.convolution, joined), None)
+        mixed = ops.delta_rule(self, joined, times, strengths)
+        return ops.activate("silu", gates, ops.norm(self.norm, mixed))

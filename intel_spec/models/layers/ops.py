@@ -1,0 +1,107 @@
+"""The operations that a forward pass is written in, and that each engine implements.
+
+They are this coarse because OpenVINO fuses only exact patterns, and the executor has whole kernels.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
+
+if TYPE_CHECKING:
+    from intel_spec.models.layers.attention import Attention
+    from intel_spec.models.layers.convolution import Convolution
+    from intel_spec.models.layers.delta_net import DeltaNet
+    from intel_spec.models.layers.feed_forward import Activation, Experts
+    from intel_spec.models.layers.weights import Linear, Norm, Vector
+
+V = TypeVar("V")  # an engine's value: [token, width], which is never changed in place
+
+
+class LackingError(Exception):
+    """Names an operation that an engine does not have."""
+
+
+class Ops(Generic[V]):
+    """An engine overrides the operations that it has. Each of the others raises LackingError."""
+
+    def embed(self, table: Linear) -> V:
+        """Gives each token's row."""
+        self._lacks("embeddings")
+
+    def linear(self, matrix: Linear, x: V) -> V:
+        self._lacks("matrix products")
+
+    def norm(self, norm: Norm, x: V) -> V:
+        self._lacks("norms")
+
+    def activate(self, kind: Activation, gates: V, ups: V | None) -> V:
+        """Gives the activation of the gates, times the ups if there are any."""
+        self._lacks("activations")
+
+    def gate(self, x: V, gates: V) -> V:
+        """Gives x * sigmoid(gates). One gate may serve a whole row."""
+        self._lacks("gates")
+
+    def rotate(self, layer: Attention, heads: V) -> V:
+        self._lacks("rotary positions")
+
+    def attend(self, layer: Attention, queries: V, new: tuple[V, V] | None) -> V:
+        """Adds any new keys and values to the layer's state, and attends to that."""
+        self._lacks("attention")
+
+    def remember(self, layer: Attention, keys: V, values: V) -> None:
+        """Only adds them to the state."""
+        self._lacks("a cache")
+
+    def new_keys(self, layer: Attention) -> tuple[V, V]:
+        """Gives the keys and the values that this pass has added."""
+        self._lacks("taps")
+
+    def convolve(self, layer: Convolution, x: V) -> V:
+        self._lacks("convolutions")
+
+    def delta_rule(self, layer: DeltaNet, joined: V, times: V, strengths: V) -> V:
+        self._lacks("delta nets")
+
+    def experts(self, layer: Experts, asked: V, given: V) -> V:
+        """Routes each token by `asked`, and sums what its experts make of `given`."""
+        self._lacks("experts")
+
+    def add(self, x: V, y: V, factor: float = 1.0) -> V:
+        """Gives x + factor * y."""
+        self._lacks("sums")
+
+    def multiply(self, x: V, y: V) -> V:
+        self._lacks("products")
+
+    def scale(self, x: V, factor: float) -> V:
+        self._lacks("scales")
+
+    def weigh(self, x: V, scalar: Vector) -> V:
+        """Scales by a number that the checkpoint holds."""
+        self._lacks("learnt scales")
+
+    def cap(self, x: V, limit: float) -> V:
+        """Gives limit * tanh(x / limit)."""
+        self._lacks("soft caps")
+
+    def slice(self, x: V, start: int, width: int) -> V:
+        self._lacks("slices")
+
+    def join(self, first: V, second: V) -> V:
+        self._lacks("joins")
+
+    def insert(self, embeddings: V) -> V:
+        """Puts in the embeddings that tokens bring along, if this engine's passes have any."""
+        return embeddings
+
+    def pick(self, x: V) -> V:
+        """Keeps the tokens for which logits are due, if this engine's passes name those."""
+        return x
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise LackingError(what)
+
+
+def normed(ops: Ops[V], norm: Norm | None, x: V) -> V:
+    return ops.norm(norm, x) if norm else x
