@@ -11,7 +11,7 @@ KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
 # torch's threads spin while they wait, and without bytecode each process compiles torch again.
 QUICK := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
 IN_PARALLEL := -q -rfEs --numprocesses 2 --dist loadfile -m "not slow"
-TORCH_TESTS := tests/backends/static tests/backends/test_runners.py -k "static or torch"
+TORCH_TESTS := tests/engines/static tests/engines/test_runners.py -k "static or torch"
 test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed

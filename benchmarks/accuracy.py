@@ -16,12 +16,12 @@ import torch
 from peers import add_peer_arguments
 from transformers import AutoModelForCausalLM
 
-from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.placement import FORMATS, Placement
 from intel_spec.bench.prompts import choose_entries
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.export.conversion.compress import model_inputs
-from intel_spec.models.bundle import open_bundle
+from intel_spec.models.storage.bundle import open_bundle
+from intel_spec.routing.placement import FORMATS, Placement
 from intel_spec.text.loading import load_tokenizer
 
 # llama-perplexity scores the second half of each chunk, down to 16 nats below the best token.

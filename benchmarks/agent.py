@@ -20,7 +20,7 @@ import openai
 from common import in_turns
 from engines import LlamaCpp, serving
 
-from intel_spec.backends.hardware.cpu import default_threads
+from intel_spec.hardware.cpu import default_threads
 from intel_spec.text.loading import load_tokenizer
 
 SYSTEM_TOKENS, ANSWER_TOKENS, CONTEXT = 2000, 80, 6144

@@ -10,7 +10,7 @@ import psutil
 
 from intel_spec.bench.prompts import Prompt, choose_entries, encode_entries, warm_up_prompt
 from intel_spec.bench.summary import ALL, Summary
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.text.loading import load_tokenizer
 
 BATCH = 8

@@ -15,11 +15,11 @@ from kernels import memory_reader
 from peers import Setting, add_peer_arguments, best_setting, settings_by_mode
 from workers import Worker
 
-from intel_spec.backends.hardware.cpu import cpu_name, default_threads
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs, total_of
-from intel_spec.models.bundle import WEIGHTS
+from intel_spec.hardware.cpu import cpu_name, default_threads
+from intel_spec.models.storage.bundle import WEIGHTS
 
 OURS, OUR_PLAIN = "intel-spec", "intel-spec, plain"
 LONG_PROMPT, LONG_ANSWER, LONG_PROMPTS = 700, 128, 3

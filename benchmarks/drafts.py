@@ -11,15 +11,15 @@ import numpy as np
 from common import add_prompt_arguments, read_prompts, require_equal_texts
 from tqdm import tqdm
 
-from intel_spec.backends.loaded import LoadedModel
-from intel_spec.backends.placement import Placement
 from intel_spec.bench.runs import PLAIN, WARM_UP_TOKENS, Run
 from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.verification import Rule
-from intel_spec.models.bundle import WEIGHTS, open_bundle
-from intel_spec.models.heads.folders import head_in
+from intel_spec.engines.loaded import LoadedModel
+from intel_spec.models.head_folders import head_in
+from intel_spec.models.storage.bundle import WEIGHTS, open_bundle
+from intel_spec.routing.placement import Placement
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation

@@ -16,11 +16,11 @@ from peers import add_peer_arguments
 from workers import Worker
 
 from intel_spec import Session
-from intel_spec.backends.hardware.cpu import default_threads
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import interleave
 from intel_spec.bench.summary import total_of
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.hardware.cpu import default_threads
 
 TOKENS, ROUNDS, PROMPT, ANSWER, PROMPTS = (1, 2, 4, 8, 16), 9, 64, 48, 3
 

@@ -21,13 +21,13 @@ from passes import step_bytes
 from safetensors.torch import save_file
 
 from intel_spec import Session
-from intel_spec.backends.hardware.cpu import default_threads
-from intel_spec.backends.native.head import NativeHead
 from intel_spec.decoding.head_runner import Rows
-from intel_spec.models.bundle import Json, ModelFolder
+from intel_spec.engines.executor.head import ExecutorHead
+from intel_spec.hardware.cpu import default_threads
 from intel_spec.models.families import describe
 from intel_spec.models.heads import describe_head
 from intel_spec.models.readers.safetensors import tensor_shapes
+from intel_spec.models.storage.bundle import Json, ModelFolder
 
 CONTEXT, ACCEPTED, TURNS = 100, 3, 41
 
@@ -48,11 +48,11 @@ def head_configs(target: Json) -> dict[str, Json]:
 def save_head(folder: Path, config: Json, target: Json) -> None:
     head = describe_head(config, describe(target))
     tensors = {n: (0.01 * torch.randn(shape)).half() for n, shape in tensor_shapes(head).items()}
-    save_file(tensors | {"d2t": torch.zeros(head.head.rows).long()}, folder / "model.safetensors")
+    save_file(tensors | {"d2t": torch.zeros(head.output.rows).long()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
 
 
-def print_steps(runner: NativeHead) -> None:
+def print_steps(runner: ExecutorHead) -> None:
     """Each stage follows a plain read, which measures the bandwidth and empties the caches."""
     head, slot, read = runner.head, runner.open(), memory_reader(default_threads())
     scored, draw = int(head.manner == "chain"), np.random.default_rng(0).standard_normal

@@ -12,7 +12,7 @@ import openvino as ov
 import openvino.opset15 as opset
 from common import seconds_of
 
-from intel_spec.backends.hardware.cpu import cpu_name, default_threads
+from intel_spec.hardware.cpu import cpu_name, default_threads
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.library import load_library
 from intel_spec.kernels.ops import Ops

@@ -12,7 +12,7 @@ from intel_spec import Session, SpeculativeModelForSeq2SeqLM
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import PLAIN, Run, decode, interleave
 from intel_spec.bench.summary import summarize_runs
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.text.loading import load_tokenizer
 
 SCRIPTS = {

@@ -15,19 +15,19 @@ from common import private_bytes, seconds_of
 from kernels import memory_reader
 
 from intel_spec import Session
-from intel_spec.backends.hardware.cpu import default_threads
-from intel_spec.backends.native.packing import FLOAT_BITS
-from intel_spec.backends.native.program.ops import NativeModel
-from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.engines.executor.packed.packing import FLOAT_BITS
+from intel_spec.engines.executor.program.ops import ExecutorModel
+from intel_spec.engines.executor.runner import ExecutorRunner
+from intel_spec.hardware.cpu import default_threads
 from intel_spec.kernels.arithmetic import WeightFormat
 from intel_spec.kernels.executor import load_executor
-from intel_spec.models.bundle import Json
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
+from intel_spec.models.storage.bundle import Json
 from intel_spec.text.loading import load_tokenizer
 
 TOKENS, REPEATS = (1, 4, 8, 12, 16), 9
@@ -52,12 +52,12 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     runner.release(slot)
 
 
-def step_bytes(model: NativeModel, unread: Collection[Linear] = ()) -> int:
+def step_bytes(model: ExecutorModel, unread: Collection[Linear] = ()) -> int:
     """Of the weights that one step reads whole."""
     description, packed = model.description, model.packed
     chosen = {each.router.rows: each.chosen for each in description.parts(Experts)}
     entries = [(each, packed.matrix(each)) for each in description.linears() if each not in unread]
-    entries.append((description.head, packed.coarse_head or packed.matrix(description.head)))
+    entries.append((description.output, packed.coarse_head or packed.matrix(description.output)))
 
     def size(linear: Linear, entry: Json) -> int:
         if entry["bits"] == FLOAT_BITS:
@@ -69,7 +69,7 @@ def step_bytes(model: NativeModel, unread: Collection[Linear] = ()) -> int:
     return sum(size(*each) for each in entries)
 
 
-def print_bandwidth_shares(runners: dict[str, NativeRunner], text: list[int]) -> None:
+def print_bandwidth_shares(runners: dict[str, ExecutorRunner], text: list[int]) -> None:
     """Each step follows a plain read, which measures the bandwidth and empties the caches."""
     read = memory_reader(default_threads())
     for name, runner in runners.items():

@@ -14,7 +14,7 @@ from workers import Worker
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import interleave
 from intel_spec.bench.summary import total_of
-from intel_spec.models.bundle import open_bundle
+from intel_spec.models.storage.bundle import open_bundle
 
 _TRIAL_TOKENS = 40
 _LLAMA_DRAFTS = (

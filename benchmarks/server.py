@@ -15,8 +15,8 @@ from engines import GenAI, LlamaCpp, serving
 from peers import add_peer_arguments
 
 from intel_spec import Session
-from intel_spec.backends.hardware.cpu import default_threads
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
+from intel_spec.hardware.cpu import default_threads
 
 Crowd = Callable[[], int]  # answers every prompt at once, and returns the new tokens
 

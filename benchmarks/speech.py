@@ -25,8 +25,8 @@ from transformers import WhisperTokenizer
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.audio.files import read_audio
-from intel_spec.audio.wishes import Wishes
-from intel_spec.backends.hardware.cpu import default_threads
+from intel_spec.audio.options import TranscribeOptions
+from intel_spec.hardware.cpu import default_threads
 from intel_spec.modeling.transcriber import Transcriber
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -51,7 +51,7 @@ def our_modes(bundle: Path) -> dict[str, Mode]:
     transcriber = Transcriber(SpeculativeModelForSpeechSeq2Seq.from_pretrained(bundle))
 
     def run(file: Path, speculate: bool = True, **wishes: int) -> str:
-        recording, wanted = read_audio(file, RATE), Wishes("en", **wishes)
+        recording, wanted = read_audio(file, RATE), TranscribeOptions("en", **wishes)
         return transcriber.transcribe(recording, wanted, speculate=speculate).text
 
     return {

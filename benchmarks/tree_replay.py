@@ -15,8 +15,6 @@ from typing import Any
 
 from common import add_prompt_arguments, read_prompts
 
-from intel_spec.backends.loaded import LoadedModel
-from intel_spec.backends.placement import Placement
 from intel_spec.bench.prompts import Prompt
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import Loop
@@ -26,8 +24,10 @@ from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.runner import Feed, Ranking
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.model import ModelGuesser
-from intel_spec.drafting.reader import Reader
-from intel_spec.models.bundle import open_bundle
+from intel_spec.drafting.slot import DraftSlot
+from intel_spec.engines.loaded import LoadedModel
+from intel_spec.models.storage.bundle import open_bundle
+from intel_spec.routing.placement import Placement
 
 RANKED = 8
 
@@ -75,12 +75,12 @@ class Recorded:
 
     def _ask_model(self, feed: Feed) -> list[Ranking]:
         text, runner = self._text[: feed.start + 1], self.model.runner
-        reader = Reader(self.model.prefixes, text, None)
-        if (reading := reader.feed(0, text)).start < feed.start:
+        slot = DraftSlot(self.model.prefixes, text, None)
+        if (reading := slot.feed(0, text)).start < feed.start:
             runner.forward([reading])
         [logits] = runner.forward([replace(feed, slot=reading.slot)])
-        reader.fed()
-        reader.release()
+        slot.fed()
+        slot.release()
         return [logits.top(row, RANKED) for row in range(feed.num_logits)]
 
 

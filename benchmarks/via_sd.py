@@ -12,10 +12,10 @@ from common import add_prompt_arguments, read_prompts
 from scipy.special import log_softmax
 
 from intel_spec import Session
-from intel_spec.backends.conformance import logits_of
 from intel_spec.bench.runs import PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.cli.arguments.types import numbers
+from intel_spec.engines.base.conformance import logits_of
 
 
 def main() -> None:

@@ -7,12 +7,12 @@ from hypothesis import settings
 from transformers import AutoModelForCausalLM
 
 from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
-from intel_spec.backends import dispatch
-from intel_spec.backends.hardware import cpu, devices
-from intel_spec.backends.placement import Placement
-from intel_spec.backends.torch import loading as static_loading
 from intel_spec.cli.main import main
+from intel_spec.engines import dispatch
+from intel_spec.engines.torch import loading as static_loading
 from intel_spec.export.conversion import job
+from intel_spec.hardware import cpu, devices
+from intel_spec.routing.placement import Placement
 from support.speech import save_whisper
 from support.tiny import save_checkpoint
 

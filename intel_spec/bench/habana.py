@@ -11,7 +11,7 @@ from typing import Any
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run
 from intel_spec.errors import UsageError, summarize
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.storage.bundle import ModelFolder
 
 NAME = "optimum-habana"
 
@@ -42,7 +42,7 @@ def time_here(
     import torch
     from transformers import AutoModelForCausalLM
 
-    from intel_spec.backends.torch import gaudi
+    from intel_spec.engines.torch import gaudi
 
     device = gaudi.torch_device()
     model = AutoModelForCausalLM.from_pretrained(folder.path, torch_dtype=torch.bfloat16)

@@ -6,23 +6,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.dispatch import settle
-from intel_spec.backends.hardware.cpu import cpu_name
-from intel_spec.backends.hardware.profiles import OPENVINO
-from intel_spec.backends.placement import Placement
-from intel_spec.backends.tuning import Tuning
 from intel_spec.bench import habana
 from intel_spec.bench.oracle import oracle_run
 from intel_spec.bench.prompts import Prompt, encode_entries, warm_up_prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave, lookahead_modes
 from intel_spec.bench.summary import Summary, summarize_runs
 from intel_spec.bench.tune import pick_winner, time_candidates
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.engines.dispatch import settle
+from intel_spec.engines.tuning import Tuning
+from intel_spec.hardware.cpu import cpu_name
+from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.models.sources import find_source
+from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import say
+from intel_spec.routing.placement import Placement
 from intel_spec.runtime.session import Session
-from intel_spec.text.dataset import Entry
 from intel_spec.text.loading import load_tokenizer
+from intel_spec.text.prompts.dataset import Entry
 
 
 @dataclass(frozen=True)

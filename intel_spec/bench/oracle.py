@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from intel_spec.bench.runs import Run
+from intel_spec.decoding.lookahead import MAX_DRAFT
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rule

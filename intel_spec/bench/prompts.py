@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from intel_spec.errors import UsageError
-from intel_spec.text.dataset import Entry, read_entries
+from intel_spec.text.prompts.dataset import Entry, read_entries
 from intel_spec.text.tokenizer import Tokenizer
 
 _FUNCTION = """def total(items):

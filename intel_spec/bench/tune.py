@@ -3,10 +3,10 @@
 import gc
 from collections.abc import Callable
 
-from intel_spec.backends.hardware import cpu
-from intel_spec.backends.tuning import Tuning
 from intel_spec.bench.runs import Run
+from intel_spec.engines.tuning import Tuning
 from intel_spec.errors import UsageError
+from intel_spec.hardware import cpu
 from intel_spec.progress import say
 
 # A later candidate must win by this much, so that noise does not change the default.

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     keywords = generate_keywords(arguments)
-    from intel_spec.cli.answers import LEGEND
-    from intel_spec.cli.conversation.conversation import Conversation
-    from intel_spec.cli.conversation.keyboard import typed_messages
+    from intel_spec.cli.terminal.answers import LEGEND
+    from intel_spec.cli.terminal.conversation import Conversation
+    from intel_spec.cli.terminal.keyboard import typed_messages
 
     session = open_session(arguments, compile=False)
     if not session.models.tokenizer.template:

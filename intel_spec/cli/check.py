@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _format(found: dict[str, Any]) -> str:
-    from intel_spec.export.planning.resources import gigabytes
+    from intel_spec.export.base.resources import gigabytes
 
     lines = [f"Verdict: {found['verdict']}", found["reason"]]
     if found["files"]:

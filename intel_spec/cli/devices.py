@@ -8,11 +8,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from intel_spec.backends.dispatch import settle
-    from intel_spec.backends.hardware import cpu
-    from intel_spec.backends.hardware.devices import find_devices, has_openvino
-    from intel_spec.backends.placement import Placement
+    from intel_spec.engines.dispatch import settle
+    from intel_spec.hardware import cpu
+    from intel_spec.hardware.devices import find_devices, has_openvino
     from intel_spec.models.sources import find_source
+    from intel_spec.routing.placement import Placement
 
     target, draft = find_source(arguments.model).open_folders() if arguments.model else (None, None)
     for device in find_devices():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
 from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
 from intel_spec.cli.arguments.model import add_model_arguments, open_session
-from intel_spec.cli.piped import MAX_PROMPT_BYTES, read_piped
+from intel_spec.cli.terminal.piped import MAX_PROMPT_BYTES, read_piped
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.text.files import read_text
@@ -17,7 +17,7 @@ from intel_spec.text.files import read_text
 if TYPE_CHECKING:
     from intel_spec.runtime.request.request import Request
     from intel_spec.runtime.session import Session
-    from intel_spec.text.entries import Entry
+    from intel_spec.text.prompts.entries import Entry
 
 _AT_ONCE = 8
 
@@ -57,8 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
     given = _given_prompt(arguments)
     text = given or _checked(read_piped(), arguments)
-    from intel_spec.cli.answers import as_json, describe, echo, mention_limit, summary
-    from intel_spec.text.entries import Entry
+    from intel_spec.cli.terminal.answers import as_json, describe, echo, mention_limit, summary
+    from intel_spec.text.prompts.entries import Entry
 
     session = open_session(arguments)
     if given and (more := read_piped()).strip():
@@ -78,8 +78,8 @@ def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None
 
 
 def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
-    from intel_spec.cli.answers import as_json, describe
-    from intel_spec.text.dataset import read_prompt_file
+    from intel_spec.cli.terminal.answers import as_json, describe
+    from intel_spec.text.prompts.dataset import read_prompt_file
 
     entries = read_prompt_file(arguments.prompts)
     session, requests = open_session(arguments), []
@@ -99,7 +99,7 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
 def _request(
     session: "Session", entry: "Entry", arguments: argparse.Namespace, keywords: dict[str, Any]
 ) -> "Request":
-    from intel_spec.cli.answers import verbatim
+    from intel_spec.cli.terminal.answers import verbatim
 
     prompt = entry.as_prompt(bool(session.models.tokenizer.template) and not arguments.raw)
     if not isinstance(prompt, str):

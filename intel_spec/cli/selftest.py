@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from intel_spec.backends.dispatch import require_device, settle
-    from intel_spec.backends.placement import Placement
+    from intel_spec.engines.dispatch import require_device, settle
+    from intel_spec.routing.placement import Placement
     from intel_spec.selftest.machine import describe_machine
     from intel_spec.selftest.run import run_selftest
 

@@ -20,7 +20,7 @@ from intel_spec.cli.arguments.model import (
 from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 
 _KEY_VARIABLE = "INTEL_SPEC_API_KEY"
 _NEEDS = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
@@ -109,11 +109,11 @@ def _options(arguments: argparse.Namespace) -> Options:
 def _make_app(
     arguments: argparse.Namespace, options: Options, speculation: dict[str, Any], node: int | None
 ) -> Any:
-    from intel_spec.backends.loaded import SharedRunner
-    from intel_spec.cli.answers import describe
+    from intel_spec.cli.terminal.answers import describe
+    from intel_spec.engines.loaded import SharedRunner
     from intel_spec.runtime.session import Session
     from intel_spec.serving.app import create_app
-    from intel_spec.serving.metrics import request_log
+    from intel_spec.serving.transport.metrics import request_log
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
     model = _load(arguments, max_batch=arguments.max_batch, **changes)

@@ -5,8 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from intel_spec.audio.options import MAX_BATCH, MAX_SPEAKERS, TranscribeOptions
 from intel_spec.audio.transcript import FORMATS
-from intel_spec.audio.wishes import MAX_BATCH, MAX_SPEAKERS, Wishes
 from intel_spec.cli.arguments.model import add_model_arguments, add_speaker_pipeline, load_whisper
 from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
@@ -78,12 +78,14 @@ def run(arguments: argparse.Namespace) -> int:
     return int(failures > 0)
 
 
-def _wishes(arguments: argparse.Namespace) -> Wishes:
+def _wishes(arguments: argparse.Namespace) -> TranscribeOptions:
     if (arguments.speakers or arguments.speaker_pipeline) and not arguments.diarize:
         raise UsageError("--speakers and --speaker-pipeline are for --diarize. Add that.")
     if arguments.word_timestamps and arguments.format != "json":
         raise UsageError("Only JSON has room for the times of words. Add --format json.")
-    return Wishes(**{each.name: getattr(arguments, each.name) for each in fields(Wishes)})
+    return TranscribeOptions(
+        **{each.name: getattr(arguments, each.name) for each in fields(TranscribeOptions)}
+    )
 
 
 def _load(arguments: argparse.Namespace) -> Any:

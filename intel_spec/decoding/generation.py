@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
-from intel_spec.decoding.policy.lookahead import Lookahead
+from intel_spec.decoding.lookahead import Lookahead
 from intel_spec.decoding.prefixes import Lease, Scope
 from intel_spec.decoding.runner import (
     Feed,
@@ -71,7 +71,9 @@ class Generation:
         self.stats = Stats(prompt_tokens=len(self.tokens))
         self.lease: Lease | None = None
         self.is_reading = True  # until a pass in its present slot has reached the newest token
-        self.strays: list[int] = []  # where the cache holds the accepted guesses of a side branch
+        self.branch_places: list[
+            int
+        ] = []  # where the cache holds the accepted guesses of a side branch
         self._max_length = min(len(self.tokens) + task.max_new_tokens, limits.context)
         self._short_context = limits.short_context or 0
         self._model_name = model_name
@@ -153,7 +155,7 @@ class Generation:
         if not feed.num_logits:
             return
         self._round, self.is_reading = _Round(draft, logits, len(self.tokens)), False
-        self.strays = []
+        self.branch_places = []
         self.stats.drafted_tokens += len(draft)
         if self.stats.new_tokens:
             self.stats.draft_seconds += seconds[0]
@@ -203,7 +205,7 @@ class Generation:
             if self.lease and self.lease.cached == place:
                 self.lease.cached += 1
             else:
-                self.strays.append(place)
+                self.branch_places.append(place)
         else:
             self._round = None
             if self.task.lookahead and self.stats.decoded_tokens:

@@ -130,8 +130,8 @@ class Loop:
         except Exception as error:  # its own callbacks must not harm its neighbours
             generation.error = error
             generation.finish("error")
-        if generation.lease and generation.strays:
-            self._prefixes.keep_path(generation.lease, generation.strays)
+        if generation.lease and generation.branch_places:
+            self._prefixes.keep_path(generation.lease, generation.branch_places)
         if generation.finish_reason:
             self.cancel(generation)
         return generation.tokens[start:]

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.embedded import Embedded
-from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Situation
+from intel_spec.decoding.lookahead import RECENT_TOKENS, Situation
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.verification import Guess
-from intel_spec.drafting.hints import Hindsight, Hinter
+from intel_spec.drafting.hints import Hinter, SharedLookups
 
 
 class Guesser(Protocol):
@@ -28,9 +28,9 @@ class Guesser(Protocol):
 
 
 class CombinedDrafter:
-    def __init__(self, model: Guesser | None, hindsight: Hindsight | None = None) -> None:
+    def __init__(self, model: Guesser | None, lookups: SharedLookups | None = None) -> None:
         self._model = model
-        self._hindsight = hindsight or Hindsight()
+        self._lookups = lookups or SharedLookups()
         self._hinters: dict[Hashable, Hinter] = {}
         self._seen: set[Hashable] = set()
 
@@ -111,5 +111,5 @@ class CombinedDrafter:
         if not request.lookahead.looks_up:
             return None
         if request.sequence not in self._hinters:
-            self._hinters[request.sequence] = Hinter(request, self._hindsight)
+            self._hinters[request.sequence] = Hinter(request, self._lookups)
         return self._hinters[request.sequence].hint(request, draft)

@@ -21,7 +21,7 @@ class _Tables:
     answers: EarlierAnswers | None = None
 
 
-class Hindsight:
+class SharedLookups:
     """What earlier sequences have left for the hints of later ones that have the same owner."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Hindsight:
 class Hinter:
     """One sequence's. Successors are second choices, so only a policy with rivals gets them."""
 
-    def __init__(self, request: DraftRequest, shared: Hindsight) -> None:
+    def __init__(self, request: DraftRequest, shared: SharedLookups) -> None:
         self._index = SuffixIndex(request.prediction, request.lookahead.longest_match)
         tables = shared.tables_for(request.scope)
         self._successors = tables.successors

@@ -22,7 +22,7 @@ from intel_spec.decoding.runner import (
     readable,
 )
 from intel_spec.decoding.verification import Guess
-from intel_spec.drafting.reader import Reader
+from intel_spec.drafting.slot import DraftSlot
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ logger = logging.getLogger(__name__)
 @dataclass
 class _Progress:
     reusable: int  # what an earlier sequence has left of the text
-    reader: Reader | None = None
+    slot: DraftSlot | None = None
     first: int = 0  # the token of the text that is at position 0
-    committed: int = 0  # up to here, the reader has the text itself and no guesses
+    committed: int = 0  # up to here, the slot has the text itself and no guesses
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,14 @@ class ModelGuesser:
                 logger.warning("The draft model stops guessing past its %d tokens.", context)
                 self._has_mentioned_context = True
             return None
-        if progress.reader:
-            return length - progress.reader.known(*self._unread(request, draft))
+        if progress.slot:
+            return length - progress.slot.known(*self._unread(request, draft))
         return length - progress.reusable if self._prefixes.fitting([length]) else None
 
     def is_cold(self, request: DraftRequest) -> bool:
         """Whether it must run its encoder before it can guess."""
         has_input = request.scope and request.scope.encoder_input is not None
-        return bool(has_input) and self._progress_of(request).reader is None
+        return bool(has_input) and self._progress_of(request).slot is None
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         """Takes the text to begin at its token `first`."""
@@ -139,8 +139,8 @@ class ModelGuesser:
         }
         self._prefixes.make_room()
         logits = self._runner.forward([feed for _, feed in feeds.values()])
-        for reader, _ in feeds.values():
-            reader.fed()
+        for slot, _ in feeds.values():
+            slot.fed()
         by_sequence = dict(zip(feeds, logits, strict=True))
         return [
             guesses_from(rows, self._token_ids, ask, draft, self._foreseen(ask, draft))
@@ -151,8 +151,8 @@ class ModelGuesser:
 
     def release(self, sequence: Hashable) -> None:
         progress = self._progress.pop(sequence, None)
-        if progress and progress.reader:
-            progress.reader.release()
+        if progress and progress.slot:
+            progress.slot.release()
 
     def _progress_of(self, request: DraftRequest) -> _Progress:
         if request.sequence not in self._progress:
@@ -161,7 +161,7 @@ class ModelGuesser:
         return self._progress[request.sequence]
 
     def _unread(self, request: DraftRequest, draft: Draft) -> tuple[int, list[int]]:
-        """A position of the reader's, and the text and draft from there on."""
+        """A position of the slot's, and the text and draft from there on."""
         progress, vocabulary = self._progress_of(request), self._runner.limits.vocabulary
         start = max(progress.first, min(progress.committed, len(request.tokens)))
         guesses = draft[max(0, start - len(request.tokens)) :]
@@ -173,15 +173,15 @@ class ModelGuesser:
         room = limits.context - (len(request.tokens) + len(draft) - first)
         return readable(request.foreseen[:room], limits.vocabulary)
 
-    def _feed(self, request: DraftRequest, draft: Draft) -> tuple[Reader, Feed]:
+    def _feed(self, request: DraftRequest, draft: Draft) -> tuple[DraftSlot, Feed]:
         progress, (start, tail) = self._progress_of(request), self._unread(request, draft)
-        if progress.reader is None:
+        if progress.slot is None:
             source = request.scope.encoder_input if request.scope else None
             spent = source.seconds if source else 0.0
-            progress.reader = Reader(self._prefixes, tail, request.scope)
+            progress.slot = DraftSlot(self._prefixes, tail, request.scope)
             if source and self._cost and source.seconds > spent:
                 # The first run is slow. Taken at face value, it would bar a second.
                 self._cost.opening = (source.seconds - spent) * (1 if self._cost.opening else 0.5)
         progress.committed = len(request.tokens)
         committed, foreseen = progress.committed - progress.first, self._foreseen(request, draft)
-        return progress.reader, progress.reader.feed(start, tail, committed, foreseen)
+        return progress.slot, progress.slot.feed(start, tail, committed, foreseen)

@@ -21,7 +21,7 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.verification import Guess, SharedNoise
-from intel_spec.drafting.reader import Reader
+from intel_spec.drafting.slot import DraftSlot
 from intel_spec.drafting.spelling import Spelling
 from intel_spec.text.byte_tokens import ByteVocabulary
 
@@ -37,7 +37,7 @@ class _Progress:
     committed: int = 0  # the target's tokens that have been spelled
     length: int = 0  # their bytes
     asked: int = 0  # the target's position that was last guessed
-    reader: Reader | None = None
+    slot: DraftSlot | None = None
     end: int = 0  # the bytes of the text and the draft so far
 
     @property
@@ -72,8 +72,8 @@ class TranslatingGuesser:
         """In the target's tokens, which are about as many."""
         progress = self._progress.get(request.sequence)
         unread = len(request.tokens) + len(draft) - (progress.asked if progress else 0)
-        if progress and progress.reader:
-            return max(1, unread) if progress.reader.has_room else None
+        if progress and progress.slot:
+            return max(1, unread) if progress.slot.has_room else None
         return unread if self._prefixes.fitting([unread]) else None
 
     def is_cold(self, request: DraftRequest) -> bool:
@@ -96,8 +96,8 @@ class TranslatingGuesser:
 
     def release(self, sequence: Hashable) -> None:
         progress = self._progress.pop(sequence, None)
-        if progress and progress.reader:
-            progress.reader.release()
+        if progress and progress.slot:
+            progress.slot.release()
 
     def _follow(self, request: DraftRequest, draft: Draft) -> _Progress:
         if request.sequence not in self._progress:
@@ -129,8 +129,8 @@ class TranslatingGuesser:
         grown = []
         for (row, _), logits in zip(fed, self._runner.forward([f for _, f in fed]), strict=True):
             progress, request, draft = row
-            assert progress.reader
-            progress.reader.fed()
+            assert progress.slot
+            progress.slot.fed()
             progress.spelling.unchanged = len(progress.spelling.tokens)
             position = len(request.tokens) + len(draft)
             token, confidence = self._pick(logits, request, position, progress)
@@ -145,11 +145,11 @@ class TranslatingGuesser:
             spelling.keep_last(limits.context // 4)
         start = max(0, min(spelling.unchanged, len(spelling.tokens) - 1))
         tail = readable(spelling.tokens[start:], limits.vocabulary)
-        if progress.reader is None and tail and self._prefixes.fitting([len(tail)]):
-            progress.reader = Reader(self._prefixes, tail, _respelled(request.scope))
-        if not (progress.reader and tail):
+        if progress.slot is None and tail and self._prefixes.fitting([len(tail)]):
+            progress.slot = DraftSlot(self._prefixes, tail, _respelled(request.scope))
+        if not (progress.slot and tail):
             return None
-        return progress.reader.feed(start, tail, len(spelling.tokens) - _RESPELLED)
+        return progress.slot.feed(start, tail, len(spelling.tokens) - _RESPELLED)
 
     def _pick(
         self, logits: Logits, request: DraftRequest, position: int, progress: _Progress

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.export.base.quantization import Quantization
+from intel_spec.export.base.soundness import check_stored
 from intel_spec.export.conversion.job import Job
-from intel_spec.export.conversion.soundness import check_stored
-from intel_spec.export.corpus import Corpus
 from intel_spec.export.planning.plan import Part, Plan
-from intel_spec.export.planning.quantization import Quantization
-from intel_spec.export.trial import load_for_measuring
-from intel_spec.models.bundle import Bundle, Json, ModelFolder, open_bundle
+from intel_spec.export.writing.corpus import Corpus
+from intel_spec.export.writing.trial import load_for_measuring
+from intel_spec.models.storage.bundle import Bundle, Json, ModelFolder, open_bundle
 from intel_spec.training.estimate import measure_costs
 from intel_spec.training.head import likeliest_tokens
 from intel_spec.training.lessons import DEFAULT_LOSS, Healing
@@ -75,7 +75,7 @@ class Maker:
         trained = source.folder.path if "healing" in notes else None
         return replace(made, record=made.record | notes, trained=trained)
 
-    def head_ids(self, part: Part) -> list[int] | None:
+    def output_ids(self, part: Part) -> list[int] | None:
         count = self._options.draft_vocab_size
         vocabulary = min(part.facts.vocabulary, self._plan.target.facts.vocabulary)
         is_reduced = part.source.head and part.source.head.has_reduced_vocabulary

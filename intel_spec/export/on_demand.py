@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from intel_spec.backends.hardware.profiles import OPENVINO
-from intel_spec.backends.placement import Placement
 from intel_spec.environment import require_full_install
+from intel_spec.export.base.quantization import default_quantization
 from intel_spec.export.conversion.job import Job, spare_small_target
-from intel_spec.export.planning.quantization import default_quantization
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import quiet
+from intel_spec.routing.placement import Placement
 
 
 @quiet()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import ModelError, UsageError, was_interrupted
-from intel_spec.export.cache import library_versions
+from intel_spec.export.base.cache import library_versions
 from intel_spec.export.maker import Made, Maker
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import make_plan
@@ -16,17 +16,17 @@ from intel_spec.export.planning.recipes import resolve_options
 from intel_spec.export.report import make_report
 from intel_spec.export.report_text import describe_agreement, format_report
 from intel_spec.export.static_plan import plan_device, warm_up_on_gaudi
-from intel_spec.models.bundle import (
+from intel_spec.models.storage.bundle import (
     DRAFT_FOLDER,
-    HEAD_IDS,
     MANIFEST,
+    OUTPUT_IDS,
     TRAINED_FOLDER,
     Json,
     ModelFolder,
     open_bundle,
     write_manifest,
 )
-from intel_spec.models.contents import (
+from intel_spec.models.storage.contents import (
     check_copy,
     copy_files,
     describe_files,
@@ -34,8 +34,8 @@ from intel_spec.models.contents import (
     model_files,
     yield_to_owner,
 )
-from intel_spec.models.staging import is_vacant, recover, staged
-from intel_spec.models.writing import writing
+from intel_spec.models.storage.staging import is_vacant, recover, staged
+from intel_spec.models.storage.writing import writing
 from intel_spec.progress import quiet, say, stage
 
 
@@ -59,8 +59,8 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
         manifest: Json = {"target": _place(maker.target, folder, None)}
         if plan.draft:
             made["draft"] = maker.make_draft(plan.draft)
-            head_ids = maker.head_ids(plan.draft) or made["draft"].folder.read_head_ids()
-            manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, head_ids)
+            output_ids = maker.output_ids(plan.draft) or made["draft"].folder.read_output_ids()
+            manifest["draft"] = _place(made["draft"], folder / DRAFT_FOLDER, output_ids)
             if head := plan.draft.source.head:
                 manifest["draft"]["head"] = head.kind
             manifest["draft"] = (
@@ -97,10 +97,10 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
     return destination
 
 
-def _place(made: Made, folder: Path, head_ids: list[int] | None) -> Json:
-    copy_files(model_files(made.folder) - {HEAD_IDS}, made.folder.path, folder)
-    if head_ids:
-        ModelFolder(folder).write_head_ids(head_ids)
+def _place(made: Made, folder: Path, output_ids: list[int] | None) -> Json:
+    copy_files(model_files(made.folder) - {OUTPUT_IDS}, made.folder.path, folder)
+    if output_ids:
+        ModelFolder(folder).write_output_ids(output_ids)
     files = describe_files(folder)
     try:
         check_copy(made.folder, files["checksums"])

@@ -9,7 +9,7 @@ from typing import Any
 
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import summarize, was_interrupted
-from intel_spec.export.budget import Budget, OutOfTime
+from intel_spec.export.base.budget import Budget, OutOfTime
 from intel_spec.export.conversion.compress import model_inputs
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.direct.checkpoint import DirectCheckpoint

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from intel_spec.export.reference import TRANSFORMERS
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 
 _PAYS_FROM = 1.05
 

@@ -1,20 +1,20 @@
 """A model's device plan for the manifest, and the work that static shapes add to an export."""
 
-from intel_spec.backends.hardware.devices import find_devices
-from intel_spec.backends.hardware.profiles import TORCH, backends_of
 from intel_spec.export.planning.options import ExportOptions
-from intel_spec.export.trial import load_for_measuring, load_head_for_measuring
-from intel_spec.models.bundle import Bundle, Json, ModelFolder
+from intel_spec.export.writing.trial import load_for_measuring, load_head_for_measuring
+from intel_spec.hardware.devices import find_devices
+from intel_spec.hardware.profiles import TORCH, backends_of
+from intel_spec.models.head_folders import head_in
 from intel_spec.models.heads import is_head
-from intel_spec.models.heads.folders import head_in
+from intel_spec.models.storage.bundle import Bundle, Json, ModelFolder
 from intel_spec.progress import say, stage
 
 
 def plan_device(folder: ModelFolder, kind: str, options: ExportOptions) -> Json:
     if backends_of(kind)[0] != TORCH or is_head(folder.config):  # which takes its target's shapes
         return {"device": kind, "shapes": {"max_context": options.max_context}}
-    from intel_spec.backends.torch.loading import plan_shapes
-    from intel_spec.backends.torch.proof import count_static_graphs
+    from intel_spec.engines.torch.loading import plan_shapes
+    from intel_spec.engines.torch.proof import count_static_graphs
 
     plan = plan_shapes(folder, kind, options.max_context, options.max_batch)
     with stage(f"Capturing {len(list(plan.shapes()))} shapes as static graphs"):
@@ -30,7 +30,7 @@ def warm_up_on_gaudi(bundle: Bundle, trusted: bool) -> None:
     ]
     if not (folders and any(each.kind == "hpu" for each in find_devices())):
         return
-    from intel_spec.backends.torch.memory import TooLargeError
+    from intel_spec.engines.torch.memory import TooLargeError
 
     head = bundle.draft and head_in(bundle.draft, bundle.target)
     try:

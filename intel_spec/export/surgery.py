@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from intel_spec.export.cache import build_once, cache_entry, make_key
+from intel_spec.export.base.cache import build_once, cache_entry, make_key
 from intel_spec.export.conversion.checkpoint import save_checkpoint
-from intel_spec.export.corpus import Corpus, write_lessons
-from intel_spec.models.bundle import Json, ModelFolder, read_json
+from intel_spec.export.writing.corpus import Corpus, write_lessons
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import Json, ModelFolder, read_json
 from intel_spec.progress import say, stage
 from intel_spec.training.heal import heal
 from intel_spec.training.inference import load_checkpoint

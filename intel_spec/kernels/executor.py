@@ -19,13 +19,13 @@ from intel_spec.kernels.builds import open_build
 
 NONE = -1
 BORROWED = 1 << 48
-SIGHTS = "past", "block", "cache"
+MASKS = "past", "block", "cache"
 AXES = 3  # of a position
 
 Floats = NDArray[np.float32]
 
 
-class Kind(enum.IntEnum):
+class OpCode(enum.IntEnum):
     EMBED = 0
     ANGLES = 1
     RMS_NORM = 2
@@ -63,7 +63,7 @@ class Operation(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
         *_fields(c_int64, "bits group is_wide is_fp4 rows has_byte_inputs size cache window"),
-        *_fields(c_int64, "sight count normalizes state note"),
+        *_fields(c_int64, "mask count normalizes state replay"),
         *_fields(c_float, "factor cap"),
     )
 
@@ -85,15 +85,15 @@ class History:
     """One sequence's recurrent state, and the lists of its steps, as in recurrence.hpp."""
 
     state: Floats
-    notes: Sequence[Floats | None]
+    replays: Sequence[Floats | None]
     destinations: Sequence[Floats | None]
 
 
 class _Histories(ctypes.Structure):
     _fields_ = (
-        *_fields(c_size_t, "state_floats note_floats steps"),
+        *_fields(c_size_t, "state_floats replay_floats steps"),
         ("step_begins", POINTER(ctypes.c_int32)),
-        *_fields(POINTER(c_void_p), "states notes destinations"),
+        *_fields(POINTER(c_void_p), "states replays destinations"),
     )
 
 
@@ -210,14 +210,14 @@ class Program:
 
 
 def _describe_histories(histories: Sequence[History]) -> _Histories:
-    if any(len(each.notes) != len(each.destinations) for each in histories):
+    if any(len(each.replays) != len(each.destinations) for each in histories):
         raise ValueError("the lists of a history do not fit each other")
-    begins = [0, *itertools.accumulate(len(each.notes) for each in histories)]
+    begins = [0, *itertools.accumulate(len(each.replays) for each in histories)]
     states, state_floats = _addresses([each.state for each in histories])
-    notes, note_floats = _addresses([note for each in histories for note in each.notes])
+    replays, replay_floats = _addresses([replay for each in histories for replay in each.replays])
     places, floats = _addresses([place for each in histories for place in each.destinations])
-    sizes = min(state_floats, floats or state_floats), note_floats or 2**62, begins[-1]
-    return _Histories(*sizes, c_array(ctypes.c_int32, begins), states, notes, places)
+    sizes = min(state_floats, floats or state_floats), replay_floats or 2**62, begins[-1]
+    return _Histories(*sizes, c_array(ctypes.c_int32, begins), states, replays, places)
 
 
 def _addresses(arrays: Sequence[Floats | None]) -> tuple[Any, int]:

@@ -16,7 +16,7 @@ from intel_spec.export.conversion.checkpoint import save_model
 from intel_spec.export.conversion.text_files import copy_tokenizer
 from intel_spec.modeling.generation.settings import config_entries
 from intel_spec.models.sources import Hub, Source, find_source
-from intel_spec.models.writing import writing
+from intel_spec.models.storage.writing import writing
 from intel_spec.runtime.opening.models import Models
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.opening.selection import Selection

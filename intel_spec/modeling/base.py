@@ -12,12 +12,13 @@ from typing import Any, ClassVar, Self
 import torch
 from transformers import AutoConfig, GenerationConfig, GenerationMixin, PretrainedConfig
 
-from intel_spec.backends.engine import Engine
-from intel_spec.backends.hardware.profiles import OPENVINO
 from intel_spec.decoding.prefixes import Scope
+from intel_spec.engines.base.engine import Engine
 from intel_spec.errors import UsageError
+from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.modeling.assistants import Assistants, assistant_settings
 from intel_spec.modeling.generation.call import Call
+from intel_spec.modeling.generation.inputs import as_token_list
 from intel_spec.modeling.generation.scoring import Callbacks, Host
 from intel_spec.modeling.generation.settings import (
     fill_config,
@@ -25,7 +26,6 @@ from intel_spec.modeling.generation.settings import (
     read_generation_config,
     resolve_settings,
 )
-from intel_spec.modeling.inputs import as_token_list
 from intel_spec.modeling.saving import save_bundle
 from intel_spec.runtime.opening.arguments import check_config
 from intel_spec.runtime.opening.pair import Pair

@@ -16,9 +16,9 @@ from intel_spec.modeling.forward import (
     cross_entropy,
     refuse_others,
 )
+from intel_spec.modeling.generation.inputs import Batch, as_id_matrix, check_implied
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
 from intel_spec.modeling.generation.settings import Settings, eos_ids, is_contrastive
-from intel_spec.modeling.inputs import Batch, as_id_matrix, check_implied
 from intel_spec.models.layers.description import Tap
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.loop import check_ids
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
-from intel_spec.modeling.inputs import Batch, as_id_matrix
+from intel_spec.modeling.generation.inputs import Batch, as_id_matrix
 
 IGNORED_LABEL = -100
 

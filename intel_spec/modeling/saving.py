@@ -7,13 +7,19 @@ from pathlib import Path
 from transformers import GenerationConfig
 
 from intel_spec.errors import UsageError
-from intel_spec.export.cache import library_versions
+from intel_spec.export.base.cache import library_versions
 from intel_spec.modeling.generation.settings import read_generation_config
-from intel_spec.models import contents
-from intel_spec.models.bundle import DRAFT_FOLDER, Json, ModelFolder, file_sizes, write_manifest
-from intel_spec.models.contents import GENERATION_CONFIG, TOKENIZER_FILES, names_in
-from intel_spec.models.staging import staged
-from intel_spec.models.writing import writing
+from intel_spec.models.storage import contents
+from intel_spec.models.storage.bundle import (
+    DRAFT_FOLDER,
+    Json,
+    ModelFolder,
+    file_sizes,
+    write_manifest,
+)
+from intel_spec.models.storage.contents import GENERATION_CONFIG, TOKENIZER_FILES, names_in
+from intel_spec.models.storage.staging import staged
+from intel_spec.models.storage.writing import writing
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 

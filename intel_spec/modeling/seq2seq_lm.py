@@ -14,9 +14,9 @@ from intel_spec.errors import UsageError
 from intel_spec.modeling.base import SpeculativeModel
 from intel_spec.modeling.forward import IGNORED_LABEL, compute_logits, cross_entropy, refuse_others
 from intel_spec.modeling.generation.call import Call
+from intel_spec.modeling.generation.inputs import Batch, as_id_matrix
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
 from intel_spec.modeling.generation.settings import is_contrastive
-from intel_spec.modeling.inputs import Batch, as_id_matrix
 from intel_spec.runtime.session import Session
 
 MAX_INPUT_TOKENS = 8192  # the encoder's attention grows with the square

@@ -18,9 +18,9 @@ from intel_spec.decoding.runner import EncoderInput, Floats
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import IntelSpecError, UsageError, summarize
 from intel_spec.modeling.generation.call import Call
+from intel_spec.modeling.generation.inputs import Batch
 from intel_spec.modeling.generation.scoring import Host
 from intel_spec.modeling.generation.settings import eos_ids, fill_config, to_config
-from intel_spec.modeling.inputs import Batch
 from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
 from intel_spec.runtime.session import Session
 

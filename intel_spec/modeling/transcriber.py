@@ -15,12 +15,12 @@ from transformers.models.whisper.tokenization_whisper import (
     _combine_tokens_into_words,
 )
 
+from intel_spec.audio.options import TranscribeOptions
 from intel_spec.audio.recording import Recording
 from intel_spec.audio.silence import Sound, is_steady_throughout, keep_all, remove_silence
 from intel_spec.audio.speakers.labels import FindTurns, label_speakers, load_turn_finder
 from intel_spec.audio.transcript import Segment, Transcript, Word
 from intel_spec.audio.windows import Window, cut_windows
-from intel_spec.audio.wishes import Wishes
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.fallback import Attempt, Fallback, Found
@@ -51,7 +51,9 @@ class Transcriber:
         if speaker_pipeline:  # a mistake in its name should show at once
             _ = self._find_turns
 
-    def transcribe(self, recording: Recording, wishes: Wishes, **keywords: Any) -> Transcript:
+    def transcribe(
+        self, recording: Recording, wishes: TranscribeOptions, **keywords: Any
+    ) -> Transcript:
         """`keywords` go to the model's `generate`."""
         language, duration = self._language_code(wishes.language), len(recording) / self.rate
         if getattr(self._model.generation_config, "is_multilingual", False):

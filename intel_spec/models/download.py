@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from intel_spec.environment import cache_root
 from intel_spec.errors import ModelError, summarize
-from intel_spec.models.bundle import read_json
+from intel_spec.models.storage.bundle import read_json
 from intel_spec.progress import meter, quiet, say, stage
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import ENCODER_DECODERS, Json
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.head_folders import as_draft_of
 from intel_spec.models.heads import is_head
-from intel_spec.models.heads.folders import as_draft_of
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import ENCODER_DECODERS, Json
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from intel_spec.errors import ModelError, UsageError
-from intel_spec.models.bundle import (
+from intel_spec.models.storage.bundle import (
     DECODER_GRAPH,
     DRAFT_FOLDER,
     GRAPH,
@@ -21,13 +21,13 @@ from intel_spec.models.bundle import (
     describe_bundle,
     read_json,
 )
-from intel_spec.models.contents import stamp, verify_weights
-from intel_spec.models.staging import recover
-from intel_spec.models.writing import has_too_long_name
+from intel_spec.models.storage.contents import stamp, verify_weights
+from intel_spec.models.storage.staging import recover
+from intel_spec.models.storage.writing import has_too_long_name
 
 if TYPE_CHECKING:
     from intel_spec.models.download import Listing
-    from intel_spec.models.heads.description import Head
+    from intel_spec.models.heads.description import DraftHead
 
 SELF = "self"  # as the name of a draft: a copy of the target
 _SMALL_FILES = [
@@ -70,7 +70,7 @@ class Source:
     trusted: bool = False  # whether its own code may run
     hub: Hub = Hub()
     digest: str | None = None  # of its contents, if it lies in a passing folder
-    head: "Head | None" = None  # its description, once it is known to be a head of some target
+    head: "DraftHead | None" = None  # its description, once it is known to be a head of some target
     listing: "Listing | None" = field(default=None, compare=False, repr=False)  # on the hub
 
     def download_weights(self) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from intel_spec.backends.engine import Engine
-from intel_spec.backends.placement import Placement, ViaSd
+from intel_spec.engines.base.engine import Engine
 from intel_spec.environment import return_free_memory
+from intel_spec.routing.placement import Placement, ViaSd
 from intel_spec.runtime.answer import Answer
+from intel_spec.runtime.answer_builder import AnswerBuilder
 from intel_spec.runtime.opening.arguments import check_config, translate_arguments
 from intel_spec.runtime.opening.models import Models
 from intel_spec.runtime.opening.selection import Name, select
-from intel_spec.runtime.reader import Reader
 from intel_spec.runtime.request.builder import Prompt, RequestBuilder
 from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.scheduler import Scheduler, Ticket
@@ -138,7 +138,9 @@ class Session:
     def submit(self, request: Request, deliver: Deliver) -> Ticket:
         speculation = request.speculation
         pair = self.models.pair_for(speculation.speculate, speculation.assistant_early_exit)
-        reader = Reader(request, request.task(pair), self.models.tokenizer)
-        ticket = Ticket(reader.task(), lambda generation: deliver(reader.take(generation)), deliver)
+        builder = AnswerBuilder(request, request.task(pair), self.models.tokenizer)
+        ticket = Ticket(
+            builder.task(), lambda generation: deliver(builder.take(generation)), deliver
+        )
         self.scheduler.submit(ticket, pair)
         return ticket

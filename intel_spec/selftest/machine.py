@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from intel_spec.backends.hardware import cpu
-from intel_spec.backends.hardware.devices import Device
-from intel_spec.backends.hardware.software import driver_versions, library_versions
 from intel_spec.environment import own_version
+from intel_spec.hardware import cpu
+from intel_spec.hardware.devices import Device
+from intel_spec.hardware.software import driver_versions, library_versions
 
 _WORD = r"[^\\/\s:,'\"]+"
 _FOLDERS = re.compile(rf"(?<![\w.])(?:[A-Za-z]:[\\/]|~?/|\\\\)(?:{_WORD}(?: {_WORD})*[\\/])+")

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from intel_spec.backends.conformance import CHECKS, TOKENS, Both, logits_of
-from intel_spec.backends.placement import Placement
 from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.runner import Runner
+from intel_spec.engines.base.conformance import CHECKS, TOKENS, Both, logits_of
 from intel_spec.errors import summarize
+from intel_spec.routing.placement import Placement
 from intel_spec.runtime.session import Session
 from intel_spec.selftest.machine import anonymous
 from intel_spec.selftest.model import CONTEXT, write_pair

@@ -13,13 +13,13 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 
 from intel_spec.runtime.session import Session
-from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.protocol import Json
-from intel_spec.serving.options import Options
 from intel_spec.serving.text_routes import TextService
 from intel_spec.serving.transport.bodies import explain_invalid
 from intel_spec.serving.transport.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.transport.guard import Admission, Guard
+from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.options import Options
 
 
 class Service(Protocol):

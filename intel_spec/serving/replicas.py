@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from fastapi import FastAPI
 
-from intel_spec.backends.hardware.cpu import bind_to_nodes, usable_nodes
 from intel_spec.errors import UsageError, summarize
-from intel_spec.serving.options import Options
+from intel_spec.hardware.cpu import bind_to_nodes, usable_nodes
 from intel_spec.serving.transport.listener import announce
+from intel_spec.serving.transport.options import Options
 
 MakeApp = Callable[[int | None], FastAPI]  # for a NUMA node, or for the whole machine
 

@@ -9,11 +9,11 @@ from fastapi import APIRouter
 from starlette.responses import JSONResponse, Response
 
 from intel_spec.runtime.session import Session
+from intel_spec.serving.answers.delivery import Choice, TextResponse
+from intel_spec.serving.answers.pump import Pump
 from intel_spec.serving.anthropic import translation as anthropic
 from intel_spec.serving.anthropic.format import MessageFormat
 from intel_spec.serving.anthropic.protocol import CountRequest, MessagesRequest
-from intel_spec.serving.delivery import Choice, TextResponse
-from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.formats import ChatFormat, CompletionFormat
 from intel_spec.serving.openai.planner import Planner
 from intel_spec.serving.openai.protocol import (
@@ -27,10 +27,10 @@ from intel_spec.serving.openai.responses import translation as responses
 from intel_spec.serving.openai.responses.format import ResponseFormat
 from intel_spec.serving.openai.responses.protocol import Item, ResponsesRequest
 from intel_spec.serving.openai.responses.store import ResponseStore
-from intel_spec.serving.options import Options
-from intel_spec.serving.pump import Pump
 from intel_spec.serving.transport.bodies import JsonRoute
 from intel_spec.serving.transport.errors import check_model
+from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.options import Options
 
 Plan = TypeVar("Plan")
 

@@ -10,9 +10,9 @@ import tokenizers
 from tokenizers import AddedToken
 
 from intel_spec.errors import ModelError, summarize
+from intel_spec.options import check_depth
 from intel_spec.text.template import template_of
 from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
-from intel_spec.values import check_depth
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 _EXTRA_LISTS = ("additional_special_tokens", "extra_special_tokens")

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
-from intel_spec.backends.hardware.cpu import cpu_features
+from intel_spec.hardware.cpu import cpu_features
 from intel_spec.progress import say
 from intel_spec.training.inference import answer_logits, decoder_layers, guess_answers
 from intel_spec.training.samples import Guesses, Sample, acceptance
@@ -50,7 +50,7 @@ def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.
     return divergences(logits, *due)[kind].sum()
 
 
-class Pupil(Protocol):
+class Trainable(Protocol):
     """What is trained: a whole draft, or a head."""
 
     device: torch.device
@@ -66,7 +66,7 @@ class Pupil(Protocol):
     def guess(self, samples: Sequence[Sample]) -> list[Guesses]: ...
 
 
-class ModelPupil:
+class TrainableModel:
     """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
 
     epochs = 2
@@ -100,21 +100,21 @@ class Record:
     seconds: float = 0.0
 
 
-class Student:
-    def __init__(self, pupil: Pupil, loss: str, validation: Sequence[Sample]) -> None:
-        self._pupil, self._weights, self._loss, self._validation = (
-            pupil,
-            pupil.weights,
+class Trainer:
+    def __init__(self, trainable: Trainable, loss: str, validation: Sequence[Sample]) -> None:
+        self._trainable, self._weights, self._loss, self._validation = (
+            trainable,
+            trainable.weights,
             loss,
             validation,
         )
         self._best = self._snapshot()
-        self._rates = list(map(pupil.rate_of, self._weights))
+        self._rates = list(map(trainable.rate_of, self._weights))
         self._optimizer = torch.optim.AdamW(
             [{"params": [weight]} for weight in self._weights],
             betas=(0.9, 0.98),
             weight_decay=0,
-            fused=pupil.device.type in ("cpu", "cuda") or None,
+            fused=trainable.device.type in ("cpu", "cuda") or None,
         )
         start = self.acceptance_on(validation)
         self.record = Record(start, best=start)
@@ -123,7 +123,7 @@ class Student:
         tokens = sum(sample.answer_length for sample in samples)
         for sample in samples:
             with self._fast_arithmetic():
-                loss = self._pupil.loss(sample, self._loss, progress)
+                loss = self._trainable.loss(sample, self._loss, progress)
             torch.autograd.backward(loss / tokens)
         torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
         share = min((progress + 0.01) / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
@@ -142,7 +142,7 @@ class Student:
 
     def acceptance_on(self, samples: Sequence[Sample]) -> float:
         with self._fast_arithmetic():
-            return acceptance(self._pupil.guess(samples))
+            return acceptance(self._trainable.guess(samples))
 
     @torch.no_grad()
     def restore_best(self) -> None:
@@ -180,11 +180,12 @@ class Student:
 
     def _snapshot(self) -> list[torch.Tensor]:
         return [
-            each.detach().to("cpu", self._pupil.saved_dtype, copy=True) for each in self._weights
+            each.detach().to("cpu", self._trainable.saved_dtype, copy=True)
+            for each in self._weights
         ]
 
     def _fast_arithmetic(self) -> contextlib.AbstractContextManager[Any]:
-        device = self._pupil.device.type
+        device = self._trainable.device.type
         if device == "cpu" and "avx512_bf16" not in cpu_features():
             return contextlib.nullcontext()
         return torch.autocast(device, torch.bfloat16)

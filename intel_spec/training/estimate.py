@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, probe
 from intel_spec.decoding.runner import Feed, Floats, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import CombinedDrafter
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.training.samples import Guesses, Sample
 
 PROBED_LENGTHS = (1, 2, 4, 1, 6, 8, 1, 12, 24)

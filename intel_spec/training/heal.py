@@ -6,9 +6,9 @@ from pathlib import Path
 
 from transformers import PreTrainedModel
 
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 from intel_spec.progress import say
-from intel_spec.training.distil import ModelPupil, Pupil, Student
+from intel_spec.training.distil import Trainable, TrainableModel, Trainer
 from intel_spec.training.lessons import WRITING_SHARE, Healing, Lessons
 from intel_spec.training.samples import Sample
 
@@ -19,18 +19,18 @@ _SAVE_SECONDS = 300
 
 def heal(model: PreTrainedModel, lessons: Lessons, healing: Healing, state: Path) -> Json:
     """Trains in place, and leaves the model as it came but for its layers."""
-    outcome = teach(pupil := ModelPupil(model), lessons, healing, state)
-    pupil.finish()
+    outcome = teach(trainable := TrainableModel(model), lessons, healing, state)
+    trainable.finish()
     return outcome
 
 
-def teach(pupil: Pupil, lessons: Lessons, healing: Healing, state: Path) -> Json:
+def teach(trainable: Trainable, lessons: Lessons, healing: Healing, state: Path) -> Json:
     """`state` is a file from which a run that was killed goes on."""
-    student = Student(pupil, healing.loss, lessons.validation)
-    before = student.acceptance_on(lessons.held_out)
+    trainer = Trainer(trainable, healing.loss, lessons.validation)
+    before = trainer.acceptance_on(lessons.held_out)
     if state.exists():
-        student.resume(state)
-    record, batches = student.record, _batches(lessons.training, pupil.epochs)
+        trainer.resume(state)
+    record, batches = trainer.record, _batches(lessons.training, trainable.epochs)
     seconds = float("inf")
     if healing.minutes:
         seconds = max(60 * healing.minutes - lessons.seconds, 60 * healing.minutes * WRITING_SHARE)
@@ -42,16 +42,16 @@ def teach(pupil: Pupil, lessons: Lessons, healing: Healing, state: Path) -> Json
     began = time.perf_counter() - record.seconds
     saved_progress, saved_seconds = progress(), record.seconds
     while progress() < 1:
-        student.step(batches[record.steps], progress())
+        trainer.step(batches[record.steps], progress())
         record.seconds = time.perf_counter() - began
         due = min(1, saved_progress + 1 / _EVALUATIONS)
         if progress() >= due or record.seconds > saved_seconds + _SAVE_SECONDS:
-            score = student.evaluate()
-            student.save(state)
+            score = trainer.evaluate()
+            trainer.save(state)
             say(f"  {progress():4.0%}  step {record.steps}  validation acceptance {score:.3f}")
             saved_progress, saved_seconds = progress(), record.seconds
-    student.restore_best()
-    after = student.acceptance_on(lessons.held_out)
+    trainer.restore_best()
+    after = trainer.acceptance_on(lessons.held_out)
     say(f"  held-out acceptance: {before:.3f} before healing, {after:.3f} after")
     if record.best == record.start:
         say("  Healing did not help, so the draft keeps its weights.")

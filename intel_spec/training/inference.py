@@ -8,7 +8,7 @@ import psutil
 import torch
 from transformers import PreTrainedModel
 
-from intel_spec.backends.torch.checkpoints import read_checkpoint
+from intel_spec.engines.torch.checkpoints import read_checkpoint
 from intel_spec.errors import UsageError
 from intel_spec.models.sources import Source
 from intel_spec.training.samples import Guesses, Sample

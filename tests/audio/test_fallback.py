@@ -7,17 +7,17 @@ import pytest
 import soundfile
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
-from intel_spec.audio.wishes import Wishes
-from intel_spec.backends.openvino.seq2seq.encoder import Encoder
+from intel_spec.audio.options import TranscribeOptions
+from intel_spec.engines.openvino.seq2seq.encoder import Encoder
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.speech_routes import SpeechService
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.options import Options
 from support.speech import WHISPER, client_of
 from support.voices import RATE, STORY, say
 
 LAUGH, MOST_LETTERS = (1, "Ha, ha, ha, ha, ha, ha."), 80
-ENGLISH = Wishes("en", word_timestamps=True)
+ENGLISH = TranscribeOptions("en", word_timestamps=True)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,9 @@ def test_neither_a_batch_nor_a_draft_changes_the_second_attempt(library, exporte
     samples = np.concatenate([np.pad(s := say(0, STORY[0]), (0, window - len(s))), say(*LAUGH)])
 
     def run(batch_size, **keywords):
-        wishes = Wishes("en", word_timestamps=True, batch_size=batch_size, keep_silence=True)
+        wishes = TranscribeOptions(
+            "en", word_timestamps=True, batch_size=batch_size, keep_silence=True
+        )
         return Transcriber(model).transcribe(samples, wishes, max_new_tokens=60, **keywords)
 
     plain, drafted = run(1, speculate=False), run(2, num_assistant_tokens=3)
@@ -71,7 +73,7 @@ def test_no_encoder_runs_again_for_a_second_attempt(transcriber, monkeypatch):
 def test_a_loop_that_no_attempt_escapes_is_told(transcriber):
     ha = transcriber._tokenizer.encode(" ha", add_special_tokens=False)
     transcript = transcriber.transcribe(
-        say(*LAUGH), Wishes("en"), max_new_tokens=30, sequence_bias=[[ha, 50.0]]
+        say(*LAUGH), TranscribeOptions("en"), max_new_tokens=30, sequence_bias=[[ha, 50.0]]
     )
     assert "repeats itself" in transcript.warnings[0]
 
@@ -79,5 +81,5 @@ def test_a_loop_that_no_attempt_escapes_is_told(transcriber):
 def test_loud_noise_gets_no_words_and_speech_in_it_does(transcriber):
     speech = say(0, STORY[0])
     noise = np.random.default_rng(0).normal(0, 0.05, len(speech)).astype(np.float32)
-    assert transcriber.transcribe(noise, Wishes()).text == ""
-    assert "lighthouse" in transcriber.transcribe(noise + speech, Wishes()).text.lower()
+    assert transcriber.transcribe(noise, TranscribeOptions()).text == ""
+    assert "lighthouse" in transcriber.transcribe(noise + speech, TranscribeOptions()).text.lower()

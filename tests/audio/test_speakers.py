@@ -15,11 +15,11 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
+from intel_spec.audio.options import TranscribeOptions
 from intel_spec.audio.speakers.activity import packaged_file
 from intel_spec.audio.speakers.labels import Turn, label_speakers, load_turn_finder
 from intel_spec.audio.speakers.voices import MOMENT, VoiceEncoder
 from intel_spec.audio.transcript import Segment, Transcript, Word
-from intel_spec.audio.wishes import Wishes
 from intel_spec.modeling.transcriber import Transcriber
 from support.pyannote import real_class, unpack_wheels
 from support.speech import WHISPER, warble
@@ -121,7 +121,9 @@ def test_words_are_timed_as_by_transformers(exported):
     options = {"return_timestamps": "word", "generate_kwargs": {"language": "en", "num_beams": 1}}
     theirs = transformers.pipeline("automatic-speech-recognition", WHISPER)(samples, **options)
     model = SpeculativeModelForSpeechSeq2Seq.from_pretrained(exported(WHISPER))
-    transcript = Transcriber(model).transcribe(samples, Wishes("en", word_timestamps=True))
+    transcript = Transcriber(model).transcribe(
+        samples, TranscribeOptions("en", word_timestamps=True)
+    )
     ours = [word for segment in transcript.segments for word in segment.words]
     errors = [
         np.abs(np.subtract((word.start, word.end), other["timestamp"])).max()

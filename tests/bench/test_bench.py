@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends.hardware import cpu
-from intel_spec.backends.tuning import Tuning
 from intel_spec.bench import habana, tune
 from intel_spec.bench.oracle import best_schedule
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Run, interleave
 from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.engines.tuning import Tuning
+from intel_spec.hardware import cpu
+from intel_spec.models.storage.bundle import ModelFolder
 
 MODES = ["plain", "constant 3", "constant 5", "heuristic", "threshold 0.4", "cost-aware", "oracle"]
 
@@ -149,8 +149,8 @@ def test_the_gaudi_baseline_patches_transformers_and_counts_only_the_answer(
 
     name = "optimum.habana.transformers.modeling_utils"
     monkeypatch.setitem(sys.modules, name, SimpleNamespace(adapt_transformers_to_gaudi=adapt))
-    monkeypatch.setattr("intel_spec.backends.torch.gaudi.torch_device", lambda: "cpu")
-    monkeypatch.setattr("intel_spec.backends.torch.gaudi.as_hpu_graphs", lambda model: model)
+    monkeypatch.setattr("intel_spec.engines.torch.gaudi.torch_device", lambda: "cpu")
+    monkeypatch.setattr("intel_spec.engines.torch.gaudi.as_hpu_graphs", lambda model: model)
     [run] = habana.time_here(ModelFolder(checkpoint()), [Prompt("", [5, 6, 7])], 6, {})
     assert (len(run.tokens), run.stats.decoded_tokens) == (6, 5)
     assert set(calls) == {(True, True, False)}

@@ -14,7 +14,7 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
 from intel_spec import Session
-from intel_spec.cli.conversation.keyboard import line_editor, typed_messages
+from intel_spec.cli.terminal.keyboard import line_editor, typed_messages
 from intel_spec.decoding.loop import Loop
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer
 
@@ -165,7 +165,7 @@ def test_a_slow_pipe_is_waited_for(cli, bundle, turns, monkeypatch):
         os.write(writing, b"Late notes")
         os.close(writing)
 
-    monkeypatch.setattr("intel_spec.cli.piped.say", say)
+    monkeypatch.setattr("intel_spec.cli.terminal.piped.say", say)
     with os.fdopen(reading) as slow:
         monkeypatch.setattr("sys.stdin", slow)
         assert cli("generate", "-m", bundle, "-p", "Summarize", *SHORT)[0] == 0

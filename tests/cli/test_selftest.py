@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from intel_spec.backends.conformance import CHECKS
-from intel_spec.backends.torch.runner import StaticRunner
+from intel_spec.engines.base.conformance import CHECKS
+from intel_spec.engines.torch.runner import StaticRunner
 from intel_spec.selftest.machine import anonymous
 
 

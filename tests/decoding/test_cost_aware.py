@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from intel_spec.decoding.generation import Task
+from intel_spec.decoding.lookahead import RECENT_TOKENS, Constant, Situation
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, TimedRunner
-from intel_spec.decoding.policy.lookahead import RECENT_TOKENS, Constant, Situation
 from intel_spec.decoding.verification import Guess
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.lookup import SuffixIndex

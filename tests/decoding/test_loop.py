@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intel_spec.decoding.generation import Task
+from intel_spec.decoding.lookahead import Constant, Heuristic, Situation
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import CostAware
-from intel_spec.decoding.policy.lookahead import Constant, Heuristic, Situation
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Guess, SharedNoise

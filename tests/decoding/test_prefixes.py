@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intel_spec.decoding.generation import Task
-from intel_spec.decoding.policy.lookahead import Constant
+from intel_spec.decoding.lookahead import Constant
 from intel_spec.decoding.prefixes import PrefixCache, Scope
 from support.toy import ToyRunner, greedy_tokens, model_drafter, noisy_logits, run
 

@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from intel_spec.decoding.generation import Task
-from intel_spec.decoding.policy.lookahead import Constant
+from intel_spec.decoding.lookahead import Constant
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import Rejection, SharedNoise

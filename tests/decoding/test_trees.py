@@ -3,9 +3,9 @@ import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.decoding.generation import Task
+from intel_spec.decoding.lookahead import Situation
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import Situation
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.decoding.sampling import Filters, Noise

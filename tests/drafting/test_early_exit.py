@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends.conformance import logits_of
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from intel_spec.kernels import rewrite
 from support.checks import NPUW_ON_CPU, assert_accepted_and_rejected, mean_kl, new_ids, pair_of

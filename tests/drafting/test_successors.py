@@ -4,7 +4,7 @@ from intel_spec.decoding.policy.tree import Branching
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.drafting import successors
 from intel_spec.drafting.combined import CombinedDrafter
-from intel_spec.drafting.hints import Hindsight
+from intel_spec.drafting.hints import SharedLookups
 from intel_spec.drafting.successors import Successors
 from support.checks import assert_accepted_and_rejected
 from support.toy import ToyRunner, cheap_drafting, run, toy_logits
@@ -23,7 +23,7 @@ def answer(table, policy=Branching, scope=None):
 
 
 def test_what_one_answer_teaches_saves_passes_in_the_next():
-    table = Hindsight()
+    table = SharedLookups()
     table.tables_for(None).answers = None  # or lookups would find the first answer whole
     plain, chain = answer(table, None), answer(table, CostAware)
     first, second = answer(table), answer(table)
@@ -36,7 +36,7 @@ def test_what_one_answer_teaches_saves_passes_in_the_next():
 
 
 def test_a_private_sequence_neither_teaches_nor_learns():
-    table, cold = Hindsight(), answer(Hindsight()).stats.target_passes
+    table, cold = SharedLookups(), answer(SharedLookups()).stats.target_passes
     answer(table, scope=Scope())
     assert answer(table).stats.target_passes == cold
     assert answer(table, scope=Scope()).stats.target_passes == cold

@@ -11,8 +11,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.decoding.generation import Task
+from intel_spec.decoding.lookahead import Constant
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import Constant
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.drafting.combined import CombinedDrafter
 from intel_spec.drafting.translated import TranslatingGuesser

@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from intel_spec import IntelSpecError, export_bundle
-from intel_spec.backends.conformance import logits_of
+from intel_spec.engines.base.conformance import logits_of
 from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.models.readers.names import usual_name

@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import new_ids
 from support.tiny import byte_tokenizer
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
-from intel_spec.backends.conformance import logits_of
-from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.placement import Placement
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.environment import cache_root
-from intel_spec.export.corpus import Corpus
 from intel_spec.export.report_text import format_report
-from intel_spec.models.bundle import ModelFolder
-from intel_spec.text.dataset import Entry
+from intel_spec.export.writing.corpus import Corpus
+from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.routing.placement import Placement
+from intel_spec.text.prompts.dataset import Entry
 from intel_spec.training.head import likeliest_tokens
 from intel_spec.training.samples import Sample
 from support.checks import assert_accepted_and_rejected, manifest_of, new_ids
@@ -42,7 +42,7 @@ def test_one_command_prunes_heals_quantizes_and_trims(library, cli, checkpoint, 
     assert json.loads((tmp_path / "out/draft/config.json").read_text())["num_hidden_layers"] == 3
 
     model = load(tmp_path / "out")
-    kept = ModelFolder(tmp_path / "out/draft").read_head_ids()
+    kept = ModelFolder(tmp_path / "out/draft").read_output_ids()
     for options in {}, {"do_sample": True, "seed": 0}:
         fast, stats = new_ids(model, [5, 6], max_new_tokens=200, num_assistant_tokens=3, **options)
         assert fast == new_ids(model, [5, 6], max_new_tokens=200, speculate=False, **options)[0]

@@ -15,11 +15,11 @@ from transformers import AutoTokenizer
 
 from intel_spec import SpeculativeModelForCausalLM, export_bundle
 from intel_spec.errors import IntelSpecError, ModelError, UsageError
-from intel_spec.export.cache import build_once
+from intel_spec.export.base import resources
+from intel_spec.export.base.cache import build_once
+from intel_spec.export.base.quantization import Quantization, fit_group_size
 from intel_spec.export.conversion import job
-from intel_spec.export.planning import resources
-from intel_spec.export.planning.quantization import Quantization, fit_group_size
-from intel_spec.models.staging import staged
+from intel_spec.models.storage.staging import staged
 from support.checks import manifest_of, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from intel_spec import IntelSpecError, Session, export_bundle
-from intel_spec.backends.native import packing
-from intel_spec.export import budget, report
+from intel_spec.engines.executor.packed import packing
+from intel_spec.export import report
+from intel_spec.export.base import budget
 from intel_spec.export.conversion import job
 from intel_spec.export.direct import checkpoint as direct
 from intel_spec.progress import say, stage

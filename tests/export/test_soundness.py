@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
-from intel_spec.models.contents import checksum
+from intel_spec.models.storage.contents import checksum
 from support.gguf_files import save_gguf
 from support.heads import save_head
 

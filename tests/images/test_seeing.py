@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from intel_spec import IntelSpecError, Session
-from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines.base.conformance import logits_of
 from intel_spec.images import files
 from intel_spec.images.cutting import MOST_TOKENS, scale_whole
 from intel_spec.images.files import data_of, read_image

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends.conformance import logits_of
+from intel_spec.engines.base.conformance import logits_of
 from support.checks import (
     assert_accepted_and_rejected,
     assert_equal_up_to_a_near_tie,

@@ -9,7 +9,7 @@ import transformers
 from optimum.intel import OVModelForCausalLM, OVWeightQuantizationConfig
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.backends.loaded import LoadedModel
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from support.checks import assert_accepted_and_rejected, left_padded, manifest_of, new_ids
 from support.tiny import byte_tokenizer, tiny_model

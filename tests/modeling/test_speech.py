@@ -11,8 +11,8 @@ import transformers
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.audio.files import read_audio
-from intel_spec.audio.wishes import Wishes
-from intel_spec.backends.openvino.seq2seq.encoder import Encoder
+from intel_spec.audio.options import TranscribeOptions
+from intel_spec.engines.openvino.seq2seq.encoder import Encoder
 from intel_spec.errors import UsageError
 from intel_spec.modeling.transcriber import Transcriber
 from support.checks import assert_accepted_and_rejected, pair_of
@@ -90,7 +90,7 @@ def test_heads_of_a_deeper_model_are_refused(floats, hear, monkeypatch):
 def test_a_batch_of_windows_gives_the_text_of_single_ones(library, whisper_bundle):
     transcriber, samples = Transcriber(load(whisper_bundle, kernels="native")), warble(100)
     alone, together = (
-        transcriber.transcribe(samples, Wishes(word_timestamps=True, batch_size=size))
+        transcriber.transcribe(samples, TranscribeOptions(word_timestamps=True, batch_size=size))
         for size in (1, 3)
     )
     assert alone.segments[-1].start > 60
@@ -103,7 +103,7 @@ def test_memory_does_not_grow_with_the_recording(whisper_bundle, tmp_path):
         soundfile.write(file := tmp_path / "a.wav", warble(seconds), 16_000)
         tracemalloc.start()
         transcript = transcriber.transcribe(
-            read_audio(file, 16_000), Wishes("en"), max_new_tokens=2
+            read_audio(file, 16_000), TranscribeOptions("en"), max_new_tokens=2
         )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()

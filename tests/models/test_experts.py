@@ -12,8 +12,8 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 from intel_spec import IntelSpecError, Session, export_bundle
-from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.policy.costs import probe
+from intel_spec.engines.base.conformance import logits_of
 from support.checks import mean_kl, median_kl, open_runner
 
 pytestmark = pytest.mark.usefixtures("library")

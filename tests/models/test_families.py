@@ -9,11 +9,11 @@ import torch
 import transformers
 
 from intel_spec import IntelSpecError, Session, export_bundle
-from intel_spec.backends.conformance import logits_of
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.families import FAMILIES, describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import manifest_of, mean_kl, median_kl, open_runner
 from support.tiny import save_checkpoint
 from support.weights import dequantized, weight_of

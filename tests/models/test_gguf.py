@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intel_spec import IntelSpecError, Session
-from intel_spec.backends.conformance import logits_of
-from intel_spec.backends.native.cache import NativeCache
-from intel_spec.backends.native.runner import NativeRunner
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.executor.cache import ExecutorCache
+from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.gguf.tokenizer import tokenizer_of
 from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
@@ -66,7 +66,7 @@ def test_k_quants_and_mxfp4_equal_the_reference_for_any_number_of_tokens(
         model = replace(runner.model, instruction_set=name)
         results.append(
             logits_of(
-                NativeRunner(model, runner.limits, NativeCache(model.description)), TOKENS, step
+                ExecutorRunner(model, runner.limits, ExecutorCache(model.description)), TOKENS, step
             )
         )
         np.testing.assert_array_equal(results[-1], results[0])

@@ -9,10 +9,10 @@ import torch
 import transformers
 
 from intel_spec import IntelSpecError, Session
-from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.families import FAMILIES, describe
+from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import NPUW_ON_CPU, assert_accepted_and_rejected, mean_kl, open_runner
 from support.tiny import save_checkpoint
 

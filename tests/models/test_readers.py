@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intel_spec import IntelSpecError
-from intel_spec.backends.native import store
-from intel_spec.backends.native.packing import Packer
+from intel_spec.engines.executor.packed import store
+from intel_spec.engines.executor.packed.packing import Packer
 from intel_spec.kernels.builds import NotCoveredError
-from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe
 from intel_spec.models.readers.ir import IrWeights
 from intel_spec.models.readers.safetensors import choose_tensors, read_all
+from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import open_runner
 from support.tiny import tiny_model
 

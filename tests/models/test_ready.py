@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from intel_spec import Session, export_bundle
-from intel_spec.backends.conformance import logits_of
+from intel_spec.engines.base.conformance import logits_of
 from support.checks import manifest_of, mean_kl, median_kl, open_runner
 from support.heads import add_built_in, first_logits, relative_error
 from support.tiny import save_checkpoint

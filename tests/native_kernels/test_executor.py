@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from intel_spec import Session
-from intel_spec.backends.conformance import logits_of
-from intel_spec.backends.native.cache import NativeCache
-from intel_spec.backends.native.program import ops as programs
-from intel_spec.backends.native.runner import NativeRunner
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.executor.cache import ExecutorCache
+from intel_spec.engines.executor.program import ops as programs
+from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.kernels.executor import Operation, Program
 from intel_spec.models.layers.description import Tap
 from support.checks import mean_kl, open_runner
@@ -46,7 +46,7 @@ MODELS = [
 
 def variant(runner, cache_format=None, **changes):
     model = replace(runner.model, **changes)
-    return NativeRunner(model, runner.limits, NativeCache(model.description, cache_format))
+    return ExecutorRunner(model, runner.limits, ExecutorCache(model.description, cache_format))
 
 
 @each_vector_set

@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM
 from intel_spec.serving.app import create_app
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 from support.checks import left_padded, new_ids
 from support.tiny import VOCABULARY, byte_tokenizer
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from intel_spec import IntelSpecError, Session
-from intel_spec.backends.conformance import logits_of
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines.base.conformance import logits_of
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
 from support.checks import assert_accepted_and_rejected, open_runner
 
@@ -111,7 +111,7 @@ def test_callers_who_share_a_small_cache_get_their_own_answers_and_leave_nothing
         )
     (pair := session.models.pair()).forget_prefixes()
     for cache in pair.target.runner.cache, pair.draft.runner.cache:
-        assert not cache.memories
+        assert not cache.sequences
         assert not any(pool.pages.pages_in_use for pool in cache.pools)
 
 

@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 from intel_spec import IntelSpecError, Session
 from intel_spec.decoding.stats import Stats
 from intel_spec.serving.app import create_app
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 from support.checks import assert_accepted_and_rejected, new_ids
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer
 

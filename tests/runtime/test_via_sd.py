@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from intel_spec import Session
-from intel_spec.backends.conformance import TOKENS, logits_of
-from intel_spec.backends.native.via_sd import loading
-from intel_spec.backends.native.via_sd.runner import TieredRunner
-from intel_spec.backends.placement import ViaSd
 from intel_spec.decoding.runner import HostLogits
+from intel_spec.engines.base.conformance import TOKENS, logits_of
+from intel_spec.engines.executor.via_sd import loading
+from intel_spec.engines.executor.via_sd.runner import TieredRunner
 from intel_spec.errors import UsageError
+from intel_spec.routing.placement import ViaSd
 from support.checks import assert_accepted_and_rejected, mean_kl, open_runner
 from support.tiny import byte_tokenizer, tiny_model
 

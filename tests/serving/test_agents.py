@@ -219,7 +219,7 @@ def test_a_last_message_of_the_assistant_is_continued(puppet, route):
 
 @pytest.mark.parametrize("route", ANSWERING)
 def test_a_stream_is_kept_alive_and_a_failure_is_its_last_event(puppet, route, monkeypatch):
-    monkeypatch.setattr("intel_spec.serving.delivery.KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("intel_spec.serving.answers.delivery.KEEP_ALIVE_SECONDS", 0.01)
     monkeypatch.setattr(puppet, "_forward", lambda _: time.sleep(0.3) or 1 / 0)
     events = puppet.post(route, json=ROUTES[route](HI) | {"stream": True}).text.split("\n\n")[:-1]
     assert ('event: ping\ndata: {"type": "ping"}' if "messages" in route else ": waiting") in events

@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import Session
 from intel_spec.serving.app import create_app
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 from support.tiny import byte_tokenizer, tiny_model
 
 PROMPT = [3 + n * 7 % 250 for n in range(300)]

@@ -9,9 +9,9 @@ from openai.types.audio import TranscriptionDiarized, TranscriptionWord
 
 from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.metrics import Metrics
 from intel_spec.serving.openai.speech_routes import SpeechService
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.options import Options
 from support.speech import client_of, encoded, warble
 
 SPELLINGS = ["timestamp_granularities", "timestamp_granularities[]"]

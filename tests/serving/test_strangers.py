@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import Session
 from intel_spec.serving.app import create_app
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 from support.server import serving
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -109,9 +109,9 @@ def test_the_draft_reads_a_strangers_guess_from_the_last_whole_message(site, noi
 )
 def test_earlier_answers_give_guesses_only_under_one_name(site, first, second, shares):
     with site() as server:
-        hindsight = server.session.models.pair()._hindsight
-        tables, find = [], hindsight.tables_for
-        hindsight.tables_for = lambda scope: tables.append(find(scope)) or tables[-1]
+        lookups = server.session.models.pair()._lookups
+        tables, find = [], lookups.tables_for
+        lookups.tables_for = lambda scope: tables.append(find(scope)) or tables[-1]
         answers = [server.ask("Hello", max_tokens=40, **each) for each in (first, second)]
     assert answers[0]["choices"] == answers[1]["choices"]
     assert (tables[0].successors is tables[1].successors) == shares

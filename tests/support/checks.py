@@ -7,11 +7,11 @@ import torch
 import transformers
 from scipy.special import log_softmax
 
-from intel_spec.backends.conformance import logits_of
-from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.placement import Placement
 from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.models.sources import find_source
+from intel_spec.routing.placement import Placement
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
 

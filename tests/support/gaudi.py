@@ -22,11 +22,11 @@ import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map
 
-from intel_spec.backends import dispatch
-from intel_spec.backends.hardware import devices
-from intel_spec.backends.torch import gaudi
-from intel_spec.backends.torch.sharding import group
+from intel_spec.engines import dispatch
+from intel_spec.engines.torch import gaudi
+from intel_spec.engines.torch.sharding import group
 from intel_spec.export import static_plan
+from intel_spec.hardware import devices
 
 _installed = []
 _find_anew = devices.find_devices.__wrapped__

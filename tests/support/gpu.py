@@ -7,10 +7,10 @@ only on a GPU, so those are ours, and test_stand_ins.py holds them to the real c
 import numpy as np
 import openvino as ov
 
-from intel_spec.backends import dispatch
-from intel_spec.backends.hardware import software
-from intel_spec.backends.hardware.devices import Device, find_cpu
-from intel_spec.backends.openvino import config
+from intel_spec.engines import dispatch
+from intel_spec.engines.openvino import config
+from intel_spec.hardware import software
+from intel_spec.hardware.devices import Device, find_cpu
 
 NAME = "Intel(R) Arc(TM) B580 (dGPU)"
 

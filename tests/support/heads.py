@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from intel_spec.decoding.drafter import DraftRequest
-from intel_spec.decoding.policy.lookahead import Constant
+from intel_spec.decoding.lookahead import Constant
 from intel_spec.decoding.runner import Feed
 from intel_spec.decoding.verification import Greedy, Guess
-from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe, language_config
 from intel_spec.models.heads import describe_head
 from intel_spec.models.readers.safetensors import tensor_shapes
+from intel_spec.models.storage.bundle import ModelFolder
 from support.tiny import VOCABULARY, text_config
 
 # Qwen's own names for the speculators library's.

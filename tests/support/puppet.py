@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 from intel_spec import Session
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.serving.app import create_app
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 from support.server import wait_until
 from support.tiny import VOCABULARY
 

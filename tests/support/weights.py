@@ -3,9 +3,9 @@
 import numpy as np
 
 from intel_spec.kernels.arithmetic import integer_values
-from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe
 from intel_spec.models.readers.ir import IrWeights
+from intel_spec.models.storage.bundle import ModelFolder
 
 
 def dequantized(path):
@@ -13,7 +13,7 @@ def dequantized(path):
     description, weights = describe(folder.config), IrWeights(folder.graph, folder.embedding_graphs)
     description = weights.fit(description)
     rounded = [each for each in description.linears() if weights.float_matrix(each) is None]
-    matrices = {each: weights.matrix(each) for each in (*rounded, description.head)}
+    matrices = {each: weights.matrix(each) for each in (*rounded, description.output)}
     matrices |= {each: weights.embedding(each) for each in description.embeddings}
     for linear, stored in matrices.items():
         matrix = stored.read()

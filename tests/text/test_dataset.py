@@ -4,8 +4,8 @@ import json
 import pytest
 
 from intel_spec.errors import UsageError
-from intel_spec.text import dataset
-from intel_spec.text.dataset import Entry, read_dataset, read_prompt_file
+from intel_spec.text.prompts import dataset
+from intel_spec.text.prompts.dataset import Entry, read_dataset, read_prompt_file
 
 PROMPTS = ["Où est le café ?", "東京 🙂 one\u2028line", "[1] {braces}"]
 EXPECTED = [Entry((("user", prompt),)) for prompt in PROMPTS]

@@ -4,7 +4,7 @@ import io
 import pytest
 
 from intel_spec.errors import UsageError
-from intel_spec.text.dataset import read_entries, read_prompt_file
+from intel_spec.text.prompts.dataset import read_entries, read_prompt_file
 
 PAIRS = [("Où, et quand; ou pas?", "chat"), ('Fix "this":\n\n  x = 1', "code"), ("prompt me", "")]
 TABLE = [["id", " Prompt", "Category"], *([n, *pair] for n, pair in enumerate(PAIRS))]

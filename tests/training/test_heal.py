@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from intel_spec.export.corpus import write_lessons
+from intel_spec.export.writing.corpus import write_lessons
 from intel_spec.training import distil
-from intel_spec.training.distil import Student, distillation_loss
+from intel_spec.training.distil import Trainer, distillation_loss
 from intel_spec.training.heal import heal
 from intel_spec.training.inference import guess_answers
 from intel_spec.training.lessons import Healing, Lessons
@@ -93,16 +93,16 @@ def test_harmful_training_keeps_the_starting_weights(lessons, tmp_path, monkeypa
 
 
 def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(lessons, tmp_path, monkeypatch):
-    unbroken, resumed, steps, step = damaged(), damaged(), [], Student.step
+    unbroken, resumed, steps, step = damaged(), damaged(), [], Trainer.step
     expected = heal(unbroken, lessons, KL, tmp_path / "unbroken")
 
-    def counted_step(student, *arguments):
-        steps.append(student.record.steps)
+    def counted_step(trainer, *arguments):
+        steps.append(trainer.record.steps)
         if len(steps) == 23:
             raise KeyboardInterrupt
-        step(student, *arguments)
+        step(trainer, *arguments)
 
-    monkeypatch.setattr(Student, "step", counted_step)
+    monkeypatch.setattr(Trainer, "step", counted_step)
     with pytest.raises(KeyboardInterrupt):
         heal(damaged(), lessons, KL, tmp_path / "state")
     outcome = heal(resumed, lessons, KL, tmp_path / "state")

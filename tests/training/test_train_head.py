@@ -7,11 +7,11 @@ import torch
 from intel_spec import Session, export_bundle
 from intel_spec.decoding.runner import Feed
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
-from intel_spec.models.heads.folders import as_draft_of, find_built_in
+from intel_spec.models.head_folders import as_draft_of, find_built_in
 from intel_spec.models.sources import find_source
-from intel_spec.training.distil import Student
+from intel_spec.training.distil import Trainer
 from intel_spec.training.heads.network import Network
-from intel_spec.training.heads.pupil import bebop_loss
+from intel_spec.training.heads.trainable import bebop_loss
 from support.checks import assert_accepted_and_rejected, manifest_of
 from support.heads import add_built_in, first_logits, relative_error, save_head
 from support.tiny import byte_tokenizer, tiny_model
@@ -69,7 +69,9 @@ def test_training_unrolls_the_steps_that_the_executor_takes(
 def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
     kind, loss, checkpoint, hybrid, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("intel_spec.training.heads.pupil._TUNING_RATE", 1e-3)  # this one is random
+    monkeypatch.setattr(
+        "intel_spec.training.heads.trainable._TUNING_RATE", 1e-3
+    )  # this one is random
     target = hybrid if kind == "MTP" else checkpoint()
     export_bundle(
         tmp_path,
@@ -115,16 +117,16 @@ def test_trained_floats_outlive_the_cache_and_later_exports(
 
 def test_a_killed_training_resumes_and_ends_as_an_unbroken_one(checkpoint, tmp_path, monkeypatch):
     options = {"model": checkpoint(), "train_head": True, "heal_tokens": 1500, "report": False}
-    unbroken, steps, step = export_bundle(tmp_path / "unbroken", **options), [], Student.step
+    unbroken, steps, step = export_bundle(tmp_path / "unbroken", **options), [], Trainer.step
 
-    def counted_step(student, *arguments):
-        steps.append(student.record.steps)
+    def counted_step(trainer, *arguments):
+        steps.append(trainer.record.steps)
         if len(steps) == 9:
             raise KeyboardInterrupt
-        step(student, *arguments)
+        step(trainer, *arguments)
 
     monkeypatch.setenv("INTEL_SPEC_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(Student, "step", counted_step)
+    monkeypatch.setattr(Trainer, "step", counted_step)
     with pytest.raises(KeyboardInterrupt):
         export_bundle(tmp_path / "out", **options)
     resumed = export_bundle(tmp_path / "out", **options)

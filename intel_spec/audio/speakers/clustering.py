@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cut_tree, linkage
 
+from intel_spec.audio.options import MAX_SPEAKERS
 from intel_spec.audio.recording import Recording
 from intel_spec.audio.speakers.activity import VoiceActivity
 from intel_spec.audio.speakers.labels import RATE, Turn
 from intel_spec.audio.speakers.voices import MOMENT, VoiceEncoder, Voices, unit
-from intel_spec.audio.wishes import MAX_SPEAKERS
 
 Labels = NDArray[np.intp]
 Table = NDArray[np.float64]

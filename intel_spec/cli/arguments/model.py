@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.backends.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
-from intel_spec.backends.placement import FORMATS, KERNELS
 from intel_spec.cli.arguments.types import name_and_value, numbers
 from intel_spec.environment import require_full_install
+from intel_spec.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
+from intel_spec.routing.placement import FORMATS, KERNELS
 
 if TYPE_CHECKING:
     from intel_spec.runtime.session import Session

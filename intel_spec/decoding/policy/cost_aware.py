@@ -7,9 +7,9 @@ before it are accepted, less the price of drafting and checking it.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from intel_spec.decoding.lookahead import MAX_DRAFT, RECENT_TOKENS, Action, Hints, Situation
 from intel_spec.decoding.policy.chances import LONG_MEMORY, PRIOR_WEIGHT, Chances, Tally
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, RECENT_TOKENS, Action, Hints, Situation
 from intel_spec.decoding.verification import FREE_ORIGINS, Guess
 
 PROBE_SHARE = 0.02  # of the time, at most, goes to finding out whether drafting pays again

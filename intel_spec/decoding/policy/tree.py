@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from intel_spec.decoding.lookahead import MAX_DRAFT, Action, Hints, Situation
 from intel_spec.decoding.policy.cost_aware import CostAware, Experience
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Action, Hints, Situation
 from intel_spec.decoding.verification import ROOT, Guess, parent_of, path_to
 
 MAX_NODES = MAX_DRAFT + 4

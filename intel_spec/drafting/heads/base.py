@@ -10,7 +10,7 @@ from intel_spec.decoding.head_runner import HeadRunner, Outcome, Rows, TappedRun
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.prefixes import Lease, PrefixCache, Scope
 from intel_spec.decoding.runner import Floats, Ids
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Progress:
 
 @dataclass(eq=False)
 class HeadGuesser(abc.ABC):
-    head: Head
+    head: DraftHead
     runner: HeadRunner
     prefixes: PrefixCache
     token_ids: Ids  # for each column of its logits

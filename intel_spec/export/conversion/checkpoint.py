@@ -8,12 +8,12 @@ from typing import Any
 from transformers import GenerationConfig, PreTrainedModel
 
 from intel_spec.errors import ModelError, summarize
-from intel_spec.export.conversion.pickles import as_tensors
-from intel_spec.export.conversion.soundness import check_stored, check_weights
+from intel_spec.export.base.pickles import as_tensors
+from intel_spec.export.base.soundness import check_stored, check_weights
 from intel_spec.export.conversion.text_files import copy_text_files
-from intel_spec.models.contents import GENERATION_CONFIG
 from intel_spec.models.readers.safetensors import TensorError
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.contents import GENERATION_CONFIG
 from intel_spec.training.inference import load_checkpoint
 
 

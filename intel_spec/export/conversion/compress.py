@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import ModelError, summarize
-from intel_spec.export.planning.quantization import Quantization, describe
-from intel_spec.models.bundle import ENCODER_GRAPH, ModelFolder
+from intel_spec.export.base.quantization import Quantization, describe
 from intel_spec.models.readers.ir import KEPT_SUFFIX
+from intel_spec.models.storage.bundle import ENCODER_GRAPH, ModelFolder
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:
@@ -99,6 +99,6 @@ def _kept(model: Any) -> list[str]:
 
 
 def model_inputs(tokens: list[int], model: Any) -> dict[str, Any]:
-    from intel_spec.backends.openvino.stateful import stateful_inputs
+    from intel_spec.engines.openvino.stateful import stateful_inputs
 
     return stateful_inputs(model, tokens, [(n, n, n) for n in range(len(tokens))])

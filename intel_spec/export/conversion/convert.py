@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from intel_spec.backends.torch.checkpoints import (
+from intel_spec.engines.torch.checkpoints import (
     dtype_of,
     ignoring_generation_config,
     quantized_reason,

@@ -5,16 +5,16 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from intel_spec.backends.torch.checkpoints import dtype_of
-from intel_spec.backends.torch.heads.ops import lacked_by_torch
+from intel_spec.engines.torch.checkpoints import dtype_of
+from intel_spec.engines.torch.heads.ops import lacked_by_torch
 from intel_spec.errors import UsageError
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
-from intel_spec.models.bundle import HEAD_WEIGHTS
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import HEAD_WEIGHTS
 
 
-def check_computable(head: Head, name: str) -> None:
+def check_computable(head: DraftHead, name: str) -> None:
     if lack := lacked_by_torch(head):
         raise UsageError(
             f"The head {name} has {lack}, which the torch backend lacks. "

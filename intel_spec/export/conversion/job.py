@@ -3,25 +3,17 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.backends.dispatch import check_head_placement, settle
-from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, profile_of
-from intel_spec.backends.placement import Placement
+from intel_spec.engines.dispatch import check_head_placement, settle
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
-from intel_spec.export.cache import (
+from intel_spec.export.base.cache import (
     build_once,
     cache_entry,
     is_whole_bundle,
     library_versions,
     make_key,
 )
-from intel_spec.export.conversion.compress import compress
-from intel_spec.export.conversion.soundness import check_stored, check_weights
-from intel_spec.export.corpus import Corpus
-from intel_spec.export.direct.adapter import Adapter
-from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
-from intel_spec.export.planning.facts import Facts, read_facts
-from intel_spec.export.planning.quantization import (
+from intel_spec.export.base.quantization import (
     FLOAT_FORMATS,
     NATIVE_GROUP_SIZES,
     PER_CHANNEL,
@@ -29,14 +21,22 @@ from intel_spec.export.planning.quantization import (
     describe,
     fit_group_size,
 )
-from intel_spec.export.planning.resources import check_resources
-from intel_spec.models.bundle import Bundle, open_bundle, write_manifest
-from intel_spec.models.contents import describe_files
+from intel_spec.export.base.resources import check_resources
+from intel_spec.export.base.soundness import check_stored, check_weights
+from intel_spec.export.conversion.compress import compress
+from intel_spec.export.conversion.facts import Facts, read_facts
+from intel_spec.export.direct.adapter import Adapter
+from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
+from intel_spec.export.writing.corpus import Corpus
+from intel_spec.hardware.profiles import OPENVINO, TORCH, profile_of
 from intel_spec.models.families import describe_or_none
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import Bundle, open_bundle, write_manifest
+from intel_spec.models.storage.contents import describe_files
 from intel_spec.progress import say, stage
+from intel_spec.routing.placement import Placement
 
 # Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint
 # and its result, and at most widens one matrix.
@@ -99,7 +99,7 @@ class Job:
 
                 check_computable(source.head, source.name)
             elif kind == "hpu" and source.folder.is_prequantized:
-                from intel_spec.backends.torch.quantized import check_readable
+                from intel_spec.engines.torch.quantized import check_readable
 
                 check_readable(source.folder, source.name)
             return cls(source, quantization, backend)
@@ -169,7 +169,7 @@ class Job:
         if self.is_done:  # what is cached needs no exporter
             return
         require_full_install(f"{cause} That", "optimum")
-        from intel_spec.export.planning.support import check_convertible
+        from intel_spec.export.conversion.support import check_convertible
 
         check_convertible(self.source)
 
@@ -260,7 +260,7 @@ class Job:
                 save_head(checkpoint, source, folder, quantization.weight_format)
             return "direct"
         if checkpoint:
-            from intel_spec.export.direct.writer import write_direct
+            from intel_spec.export.conversion.direct import write_direct
 
             if source.folder.is_quantized_gguf:
                 say(f"{source.name} is rounded a second time. Its checkpoint would do better.")

@@ -7,25 +7,25 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.torch.checkpoints import ignoring_generation_config
+from intel_spec.engines.torch.checkpoints import ignoring_generation_config
 from intel_spec.errors import UsageError, summarize
-from intel_spec.export.cache import (
+from intel_spec.export.base.cache import (
     build_once,
     cache_entry,
     is_whole_bundle,
     library_versions,
     make_key,
 )
+from intel_spec.export.base.quantization import Quantization, fit_group_size
+from intel_spec.export.base.soundness import check_stored
 from intel_spec.export.conversion.checkpoint import check_tensors
 from intel_spec.export.conversion.convert import convert
-from intel_spec.export.conversion.soundness import check_stored
+from intel_spec.export.conversion.support import check_convertible
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
-from intel_spec.export.planning.quantization import Quantization, fit_group_size
-from intel_spec.export.planning.support import check_convertible
-from intel_spec.models.bundle import HEAD_IDS, ModelFolder, open_bundle, write_manifest
-from intel_spec.models.contents import copy_files, describe_files, names_in
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import OUTPUT_IDS, ModelFolder, open_bundle, write_manifest
+from intel_spec.models.storage.contents import copy_files, describe_files, names_in
 from intel_spec.progress import stage
 
 
@@ -54,7 +54,7 @@ def requantize(source: Source, config: Any) -> ModelFolder:
             shutil.rmtree(floats)
         copy_text_files(source, folder)
         convert_tokenizer(source, folder)
-        copy_files(names_in(source.folder.path, [HEAD_IDS]), source.folder.path, folder)
+        copy_files(names_in(source.folder.path, [OUTPUT_IDS]), source.folder.path, folder)
         record = {
             "source": source.name,
             "revision": source.revision,

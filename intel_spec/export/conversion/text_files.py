@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import summarize
-from intel_spec.models.bundle import ENCODER_DECODERS
-from intel_spec.models.contents import (
+from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import ENCODER_DECODERS
+from intel_spec.models.storage.contents import (
     GENERATION_CONFIG,
     PROCESSOR_FILES,
     TOKENIZER_FILES,
     copy_files,
     names_in,
 )
-from intel_spec.models.sources import Source
 from intel_spec.progress import say
 from intel_spec.text.loading import has_tokenizer, reading_tokenizer
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intel_spec.errors import UsageError
-from intel_spec.export.conversion.soundness import check_weights
+from intel_spec.export.base.soundness import check_weights
 from intel_spec.export.direct.lora_config import MERGE_ELSEWHERE, LoraConfig
-from intel_spec.models.bundle import read_json
-from intel_spec.models.contents import checksum
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_tensors
 from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, FloatTensor, Tensor
 from intel_spec.models.sources import find_files
+from intel_spec.models.storage.bundle import read_json
+from intel_spec.models.storage.contents import checksum
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")

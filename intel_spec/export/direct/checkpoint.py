@@ -12,14 +12,14 @@ import numpy as np
 
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.export.direct.adapter import Adapter, Update
-from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.heads.description import Head
-from intel_spec.models.heads.folders import BuiltInFolder
-from intel_spec.models.heads.tensors import choose_head_tensors
+from intel_spec.models.families.vision import Vision, describe_vision
+from intel_spec.models.head_folders import BuiltInFolder
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.readers.heads import choose_head_tensors
 from intel_spec.models.readers.safetensors import (
     check_shapes,
     choose_tensors,
@@ -29,7 +29,7 @@ from intel_spec.models.readers.safetensors import (
 from intel_spec.models.readers.stacks import SCALES, Stack, alternate
 from intel_spec.models.readers.tensors import FLOAT_KINDS, FloatTensor, Tensor, map_open_file
 from intel_spec.models.sources import Source
-from intel_spec.models.vision import Vision, describe_vision
+from intel_spec.models.storage.bundle import ModelFolder
 
 _ALIGNMENT = 64
 
@@ -59,7 +59,7 @@ class DirectCheckpoint:
         tensors: Mapping[str, FloatTensor]
         vision = None
         if source.folder.gguf_files:
-            from intel_spec.models.readers.gguf import GgufWeights
+            from intel_spec.models.gguf.weights import GgufWeights
 
             tensors = GgufWeights(source.folder, description).tensors
         elif source.head:
@@ -77,7 +77,7 @@ class DirectCheckpoint:
         """Writes what an exported head has beside its weights."""
         (folder / "config.json").write_text(json.dumps(source.folder.config, indent=2), "utf-8")
         if self.token_ids:
-            ModelFolder(folder).write_head_ids(self.token_ids)
+            ModelFolder(folder).write_output_ids(self.token_ids)
 
     @contextlib.contextmanager
     def as_graph(self, widens: bool = False) -> Iterator[Any]:
@@ -110,7 +110,7 @@ class DirectCheckpoint:
             changed = {
                 n: Tensor(kind, tensors[n].shape, data[at]) for n, (kind, at) in places.items()
             }
-            if isinstance(self.description, Head):
+            if isinstance(self.description, DraftHead):
                 yield build_head_graph(self.description, mapped | changed)
             else:
                 yield build_graph(self.description, mapped | changed, bool(self.vision))
@@ -120,7 +120,7 @@ def _read_head(source: Source) -> dict[str, Tensor]:
     if has_safetensors(source.folder.path):
         return read_all(source.folder.path)
     require_full_install(f"{source.name} is not in safetensors. Reading it")
-    from intel_spec.export.conversion.pickles import read_pickles
+    from intel_spec.export.base.pickles import read_pickles
 
     return read_pickles(source.folder.path)
 

@@ -1,4 +1,4 @@
-"""Builds the IR of a drafting head, in the pieces that backends/openvino/drafting_head.py runs."""
+"""Builds the IR of a drafting head, in the pieces that engines/openvino/drafting_head.py runs."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from intel_spec.export.direct.ops import GraphOps
 from intel_spec.export.direct.tensors import Tensors
 from intel_spec.export.direct.values import Value
 from intel_spec.kernels.ops import named_input
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.attention import Attention
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers.tensors import Tensor
@@ -20,7 +20,7 @@ from intel_spec.models.readers.tensors import Tensor
 _KINDS = "keys", "values"
 
 
-def build_head_graph(head: Head, tensors: Mapping[str, Tensor]) -> ov.Model:
+def build_head_graph(head: DraftHead, tensors: Mapping[str, Tensor]) -> ov.Model:
     ops = _HeadOps(head, own := Tensors(tensors))
     if not head.embedding.is_borrowed:
         ops.output("embed/rows", own.embed(head.embedding, ops.ids("embed")))
@@ -36,15 +36,17 @@ def build_head_graph(head: Head, tensors: Mapping[str, Tensor]) -> ov.Model:
         outputs = head.follower.forward(ops, ops.rows("follow/normed", head.width))
         for name, value in zip(("bias", "confidence"), outputs, strict=False):
             ops.output(f"follow/{name}", value.flat)
-    if not head.head.is_borrowed:
-        ops.output("score/logits", ops.linear(head.head, ops.rows("score/normed", head.width)).flat)
+    if not head.output.is_borrowed:
+        ops.output(
+            "score/logits", ops.linear(head.output, ops.rows("score/normed", head.width)).flat
+        )
     return marked(ov.Model(ops.results, list(ops.inputs.values())))
 
 
 class _HeadOps(GraphOps):
     """It has no state, since a block must see ahead and a context must only be remembered."""
 
-    def __init__(self, head: Head, tensors: Tensors) -> None:
+    def __init__(self, head: DraftHead, tensors: Tensors) -> None:
         super().__init__(head, tensors, context := Context(False, False))
         context.positions.output(0).set_names({"body/positions"})
         self._head, self.inputs = head, {"body/positions": context.positions}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from intel_spec.errors import UsageError, summarize
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 
 MERGE_ELSEWHERE = "Merge it with PEFT's merge_and_unload, and export the result."
 

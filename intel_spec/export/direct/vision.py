@@ -11,10 +11,10 @@ from intel_spec.export.direct.ops import PlainOps
 from intel_spec.export.direct.tensors import Tensors
 from intel_spec.export.direct.values import Value
 from intel_spec.kernels.ops import named_input
-from intel_spec.models.bundle import VISION_GRAPHS
+from intel_spec.models.families.vision import Vision
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers.tensors import Tensor
-from intel_spec.models.vision import Vision
+from intel_spec.models.storage.bundle import VISION_GRAPHS
 
 
 def build_vision(vision: Vision, tensors: Mapping[str, Tensor]) -> dict[str, ov.Model]:

@@ -2,14 +2,14 @@
 
 import re
 
-from intel_spec.backends.dispatch import load_runner
-from intel_spec.backends.hardware.profiles import OPENVINO, backends_of
-from intel_spec.backends.placement import Placement
-from intel_spec.backends.tuning import Tuning
+from intel_spec.engines.dispatch import load_runner
+from intel_spec.engines.tuning import Tuning
 from intel_spec.export.planning.plan import Part
+from intel_spec.hardware.profiles import OPENVINO, backends_of
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.families import describe_or_none
+from intel_spec.routing.placement import Placement
 
 # Those that tests/modeling/test_architectures.py and the encoder-decoders' tests find covered.
 _NATIVE_TYPES = frozenset(

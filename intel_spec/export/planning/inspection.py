@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from intel_spec.backends.dispatch import default_export_kind
-from intel_spec.backends.hardware.profiles import KINDS
+from intel_spec.engines.dispatch import default_export_kind
 from intel_spec.errors import IntelSpecError, ModelError
-from intel_spec.export.conversion.soundness import check_stored
+from intel_spec.export.base.resources import memory_limit
+from intel_spec.export.base.soundness import check_stored
 from intel_spec.export.planning.forecast import forecast_kernels
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import Part, plan_part
-from intel_spec.export.planning.resources import memory_limit
-from intel_spec.models.bundle import Json, open_bundle
-from intel_spec.models.contents import changed_files, damaged, holds_checkpoint, is_editable
-from intel_spec.models.heads.folders import as_draft_of, find_built_in
+from intel_spec.hardware.profiles import KINDS
+from intel_spec.models.head_folders import as_draft_of, find_built_in
 from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import SELF, Source, find_source
+from intel_spec.models.storage.bundle import Json, open_bundle
+from intel_spec.models.storage.contents import changed_files, damaged, holds_checkpoint, is_editable
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
 _LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged
@@ -99,7 +99,7 @@ def _verify(source: Source) -> str:
     if bundle.manifest.get("report", {}).get("warnings") and _target_strays(bundle.manifest):
         raise ModelError(bundle.manifest["report"]["warnings"][0])
     if bundle.draft:
-        bundle.draft.read_head_ids()
+        bundle.draft.read_output_ids()
     if not all("checksums" in folder.record for folder in folders):
         return "not verified, since this export has no checksums. A new export has them."
     if changed:

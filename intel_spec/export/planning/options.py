@@ -4,26 +4,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from intel_spec.backends.hardware.profiles import (
+from intel_spec.errors import UsageError, spelling_cure
+from intel_spec.export.base.quantization import (
+    PER_CHANNEL,
+    QUANTIZATION_NAMES,
+    Quantization,
+    default_quantization,
+)
+from intel_spec.hardware.profiles import (
     KINDS,
     TORCH,
     WEIGHT_FORMATS,
     backends_of,
     profile_of,
 )
-from intel_spec.errors import UsageError, spelling_cure
-from intel_spec.export.planning.quantization import (
-    PER_CHANNEL,
-    QUANTIZATION_NAMES,
-    Quantization,
-    default_quantization,
-)
 from intel_spec.models.sources import SELF
-from intel_spec.values import (
+from intel_spec.options import (
     FRACTION,
     POSITIVE,
     POSITIVE_WHOLE,
-    Kind,
+    ValueRule,
     at_least,
     matching,
     one_of,
@@ -43,9 +43,9 @@ EXCLUSIVE = (
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
 
 
-SWITCH = Kind("true or false", lambda value: type(value) is bool, bool)
+SWITCH = ValueRule("true or false", lambda value: type(value) is bool, bool)
 _OPEN_SWITCH = replace(SWITCH)  # one whose default depends on the device
-_NAME = Kind("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
+_NAME = ValueRule("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
 _FORMAT = one_of(*WEIGHT_FORMATS, spell=str)
 _DEVICE = matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
@@ -54,7 +54,7 @@ _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 _LAYERS = matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
 
 
-def _option(group: str, kind: Kind, text: str, default: Any = None) -> Any:
+def _option(group: str, kind: ValueRule, text: str, default: Any = None) -> Any:
     default = bool(default) if kind is SWITCH else default
     return field(default=default, metadata={"group": group, "kind": kind, "help": text})
 
@@ -266,7 +266,9 @@ class ExportOptions:
 
 def check_options(values: Mapping[str, Any], spell: Callable[[str], str] = flag) -> None:
     """Each name and value on its own."""
-    kinds: dict[str, Kind] = {each.name: each.metadata["kind"] for each in fields(ExportOptions)}
+    kinds: dict[str, ValueRule] = {
+        each.name: each.metadata["kind"] for each in fields(ExportOptions)
+    }
     for name, value in values.items():
         if name not in kinds:
             cure = spelling_cure(name, kinds, "See `intel-spec export --help`.")

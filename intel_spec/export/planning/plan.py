@@ -5,27 +5,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.backends.dispatch import check_head_placement, default_export_kind
-from intel_spec.backends.hardware.profiles import TORCH, backends_of
-from intel_spec.backends.openvino.npu_weights import npu_objection
-from intel_spec.backends.placement import Placement
+from intel_spec.engines.dispatch import check_head_placement, default_export_kind
+from intel_spec.engines.openvino.npu_weights import npu_objection
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
+from intel_spec.export.base.quantization import Quantization
+from intel_spec.export.base.resources import PROCESS_BYTES, check_resources
+from intel_spec.export.conversion.facts import Facts, read_facts
 from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.export.direct.adapter import Adapter
-from intel_spec.export.planning.facts import Facts, read_facts
 from intel_spec.export.planning.options import AUTO, ExportOptions, flag
-from intel_spec.export.planning.quantization import Quantization
-from intel_spec.export.planning.resources import PROCESS_BYTES, check_resources
+from intel_spec.hardware.profiles import TORCH, backends_of
 from intel_spec.models.families import describe_or_none
-from intel_spec.models.heads.description import Head
-from intel_spec.models.heads.folders import as_draft_of, find_built_in
+from intel_spec.models.head_folders import as_draft_of, find_built_in
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.progress import say
-from intel_spec.text.dataset import Entry, read_dataset
+from intel_spec.routing.placement import Placement
 from intel_spec.text.loading import has_tokenizer
+from intel_spec.text.prompts.dataset import Entry, read_dataset
 from intel_spec.training.heads.design import plan_new_head
 
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")
@@ -130,7 +130,7 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
     return find_built_in(target) if is_native and not target.folder.is_exported else None, False
 
 
-def _check_for_head(options: ExportOptions, target: Source, head: Head) -> None:
+def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> None:
     kinds = options.kind(), options.kind("draft_")
     check_head_placement("The draft", *(Placement(kind, backends_of(kind)[0]) for kind in kinds))
     names = ["prune_layers", "drop_layers", "draft_awq", "draft_scale_estimation", "draft_gptq"]

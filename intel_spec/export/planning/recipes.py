@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.errors import UsageError
+from intel_spec.export.base.quantization import QUANTIZATION_NAMES
 from intel_spec.export.planning.options import EXCLUSIVE, ExportOptions, check_options
-from intel_spec.export.planning.quantization import QUANTIZATION_NAMES
+from intel_spec.options import as_builtin
 from intel_spec.text.files import read_text
-from intel_spec.values import as_builtin
 
 _PACKAGE = Path(__file__).parents[2]
 _MAX_BYTES = 1 << 20

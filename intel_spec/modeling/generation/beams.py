@@ -13,10 +13,10 @@ from intel_spec.decoding.generation import Generation, Task
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.stats import Stats
+from intel_spec.modeling.generation.inputs import Batch
 from intel_spec.modeling.generation.outputs import SpeculativeOutput
 from intel_spec.modeling.generation.scoring import Callbacks, Host
 from intel_spec.modeling.generation.settings import Settings, eos_ids, max_new_tokens
-from intel_spec.modeling.inputs import Batch
 
 logger = logging.getLogger(__name__)
 

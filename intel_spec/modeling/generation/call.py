@@ -16,16 +16,16 @@ from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
 from intel_spec.modeling.generation.beams import search_beams
 from intel_spec.modeling.generation.contrastive import count_new_tokens, search_contrastively
+from intel_spec.modeling.generation.inputs import Batch
 from intel_spec.modeling.generation.outputs import Columns, SpeculativeOutput, join_rows
 from intel_spec.modeling.generation.scoring import Callbacks, Host, Scoring, needs_transformers
 from intel_spec.modeling.generation.settings import Settings, max_new_tokens, pad_id
 from intel_spec.modeling.generation.stop_strings import stop_at
-from intel_spec.modeling.inputs import Batch
+from intel_spec.options import as_list
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.scheduler import Scheduler, Ticket
 from intel_spec.text.tokenizer import Tokenizer
-from intel_spec.values import as_list
 
 logger = logging.getLogger(__name__)
 

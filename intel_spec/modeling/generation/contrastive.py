@@ -28,10 +28,10 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
+from intel_spec.modeling.generation.inputs import Batch
 from intel_spec.modeling.generation.outputs import SpeculativeOutput, join_rows
 from intel_spec.modeling.generation.scoring import Scoring
 from intel_spec.modeling.generation.settings import Settings, eos_ids, max_new_tokens, pad_id
-from intel_spec.modeling.inputs import Batch
 
 logger = logging.getLogger(__name__)
 

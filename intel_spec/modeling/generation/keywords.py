@@ -5,18 +5,18 @@ from typing import Any
 from transformers import GenerationConfig
 
 from intel_spec.errors import UsageError, spelling_cure
+from intel_spec.options import FRACTION, POSITIVE_WHOLE, ValueRule, one_of
 from intel_spec.runtime.request import request
 from intel_spec.runtime.request.defaults import OURS_ALONE
 from intel_spec.runtime.request.options import NUMBER, SWITCH, TOKEN_ID, TOKEN_IDS
-from intel_spec.values import FRACTION, POSITIVE_WHOLE, Kind, one_of
 
 # Those that a Request lacks, each with its default and what a value other than None must be.
-_OWN: dict[str, tuple[Any, Kind]] = {
+_OWN: dict[str, tuple[Any, ValueRule]] = {
     "bos_token_id": (None, TOKEN_IDS),
     "pad_token_id": (None, TOKEN_ID),
     "decoder_start_token_id": (None, TOKEN_ID),
     "guidance_scale": (None, NUMBER),
-    "watermarking_config": (None, Kind("anything", lambda _: True)),  # transformers checks it
+    "watermarking_config": (None, ValueRule("anything", lambda _: True)),  # transformers checks it
     "renormalize_logits": (False, SWITCH),
     "num_return_sequences": (1, POSITIVE_WHOLE),
     "num_beams": (1, POSITIVE_WHOLE),

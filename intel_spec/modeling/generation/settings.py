@@ -10,10 +10,10 @@ from transformers import GenerationConfig, WatermarkingConfig
 
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.generation.keywords import DEFAULTS, TRANSFORMERS_DEFAULTS, check_setting
-from intel_spec.models.bundle import ModelFolder
+from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.options import as_builtin, as_list
 from intel_spec.runtime.request.defaults import layered, mention_idle, usable_entries
 from intel_spec.runtime.request.stopping import Stopping
-from intel_spec.values import as_builtin, as_list
 
 logger = logging.getLogger(__name__)
 

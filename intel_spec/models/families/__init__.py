@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families import (
     gemma,
     gemma4,
@@ -17,6 +16,7 @@ from intel_spec.models.families import (
 )
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.layers.description import Description
+from intel_spec.models.storage.bundle import Json
 
 FAMILIES: dict[str, Callable[[Config], Description]] = {
     "llama": llama.llama,

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 
 # These say nothing about the arithmetic of a decoding pass.
 _INERT = re.compile(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from intel_spec.models.families.config import Config
 from intel_spec.models.layers.attention import Rope
-from intel_spec.models.positions import stated_context
+from intel_spec.models.storage.positions import stated_context
 
 Frequencies = NDArray[np.float64]
 

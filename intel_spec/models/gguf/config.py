@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.gguf.file import GgufTensor
+from intel_spec.models.storage.bundle import Json
 
 Tensors = Mapping[str, GgufTensor]
 

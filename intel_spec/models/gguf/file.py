@@ -10,10 +10,10 @@ import numpy as np
 
 from intel_spec.errors import ModelError
 from intel_spec.kernels.arithmetic import Bytes
-from intel_spec.models.bundle import Json
 from intel_spec.models.gguf.header import Place, read_header
 from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.readers.tensors import Floats, damaged, map_file
+from intel_spec.models.storage.bundle import Json
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from intel_spec.environment import cache_root, own_version
 from intel_spec.errors import ModelError, summarize
-from intel_spec.models.bundle import GGUF_POINTER, Json, ModelFolder, read_json
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.writing import writing
+from intel_spec.models.storage.bundle import GGUF_POINTER, Json, ModelFolder, read_json
+from intel_spec.models.storage.writing import writing
 
 _ENDS = "eos", "eot", "eom"
 _ENDING_TOKENS = "<|call|>", "<|return|>", "<turn|>"  # gpt-oss's and Gemma 4's, which have no role

@@ -7,7 +7,7 @@ from typing import Any
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
 from intel_spec.kernels.arithmetic import Bytes
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 
 MAX_BYTES = 64 << 20
 MAX_VALUES = 1 << 22  # in all arrays. A vocabulary of 262,144 tokens needs a third of them

@@ -13,8 +13,8 @@ from tokenizers import (
     processors,
 )
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.storage.bundle import Json
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _LONGEST_TOKEN = 256  # of SentencePiece, since every cut of every token is tried

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads import assistant, dflash, eagle3, mtp
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
+from intel_spec.models.storage.bundle import Json
 
-Describer = Callable[[Config, Description], Head]
+Describer = Callable[[Config, Description], DraftHead]
 
 # By speculators_model_type, which the configs of the speculators library have.
 _SPECULATORS: dict[str, Describer] = {
@@ -27,7 +27,7 @@ def is_head(entries: Json) -> bool:
     return bool(_NAMES.search(names)) or any(key in entries for key in _KEYS)
 
 
-def describe_head(entries: Json, target: Description) -> Head:
+def describe_head(entries: Json, target: Description) -> DraftHead:
     """Raises UndescribedError, with the reason, for a head that is unknown or does not fit."""
     config, architectures = Config(entries), str(entries.get("architectures"))
     if kind := config.get("speculators_model_type"):

@@ -5,12 +5,12 @@ from dataclasses import replace
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads.common import borrowed, make_head, nested, require_equal
-from intel_spec.models.heads.description import Head, Joint
+from intel_spec.models.heads.description import DraftHead, Joint
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear
 
 
-def assistant(config: Config, target: Description) -> Head:
+def assistant(config: Config, target: Description) -> DraftHead:
     # Its centroids only spare it some rows of its output head, and we score every row.
     config.ignore("use_ordered_embeddings|num_centroids|centroid_.*|tie_word_embeddings")
     own = {"model_type": "gemma4_text", "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0}
@@ -30,7 +30,7 @@ def assistant(config: Config, target: Description) -> Head:
             taps += Tap(lender, "keys"), Tap(lender, "values")
         key, source = borrowed(theirs.key), None if first == number else first
         mixer = replace(mixer, key=key, value=key, key_norm=None, value_norm=None)
-        mixer = replace(mixer, source=source, sight="cache")
+        mixer = replace(mixer, source=source, mask="cache")
         blocks.append(replace(model.blocks[number], mixer=mixer))
     return make_head(
         model,
@@ -41,7 +41,7 @@ def assistant(config: Config, target: Description) -> Head:
         blocks=tuple(blocks),
         embedding=borrowed(target.embedding),
         embedding_scale=target.embedding_scale,
-        head=replace(model.head, tied_to=None),
+        output=replace(model.output, tied_to=None),
         logit_cap=0.0,
         joint=Joint(None, None, Linear("model.pre_projection", 2 * target.width, model.width)),
         feedback=Linear("model.post_projection", model.width, target.width),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import Config, UndescribedError
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear, Norm
+from intel_spec.models.storage.bundle import Json
 
 _MOST_TAPS = 64
 
@@ -34,10 +34,12 @@ def describe_layers(config: Config, entries: Json, target: Description) -> Descr
     if model.is_recurrent:
         raise config.unknown("layer_types")
     rows = config.size("draft_vocab_size", target.vocabulary, most=target.vocabulary)
-    head = (
-        borrowed(target.head) if rows == target.vocabulary else Linear("lm_head", model.width, rows)
+    output = (
+        borrowed(target.output)
+        if rows == target.vocabulary
+        else Linear("lm_head", model.width, rows)
     )
-    return replace(model, embedding=borrowed(target.embedding), head=head)
+    return replace(model, embedding=borrowed(target.embedding), output=output)
 
 
 def borrowed(linear: Linear) -> Linear:
@@ -62,6 +64,6 @@ def read_taps(
     return tuple(Tap(n - first) for n in given)
 
 
-def make_head(model: Description, target: Description, **own: Any) -> Head:
+def make_head(model: Description, target: Description, **own: Any) -> DraftHead:
     parts = {each.name: getattr(model, each.name) for each in fields(model)}
-    return Head(state_width=target.tapped_width(own["taps"]), **parts | own)
+    return DraftHead(state_width=target.tapped_width(own["taps"]), **parts | own)

@@ -69,7 +69,7 @@ class Follower:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Head(Description):
+class DraftHead(Description):
     """It guesses in one of three manners.
 
     chain: each step takes a state and the next token, and makes the state for the step after.
@@ -139,7 +139,7 @@ class Head(Description):
 
     @property
     def has_reduced_vocabulary(self) -> bool:
-        return self.head.rows < self.vocabulary
+        return self.output.rows < self.vocabulary
 
     @property
     def embeddings(self) -> list[Linear]:
@@ -147,8 +147,8 @@ class Head(Description):
 
     def with_own(self, holds: Callable[[str], bool]) -> Self:
         """Stops borrowing the embeddings and the output head, if its file holds those modules."""
-        embedding, head = (
+        embedding, output = (
             replace(each, is_borrowed=False, tied_to=None) if holds(each.name) else each
-            for each in (self.embedding, self.head)
+            for each in (self.embedding, self.output)
         )
-        return replace(self, embedding=embedding, head=head)
+        return replace(self, embedding=embedding, output=output)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from intel_spec.models.bundle import Json
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import (
     describe_layers,
@@ -13,9 +12,10 @@ from intel_spec.models.heads.common import (
     read_taps,
     require_equal,
 )
-from intel_spec.models.heads.description import Digest, Follower, Head
+from intel_spec.models.heads.description import Digest, DraftHead, Follower
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear
+from intel_spec.models.storage.bundle import Json
 
 _MOST_BLOCK = 32
 # Each of these may stand in the config itself, or in its dflash_config.
@@ -25,7 +25,7 @@ _SETTINGS = (
 )
 
 
-def original(config: Config, target: Description) -> Head:
+def original(config: Config, target: Description) -> DraftHead:
     """This format numbers outputs as transformers returns them, so the last one is normed."""
     depth, outer = len(target.blocks), {name: config.get(name) for name in _SETTINGS}
     inner = nested(config, "dflash_config") if config.get("dflash_config") else {}
@@ -50,7 +50,7 @@ def original(config: Config, target: Description) -> Head:
     return head
 
 
-def speculators(config: Config, target: Description, anchor_guesses: bool = False) -> Head:
+def speculators(config: Config, target: Description, anchor_guesses: bool = False) -> DraftHead:
     """This format numbers the layers' inputs."""
     head = _block_head(
         config,
@@ -64,7 +64,7 @@ def speculators(config: Config, target: Description, anchor_guesses: bool = Fals
     return replace(head, block_guesses=head.block_guesses + more)
 
 
-def dspark(config: Config, target: Description) -> Head:
+def dspark(config: Config, target: Description) -> DraftHead:
     head = replace(speculators(config, target, anchor_guesses=True), kind="DSpark")
     config.only("markov_head_type", "vanilla")
     rank = config.size("markov_rank", 256)
@@ -73,7 +73,7 @@ def dspark(config: Config, target: Description) -> Head:
     confidence = Linear("model.confidence_head.proj", inputs, 1, True, keeps_floats=True)
     follower = Follower(
         Linear("model.markov_head.markov_w1", rank, head.vocabulary),
-        Linear("model.markov_head.markov_w2", rank, head.head.rows),
+        Linear("model.markov_head.markov_w2", rank, head.output.rows),
         confidence if config.get("enable_confidence_head", True) else None,
         reads_embedding,
     )
@@ -100,7 +100,7 @@ def _block_head(
     size: int,
     causal: tuple[bool, bool],
     **others: Any,
-) -> Head:
+) -> DraftHead:
     """`causal` says whether a block is so in layers without a window, and in those with one."""
     mask = config.get("mask_token_id")
     if type(mask) is not int or not 0 <= mask < model.vocabulary:
@@ -108,7 +108,7 @@ def _block_head(
     if size < 2:
         raise config.unknown("block_size")
     blocks = tuple(
-        block if causal[bool(mixer.window)] else replace(block, mixer=replace(mixer, sight="block"))
+        block if causal[bool(mixer.window)] else replace(block, mixer=replace(mixer, mask="block"))
         for block, mixer in zip(model.blocks, model.attentions.values(), strict=True)
     )
     projection = Linear("model.fc", len(taps) * model.width, model.width)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import describe_layers, make_head, nested, norm_like, read_taps
-from intel_spec.models.heads.description import Digest, Head, Joint
+from intel_spec.models.heads.description import Digest, DraftHead, Joint
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear
 
@@ -18,14 +18,14 @@ def usual_taps(target: Description) -> list[int]:
     return [1, depth // 2 - 1, depth - 4]
 
 
-def speculators(config: Config, target: Description) -> Head:
+def speculators(config: Config, target: Description) -> DraftHead:
     """This format numbers the layers' inputs."""
     taps = read_taps(config, TAPS, target, 1, usual_taps(target))
     head = _eagle3(config, describe_layers(config, nested(config), target), target, taps)
     return replace(head, copies_embeddings=config.get("embed_requires_grad") is False)
 
 
-def original(config: Config, target: Description) -> Head:
+def original(config: Config, target: Description) -> DraftHead:
     """EAGLE's own format, and SpecForge's, which numbers outputs. Their layers are Llama's."""
     has_own = config.get("eagle_config")
     own = Config(nested(config, "eagle_config") if has_own else {}, "eagle_config")
@@ -37,7 +37,9 @@ def original(config: Config, target: Description) -> Head:
     return _eagle3(config, describe_layers(config, layers, target), target, taps)
 
 
-def _eagle3(config: Config, model: Description, target: Description, taps: tuple[Tap, ...]) -> Head:
+def _eagle3(
+    config: Config, model: Description, target: Description, taps: tuple[Tap, ...]
+) -> DraftHead:
     keeps_normed, norms_all, norms_each, feeds_normed = (bool(config.get(n)) for n in _OPTIONS)
     if norms_all and norms_each:
         raise config.unknown("fc_norm")

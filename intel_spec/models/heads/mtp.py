@@ -2,12 +2,12 @@
 
 from intel_spec.models.families.config import Config
 from intel_spec.models.heads.common import describe_layers, make_head, nested, norm_like
-from intel_spec.models.heads.description import Head, Joint
+from intel_spec.models.heads.description import DraftHead, Joint
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear
 
 
-def mtp(config: Config, target: Description) -> Head:
+def mtp(config: Config, target: Description) -> DraftHead:
     """Its config holds the target's, since its one layer is like those with full attention."""
     config.only("num_nextn_predict_layers", 1)
     layer = nested(config) | {"num_hidden_layers": 1, "layer_types": ["full_attention"]}

@@ -38,7 +38,7 @@ class Attention:
     sinks: Vector | None = None  # one more score for each head, which has no value
     source: int | None = None  # the earlier block that makes its keys and values, if one does
     # What a query sees of its own pass: the tokens up to itself, all of them, or none.
-    sight: Literal["past", "block", "cache"] = "past"
+    mask: Literal["past", "block", "cache"] = "past"
 
     @property
     def heads(self) -> int:
@@ -55,7 +55,7 @@ class Attention:
     def mix(self, ops: Ops[V], x: V) -> V:
         queries = ops.linear(self.query, x)
         gates = ops.linear(self.gate, x) if self.gate else None
-        adds_keys = self.source is None and self.sight != "cache"
+        adds_keys = self.source is None and self.mask != "cache"
         new = self.keys_and_values(ops, x) if adds_keys else None
         mixed = ops.attend(self, self._placed(ops, self.query_norm, queries), new)
         return mixed if gates is None else ops.gate(mixed, gates)

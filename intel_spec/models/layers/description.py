@@ -32,7 +32,7 @@ class Description:
     embedding: Linear  # a row for each token
     blocks: tuple[Block, ...]
     final_norm: Norm
-    head: Linear
+    output: Linear
     embedding_scale: float = 1.0
     logit_scale: float = 1.0
     logit_cap: float = 0.0
@@ -54,7 +54,7 @@ class Description:
         return [self.logits(ops, ops.norm(self.final_norm, ops.pick(x))), *tapped]
 
     def logits(self, ops: Ops[V], x: V) -> V:
-        logits = ops.scale(ops.linear(self.head, x), self.logit_scale)
+        logits = ops.scale(ops.linear(self.output, x), self.logit_scale)
         return ops.cap(logits, self.logit_cap) if self.logit_cap else logits
 
     def _tapped(self, ops: Ops[V], tap: Tap, output: V) -> V:
@@ -85,7 +85,7 @@ class Description:
     @property
     def matrices(self) -> list[Linear]:
         """Lists all that it multiplies by and holds itself."""
-        return self.linears() if self.head.is_borrowed else [*self.linears(), self.head]
+        return self.linears() if self.output.is_borrowed else [*self.linears(), self.output]
 
     @functools.cached_property
     def attentions(self) -> dict[int, Attention]:
@@ -111,7 +111,7 @@ class Description:
 
     def linears(self) -> list[Linear]:
         """Lists all but the embeddings and the head, about as a pass reads them."""
-        edges = *self.embeddings, self.head
+        edges = *self.embeddings, self.output
         return [each for each in self.parts(Linear) if not (each in edges or each.is_borrowed)]
 
     def tapped_width(self, taps: Iterable[Tap]) -> int:

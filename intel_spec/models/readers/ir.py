@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat, integer_values
 from intel_spec.kernels.builds import NotCoveredError
-from intel_spec.models.heads.description import Head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.attention import Rope
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
@@ -66,7 +66,9 @@ class IrWeights:
             if joined := experts.alternating:
                 self._halves |= {experts.each.gate: (joined, 0), experts.each.up: (joined, 1)}
         self._check_nodes(description)
-        if isinstance(description, Head):  # it only guesses, and NNCF may have rounded its RoPE
+        if isinstance(
+            description, DraftHead
+        ):  # it only guesses, and NNCF may have rounded its RoPE
             return description
         ropes = {
             rope: replace(rope, frequencies=tuple(self._held(rope.frequencies, "RoPE").tolist()))
@@ -157,7 +159,7 @@ class IrWeights:
             if self._is_direct or each.source is None
         ]
         recurrent = sum(isinstance(state, Recurrent) for state in description.states)
-        is_stateless = self._is_direct and isinstance(description, Head)
+        is_stateless = self._is_direct and isinstance(description, DraftHead)
         if kinds.count("ReadValue") != (0 if is_stateless else 2 * len(cached) + recurrent):
             raise unlike("the cache")
         known = set(map(self._product, description.matrices))

@@ -2,6 +2,8 @@
 
 import re
 
+BUILT_IN_PREFIX = "model.mtp."  # of the tensors of a target's own drafting head
+
 _OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.)*")
 _RENAMED = {
     r"\.block_sparse_moe\.": ".mlp.",

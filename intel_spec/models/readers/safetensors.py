@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from intel_spec.errors import ModelError
-from intel_spec.models.bundle import read_json
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Norm, Vector
@@ -20,6 +19,7 @@ from intel_spec.models.readers.tensors import (
     damaged,
     map_file,
 )
+from intel_spec.models.storage.bundle import read_json
 
 _KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16", "U8": "u8", "I64": "i64", "I32": "i32"}
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -55,9 +55,9 @@ def choose_tensors(
     found: dict[str, Tensor | Stack] = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
     for experts in description.parts(Experts):
         found |= find_stacks(held, experts)
-    shapes, head = tensor_shapes(description), f"{description.head.name}.weight"
-    if description.head.tied_to and head in found:  # some savers keep the other name of the two
-        found.setdefault(f"{description.head.tied_to}.weight", found[head])
+    shapes, head = tensor_shapes(description), f"{description.output.name}.weight"
+    if description.output.tied_to and head in found:  # some savers keep the other name of the two
+        found.setdefault(f"{description.output.tied_to}.weight", found[head])
     check_shapes(name, found, shapes)
     return {n: found[n] for each in shapes for n in (each, each + SCALES) if n in found}
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from intel_spec.backends.placement import Placement
 from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.models.sources import Hub
+from intel_spec.routing.placement import Placement
 
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 # With these values they ask for what happens anyway. A checkpoint is exported, and an IR is not.

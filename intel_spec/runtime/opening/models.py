@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.head_runner import TappedRunner
 from intel_spec.decoding.runner import Runner
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import ModelFolder
 from intel_spec.models.layers.description import Tap
+from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.runtime.opening.pair import Pair, share_cache
 from intel_spec.runtime.opening.selection import Selection
 from intel_spec.text.loading import load_tokenizer
@@ -60,7 +60,7 @@ class Models:
 
     def tapped(self, tap: Tap) -> Runner:
         """Loads the target once more, to keep these states. The executor maps the same weights."""
-        from intel_spec.backends.native.runner import NativeRunner
+        from intel_spec.engines.executor.runner import ExecutorRunner
 
         target, placement = self.pair().target, self.prepared.placement
         if not isinstance(target.runner, TappedRunner) or placement.ranks > 1:
@@ -68,7 +68,7 @@ class Models:
                 f"This search needs hidden states, which it cannot get on {target.engine}. Drop it."
             )
         if tap not in self._tapped:
-            if not isinstance(target.runner, NativeRunner):
+            if not isinstance(target.runner, ExecutorRunner):
                 logger.warning("This search loads the target's weights a second time.")
             model = self.prepared.load_model(self.folder, replace(placement, taps=(tap,)))
             share_cache(model, None, placement.cache_size)

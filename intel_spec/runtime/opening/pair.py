@@ -4,7 +4,6 @@ import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.head_runner import HeadRunner, TappedRunner
 from intel_spec.decoding.loop import Loop
 from intel_spec.decoding.policy.cost_aware import Experience
@@ -17,9 +16,10 @@ from intel_spec.drafting.guarded import GuardedGuesser
 from intel_spec.drafting.heads.base import HeadGuesser
 from intel_spec.drafting.heads.block import BlockGuesser
 from intel_spec.drafting.heads.chain import ChainGuesser
-from intel_spec.drafting.hints import Hindsight
+from intel_spec.drafting.hints import SharedLookups
 from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.translated import TranslatingGuesser
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from intel_spec.text.byte_tokens import ByteVocabulary
 from intel_spec.text.tokenizer import Tokenizer
@@ -49,7 +49,7 @@ class Pair:
         if draft:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
-        self._hindsight = Hindsight()
+        self._lookups = SharedLookups()
         self.experience = Experience(
             costs[0], costs[1] if draft else None, not (draft and draft.head)
         )
@@ -59,7 +59,7 @@ class Pair:
         return self.target.runner.limits
 
     def new_loop(self) -> Loop:
-        drafter = CombinedDrafter(self._guesser, self._hindsight)
+        drafter = CombinedDrafter(self._guesser, self._lookups)
         return Loop(
             self._checker, drafter, self.target.prefixes, f"The model {self.target.folder.path}"
         )

@@ -4,30 +4,30 @@ import logging
 import os
 from dataclasses import dataclass, replace
 
-from intel_spec.backends.amx import choose_on_amx
-from intel_spec.backends.audition import passes_audition
-from intel_spec.backends.dispatch import (
+from intel_spec.decoding.runner import ResumingRunner
+from intel_spec.engines.amx import choose_on_amx
+from intel_spec.engines.audition import passes_audition
+from intel_spec.engines.dispatch import (
     UncoveredHeadError,
     check_head_placement,
     settle,
     takes_gguf,
 )
-from intel_spec.backends.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
-from intel_spec.backends.loaded import LoadedModel
-from intel_spec.backends.placement import Placement
-from intel_spec.backends.tuning import Tuning, is_tunable
-from intel_spec.decoding.runner import ResumingRunner
+from intel_spec.engines.loaded import LoadedModel
+from intel_spec.engines.tuning import Tuning, is_tunable
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import ModelFolder, describe_bundle, open_bundle
+from intel_spec.hardware.profiles import OPENVINO, TORCH, WEIGHT_FORMATS, backends_of
+from intel_spec.models.head_folders import BuiltInFolder, as_draft_of, find_built_in, head_in
 from intel_spec.models.heads import is_head
-from intel_spec.models.heads.description import Head
-from intel_spec.models.heads.folders import BuiltInFolder, as_draft_of, find_built_in, head_in
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Hub, Source, find_source
+from intel_spec.models.storage.bundle import ModelFolder, describe_bundle, open_bundle
+from intel_spec.options import one_of
+from intel_spec.routing.placement import Placement
 from intel_spec.runtime.opening.arguments import Compression
 from intel_spec.runtime.opening.pair import Pair, share_cache
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
-from intel_spec.values import one_of
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Prepared:
     placement: Placement
     draft: ModelFolder | None
     draft_placement: Placement | None
-    head: Head | None = None  # if the draft is one
+    head: DraftHead | None = None  # if the draft is one
     is_tentative: bool = False  # whether `auto` has yet to check an accelerator among these
 
     def load(self) -> Pair:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from intel_spec.decoding.prefixes import Scope
 from intel_spec.errors import ContextError, UsageError, spelling_cure
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
+from intel_spec.options import ValueRule, as_builtin, as_list, check_depth, whole
 from intel_spec.runtime.opening.models import Models
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.runtime.request.defaults import layered, mention_idle, read_defaults
@@ -23,7 +24,6 @@ from intel_spec.text.chat.prompter import Prompter
 from intel_spec.text.infill import encode_infill
 from intel_spec.text.reply import Phase
 from intel_spec.text.template import Message
-from intel_spec.values import Kind, as_builtin, as_list, check_depth, whole
 
 if TYPE_CHECKING:
     from intel_spec.runtime.request.images import Images
@@ -38,9 +38,11 @@ _ENDING_TOKENS = 32  # enough to spell a tag and the blank lines after it
 
 @dataclass(frozen=True)
 class _Others(Group):
-    json_schema: Json | None = option(None, Kind("a dict", lambda value: isinstance(value, dict)))
+    json_schema: Json | None = option(
+        None, ValueRule("a dict", lambda value: isinstance(value, dict))
+    )
     logprobs: int | None = option(None, whole("from 0 to 20", lambda value: 0 <= value <= 20))
-    suffix: str | None = option(None, Kind("text", lambda value: isinstance(value, str)))
+    suffix: str | None = option(None, ValueRule("text", lambda value: isinstance(value, str)))
     use_cache: bool = option(True, SWITCH)
 
 

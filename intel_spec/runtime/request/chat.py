@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
+from intel_spec.options import ValueRule, list_of
 from intel_spec.runtime.request.options import SWITCH, Group, option
 from intel_spec.text.template import RESERVED_VARIABLES
-from intel_spec.values import Kind, list_of
 
 
 def _function_of(tool: Any) -> Json:
@@ -25,11 +25,11 @@ _TOOLS = list_of(
     'a list of dicts such as {"type": "function", "function": {"name": "f", "parameters": {}}}',
     lambda tool: bool(_function_of(tool)),
 )
-_CHOICE = Kind(
+_CHOICE = ValueRule(
     "'auto', 'none', 'required' or one of the tools",
     lambda value: value in ("auto", "none", "required") or bool(_function_of(value)),
 )
-_VARIABLES = Kind(
+_VARIABLES = ValueRule(
     "a dict of the template's variables",
     lambda value: isinstance(value, Mapping) and all(isinstance(name, str) for name in value),
 )

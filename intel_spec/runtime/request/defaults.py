@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import Json, ModelFolder
+from intel_spec.models.storage.bundle import Json, ModelFolder
 from intel_spec.runtime.request.options import Options
 from intel_spec.runtime.request.request import DEFAULTS, KINDS
 from intel_spec.runtime.request.sampling import FILTERS

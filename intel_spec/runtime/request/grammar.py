@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import UsageError, summarize
-from intel_spec.models.bundle import Json
+from intel_spec.models.storage.bundle import Json
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.text.tokenizer import FastTokenizer, Tokenizer
 from intel_spec.text.tools.checks import SchemaCheck

@@ -7,17 +7,17 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
-from intel_spec.backends.openvino.vision import VisionEncoder
 from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.loop import check_prompt
 from intel_spec.decoding.runner import Floats
 from intel_spec.decoding.scopes import Scope, is_kept
+from intel_spec.engines.openvino.vision import VisionEncoder
 from intel_spec.errors import UsageError
 from intel_spec.images.cutting import Cut, cut_into_tiles, pixels_of, scale_whole
 from intel_spec.images.files import data_of, read_image
-from intel_spec.models.bundle import Json, read_json
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.vision import describe_vision
+from intel_spec.models.families.vision import describe_vision
+from intel_spec.models.storage.bundle import Json, read_json
 from intel_spec.runtime.opening.models import Models
 from intel_spec.text.template import Message
 

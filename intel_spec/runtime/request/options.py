@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from intel_spec.values import Kind, as_builtin, list_of, one_of, one_or_many, real, whole
+from intel_spec.options import ValueRule, as_builtin, list_of, one_of, one_or_many, real, whole
 
 Options = Mapping[str, Any]  # by the names of `generate`'s keywords; None means not given
 
@@ -15,7 +15,7 @@ TOKEN_IDS = one_or_many("a token id or a list of them", TOKEN_ID.allows)
 TOKEN_LIST = list_of("a list of token ids", TOKEN_ID.allows)
 
 
-def option(default: Any, kind: Kind) -> Any:
+def option(default: Any, kind: ValueRule) -> Any:
     return field(default=default, metadata={"kind": kind})
 
 
@@ -28,7 +28,7 @@ class Group:
             kind.check(name, getattr(self, name))
 
     @classmethod
-    def kinds(cls) -> dict[str, Kind]:
+    def kinds(cls) -> dict[str, ValueRule]:
         return {each.name: each.metadata["kind"] for each in fields(cls)}
 
     @classmethod

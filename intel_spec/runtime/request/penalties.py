@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from intel_spec.decoding.generation import Processor
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import UsageError
+from intel_spec.options import COUNT, POSITIVE, ValueRule, as_list, list_of, pair_of
 from intel_spec.runtime.request.options import (
     NUMBER,
     SWITCH,
@@ -22,20 +23,19 @@ from intel_spec.runtime.request.options import (
     Group,
     option,
 )
-from intel_spec.values import COUNT, POSITIVE, Kind, as_list, list_of, pair_of
 
 Tokens = Sequence[int]
 Step = Callable[[Tokens, Floats], None]  # changes the scores that follow the tokens, in place
 
-_BIAS = Kind("a bias", lambda value: isinstance(value, numbers.Real) and value < np.inf)
-_WORD = Kind("token ids", lambda value: TOKEN_LIST.allows(value) and bool(value))
+_BIAS = ValueRule("a bias", lambda value: isinstance(value, numbers.Real) and value < np.inf)
+_WORD = ValueRule("token ids", lambda value: TOKEN_LIST.allows(value) and bool(value))
 _WORD_BIASES = list_of("pairs", pair_of("a pair", _WORD, _BIAS).allows)
 _TOKEN_BIASES = list_of("pairs", pair_of("a pair", TOKEN_ID, _BIAS).allows)
-_SEQUENCE_BIAS = Kind(
+_SEQUENCE_BIAS = ValueRule(
     "a list of pairs of token ids and a number, or a dict of them",
     lambda value: _WORD_BIASES.allows(_pairs(value)),
 )
-_LOGIT_BIAS = Kind(
+_LOGIT_BIAS = ValueRule(
     "a dict of a number for each token id",
     lambda value: isinstance(value, Mapping) and _TOKEN_BIASES.allows(_pairs(value)),
 )

@@ -76,7 +76,7 @@ class Request:
         self.stopping.new_tokens(len(self.prompt), 1)
 
     def task(self, pair: Pair) -> Task:
-        """Makes what the loop runs. A Reader adds the stop strings and the grammar."""
+        """Makes what the loop runs. An AnswerBuilder adds the stop strings and the grammar."""
         length, ends = len(self.prompt), self.stopping.ends
         new_tokens = self.stopping.new_tokens(length, self.limits.context - length)
         rule, source = self.sampling.rule(self.sample), self.source or self.prompt

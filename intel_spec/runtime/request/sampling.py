@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 
 from intel_spec.decoding.sampling import Filters, Noise
 from intel_spec.decoding.verification import Greedy, Rejection, Rule, SharedNoise
+from intel_spec.options import COUNT, FRACTION, one_of, real, whole
 from intel_spec.runtime.request.options import SWITCH, Group, option
-from intel_spec.values import COUNT, FRACTION, one_of, real, whole
 
 FILTERS = tuple(each.name for each in fields(Filters))
 

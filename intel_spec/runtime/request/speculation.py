@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from intel_spec.decoding.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.policy.cost_aware import CostAware
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.errors import UsageError
+from intel_spec.options import FRACTION, POSITIVE_WHOLE, list_of, one_of
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.options import SWITCH, TOKEN_ID, Group, Options, option
-from intel_spec.values import FRACTION, POSITIVE_WHOLE, list_of, one_of
 
 logger = logging.getLogger(__name__)
 

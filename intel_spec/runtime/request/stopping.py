@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from intel_spec.decoding.generation import StopRule
 from intel_spec.errors import UsageError
+from intel_spec.options import POSITIVE, POSITIVE_WHOLE, as_list, one_or_many
 from intel_spec.runtime.request.options import TOKEN_IDS, TOKEN_LIST, Group, option
-from intel_spec.values import POSITIVE, POSITIVE_WHOLE, as_list, one_or_many
 
 _STRINGS = one_or_many(
     "a string or a list of them, none empty", lambda value: isinstance(value, str) and bool(value)

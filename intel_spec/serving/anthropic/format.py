@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from intel_spec.decoding.stats import Stats
 from intel_spec.runtime.answer import Answer, Delta
-from intel_spec.serving.blocks import Block, Blocks
+from intel_spec.serving.answers.blocks import Block, Blocks
 from intel_spec.serving.openai.protocol import Json
 from intel_spec.serving.transport.outlet import named_event
 from intel_spec.text.tools.literals import as_value

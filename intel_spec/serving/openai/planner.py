@@ -10,7 +10,7 @@ from intel_spec.errors import UsageError
 from intel_spec.runtime.request.builder import Prompt
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.runtime.session import Session
-from intel_spec.serving.delivery import Choice
+from intel_spec.serving.answers.delivery import Choice
 from intel_spec.serving.openai.protocol import (
     ChatRequest,
     CompletionRequest,
@@ -20,7 +20,7 @@ from intel_spec.serving.openai.protocol import (
     TokenizeRequest,
     text_of,
 )
-from intel_spec.serving.options import MAX_CHOICES
+from intel_spec.serving.transport.options import MAX_CHOICES
 
 _COMPLETION_TOKENS = 16  # OpenAI's default
 _COLDEST = 1e-5

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from intel_spec.serving.options import MAX_CHOICES
+from intel_spec.serving.transport.options import MAX_CHOICES
 
 Json = dict[str, Any]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]

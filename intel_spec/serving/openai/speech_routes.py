@@ -13,15 +13,15 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from intel_spec.audio.files import decode_audio
+from intel_spec.audio.options import MAX_BATCH, MAX_SPEAKERS, TranscribeOptions
 from intel_spec.audio.transcript import Transcript
-from intel_spec.audio.wishes import MAX_BATCH, MAX_SPEAKERS, Wishes
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.transcriber import Transcriber
-from intel_spec.serving.delivery import WatchfulResponse
-from intel_spec.serving.metrics import Metrics
+from intel_spec.serving.answers.delivery import WatchfulResponse
 from intel_spec.serving.openai.protocol import Fraction, Strict
-from intel_spec.serving.options import MAX_AUDIO_HOURS, Options
 from intel_spec.serving.transport.errors import ApiError, check_model
+from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.options import MAX_AUDIO_HOURS, Options
 
 _GRANULARITIES = "timestamp_granularities"
 _OPENAIS_MODELS = ("whisper-1", "gpt-4o-transcribe-diarize")  # which its clients name by habit
@@ -59,12 +59,12 @@ class TranscriptionForm(Strict):
             )
         return "verbose_json" if asked and kind == "json" else kind
 
-    def wishes(self, translate: bool) -> Wishes:
+    def wishes(self, translate: bool) -> TranscribeOptions:
         diarize = self.response_format == "diarized_json"
         if self.speakers and not diarize:
             raise ApiError(400, "speakers is for diarized_json. Ask for that format.", "speakers")
         words = "word" in self.granularities
-        return Wishes(
+        return TranscribeOptions(
             self.language or None,
             translate,
             self.prompt,

@@ -9,8 +9,8 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
+from intel_spec.options import check_depth, too_deep
 from intel_spec.serving.transport.errors import ApiError
-from intel_spec.values import check_depth, too_deep
 
 Body = TypeVar("Body", bound=BaseModel)
 

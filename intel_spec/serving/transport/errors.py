@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from intel_spec.errors import ContextError, ModelError, UsageError
-from intel_spec.serving.options import Options
+from intel_spec.serving.transport.options import Options
 
 logger = logging.getLogger(__name__)
 

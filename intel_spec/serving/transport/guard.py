@@ -8,16 +8,16 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intel_spec.serving.metrics import Metrics, log_request
-from intel_spec.serving.options import (
+from intel_spec.serving.transport.errors import ApiError, as_api_error
+from intel_spec.serving.transport.hosts import check_host
+from intel_spec.serving.transport.metrics import Metrics, log_request
+from intel_spec.serving.transport.options import (
     MAX_AUDIO_BYTES,
     MAX_IMAGE_JSON_BYTES,
     MAX_JSON_BYTES,
     MAX_UPLOAD_SECONDS,
     Options,
 )
-from intel_spec.serving.transport.errors import ApiError, as_api_error
-from intel_spec.serving.transport.hosts import check_host
 from intel_spec.serving.transport.outlet import Outlet, StalledError
 
 logger = logging.getLogger(__name__)

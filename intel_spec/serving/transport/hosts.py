@@ -9,8 +9,8 @@ import re
 
 from starlette.datastructures import Headers
 
-from intel_spec.serving.options import Options
 from intel_spec.serving.transport.errors import ApiError
+from intel_spec.serving.transport.options import Options
 
 
 def check_host(headers: Headers, options: Options) -> None:

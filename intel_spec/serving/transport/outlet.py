@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.types import Message, Send
 
-from intel_spec.serving.options import MAX_STALL_SECONDS
 from intel_spec.serving.transport.errors import ApiError
+from intel_spec.serving.transport.options import MAX_STALL_SECONDS
 
 STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from intel_spec.errors import UsageError
+from intel_spec.options import check_depth, too_deep
 from intel_spec.text.template import Message
 from intel_spec.text.tools.calls import Json
 from intel_spec.text.tools.syntax import Syntax
-from intel_spec.values import check_depth, too_deep
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system"}
 _IMAGE_TYPES = ("image", "image_url")

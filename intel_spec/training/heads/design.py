@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from intel_spec.errors import UsageError
-from intel_spec.models.bundle import Json
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.heads import describe_head
 from intel_spec.models.heads.eagle3 import TAPS, usual_taps
 from intel_spec.models.layers.description import Description
 from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import Json
 
 STEPS = 3  # that training unrolls
 _USUAL_TOKENS = 16_384

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from intel_spec.backends.torch.heads.ops import TorchOps, Weights, by_head
-from intel_spec.models.heads.description import Head
+from intel_spec.engines.torch.heads.ops import TorchOps, Weights, by_head
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.attention import Attention
 
 
@@ -14,7 +14,7 @@ class Network:
     """A head of one layer that is being trained."""
 
     def __init__(
-        self, head: Head, weights: Mapping[str, Tensor], embeddings: Tensor, output: Tensor
+        self, head: DraftHead, weights: Mapping[str, Tensor], embeddings: Tensor, output: Tensor
     ) -> None:
         """`weights` have the checkpoint's names. The other two are the target's matrices."""
         self._weights, self._embeddings = Weights(head, weights, output), embeddings

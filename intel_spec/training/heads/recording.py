@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from intel_spec.backends.loaded import LoadedModel
 from intel_spec.decoding.drafter import Draft, DraftRequest
+from intel_spec.decoding.lookahead import MAX_DRAFT, Constant
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.policy.lookahead import MAX_DRAFT, Constant
 from intel_spec.decoding.runner import Feed
 from intel_spec.decoding.verification import Greedy, Guess
 from intel_spec.drafting.combined import Guesser
 from intel_spec.drafting.guarded import GuardedGuesser
+from intel_spec.engines.loaded import LoadedModel
 from intel_spec.runtime.opening.pair import make_head_guesser
 from intel_spec.training.samples import Guesses, Sample
 

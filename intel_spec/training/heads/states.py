@@ -13,7 +13,7 @@ from intel_spec.decoding.head_runner import TappedRunner
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.errors import UsageError
-from intel_spec.models.writing import writing
+from intel_spec.models.storage.writing import writing
 from intel_spec.training.samples import Sample, Shard
 
 

@@ -18,81 +18,81 @@ class Checker {
   void check() const {
     const Buffer& output = buffer(op_.output);
     switch (op_.kind) {
-      case Kind::kEmbed:
+      case OpCode::kEmbed:
         require(!output.is_picked, "it needs a row for each token");
         return check_matrix(output.width);
-      case Kind::kAngles:
+      case OpCode::kAngles:
         require(!output.is_picked && output.width % 4 == 0, "its output does not fit");
         check_optional_floats(op_.bias, output.width / 4);
         return check_floats(op_.weights, output.width / 4);
-      case Kind::kLayerNorm:
+      case OpCode::kLayerNorm:
         check_floats(op_.bias, op_.size);
         [[fallthrough]];
-      case Kind::kRmsNorm:
+      case OpCode::kRmsNorm:
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
         check_alike(op_.input);
         return check_floats(op_.weights, op_.size);
-      case Kind::kRefine:
+      case OpCode::kRefine:
         require(is_size(op_.size) && op_.size <= op_.rows, "its size does not fit");
         [[fallthrough]];
-      case Kind::kFloatProduct:
-      case Kind::kProduct:
+      case OpCode::kFloatProduct:
+      case OpCode::kProduct:
         require(op_.rows == output.width, "its output does not fit");
         if (op_.other != kNone) check_alike(op_.other);
         check_optional_floats(op_.bias, op_.rows);
-        if (op_.kind == Kind::kFloatProduct)
+        if (op_.kind == OpCode::kFloatProduct)
           return check_floats(op_.weights, op_.rows * apart(op_.input).width);
         return check_matrix(apart(op_.input).width);
-      case Kind::kRotate:
+      case OpCode::kRotate:
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
         return require(apart(op_.input).width <= 2 * op_.size, "it has too many angles");
-      case Kind::kAttend:
+      case OpCode::kAttend:
         return check_attention();
-      case Kind::kGate:
-      case Kind::kLimitedGate:
-      case Kind::kMultiply:
-      case Kind::kAdd:
+      case OpCode::kGate:
+      case OpCode::kLimitedGate:
+      case OpCode::kMultiply:
+      case OpCode::kAdd:
         apart(op_.input);
         [[fallthrough]];
-      case Kind::kScale:
+      case OpCode::kScale:
         return check_alike(op_.input);
-      case Kind::kGelu:
-      case Kind::kCap:
+      case OpCode::kGelu:
+      case OpCode::kCap:
         return;
-      case Kind::kPick:
+      case OpCode::kPick:
         require(output.is_picked && !buffer(op_.input).is_picked, "its rows do not fit");
         return require(buffer(op_.input).width == output.width, "its output does not fit");
-      case Kind::kInsert:
+      case OpCode::kInsert:
         return require(!output.is_picked, "it needs a row for each token");
-      case Kind::kSlice:
+      case OpCode::kSlice:
         return require(op_.size >= 0 && op_.size <= apart(op_.input).width - output.width,
                        "its input does not fit");
-      case Kind::kSigmoidGate:
+      case OpCode::kSigmoidGate:
         if (buffer(op_.input).width != 1 || op_.input == op_.output) return check_alike(op_.input);
         apart(op_.input);
         return;
-      case Kind::kConvolve:
+      case OpCode::kConvolve:
         require(!output.is_picked && is_size(op_.size), "its size does not fit");
         require(apart(op_.input).width == output.width, "its input does not fit");
         check_optional_floats(op_.bias, output.width);
         return check_floats(op_.weights, op_.size * output.width);
-      case Kind::kRecur:
+      case OpCode::kRecur:
         return check_delta_net();
-      case Kind::kRoute:
+      case OpCode::kRoute:
         require(
             is_size(op_.size) && output.width == 2 * op_.size && op_.size <= apart(op_.input).width,
             "its size does not fit");
         return check_optional_floats(op_.weights, buffer(op_.input).width);
-      case Kind::kExperts:
+      case OpCode::kExperts:
         return check_experts();
-      case Kind::kJoin:
+      case OpCode::kJoin:
         return require(apart(op_.input).width + apart(op_.other).width == output.width,
                        "its input does not fit");
-      case Kind::kRemember:
+      case OpCode::kRemember:
         require(!output.is_picked && output.width == cache().kv_heads * cache().head_size,
                 "its heads do not fit");
         return check_alike(op_.input);
-      case Kind::kCombine:
+      case OpCode::kCombine:
         return require(apart(op_.input).width == chosen() * output.width, "its input does not fit");
     }
     require(false, "its kind is unknown");

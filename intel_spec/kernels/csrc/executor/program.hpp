@@ -7,7 +7,7 @@
 
 namespace intel_spec {
 
-enum class Kind : int64_t {
+enum class OpCode : int64_t {
   kEmbed,      // output = each token's row of the matrix
   kAngles,     // output = factor * [cos, cos, sin, sin](position * weights); bias has the axes
   kRmsNorm,    // output = each `size` of the input, normalized, * weights; factor is epsilon
@@ -38,7 +38,7 @@ enum class Kind : int64_t {
 };
 
 // What a query sees of its own pass: the tokens up to itself, all of them, or none.
-enum class Sight : int64_t { kPast, kBlock, kCache };
+enum class Mask : int64_t { kPast, kBlock, kCache };
 
 constexpr int64_t kNone = -1;
 constexpr int64_t kBorrowed = int64_t{1} << 48;  // is added to an offset into the borrowed blob
@@ -51,17 +51,17 @@ struct Buffer {
 };
 
 struct Operation {
-  Kind kind;
+  OpCode kind;
   int64_t output, input, other, third;         // buffers
   int64_t weights, bias;                       // offsets into the blob: of panels or of floats
   int64_t bits, group, is_wide, is_fp4, rows;  // of a matrix
   int64_t has_byte_inputs;                     // of a product
   int64_t size;                                // of a head, or of what a norm covers
   int64_t cache, window;                       // of attention
-  Sight sight;
-  int64_t count;        // of the experts in a stack, or of a delta net's key heads
-  int64_t normalizes;   // whether a route's shares sum to 1
-  int64_t state, note;  // a recurrent layer's offsets
+  Mask mask;
+  int64_t count;          // of the experts in a stack, or of a delta net's key heads
+  int64_t normalizes;     // whether a route's shares sum to 1
+  int64_t state, replay;  // a recurrent layer's offsets
   float factor, cap;
 
   WeightFormat format(size_t inputs) const {

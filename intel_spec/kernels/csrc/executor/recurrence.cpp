@@ -12,7 +12,7 @@ namespace {
 struct Walk {
   size_t first_token, replayed, count;
   const float* state;
-  float* const* notes;
+  float* const* replays;
   float* const* destinations;
   std::vector<ptrdiff_t> parents;
 
@@ -31,12 +31,12 @@ Walk make_walk(const Batch& batch, const Histories& histories, size_t sequence) 
             replayed,
             count,
             histories.states[sequence],
-            histories.notes + steps[0],
+            histories.replays + steps[0],
             histories.destinations + steps[0],
             {}};
   for (size_t step = 0; step < count; ++step) {
     if (!walk.is_new(step)) {
-      require(walk.notes[step], "a replayed token has no notes");
+      require(walk.replays[step], "a replayed token has no inputs");
       walk.parents.push_back(ptrdiff_t(step) - 1);
       continue;
     }
@@ -54,7 +54,7 @@ std::vector<Walk> make_walks(const Layer& layer, Offsets offsets, const Batch& b
     return at <= all && size <= all - at;
   };
   require(fits(offsets.state, layer.state_floats(), histories.state_floats) &&
-              fits(offsets.note, layer.note_floats(), histories.note_floats),
+              fits(offsets.replay, layer.replay_floats(), histories.replay_floats),
           "a layer lies outside its states");
   require(histories.states, "the states are missing");
   std::vector<Walk> walks;
@@ -97,7 +97,7 @@ void convolve(const Kernels& kernels, const Convolution& layer, Offsets offsets,
     const auto inputs_of = [&](ptrdiff_t step) -> const float* {
       if (step < 0) return earlier + (kept + step) * count;
       if (walk.is_new(step)) return input + walk.token(step) * channels + first;
-      return walk.notes[step] + offsets.note + first;
+      return walk.replays[step] + offsets.replay + first;
     };
     std::vector<const float*> window(layer.taps);
     for (size_t step = 0; step < walk.count; ++step) {
@@ -108,8 +108,8 @@ void convolve(const Kernels& kernels, const Convolution& layer, Offsets offsets,
         for (size_t row = 0; row < kept; ++row)
           std::copy_n(window[row + 1], count, state + offsets.state + row * channels + first);
       if (!walk.is_new(step)) continue;
-      if (float* note = walk.notes[step])
-        std::copy_n(window[kept], count, note + offsets.note + first);
+      if (float* replay = walk.replays[step])
+        std::copy_n(window[kept], count, replay + offsets.replay + first);
       float* sums = output + walk.token(step) * channels + first;
       layer.bias ? std::copy_n(layer.bias + first, count, sums) : std::fill_n(sums, count, 0.0f);
       for (size_t tap = 0; tap < layer.taps; ++tap)
@@ -125,29 +125,31 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
   std::vector<std::vector<size_t>> places;
   for (const Walk& walk : walks) places.push_back(scratch_strips(walk));
   const size_t size = layer.key_size, strip_floats = size * kStripColumns;
-  const size_t note_floats = layer.note_floats() / layer.heads, row_floats = note_floats + size;
+  const size_t replay_floats = layer.replay_floats() / layer.heads,
+               row_floats = replay_floats + size;
   // With these weights, an RMS norm makes a key's length 1 and a query's size^-0.5.
   const std::vector<float> key_weights(size, 1 / std::sqrt(float(size)));
   const std::vector<float> query_weights(size, 1 / float(size));
 
-  // Writes a head's note of a new token, and after it the query.
-  const auto prepare = [&](size_t token, size_t head, float* note) {
+  // Writes a head's replay input of a new token, and after it the query.
+  const auto prepare = [&](size_t token, size_t head, float* replay) {
     const float* all = input + token * layer.input_floats();
     const float* query = all + head / (layer.heads / layer.key_heads) * size;
     const float epsilon = layer.epsilon / float(size);
-    kernels.normalize(query + layer.key_heads * size, key_weights.data(), epsilon, size, note);
-    kernels.normalize(query, query_weights.data(), epsilon, size, note + note_floats);
+    kernels.normalize(query + layer.key_heads * size, key_weights.data(), epsilon, size, replay);
+    kernels.normalize(query, query_weights.data(), epsilon, size, replay + replay_floats);
     const float* values = all + 2 * layer.key_heads * size + head * layer.value_size;
-    std::fill(std::copy_n(values, layer.value_size, note + size), note + note_floats, 0.0f);
+    std::fill(std::copy_n(values, layer.value_size, replay + size), replay + replay_floats, 0.0f);
     const size_t at = token * layer.heads + head;
-    note[note_floats - 2] = std::exp(-layer.rates[head] * softplus(times[at] + layer.biases[head]));
-    note[note_floats - 1] = sigmoid(strengths[at]);
+    replay[replay_floats - 2] =
+        std::exp(-layer.rates[head] * softplus(times[at] + layer.biases[head]));
+    replay[replay_floats - 1] = sigmoid(strengths[at]);
   };
 
   parallel_for(walks.size() * layer.heads, [&](size_t job) {
     const Walk& walk = walks[job / layer.heads];
     const std::vector<size_t>& place = places[job / layer.heads];
-    const size_t head = job % layer.heads, note_at = offsets.note + head * note_floats;
+    const size_t head = job % layer.heads, replay_at = offsets.replay + head * replay_floats;
     if (!walk.count) return;
     thread_local std::vector<float> row_memory, strip_memory;
     float* rows = at_least(row_memory, walk.count * row_floats);
@@ -155,8 +157,8 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
         at_least(strip_memory, (*std::max_element(place.begin(), place.end()) + 1) * strip_floats);
     for (size_t step = walk.replayed; step < walk.count; ++step) {
       prepare(walk.token(step), head, rows + step * row_floats);
-      if (walk.notes[step])
-        std::copy_n(rows + step * row_floats, note_floats, walk.notes[step] + note_at);
+      if (walk.replays[step])
+        std::copy_n(rows + step * row_floats, replay_floats, walk.replays[step] + replay_at);
     }
     for (size_t strip = 0, column = 0; strip < layer.strips(); ++strip, column += kStripColumns) {
       const size_t at = offsets.state + (head * layer.strips() + strip) * strip_floats;
@@ -166,10 +168,15 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
       };
       for (size_t step = 0; step < walk.count; ++step) {
         const bool is_new = walk.is_new(step);
-        const float* note = is_new ? rows + step * row_floats : walk.notes[step] + note_at;
-        const float* query = is_new ? note + note_floats : note;  // a replay's output is not used
-        const DeltaStep delta{
-            size, note, query, note + size + column, note[note_floats - 2], note[note_floats - 1]};
+        const float* replay = is_new ? rows + step * row_floats : walk.replays[step] + replay_at;
+        const float* query =
+            is_new ? replay + replay_floats : replay;  // a replay's output is not used
+        const DeltaStep delta{size,
+                              replay,
+                              query,
+                              replay + size + column,
+                              replay[replay_floats - 2],
+                              replay[replay_floats - 1]};
         const ptrdiff_t parent = walk.parents[step];
         float outputs[kStripColumns];
         kernels.advance(delta, parent < 0 ? walk.state + at : after(parent), after(step), outputs);

@@ -1,7 +1,8 @@
 // Layers that carry a state from token to token, which cannot be taken back as pages can.
 //
-// So a state stands at the last settled token, and each later token has left notes of its inputs.
-// A pass first replays the notes of those that were accepted, and then goes on with its own tokens.
+// So a state stands at the last settled token, and each later token has left its replay inputs.
+// A pass first replays the replay inputs of those that were accepted, and then goes on with its own
+// tokens.
 #pragma once
 
 #include "../operations/attention.hpp"
@@ -10,16 +11,16 @@ namespace intel_spec {
 
 // A sequence's steps are the tokens that it replays, and then its new ones.
 struct Histories {
-  size_t state_floats, note_floats, steps;  // the first two are for all layers together
-  const int32_t* step_begins;               // [sequence + 1]
-  const float* const* states;               // [sequence]: before its first step
-  float* const* notes;                      // [step]: for a new token they may be null
-  float* const* destinations;               // [step]: null, or where the state after it goes
+  size_t state_floats, replay_floats, steps;  // the first two are for all layers together
+  const int32_t* step_begins;                 // [sequence + 1]
+  const float* const* states;                 // [sequence]: before its first step
+  float* const* replays;                      // [step]: for a new token they may be null
+  float* const* destinations;                 // [step]: null, or where the state after it goes
 };
 
-// Where one layer's part of each state and of each note begins.
+// Where one layer's part of each state and of each replay input begins.
 struct Offsets {
-  size_t state, note;
+  size_t state, replay;
 };
 
 // Each channel's output is a weighted sum of its last `taps` inputs.
@@ -29,7 +30,7 @@ struct Convolution {
   const float* bias;     // or null
 
   size_t state_floats() const { return (taps - 1) * channels; }
-  size_t note_floats() const { return channels; }
+  size_t replay_floats() const { return channels; }
 };
 
 struct DeltaNet {
@@ -42,7 +43,7 @@ struct DeltaNet {
   size_t input_floats() const { return 2 * key_heads * key_size + heads * value_size; }
   size_t state_floats() const { return heads * strips() * key_size * kStripColumns; }
   // For each head: its key, its values padded to whole strips, its decay and its strength.
-  size_t note_floats() const { return heads * (key_size + strips() * kStripColumns + 2); }
+  size_t replay_floats() const { return heads * (key_size + strips() * kStripColumns + 2); }
 };
 
 // Both throw, before they write, if the histories do not fit the batch or the layer.

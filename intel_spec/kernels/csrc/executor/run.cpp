@@ -28,9 +28,9 @@ class Execution {
   void run() {
     const std::vector<Operation>& operations = program_.operations_;
     for (const Operation *op = operations.data(), *end = op + operations.size(); op < end;) {
-      if (op->kind == Kind::kProduct)
+      if (op->kind == OpCode::kProduct)
         op = multiply_siblings(op, end);
-      else if (op->kind == Kind::kExperts)
+      else if (op->kind == OpCode::kExperts)
         op = multiply_sibling_experts(op, end);
       else
         run_alone(*op++);
@@ -49,19 +49,19 @@ class Execution {
 
   void run_alone(const Operation& op) const {
     switch (op.kind) {
-      case Kind::kRefine:
+      case OpCode::kRefine:
         return refine(kernels_, data_[op.input], rows(op.input), product(op), op.size);
-      case Kind::kFloatProduct:
+      case OpCode::kFloatProduct:
         return multiply_floats(kernels_, data_[op.input], rows(op.input), product(op));
-      case Kind::kAttend:
+      case OpCode::kAttend:
         return attend(op);
-      case Kind::kRemember:
+      case OpCode::kRemember:
         return remember(op);
-      case Kind::kConvolve:
+      case OpCode::kConvolve:
         return convolve(
             kernels_, {width(op.output), size_t(op.size), floats(op.weights), floats(op.bias)},
             offsets(op), pass_.batch, pass_.histories, data_[op.input], data_[op.output]);
-      case Kind::kRecur:
+      case OpCode::kRecur:
         return recur(kernels_, delta_net(op), offsets(op), pass_.batch, pass_.histories,
                      data_[op.input], data_[op.other], data_[op.third], data_[op.output]);
       default:
@@ -69,7 +69,7 @@ class Execution {
     }
   }
 
-  static Offsets offsets(const Operation& op) { return {size_t(op.state), size_t(op.note)}; }
+  static Offsets offsets(const Operation& op) { return {size_t(op.state), size_t(op.replay)}; }
 
   DeltaNet delta_net(const Operation& op) const {
     const size_t heads = width(op.other);
@@ -125,9 +125,10 @@ class Execution {
   }
 
   void announce_next_weights(const Operation* from, const Operation* end) const {
-    const auto next = std::find_if(
-        from, end, [](auto& op) { return op.kind == Kind::kProduct || op.kind == Kind::kExperts; });
-    if (next == end || next->kind == Kind::kExperts) return;  // those are yet to be chosen
+    const auto next = std::find_if(from, end, [](auto& op) {
+      return op.kind == OpCode::kProduct || op.kind == OpCode::kExperts;
+    });
+    if (next == end || next->kind == OpCode::kExperts) return;  // those are yet to be chosen
     const Product first = product(*next), last = product(past_siblings(next, end)[-1]);
     turn_.announce(first.panels, last.panels + last.bytes());
   }
@@ -150,10 +151,10 @@ class Execution {
                                op.window,
                                op.factor,
                                op.cap,
-                               op.sight == Sight::kCache,
+                               op.mask == Mask::kCache,
                                {},
                                floats(op.bias),
-                               op.sight == Sight::kBlock};
+                               op.mask == Mask::kBlock};
     const bool writes = op.other != kNone;
     intel_spec::attend(kernels_, shape, batch_of(op), pass_.caches[op.cache], data_[op.input],
                        writes ? data_[op.other] : nullptr, writes ? data_[op.third] : nullptr,
@@ -178,58 +179,58 @@ class Execution {
       for (size_t i = 0; i < count; ++i) output[i] = formula(output[i], values[i]);
     };
     switch (op.kind) {
-      case Kind::kEmbed:
+      case OpCode::kEmbed:
         require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
                 "a token lies outside the vocabulary");
         return unpack_row(op.format(count), program_.weights(op.weights), pass_.token_ids[row],
                           output);
-      case Kind::kAngles:
+      case OpCode::kAngles:
         return write_angles(op, pass_.positions + row * kAxes, count / 4, output);
-      case Kind::kRmsNorm:
+      case OpCode::kRmsNorm:
         for (size_t i = 0; i < count; i += size)
           kernels_.normalize(input() + i, floats(op.weights), op.factor, size, output + i);
         return;
-      case Kind::kLayerNorm:
+      case OpCode::kLayerNorm:
         for (size_t i = 0; i < count; i += size) layer_norm(op, input() + i, output + i);
         return;
-      case Kind::kRotate:
+      case OpCode::kRotate:
         for (size_t i = 0, turned = width(op.input) / 2; i < count; i += size)
           kernels_.rotate(output + i, input(), input() + turned, turned / 2 * 2);
         return;
-      case Kind::kGate:
+      case OpCode::kGate:
         return kernels_.gate(input(), output, count);
-      case Kind::kGelu:
+      case OpCode::kGelu:
         return kernels_.gelu(output, count);
-      case Kind::kMultiply:
+      case OpCode::kMultiply:
         return combine([](float own, float given) { return own * given; });
-      case Kind::kAdd:
+      case OpCode::kAdd:
         return combine([&](float own, float given) { return own + op.factor * given; });
-      case Kind::kScale:
+      case OpCode::kScale:
         return combine([&](float, float given) { return op.factor * given; });
-      case Kind::kCap:
+      case OpCode::kCap:
         return kernels_.cap(output, count, op.cap);
-      case Kind::kPick:
+      case OpCode::kPick:
         std::memcpy(output, at(op.input, pass_.picked[row]), count * sizeof(float));
         return;
-      case Kind::kInsert:
+      case OpCode::kInsert:
         if (!pass_.embedding_floats || !pass_.embeddings[row]) return;
         require(pass_.embedding_floats == count, "an embedding has another width than the model");
         std::copy_n(pass_.embeddings[row], count, output);
         return;
-      case Kind::kSlice:
+      case OpCode::kSlice:
         std::copy_n(input() + size, count, output);
         return;
-      case Kind::kJoin:
+      case OpCode::kJoin:
         std::copy_n(at(op.other, row), width(op.other),
                     std::copy_n(input(), width(op.input), output));
         return;
-      case Kind::kSigmoidGate:
+      case OpCode::kSigmoidGate:
         return sigmoid_gate(input(), width(op.input), output, count);
-      case Kind::kLimitedGate:
+      case OpCode::kLimitedGate:
         return kernels_.limited_gate(input(), output, count, op.factor, op.cap);
-      case Kind::kRoute:
+      case OpCode::kRoute:
         return route(op, input(), output);
-      case Kind::kCombine:
+      case OpCode::kCombine:
         return sum_experts(input(), at(op.third, row), width(op.third) / 2, count, output);
       default:
         return;

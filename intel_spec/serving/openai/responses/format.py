@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from intel_spec.runtime.answer import Answer, Delta
-from intel_spec.serving.blocks import Block, Blocks, Change
+from intel_spec.serving.answers.blocks import Block, Blocks, Change
 from intel_spec.serving.openai.protocol import Json
 from intel_spec.serving.openai.responses.protocol import ResponsesRequest
 from intel_spec.serving.transport.outlet import STREAM_COMMENT, named_event

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from intel_spec.serving.openai.protocol import Json
 from intel_spec.serving.openai.responses.protocol import Item
-from intel_spec.serving.options import MAX_STORED_BYTES, MAX_STORED_RESPONSES
 from intel_spec.serving.transport.errors import ApiError
+from intel_spec.serving.transport.options import MAX_STORED_BYTES, MAX_STORED_RESPONSES
 
 _ITEMS = TypeAdapter(list[Item])
 

@@ -1,1 +1,0 @@
-"""What `intel-spec chat` reads, remembers and answers."""

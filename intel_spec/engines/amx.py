@@ -1,0 +1,47 @@
+"""On a Xeon with AMX, times our tiles and our AVX-512 once for each model. Both are exact."""
+
+import contextlib
+import logging
+from dataclasses import replace
+
+from intel_spec.engines.dispatch import load_runner
+from intel_spec.engines.tuning import answer_seconds, verdict_file
+from intel_spec.errors import IntelSpecError
+from intel_spec.hardware import cpu
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.executor import load_executor
+from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.progress import stage
+from intel_spec.routing.placement import Placement
+
+logger = logging.getLogger(__name__)
+
+
+def choose_on_amx(folder: ModelFolder, placement: Placement) -> Placement:
+    """Names the instruction set of the native kernels."""
+    if "amx" not in cpu.cpu_features() or placement.kernels == "stock" or folder.is_encoder_decoder:
+        return placement
+    try:
+        candidates = load_executor().instruction_sets[:2]
+    except NotCoveredError:
+        return placement
+    file = verdict_file(folder).with_suffix(f".{'+'.join(candidates)}")
+    with contextlib.suppress(OSError, ValueError):
+        if (winner := file.read_text(encoding="ascii")) in candidates:
+            return replace(placement, instruction_set=winner)
+
+    def seconds(name: str) -> float:
+        trial = replace(placement, kernels="native", instruction_set=name)
+        return answer_seconds(load_runner(folder, trial)[0])
+
+    try:
+        with stage(f"Timing the kernels for {folder.path}, once"):
+            winner = min(candidates, key=seconds)
+    except IntelSpecError:  # they do not cover the model, and its loading will say why
+        return placement
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(winner, encoding="ascii")
+    except OSError as error:
+        logger.warning("Cannot write %s (%s), so each start times them.", file, error.strerror)
+    return replace(placement, instruction_set=winner)

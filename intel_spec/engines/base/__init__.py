@@ -1,0 +1,1 @@
+"""What all engines share: their account of themselves, paged caches, heads and conformance."""

@@ -1,0 +1,95 @@
+"""The threads that `intel-spec bench --tune` found fastest here, and how a runner is timed."""
+
+import hashlib
+import importlib.metadata
+import json
+import logging
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from intel_spec.decoding.runner import Feed, Runner
+from intel_spec.environment import cache_root
+from intel_spec.errors import UsageError
+from intel_spec.hardware import cpu
+from intel_spec.hardware.profiles import OPENVINO
+from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.routing.placement import Placement
+
+logger = logging.getLogger(__name__)
+
+_PROMPT, _CHECKED, _PASSES, _REPEATS = 192, 8, 30, 3
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A number of threads, and the kernels on which it was timed."""
+
+    kernels: str
+    threads: int
+
+    def __str__(self) -> str:
+        return f"{self.kernels} kernels, {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def apply(self, placement: Placement) -> Placement:
+        """What the user named wins. The kernels stay, since no timing may cost exactness."""
+        if placement.threads or placement.numa_node is not None:
+            return placement
+        return replace(placement, threads=self.threads)
+
+    def save(self, folder: ModelFolder) -> Path:
+        file = verdict_file(folder)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(asdict(self)), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write {file}: {error.strerror}. Point INTEL_SPEC_CACHE elsewhere."
+            ) from None
+        return file
+
+    @classmethod
+    def load(cls, folder: ModelFolder) -> "Tuning | None":
+        if not (file := verdict_file(folder)).is_file():
+            return None
+        try:
+            tuning = cls(**json.loads(file.read_text(encoding="utf-8")))
+            Placement(kernels=tuning.kernels, threads=tuning.threads)
+        except (OSError, TypeError, ValueError):
+            logger.warning("%s is damaged and has no effect. Delete it, or tune again.", file)
+            return None
+        return tuning
+
+
+def answer_seconds(runner: Runner) -> float:
+    """Of a usual answer: one pass over a prompt, and many that check a draft."""
+    context, readings, checks = runner.limits.context, [], []
+    # Without guesses, the same answer takes about twice the passes.
+    checked, passes = (_CHECKED, _PASSES) if runner.limits.rolls_back else (1, 2 * _PASSES)
+    checked = min(checked, context // 2)
+    prompt = min(_PROMPT, context - checked)
+
+    def seconds(feed: Feed) -> float:
+        started = time.perf_counter()
+        runner.forward([feed])[0].best(0)  # which waits for a device that runs ahead
+        return time.perf_counter() - started
+
+    for token in range(_REPEATS):  # NPUW would remember a prompt that came again
+        slot = runner.open()
+        readings.append(seconds(Feed(slot, 0, [token] * prompt)))
+        checks.append(seconds(Feed(slot, prompt, [token] * checked, checked)))
+        runner.release(slot)
+    return min(readings) + passes * min(checks)
+
+
+def is_tunable(placement: Placement) -> bool:
+    return (placement.kind, placement.backend) == ("cpu", OPENVINO)
+
+
+def verdict_file(folder: ModelFolder) -> Path:
+    """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
+    machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
+    weights = next(iter(folder.gguf_files), folder.graph.with_suffix(".bin"))
+    model = folder.model_type, weights.stat().st_size
+    key = repr((machine, importlib.metadata.version("openvino"), model))
+    return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"

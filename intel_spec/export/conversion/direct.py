@@ -1,0 +1,60 @@
+"""Writes a described checkpoint as an exported model's folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import openvino as ov
+
+from intel_spec.export.base.quantization import FLOAT_FORMATS, Quantization
+from intel_spec.export.conversion.compress import save_compressed
+from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
+from intel_spec.export.direct.checkpoint import DirectCheckpoint
+from intel_spec.export.direct.vision import build_vision
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.families.vision import describe_vision
+from intel_spec.models.sources import Source
+from intel_spec.models.storage.bundle import GRAPH
+from intel_spec.models.storage.contents import copy_files
+from intel_spec.progress import say
+
+
+def write_direct(
+    checkpoint: DirectCheckpoint,
+    source: Source,
+    folder: Path,
+    quantization: Quantization,
+    calibration: Sequence[list[int]],
+) -> None:
+    with checkpoint.as_graph(widens=quantization.weight_format in FLOAT_FORMATS) as model:
+        _save(model, folder / GRAPH, quantization, calibration)
+    del model
+    if source.head:
+        checkpoint.write_head_files(source, folder)
+        return
+    if checkpoint.vision:
+        # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.
+        is_float = quantization.weight_format in FLOAT_FORMATS
+        for name, graph in build_vision(*checkpoint.vision).items():
+            _save(graph, folder / name, quantization if is_float else Quantization("int8"), ())
+    elif source.folder.config.get("vision_config"):
+        say(f"  {source.name} will read text only, since {_blindness(source)}.")
+    copy_files(["config.json"], source.folder.path, folder)
+    copy_text_files(source, folder)
+    convert_tokenizer(source, folder)
+
+
+def _save(
+    model: ov.Model, file: Path, quantization: Quantization, calibration: Sequence[list[int]]
+) -> None:
+    if quantization.weight_format in FLOAT_FORMATS:
+        ov.save_model(model, file, compress_to_fp16=quantization.weight_format == "fp16")
+    else:
+        save_compressed(model, file, quantization, calibration)
+
+
+def _blindness(source: Source) -> str:
+    try:
+        describe_vision(source.folder.config)
+    except UndescribedError as reason:
+        return str(reason)
+    return "its vision encoder has no weights"

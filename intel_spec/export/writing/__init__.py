@@ -1,0 +1,1 @@
+"""Has the target write text, for calibration, training and the report."""

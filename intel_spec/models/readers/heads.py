@@ -1,0 +1,78 @@
+"""Reads the checkpoint of a head, in whichever way its makers name the tensors."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from intel_spec.errors import ModelError
+from intel_spec.models.heads.description import DraftHead
+from intel_spec.models.readers.names import BUILT_IN_PREFIX
+from intel_spec.models.readers.safetensors import choose_tensors
+from intel_spec.models.readers.stacks import Stack
+from intel_spec.models.readers.tensors import GET_AGAIN, INDEX_KINDS, Tensor
+
+# The speculators library's names for the parts of an MTP layer, by Qwen's.
+MTP_NAMES = {
+    "pre_fc_norm_embedding.": "mtp_layers.0.token_layernorm.",
+    "pre_fc_norm_hidden.": "mtp_layers.0.hidden_layernorm.",
+    "fc.": "mtp_layers.0.input_proj.",
+    "norm.": "mtp_layers.0.final_layernorm.",
+    "layers.0.": "mtp_layers.0.",
+}
+_RENAMED = {"midlayer.": "layers.0."} | {theirs: ours for ours, theirs in MTP_NAMES.items()}
+_SPARE = re.compile(r"model\.(d2t|t2d|verifier_.*|masked_embedding\..*)|.*(inv_freq|\.experts\..*)")
+_EMBEDDINGS, _OFFSETS = "model.embed_tokens.weight", "model.d2t"
+
+
+@dataclass(frozen=True)
+class HeadTensors:
+    head: DraftHead  # which borrows only what the checkpoint lacks
+    tensors: dict[str, Tensor | Stack]
+    token_ids: list[int] | None  # of a reduced vocabulary
+
+
+def choose_head_tensors(
+    held: Mapping[str, Tensor], name: str, head: DraftHead, is_built_in: bool
+) -> HeadTensors:
+    if is_built_in:
+        own = (each for each in held if each.startswith(BUILT_IN_PREFIX))
+        held = {each.replace(BUILT_IN_PREFIX, "model."): held[each] for each in own}
+    found = {_usual(each): tensor for each, tensor in held.items()}
+    if head.manner == "assistant" and _EMBEDDINGS in found:  # which serve only as its output head
+        found.setdefault("lm_head.weight", found.pop(_EMBEDDINGS))
+    if head.copies_embeddings:
+        found.pop(_EMBEDDINGS, None)
+    head = head.with_own(lambda module: f"{module}.weight" in found)
+    tensors = choose_tensors(found, name, head)
+    if unused := [each for each in found.keys() - tensors.keys() if not _SPARE.fullmatch(each)]:
+        raise ModelError(
+            f"{name} holds {min(unused).removeprefix('model.')}, for which {head.kind} has no "
+            "place. Check that config.json is its own, or use another head."
+        )
+    ids = _read_token_map(found.get(_OFFSETS), name, head) if head.has_reduced_vocabulary else None
+    return HeadTensors(head, tensors, ids)
+
+
+def _usual(name: str) -> str:
+    for theirs, ours in _RENAMED.items():
+        if name.startswith(f"model.{theirs}"):
+            return name.replace(theirs, ours, 1)
+    return name
+
+
+def _read_token_map(offsets: Tensor | None, name: str, head: DraftHead) -> list[int]:
+    """d2t says how far each token's id in the target lies above its row in the head."""
+    rows = head.output.rows
+    if not offsets or offsets.kind not in INDEX_KINDS or offsets.shape != (rows,):
+        fault = f"d2t must hold a whole number for each of its {rows} tokens"
+    else:
+        ids = np.arange(rows) + offsets.data.view(f"i{INDEX_KINDS[offsets.kind] // 8}")
+        if ids.min() < 0 or ids.max() >= head.vocabulary:
+            fault = f"d2t leads outside the target's {head.vocabulary} tokens"
+        elif (np.diff(ids) <= 0).any():
+            fault = "d2t names a token twice, or out of order"
+        else:
+            return list(map(int, ids))
+    raise ModelError(f"{name} has a broken vocabulary map: {fault}. {GET_AGAIN}")

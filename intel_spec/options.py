@@ -1,0 +1,115 @@
+"""The kinds of value that options take, for the exporter, the loader and `generate` alike."""
+
+import math
+import numbers
+import re
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from intel_spec.errors import UsageError
+
+MAX_DEPTH = 100  # of lists and dicts within each other
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+
+
+@dataclass(frozen=True)
+class ValueRule:
+    wanted: str  # completes "It must be ..."
+    allows: Callable[[Any], bool]
+    parse: type = str  # from a flag's text
+    choices: tuple[Any, ...] | None = None
+
+    def check(self, name: str, value: Any) -> None:
+        """None means that the option is not given."""
+        if value is not None and not self.allows(value):
+            raise UsageError(f"{name} is {_BRIEF.repr(value)}. It must be {self.wanted}.")
+
+
+def one_of(*choices: Any, spell: Callable[[Any], str] = repr) -> ValueRule:
+    wanted = "one of " + ", ".join(map(spell, choices))
+    return ValueRule(wanted, lambda value: value in choices, choices=choices)
+
+
+def whole(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> ValueRule:
+    return ValueRule(wanted, lambda value: _is(numbers.Integral, value) and allows(value), int)
+
+
+def at_least(least: int) -> ValueRule:
+    return whole(f"a whole number from {least} up", lambda value: value >= least)
+
+
+def real(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> ValueRule:
+    def is_allowed(value: Any) -> bool:
+        return _is(numbers.Real, value) and abs(value) < math.inf and allows(value)
+
+    return ValueRule(wanted, is_allowed, float)
+
+
+def matching(wanted: str, pattern: str) -> ValueRule:
+    return ValueRule(wanted, lambda value: bool(re.fullmatch(pattern, str(value), re.ASCII)))
+
+
+def one_or_many(wanted: str, allows: Callable[[Any], bool]) -> ValueRule:
+    def is_allowed(value: Any) -> bool:
+        return all(map(allows, value if isinstance(value, list | tuple) else [value]))
+
+    return ValueRule(wanted, is_allowed)
+
+
+def list_of(wanted: str, allows: Callable[[Any], bool]) -> ValueRule:
+    return ValueRule(
+        wanted, lambda value: isinstance(value, list | tuple) and all(map(allows, value))
+    )
+
+
+def pair_of(wanted: str, first: ValueRule, second: ValueRule) -> ValueRule:
+    def is_allowed(value: Any) -> bool:
+        is_pair = isinstance(value, list | tuple) and len(value) == 2
+        return is_pair and first.allows(value[0]) and second.allows(value[1])
+
+    return ValueRule(wanted, is_allowed)
+
+
+def check_depth(value: Any, name: str) -> None:
+    """Templates, schemas, copies and messages all recurse over what they are given."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        # By identity, since a caller's own objects may hold themselves.
+        containers = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
+        if not containers:
+            return
+        inner = (each.values() if isinstance(each, dict) else each for each in containers.values())
+        level = [item for items in inner for item in items]
+    raise too_deep(name)
+
+
+def too_deep(name: str) -> UsageError:
+    return UsageError(f"{name} is nested over {MAX_DEPTH} levels deep. Flatten it.")
+
+
+def as_builtin(value: Any) -> Any:
+    """Callers also pass the numbers and arrays of numpy and torch. Collections are copied."""
+    if type(value) in (list, tuple):
+        return type(value)(map(as_builtin, value))
+    if type(value) is dict:
+        return {key: as_builtin(each) for key, each in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_list(value: Any) -> list[Any]:
+    """Reads an option that takes one item or several."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _is(kind: type, value: Any) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+COUNT = whole("a whole number, 0 or more", lambda value: value >= 0)
+POSITIVE_WHOLE = whole("a whole number above 0", lambda value: value > 0)
+POSITIVE = real("a number above 0", lambda value: value > 0)
+FRACTION = real("a number from 0 to 1", lambda value: 0 <= value <= 1)

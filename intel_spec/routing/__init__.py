@@ -1,0 +1,1 @@
+"""Decides which engine runs a model, from facts alone."""

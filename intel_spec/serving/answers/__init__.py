@@ -1,0 +1,1 @@
+"""Carries an answer from the session to its client, for any API."""
