@@ -19,6 +19,8 @@ from intel_spec.training.lessons import DEFAULT_LOSS, Healing
 
 @dataclass(frozen=True)
 class Made:
+    """An exported model in the cache, with its entry for the manifest."""
+
     folder: ModelFolder
     record: Json  # its entry for the manifest
     job: Job | None  # what has converted it; None for a ready IR
@@ -26,6 +28,8 @@ class Made:
 
 
 class Maker:
+    """Makes a plan's target and its draft, each when it is first needed."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._options = plan.options

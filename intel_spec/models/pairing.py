@@ -22,6 +22,8 @@ _SAME_FAMILY = "Use a draft of the same family, or --draft-model self."
 
 @dataclass(frozen=True)
 class Verdict:
+    """Says whether a model or a pair will work, and why."""
+
     kind: Literal["same vocabulary", "padded", "needs translation", "head", "unusable"]
     reason: str
 

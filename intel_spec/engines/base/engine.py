@@ -8,6 +8,8 @@ from intel_spec.errors import UsageError
 
 @dataclass(frozen=True)
 class Engine:
+    """Says what runs a model, why, and whether speculation leaves its bits alone."""
+
     backend: str
     device: str
     kernels: str  # "native" or "stock"

@@ -15,6 +15,8 @@ from intel_spec.models.layers.attention import Attention
 
 
 class HeadBase(abc.ABC):
+    """A drafting head as a runner. An engine supplies its slots and its stages."""
+
     def __init__(self, head: DraftHead, limits: Limits, most_rows: int = PASS_TOKENS) -> None:
         self._most_rows = most_rows  # in one pass
         self.head, self.limits, self.counters = head, limits, Counters()

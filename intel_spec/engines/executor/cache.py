@@ -18,6 +18,8 @@ _FLOAT_BYTES = 4
 
 
 class ExecutorCache(Cache):
+    """A pool of pages for each size of window, and each sequence's recurrent state."""
+
     def __init__(self, description: Description, cache_format: str | None = None) -> None:
         self._layout = layout = Layout(description)
         self._layers: Any = None

@@ -22,6 +22,8 @@ _NOTHING = np.zeros((0, 0), np.float32)
 
 
 class ExecutorHead(HeadBase):
+    """A drafting head on the executor, with a program for each stage."""
+
     def __init__(self, model: ExecutorModel, head: DraftHead, limits: Limits) -> None:
         self._pool = Pool(Layout(head, forgets=False).shapes, np.float16, self._unlocate)
         super().__init__(head, replace(limits, forks=True, token_bytes=self._pool.token_bytes))

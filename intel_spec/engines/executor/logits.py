@@ -10,6 +10,8 @@ _RANKED = 4  # at least, since a guess and its rivals ask one after the other
 
 @dataclass(frozen=True)
 class ExecutorLogits(HostLogits):
+    """Rows of logits that the kernels rank."""
+
     program: Program
     _rankings: dict[int, Ranking] = field(default_factory=dict, init=False)
 

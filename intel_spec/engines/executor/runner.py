@@ -17,6 +17,8 @@ from intel_spec.models.layers.description import Tap
 
 
 class ExecutorRunner(PagedRunner):
+    """A described model on the executor."""
+
     def __init__(
         self,
         model: ExecutorModel,

@@ -36,12 +36,16 @@ class Policy:
 
 @dataclass
 class Snapshot:
+    """A sequence's recurrent state and windows after some of its tokens."""
+
     position: int
     state: Floats  # after that many tokens
     windows: list[Slot]  # one in each table
 
 
 class SequenceState:
+    """One sequence's state at its last commit, with what it needs to go on or back."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy, self._is_recurrent = policy, bool(policy.layout.replay_floats)
         self._now = self._beginning()

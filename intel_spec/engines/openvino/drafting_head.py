@@ -84,6 +84,8 @@ def _borrow_pieces(model: ov.Model, folder: ModelFolder, head: DraftHead) -> dic
 
 
 class GraphHead(HeadBase):
+    """A drafting head as OpenVINO's compiled pieces."""
+
     def __init__(
         self, requests: dict[str, ov.InferRequest], head: DraftHead, limits: Limits
     ) -> None:

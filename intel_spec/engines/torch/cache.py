@@ -41,6 +41,8 @@ class ForeignCache(Cache):  # type: ignore[misc]
 
 
 class Recorder(ForeignCache):
+    """A cache that only notes each layer's keys and values, to learn their shapes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.states: dict[int, tuple[Tensor, Tensor]] = {}  # by layer

@@ -27,6 +27,8 @@ class Results:
 
 
 class Worker(Protocol):
+    """Runs the static runner's passes, in one process or in several."""
+
     def run(self, pieces: Sequence[Piece], shape: Shape, layers: int | None) -> Results:
         """With `layers`, only the first so many run."""
 
@@ -35,6 +37,8 @@ class Worker(Protocol):
 
 
 class Passes:
+    """The worker that runs a model's compiled steps in this process."""
+
     def __init__(self, step: Step, compiler: Compiler) -> None:
         self.step, self.compiler = step, compiler
         self._steps: dict[int | None, Function] = {None: compiler.whole(step)}

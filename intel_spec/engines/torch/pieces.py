@@ -51,6 +51,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Rectangle:
+    """The pieces of one pass, padded to a static shape."""
+
     tokens: Ids  # [batch, width]
     positions: Ids  # [batch, width]
     places: Ids  # [batch, width], within the slot

@@ -28,6 +28,8 @@ from intel_spec.engines.torch.shapes import Shape
 
 @dataclass
 class DeviceLogits:
+    """Rows of logits that stay on the device until one is asked for."""
+
     rows: list[Tensor]
     picks: list[list[float]]  # for each row, its best column and that one's probability
 
@@ -45,6 +47,8 @@ class DeviceLogits:
 
 
 class StaticRunner:
+    """A transformers model over a preallocated cache, within planned shapes."""
+
     def __init__(
         self,
         passes: Passes,

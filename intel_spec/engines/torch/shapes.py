@@ -8,6 +8,8 @@ _FIRST_BUCKET = 256
 
 
 class Shape(NamedTuple):
+    """The sizes of one compiled pass."""
+
     batch: int
     width: int  # tokens for each sequence
     bucket: int  # cached tokens that attention reads
@@ -16,6 +18,8 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class ShapePlan:
+    """All the shapes that a model's passes may have."""
+
     widths: tuple[int, ...]  # of the passes that give logits
     chunk: int  # the width of a prefill pass, which gives none
     buckets: tuple[int, ...]

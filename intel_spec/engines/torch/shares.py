@@ -24,6 +24,8 @@ _STYLES = (*_COLUMNS, *_ROWS, *_GATHERED_COLUMNS, *_ROWS_OF_WHOLE_INPUTS, *_UNTO
 
 @dataclass(frozen=True)
 class Rank:
+    """One process's place among those that share a model."""
+
     number: int
     count: int
     add_up: Callable[[Tensor], Tensor]  # gives the sum over all the ranks

@@ -30,6 +30,8 @@ class _Pass(ForeignCache):
 
 
 class Step:
+    """One pass of a transformers model over our cache, in regions that compile apart."""
+
     def __init__(self, model: PreTrainedModel, plan: ShapePlan, taps: Sequence[Tap] = ()) -> None:
         """It takes the model over, which can then run only through it."""
         self.model, self.plan, self.taps = model, plan, taps

@@ -20,6 +20,8 @@ _WIDTH_NAMES = (
 
 @dataclass(frozen=True)
 class Quantization:
+    """A format of weights, with the settings of its rounding."""
+
     weight_format: str  # one of WEIGHT_FORMATS, or "w8a8"
     group_size: int | None = None  # None picks one that fits
     sym: bool = False

@@ -51,6 +51,8 @@ _sound: set[str] = set()  # the keys of the jobs whose weights have passed
 
 @dataclass(frozen=True)
 class Job:
+    """The conversion of one source to one precision."""
+
     source: Source
     quantization: Quantization
     backend: str

@@ -22,6 +22,8 @@ _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
 
 @dataclass(frozen=True)
 class Update:
+    """What an adapter adds to one matrix."""
+
     down: Tensor  # [rank, inputs]
     up: Tensor  # [rows, rank]
     scale: float
@@ -32,6 +34,8 @@ class Update:
 
 @dataclass(frozen=True)
 class Adapter:
+    """A LoRA adapter, as its updates by the names of their matrices."""
+
     name: str
     folder: Path
     fingerprint: str

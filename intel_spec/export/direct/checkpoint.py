@@ -45,6 +45,8 @@ def describe_source(source: Source) -> Description:
 
 @dataclass(frozen=True)
 class DirectCheckpoint:
+    """A description with its mapped tensors, from which a graph can be built."""
+
     description: Description
     tensors: Mapping[str, FloatTensor]
     updates: dict[str, Update]

@@ -37,6 +37,8 @@ _RUNNING_FACTOR = 1.25
 
 @dataclass(frozen=True)
 class Part:
+    """The target or the draft of a plan."""
+
     source: Source
     facts: Facts
     job: Job | None  # None for a ready IR
@@ -61,6 +63,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Plan:
+    """An export that has passed every check before the slow work."""
+
     options: ExportOptions
     target: Part
     draft: Part | None

@@ -26,6 +26,8 @@ class UndescribedError(Exception):
 
 
 class Config:
+    """A config's entries, each of which is checked as it is read."""
+
     def __init__(self, entries: Json, place: str = "config") -> None:
         self._entries, self._place = entries, place
         self._read: set[str] = set()

@@ -11,6 +11,8 @@ from intel_spec.models.storage.bundle import SEEING, Json
 
 @dataclass(frozen=True)
 class VisionBlock:
+    """One block of a vision encoder."""
+
     before_attention: Norm
     attention: tuple[Linear, ...]  # the queries, keys and values, and then the output
     before_feed_forward: Norm

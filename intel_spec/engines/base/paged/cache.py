@@ -9,6 +9,8 @@ from intel_spec.engines.base.paged.text import Position, SlotText
 
 
 class Cache(abc.ABC):
+    """The slots of a paged cache, each with its pages and its text."""
+
     def __init__(self, pages: PageTable) -> None:
         self.pages = pages
         self.texts: dict[Slot, SlotText] = {}

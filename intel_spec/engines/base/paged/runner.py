@@ -25,6 +25,8 @@ PASS_TOKENS = 192
 
 
 class PagedRunner(abc.ABC):
+    """A runner that takes feeds of any shape. An engine supplies one pass."""
+
     def __init__(self, limits: Limits, cache: Cache, state_width: int = 0) -> None:
         """`state_width` is that of all its taps."""
         self._pass_tokens = limits.chunk or PASS_TOKENS

@@ -11,6 +11,8 @@ Position = tuple[int, int, int]  # in time, height and width, which in text are 
 
 @dataclass
 class SlotText:
+    """The tokens of one slot, with their positions and any tapped states."""
+
     tokens: list[int] = field(default_factory=list)
     # An image may take fewer positions than tokens. This is the position that follows each token.
     _next: list[int] = field(default_factory=list)

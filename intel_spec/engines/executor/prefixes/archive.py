@@ -33,6 +33,8 @@ _SUMMED_BYTES = 1 << 16
 
 
 class ExecutorArchive:
+    """The prefixes that one model has in a folder."""
+
     def __init__(self, runner: ExecutorRunner, folder: EntryFolder) -> None:
         self._cache, self._folder, self._key = runner.cache, folder, _fingerprint(runner)
         self._is_long = runner.limits.is_long

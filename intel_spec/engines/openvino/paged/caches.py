@@ -15,6 +15,8 @@ Layouts = Mapping[tuple[str, str], AttentionShape]  # of native caches, by their
 
 
 class HostMemory:
+    """Allocates and copies the pages of a cache on the CPU."""
+
     def grow(self, kind: ov.Type, shape: list[int], old: Any) -> Any:
         grown, held = ov.Tensor(kind, shape), old.shape[0] if old else 0
         grown.data[held:] = 0

@@ -18,6 +18,8 @@ from intel_spec.models.layers.attention import Rope
 
 
 class GraphRunner(PagedRunner):
+    """A model as a compiled graph with paged attention."""
+
     def __init__(
         self,
         compiled: ov.CompiledModel,

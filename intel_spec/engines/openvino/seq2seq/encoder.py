@@ -14,6 +14,8 @@ _COMPILED: "weakref.WeakValueDictionary[bytes, Encoder]" = weakref.WeakValueDict
 
 
 class Encoder:
+    """The compiled encoder of Whisper or T5, which runs once for each input."""
+
     def __init__(
         self,
         model: ov.Model,

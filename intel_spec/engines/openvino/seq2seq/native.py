@@ -75,6 +75,8 @@ def with_native_products(model: ov.Model, instruction_set: str) -> ov.Model:
 
 
 class NativeSeq2SeqRunner(GraphRunner):
+    """The decoder of Whisper or T5 on the native kernels."""
+
     def __init__(
         self, compiled: ov.CompiledModel, limits: Limits, rewrite: Rewrite, encoder: Encoder
     ) -> None:

@@ -77,6 +77,8 @@ def stock_inputs(
 
 
 class StockSeq2SeqRunner:
+    """The decoder of Whisper or T5 on the stock kernels."""
+
     def __init__(
         self, compiled: ov.CompiledModel, limits: Limits, encoder: Encoder, biases: Floats | None
     ) -> None:

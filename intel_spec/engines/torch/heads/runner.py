@@ -74,6 +74,8 @@ def _read_weights(folder: ModelFolder) -> dict[str, Any]:
 
 
 class StaticHead(HeadBase):
+    """A drafting head in torch, within planned shapes."""
+
     def __init__(
         self, head: DraftHead, stages: Stages, table: Tensor, plan: ShapePlan, compiler: Compiler
     ) -> None:

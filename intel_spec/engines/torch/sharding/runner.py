@@ -39,6 +39,8 @@ class _Leader:
 
 
 class ShardedRunner(StaticRunner):
+    """The static runner over several processes, which it can stop."""
+
     def __init__(self, placed: Placed, team: Team) -> None:
         self.leader = _Leader(placed.passes, team)
         super().__init__(placed.passes, placed.vocabulary, placed.edges, self.leader)
