@@ -1,14 +1,17 @@
-"""The kinds of value that options take, for the exporter, the loader and `generate` alike."""
+"""How an option is declared. Its checks, its flag and its key in a recipe derive from that."""
 
+import functools
 import math
 import numbers
 import re
 import reprlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
 
 from intel_spec.errors import UsageError
+
+Keywords = Mapping[str, Any]  # values by their options' names; None means not given
 
 MAX_DEPTH = 100  # of lists and dicts within each other
 
@@ -18,15 +21,91 @@ _BRIEF.maxstring = _BRIEF.maxother = 200
 
 @dataclass(frozen=True)
 class ValueRule:
+    """The values that an option takes."""
+
     wanted: str  # completes "It must be ..."
     allows: Callable[[Any], bool]
-    parse: type = str  # from a flag's text
+    parse: Callable[[str], Any] = str  # from a flag's text; bool makes a switch
     choices: tuple[Any, ...] | None = None
 
     def check(self, name: str, value: Any) -> None:
         """None means that the option is not given."""
         if value is not None and not self.allows(value):
             raise UsageError(f"{name} is {_BRIEF.repr(value)}. It must be {self.wanted}.")
+
+
+@dataclass(frozen=True)
+class Option:
+    """All that is declared about one option."""
+
+    default: Any
+    rule: ValueRule
+    help: str | None = None  # for its flag, which is --no-NAME if the default is True
+    needs: str | None = None  # another option of the group, without which this one does nothing
+    metavar: str | None = None  # what --help calls the value
+    section: str | None = None  # the heading above it in --help
+    is_secret: bool = False  # which keeps it out of a repr
+
+
+def option(default: Any, rule: ValueRule, help: str | None = None, **details: Any) -> Any:
+    """Declares a field of an OptionGroup. `details` are the other fields of Option."""
+    declared = Option(default, rule, help, **details)
+    how: dict[str, Any] = {"metadata": {"option": declared}, "repr": not declared.is_secret}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, **how)
+    return field(default=default, **how)
+
+
+@dataclass(frozen=True)
+class OptionGroup:
+    """A record of options, which cannot hold a value that an option's rule refuses."""
+
+    refuses_idle: ClassVar[bool] = True  # an option whose `needs` is unmet
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            declared.rule.check(self.spell(name), getattr(self, name))
+        if self.refuses_idle:
+            for name, needed in self.idle(vars(self)).items():
+                name, needed = self.spell(name), self.spell(needed)
+                raise UsageError(f"{name} needs {needed}. Add that, or drop it.")
+
+    @classmethod
+    @functools.cache
+    def declared(cls) -> dict[str, Option]:
+        return {each.name: each.metadata["option"] for each in fields(cls) if each.metadata}
+
+    @staticmethod
+    def spell(name: str) -> str:
+        """Writes an option's name for a message."""
+        return name
+
+    @classmethod
+    def among(cls, keywords: Keywords) -> Self:
+        """Takes its own options, and leaves the others."""
+        given = (name for name in cls.declared() if keywords.get(name) is not None)
+        return cls(**{name: as_builtin(keywords[name]) for name in given})
+
+    @classmethod
+    def idle(cls, keywords: Keywords) -> dict[str, str]:
+        """Maps each option that is set to the one that it needs, if that one is off."""
+        return {
+            name: each.needs
+            for name, each in cls.declared().items()
+            if each.needs
+            and not keywords.get(each.needs)
+            and keywords.get(name)
+            and keywords[name] != each.default
+        }
+
+    def given(self, *names: str) -> list[str]:
+        """Lists those of these options that differ from their defaults."""
+        known = self.declared()
+        return [n for n in names if n in known and getattr(self, n) != known[n].default]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def one_of(*choices: Any, spell: Callable[[Any], str] = repr) -> ValueRule:
@@ -109,6 +188,9 @@ def _is(kind: type, value: Any) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
+ANYTHING = ValueRule("anything", lambda _: True)  # for a value that its reader checks
+SWITCH = replace(one_of(True, False), parse=bool)
+NUMBER = real("a number")
 COUNT = whole("a whole number, 0 or more", lambda value: value >= 0)
 POSITIVE_WHOLE = whole("a whole number above 0", lambda value: value > 0)
 POSITIVE = real("a number above 0", lambda value: value > 0)
