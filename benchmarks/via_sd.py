@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 from intel_spec import Session
 from intel_spec.bench.runs import PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, summarize_runs
-from intel_spec.cli.arguments.types import numbers
+from intel_spec.cli.arguments.flags import numbers
 from intel_spec.engines.base.conformance import logits_of
 
 

@@ -44,6 +44,7 @@ class Option:
     needs: str | None = None  # another option of the group, without which this one does nothing
     metavar: str | None = None  # what --help calls the value
     section: str | None = None  # the heading above it in --help
+    flags: tuple[str, ...] = ()  # if they are not the option's name with hyphens
     is_secret: bool = False  # which keeps it out of a repr
 
 
@@ -81,22 +82,22 @@ class OptionGroup:
         return name
 
     @classmethod
-    def among(cls, keywords: Keywords) -> Self:
-        """Takes its own options, and leaves the others."""
+    def among(cls, keywords: Keywords, **others: Any) -> Self:
+        """Takes its own options, and leaves the rest. `others` are fields that are no options."""
         given = (name for name in cls.declared() if keywords.get(name) is not None)
-        return cls(**{name: as_builtin(keywords[name]) for name in given})
+        return cls(**{name: as_builtin(keywords[name]) for name in given}, **others)
 
     @classmethod
     def idle(cls, keywords: Keywords) -> dict[str, str]:
         """Maps each option that is set to the one that it needs, if that one is off."""
-        return {
-            name: each.needs
-            for name, each in cls.declared().items()
-            if each.needs
-            and not keywords.get(each.needs)
-            and keywords.get(name)
-            and keywords[name] != each.default
-        }
+        known = cls.declared()
+
+        def is_on(name: str) -> bool:
+            value, declared = keywords.get(name), known[name]
+            return bool(value) and (declared.rule.parse is bool or value != declared.default)
+
+        needing = {name: each.needs for name, each in known.items() if each.needs}
+        return {name: needs for name, needs in needing.items() if is_on(name) and not is_on(needs)}
 
     def given(self, *names: str) -> list[str]:
         """Lists those of these options that differ from their defaults."""
@@ -119,6 +120,10 @@ def whole(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> ValueR
 
 def at_least(least: int) -> ValueRule:
     return whole(f"a whole number from {least} up", lambda value: value >= least)
+
+
+def between(least: int, most: int) -> ValueRule:
+    return whole(f"a whole number from {least} to {most}", lambda value: least <= value <= most)
 
 
 def real(wanted: str, allows: Callable[[Any], bool] = lambda _: True) -> ValueRule:
@@ -190,6 +195,7 @@ def _is(kind: type, value: Any) -> bool:
 
 ANYTHING = ValueRule("anything", lambda _: True)  # for a value that its reader checks
 SWITCH = replace(one_of(True, False), parse=bool)
+TEXT = ValueRule("text", lambda value: isinstance(value, str))
 NUMBER = real("a number")
 COUNT = whole("a whole number, 0 or more", lambda value: value >= 0)
 POSITIVE_WHOLE = whole("a whole number above 0", lambda value: value > 0)

@@ -1,16 +1,16 @@
 """Turn speech into text, with a Whisper model."""
 
 import argparse
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from intel_spec.audio.options import MAX_BATCH, MAX_SPEAKERS, TranscribeOptions
+from intel_spec.audio.options import TranscribeOptions
 from intel_spec.audio.transcript import FORMATS
+from intel_spec.cli.arguments.flags import add_flags
 from intel_spec.cli.arguments.model import add_model_arguments, add_speaker_pipeline, load_whisper
-from intel_spec.cli.arguments.types import within
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
+from intel_spec.runtime.request.options import SpeculationOptions
 
 _WHISPER_RATE = 16_000
 
@@ -18,36 +18,21 @@ _WHISPER_RATE = 16_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="audio or video")
     add_model_arguments(parser)
-    add = parser.add_argument_group("transcript").add_argument
-    add("--language", help="a name or a code (default: detected)")
-    add("--translate", action="store_true", help="write English, whatever is spoken")
-    add("--prompt", metavar="TEXT", help="words that guide the spelling")
-    add("--word-timestamps", action="store_true", help="time each word, for --format json")
-    add("--diarize", action="store_true", help="label each segment with its speaker")
-    add(
-        "--speakers", type=within(1, MAX_SPEAKERS), metavar="N", help="default: as many as it finds"
-    )
-    add_speaker_pipeline(add)
-    add(
-        "--batch-size",
-        type=within(1, MAX_BATCH),
-        default=1,
-        metavar="N",
-        help="decode N windows together",
-    )
-    add("--keep-silence", action="store_true", help="let the model hear long pauses too")
+    group = parser.add_argument_group("transcript")
+    add_flags(group, TranscribeOptions, *TranscribeOptions.declared(), is_strict=True)
+    add_speaker_pipeline(add := group.add_argument)
     add("--format", choices=FORMATS, default="text", help="all but text have timestamps")
     add("--output-dir", type=Path, metavar="DIR", help="write a file there for each input")
     add("--overwrite", action="store_true", help="replace such files")
-    add = parser.add_argument_group("speculation").add_mutually_exclusive_group().add_argument
-    add("--no-speculate", action="store_true", help="decode one token at a time")
-    add("--num-assistant-tokens", type=int, metavar="N", help="default: measured costs decide")
+    group = parser.add_argument_group("speculation", "By default, measured costs decide.")
+    either = group.add_mutually_exclusive_group()
+    add_flags(either, SpeculationOptions, "speculate", "num_assistant_tokens")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from intel_spec.audio.files import read_audio
 
-    wishes = _wishes(arguments)
+    options = _options(arguments)
     places, failures, transcriber = _output_files(arguments), 0, None
     for file, place in zip(arguments.files, places, strict=True):
         try:
@@ -62,8 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         transcriber = transcriber or _load(arguments)
         transcript = transcriber.transcribe(
             audio,
-            wishes,
-            speculate=not arguments.no_speculate,
+            options,
+            speculate=arguments.speculate,
             num_assistant_tokens=arguments.num_assistant_tokens,
         )
         for warning in transcript.warnings:
@@ -78,14 +63,12 @@ def run(arguments: argparse.Namespace) -> int:
     return int(failures > 0)
 
 
-def _wishes(arguments: argparse.Namespace) -> TranscribeOptions:
-    if (arguments.speakers or arguments.speaker_pipeline) and not arguments.diarize:
-        raise UsageError("--speakers and --speaker-pipeline are for --diarize. Add that.")
+def _options(arguments: argparse.Namespace) -> TranscribeOptions:
+    if arguments.speaker_pipeline and not arguments.diarize:
+        raise UsageError("--speaker-pipeline needs --diarize. Add that, or drop it.")
     if arguments.word_timestamps and arguments.format != "json":
         raise UsageError("Only JSON has room for the times of words. Add --format json.")
-    return TranscribeOptions(
-        **{each.name: getattr(arguments, each.name) for each in fields(TranscribeOptions)}
-    )
+    return TranscribeOptions.among(vars(arguments))
 
 
 def _load(arguments: argparse.Namespace) -> Any:

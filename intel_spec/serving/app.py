@@ -19,7 +19,7 @@ from intel_spec.serving.transport.bodies import explain_invalid
 from intel_spec.serving.transport.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.transport.guard import Admission, Guard
 from intel_spec.serving.transport.metrics import Metrics
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 
 
 class Service(Protocol):
@@ -31,7 +31,7 @@ class Service(Protocol):
     def stop(self) -> None: ...
 
 
-def create_app(model: Any, options: Options, speculation: Mapping[str, Any]) -> FastAPI:
+def create_app(model: Any, options: ServerOptions, speculation: Mapping[str, Any]) -> FastAPI:
     """`model` is a Session or a Whisper model. `speculation` holds options for every request."""
     metrics, admission = Metrics(), Admission(options)
     service: Service

@@ -12,17 +12,15 @@ from fastapi import FastAPI
 from intel_spec.errors import UsageError, summarize
 from intel_spec.hardware.cpu import bind_to_nodes, usable_nodes
 from intel_spec.serving.transport.listener import announce
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 
 MakeApp = Callable[[int | None], FastAPI]  # for a NUMA node, or for the whole machine
 
 
 def serve_replicas(
     make_app: MakeApp,
-    options: Options,
+    options: ServerOptions,
     address: tuple[str, int],
-    replicas: int | None,
-    drain_seconds: int,
     numa_node: int | None = None,  # the one that the user named for every replica
     ranks: int = 1,  # the processes of each replica, which on Gaudi each take a card
 ) -> None:
@@ -44,14 +42,14 @@ def serve_replicas(
     resources, machines = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
     if cards := int(resources.get("HPU", 0)):
         count, needs = (
-            replicas or max(1, cards // ranks),
+            options.replicas or max(1, cards // ranks),
             {"num_cpus": 1, "resources": {"HPU": ranks}},
         )
     else:
-        count = replicas or max(1, len(usable_nodes())) * machines
+        count = options.replicas or max(1, len(usable_nodes())) * machines
         needs = {"num_cpus": int(resources["CPU"]) // count}
     if count * ranks > (cards or resources["CPU"]):
-        cure = "Lower --replicas" + " or --tensor-parallel" * (ranks > 1)
+        cure = "Lower --replicas or --tensor-parallel" if ranks > 1 else "Lower --replicas"
         raise UsageError(f"There are too few cards or CPUs for {count} replicas. {cure}.")
 
     def build() -> FastAPI:
@@ -66,7 +64,7 @@ def serve_replicas(
         num_replicas=count,
         ray_actor_options=needs,
         max_ongoing_requests=2 * most,  # so that the application's own 429 comes first
-        graceful_shutdown_timeout_s=drain_seconds,
+        graceful_shutdown_timeout_s=options.drain_seconds,
         logging_config={"enable_access_log": False},
     )
     stop = threading.Event()

@@ -30,14 +30,18 @@ from intel_spec.serving.openai.responses.store import ResponseStore
 from intel_spec.serving.transport.bodies import JsonRoute
 from intel_spec.serving.transport.errors import check_model
 from intel_spec.serving.transport.metrics import Metrics
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 
 Plan = TypeVar("Plan")
 
 
 class TextService:
     def __init__(
-        self, session: Session, speculation: Mapping[str, Any], options: Options, metrics: Metrics
+        self,
+        session: Session,
+        speculation: Mapping[str, Any],
+        options: ServerOptions,
+        metrics: Metrics,
     ) -> None:
         self._planner = Planner(session, speculation, options.prompt_cache_key)
         self._options = options

@@ -12,7 +12,7 @@ from intel_spec.engines.openvino.seq2seq.encoder import Encoder
 from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.transport.metrics import Metrics
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.speech import WHISPER, client_of
 from support.voices import RATE, STORY, say
 
@@ -34,7 +34,9 @@ def test_the_command_decodes_a_loop_again(cli, exported, tmp_path):
 
 def test_the_route_decodes_a_loop_again(transcriber):
     soundfile.write(data := io.BytesIO(), say(*LAUGH), RATE, "FLOAT", format="WAV")
-    service = SpeechService(transcriber, {"max_new_tokens": 60}, Options(("whisper",)), Metrics())
+    service = SpeechService(
+        transcriber, {"max_new_tokens": 60}, ServerOptions(("whisper",)), Metrics()
+    )
     reply = client_of(service).post(
         "/v1/audio/transcriptions", data={"language": "en"}, files={"file": data.getvalue()}
     )

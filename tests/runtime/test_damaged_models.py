@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM
 from intel_spec.serving.app import create_app
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.checks import left_padded, new_ids
 from support.tiny import VOCABULARY, byte_tokenizer
 
@@ -72,7 +72,7 @@ def test_a_nan_fails_only_the_requests_that_meet_it(library, bundle, model, tmp_
     bad = Session(
         folder := spoil(bundle, tmp_path / "bad", ".", VOCABULARY - 1), prefix_cache=False
     )
-    with TestClient(create_app(bad, Options(("tiny",)), {})) as http:
+    with TestClient(create_app(bad, ServerOptions(("tiny",)), {})) as http:
         body = {"temperature": 0, "max_tokens": 4}
         failed = http.post("/v1/completions", json=body | {"prompt": [VOCABULARY - 1] * 200})
         later = http.post("/v1/completions", json=body | {"prompt": PROMPT})

@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 from intel_spec import IntelSpecError, Session
 from intel_spec.decoding.stats import Stats
 from intel_spec.serving.app import create_app
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.checks import assert_accepted_and_rejected, new_ids
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer
 
@@ -50,7 +50,7 @@ def test_the_session_the_adapter_the_command_and_the_server_agree(
     flags = [part for name, value in sampling.items() for part in (f"--{name}", value)]
     printed = cli("generate", "-m", bundle, "-p", "Hi", "--max-new-tokens", 60, "--json", *flags)[1]
     assert json.loads(printed)["token_ids"] == answer.token_ids
-    with TestClient(create_app(Session(bundle), Options(("tiny",)), {})) as http:
+    with TestClient(create_app(Session(bundle), ServerOptions(("tiny",)), {})) as http:
         body = {"messages": HI, "max_tokens": 60, "logprobs": True, **sampling}
         [choice] = http.post("/v1/chat/completions", json=body).json()["choices"]
     pieces = [list(session.models.tokenizer.piece(n)) for n in answer.token_ids if n != 2]

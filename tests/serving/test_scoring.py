@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import Session
 from intel_spec.serving.app import create_app
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.tiny import byte_tokenizer, tiny_model
 
 PROMPT = [3 + n * 7 % 250 for n in range(300)]
@@ -16,7 +16,9 @@ PROMPT = [3 + n * 7 % 250 for n in range(300)]
 
 @contextlib.contextmanager
 def client(folder, **options):
-    with TestClient(create_app(session := Session(folder, **options), Options(("m",)), {})) as http:
+    with TestClient(
+        create_app(session := Session(folder, **options), ServerOptions(("m",)), {})
+    ) as http:
         http.session = session
         yield http
 

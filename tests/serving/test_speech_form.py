@@ -11,7 +11,7 @@ from intel_spec import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.openai.speech_routes import SpeechService
 from intel_spec.serving.transport.metrics import Metrics
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.speech import client_of, encoded, warble
 
 SPELLINGS = ["timestamp_granularities", "timestamp_granularities[]"]
@@ -25,7 +25,7 @@ def wav(samples):
 @pytest.fixture(scope="module")
 def post(whisper_bundle):
     model = SpeculativeModelForSpeechSeq2Seq.from_pretrained(whisper_bundle)
-    service = SpeechService(Transcriber(model), {}, Options(("whisper",)), Metrics())
+    service = SpeechService(Transcriber(model), {}, ServerOptions(("whisper",)), Metrics())
 
     def send(data, *files):
         files = files or [wav(warble(1))]

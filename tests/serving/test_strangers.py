@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from intel_spec import Session
 from intel_spec.serving.app import create_app
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.server import serving
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -45,7 +45,7 @@ def site(checkpoint, exported):
     @contextlib.contextmanager
     def open_site(family="llama", speculation=None, usual_key=None, draft=None, **loading):
         with Session(exported(checkpoint(family)), draft_model=draft, **loading) as session:
-            options = Options(("tiny",), prompt_cache_key=usual_key)
+            options = ServerOptions(("tiny",), prompt_cache_key=usual_key)
             with TestClient(create_app(session, options, speculation or {})) as http:
                 yield Site(session, http)
 
@@ -201,7 +201,7 @@ def test_a_loopback_server_with_no_key_refuses_a_foreign_host(bundle):
     ],
 )
 def test_off_the_loopback_only_a_page_needs_a_known_host(bundle, options, headers, status):
-    with TestClient(create_app(Session(bundle), Options(("tiny",), **options), {})) as http:
+    with TestClient(create_app(Session(bundle), ServerOptions(("tiny",), **options), {})) as http:
         reply = http.get("/v1/models", headers={"Host": "page.example"} | headers)
     assert reply.status_code == status
 

@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 from intel_spec import Session
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.serving.app import create_app
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 from support.server import wait_until
 from support.tiny import VOCABULARY
 
@@ -29,7 +29,9 @@ class Puppet:
         runner = session.models.pair().target.runner
         self._forward, runner.forward = runner.forward, self.forward
         self.http = TestClient(
-            create_app(session, Options(("tiny",), **options), {"prompt_lookup_num_tokens": 6})
+            create_app(
+                session, ServerOptions(("tiny",), **options), {"prompt_lookup_num_tokens": 6}
+            )
         )
         self.client = openai.OpenAI(
             base_url="http://testserver/v1", api_key="none", http_client=self.http, max_retries=0

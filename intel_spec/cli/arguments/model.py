@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.cli.arguments.types import name_and_value, numbers
+from intel_spec.cli.arguments.flags import name_and_value, numbers
 from intel_spec.environment import require_full_install
 from intel_spec.hardware.profiles import KINDS, OPENVINO, TORCH, WEIGHT_FORMATS
 from intel_spec.routing.placement import FORMATS, KERNELS

@@ -1,7 +1,8 @@
 """Every export option, defined once for the flags, the recipes and the Python call."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from intel_spec.errors import UsageError, spelling_cure
@@ -23,10 +24,13 @@ from intel_spec.options import (
     FRACTION,
     POSITIVE,
     POSITIVE_WHOLE,
+    OptionGroup,
     ValueRule,
     at_least,
+    flag,
     matching,
     one_of,
+    option,
     whole,
 )
 
@@ -43,8 +47,7 @@ EXCLUSIVE = (
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
 
 
-SWITCH = ValueRule("true or false", lambda value: type(value) is bool, bool)
-_OPEN_SWITCH = replace(SWITCH)  # one whose default depends on the device
+_SWITCH = ValueRule("true or false", lambda value: type(value) is bool, bool)
 _NAME = ValueRule("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
 _FORMAT = one_of(*WEIGHT_FORMATS, spell=str)
@@ -54,100 +57,93 @@ _RANGE = r" *\d{1,4}(-\d{1,4})? *"
 _LAYERS = matching("layers counted from 0, such as 13-18 or 4,9", rf"{_RANGE}(,{_RANGE})*")
 
 
-def _option(group: str, kind: ValueRule, text: str, default: Any = None) -> Any:
-    default = bool(default) if kind is SWITCH else default
-    return field(default=default, metadata={"group": group, "kind": kind, "help": text})
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-_MODELS, _TARGET, _DRAFT = "models", "target quantization", "draft quantization"
-_DEVICES = "device"
-_MAKING, _OTHER = "making the draft", "text, report and safety"
+_DRAFT, _MAKING = "draft quantization", "making the draft"
+_models = partial(option, section="models")
+_device = partial(option, section="device")
+_target = partial(option, section="target quantization")
+_draft = partial(option, section=_DRAFT)
+_making = partial(option, section=_MAKING)
+_other = partial(option, section="text, report and safety")
 
 
 @dataclass(frozen=True)
-class ExportOptions:
-    model: str = _option(_MODELS, _NAME, "the target: a checkpoint or an OpenVINO export")
-    draft_model: str | None = _option(
-        _MODELS, _NAME, "a small model or a drafting head; `self` makes one from the target"
+class ExportOptions(OptionGroup):
+    """What to export, for which device, and how to quantize it and make its draft."""
+
+    spell = staticmethod(flag)
+
+    model: str = _models(
+        None, _NAME, "the target: a checkpoint or an OpenVINO export", flags=("-m", "--model")
     )
-    adapter: str | None = _option(_MODELS, _NAME, "a LoRA adapter to merge into the target")
-    exporter: str | None = _option(
-        _MODELS,
-        one_of("direct", "optimum", spell=str),
-        "default: direct, where a model has a family",
+    draft_model: str | None = _models(
+        None, _NAME, "a small model or a drafting head; `self` makes one from the target"
+    )
+    adapter: str | None = _models(None, _NAME, "a LoRA adapter to merge into the target")
+    exporter: str | None = _models(
+        None, one_of("direct", "optimum", spell=str), "default: direct, where a model has a family"
     )
 
-    device: str | None = _option(
-        _DEVICES, _DEVICE, "whose defaults apply (default: cpu, if it can)"
-    )
-    draft_device: str | None = _option(_DEVICES, _DEVICE, "default: the target's")
-    max_context: int | None = _option(
-        _DEVICES, at_least(2), "the longest sequence, for static shapes"
-    )
-    max_batch: int | None = _option(_DEVICES, POSITIVE_WHOLE, "the largest batch, on hpu and xpu")
+    device: str | None = _device(None, _DEVICE, "whose defaults apply (default: cpu, if it can)")
+    draft_device: str | None = _device(None, _DEVICE, "default: the target's")
+    max_context: int | None = _device(None, at_least(2), "the longest sequence, for static shapes")
+    max_batch: int | None = _device(None, POSITIVE_WHOLE, "the largest batch, on hpu and xpu")
 
-    weight_format: str | None = _option(_TARGET, _FORMAT, "default: by device; int8 on a CPU")
-    group_size: int | None = _option(
-        _TARGET,
-        _GROUP,
-        "inputs that share an INT4 scale; -1 is per channel (default: one that fits)",
+    weight_format: str | None = _target(None, _FORMAT, "default: by device; int8 on a CPU")
+    group_size: int | None = _target(
+        None, _GROUP, "inputs that share an INT4 scale; -1 is per channel (default: one that fits)"
     )
-    sym: bool | None = _option(_TARGET, _OPEN_SWITCH, "quantize symmetrically (default: on npu)")
-    ratio: float | None = _option(_TARGET, FRACTION, "the share in INT4; the rest is INT8")
-    all_layers: bool = _option(_TARGET, SWITCH, "INT4 for the embeddings and the head too")
-    awq: bool = _option(_TARGET, SWITCH, "activation-aware scaling for INT4")
-    scale_estimation: bool = _option(_TARGET, SWITCH, "fit INT4 scales to calibration text")
-    gptq: bool = _option(_TARGET, SWITCH, "fit INT4 weights to calibration text")
-    quant_mode: str | None = _option(
-        _TARGET, one_of("int8", spell=str), "SmoothQuant W8A8, for AMX Xeons"
+    sym: bool | None = _target(None, _SWITCH, "quantize symmetrically (default: on npu)")
+    ratio: float | None = _target(None, FRACTION, "the share in INT4; the rest is INT8")
+    all_layers: bool = _target(False, _SWITCH, "INT4 for the embeddings and the head too")
+    awq: bool = _target(False, _SWITCH, "activation-aware scaling for INT4")
+    scale_estimation: bool = _target(False, _SWITCH, "fit INT4 scales to calibration text")
+    gptq: bool = _target(False, _SWITCH, "fit INT4 weights to calibration text")
+    quant_mode: str | None = _target(
+        None, one_of("int8", spell=str), "SmoothQuant W8A8, for AMX Xeons"
     )
-    smooth_quant_alpha: float | None = _option(_TARGET, FRACTION, "default: NNCF's")
+    smooth_quant_alpha: float | None = _target(None, FRACTION, "default: NNCF's")
 
-    draft_weight_format: str | None = _option(_DRAFT, _FORMAT, "default: int4, and bf16 on a Gaudi")
-    draft_group_size: int | None = _option(_DRAFT, _GROUP, "as --group-size")
-    draft_sym: bool | None = _option(_DRAFT, _OPEN_SWITCH, "as --sym")
-    draft_ratio: float | None = _option(_DRAFT, FRACTION, "as --ratio")
-    draft_all_layers: bool = _option(_DRAFT, SWITCH, "as --all-layers")
-    draft_awq: bool = _option(_DRAFT, SWITCH, "as --awq")
-    draft_scale_estimation: bool = _option(_DRAFT, SWITCH, "as --scale-estimation")
-    draft_gptq: bool = _option(_DRAFT, SWITCH, "as --gptq")
+    draft_weight_format: str | None = _draft(None, _FORMAT, "default: int4, and bf16 on a Gaudi")
+    draft_group_size: int | None = _draft(None, _GROUP, "as --group-size")
+    draft_sym: bool | None = _draft(None, _SWITCH, "as --sym")
+    draft_ratio: float | None = _draft(None, FRACTION, "as --ratio")
+    draft_all_layers: bool = _draft(False, _SWITCH, "as --all-layers")
+    draft_awq: bool = _draft(False, _SWITCH, "as --awq")
+    draft_scale_estimation: bool = _draft(False, _SWITCH, "as --scale-estimation")
+    draft_gptq: bool = _draft(False, _SWITCH, "as --gptq")
 
-    prune_layers: int | str | None = _option(
-        _MAKING, _DEPTH, "cut the block of this many layers that matters least; auto picks by speed"
+    prune_layers: int | str | None = _making(
+        None, _DEPTH, "cut the block of this many layers that matters least; auto picks by speed"
     )
-    drop_layers: str | None = _option(_MAKING, _LAYERS, "cut these layers, counted from 0: 13-18")
-    train_head: bool = _option(
-        _MAKING, SWITCH, "train a drafting head, or tune the built-in one, within a healing budget"
+    drop_layers: str | None = _making(None, _LAYERS, "cut these layers, counted from 0: 13-18")
+    train_head: bool = _making(
+        False, _SWITCH, "train a drafting head, or tune the built-in one, within a healing budget"
     )
-    heal_minutes: float | None = _option(_MAKING, POSITIVE, "distil the draft for this long")
-    heal_tokens: int | None = _option(
-        _MAKING, POSITIVE_WHOLE, "distil on this many of the target's tokens"
+    heal_minutes: float | None = _making(None, POSITIVE, "distil the draft for this long")
+    heal_tokens: int | None = _making(
+        None, POSITIVE_WHOLE, "distil on this many of the target's tokens"
     )
-    heal_loss: str | None = _option(
-        _MAKING,
+    heal_loss: str | None = _making(
+        None,
         one_of("kl", "tv", "bebop", spell=str),
         "tv is total variation; bebop is for --train-head",
     )
-    draft_vocab_size: int | None = _option(
-        _MAKING, POSITIVE_WHOLE, "keep this many of the likeliest tokens in the draft's head"
+    draft_vocab_size: int | None = _making(
+        None, POSITIVE_WHOLE, "keep this many of the likeliest tokens in the draft's head"
     )
 
-    dataset: str | None = _option(
-        _OTHER, _NAME, "a text or JSON Lines file, or a datasets name (default: the target writes)"
+    dataset: str | None = _other(
+        None, _NAME, "a text or JSON Lines file, or a datasets name (default: the target writes)"
     )
-    num_samples: int | None = _option(_OTHER, POSITIVE_WHOLE, "texts for calibration (default: 24)")
-    report: bool = _option(_OTHER, SWITCH, "measure agreement and speed afterwards", default=True)
-    full_report: bool = _option(_OTHER, SWITCH, "measure on more text, with no limit of a minute")
-    resource_check: bool = _option(_OTHER, SWITCH, "refuse what will not fit", default=True)
-    trust_remote_code: bool = _option(_OTHER, SWITCH, "run code that comes with a model")
-    overwrite: bool = _option(_OTHER, SWITCH, "replace an earlier export in the output folder")
+    num_samples: int | None = _other(None, POSITIVE_WHOLE, "texts for calibration (default: 24)")
+    report: bool = _other(True, _SWITCH, "measure agreement and speed afterwards")
+    full_report: bool = _other(False, _SWITCH, "measure on more text, with no limit of a minute")
+    resource_check: bool = _other(True, _SWITCH, "refuse what will not fit")
+    trust_remote_code: bool = _other(False, _SWITCH, "run code that comes with a model")
+    overwrite: bool = _other(False, _SWITCH, "replace an earlier export in the output folder")
 
     def __post_init__(self) -> None:
-        check_options({each.name: getattr(self, each.name) for each in fields(self)})
+        super().__post_init__()
         if not self.model:
             raise UsageError("No model is named. Give a hub id or a folder with -m.")
         for first, second in EXCLUSIVE:
@@ -156,12 +152,6 @@ class ExportOptions:
         for prefix in "", "draft_":
             self._check_quantization(prefix)
         self._check_used()
-
-    def given(self, *names: str) -> list[str]:
-        defaults = {each.name: each.default for each in fields(self)}
-        return [
-            name for name in names if name in defaults and getattr(self, name) != defaults[name]
-        ]
 
     def given_quantization(self, prefix: str) -> list[str]:
         return self.given(*(prefix + name for name in (*QUANTIZATION_NAMES, "quant_mode")))
@@ -232,9 +222,8 @@ class ExportOptions:
                 )
 
     def check_without_draft(self) -> None:
-        drafting = [
-            each.name for each in fields(self) if each.metadata["group"] in (_DRAFT, _MAKING)
-        ]
+        known = self.declared()
+        drafting = [name for name in known if known[name].section in (_DRAFT, _MAKING)]
         if named := self.given(*drafting, "draft_device"):
             raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
 
@@ -266,11 +255,9 @@ class ExportOptions:
 
 def check_options(values: Mapping[str, Any], spell: Callable[[str], str] = flag) -> None:
     """Each name and value on its own."""
-    kinds: dict[str, ValueRule] = {
-        each.name: each.metadata["kind"] for each in fields(ExportOptions)
-    }
+    known = ExportOptions.declared()
     for name, value in values.items():
-        if name not in kinds:
-            cure = spelling_cure(name, kinds, "See `intel-spec export --help`.")
+        if name not in known:
+            cure = spelling_cure(name, known, "See `intel-spec export --help`.")
             raise UsageError(f"Unknown export option {name}. {cure}")
-        kinds[name].check(spell(name), value)
+        known[name].rule.check(spell(name), value)

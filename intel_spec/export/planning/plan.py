@@ -14,7 +14,7 @@ from intel_spec.export.base.resources import PROCESS_BYTES, check_resources
 from intel_spec.export.conversion.facts import Facts, read_facts
 from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.export.direct.adapter import Adapter
-from intel_spec.export.planning.options import AUTO, ExportOptions, flag
+from intel_spec.export.planning.options import AUTO, ExportOptions
 from intel_spec.hardware.profiles import TORCH, backends_of
 from intel_spec.models.families import describe_or_none
 from intel_spec.models.head_folders import as_draft_of, find_built_in
@@ -22,6 +22,7 @@ from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
+from intel_spec.options import flag
 from intel_spec.progress import say
 from intel_spec.routing.placement import Placement
 from intel_spec.text.loading import has_tokenizer
@@ -141,7 +142,9 @@ def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> 
     if options.dataset:
         names.append("draft_ratio")
     if not options.train_head:
-        names += "heal_minutes", "heal_tokens", *["draft_vocab_size"] * head.has_reduced_vocabulary
+        names += "heal_minutes", "heal_tokens"
+        if head.has_reduced_vocabulary:
+            names.append("draft_vocab_size")
     elif head.parts(Experts):
         raise UsageError(
             f"The head of {target.name} has experts, and cannot be tuned. Drop --train-head."

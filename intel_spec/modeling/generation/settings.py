@@ -1,30 +1,26 @@
 """Merges a call's keywords with the generation configs, and reads the result."""
 
 import copy
-import logging
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from transformers import GenerationConfig, WatermarkingConfig
 
 from intel_spec.errors import ModelError, UsageError, summarize
-from intel_spec.modeling.generation.keywords import DEFAULTS, TRANSFORMERS_DEFAULTS, check_setting
+from intel_spec.modeling.generation.keywords import (
+    DEFAULTS,
+    TRANSFORMERS_DEFAULTS,
+    ModelOptions,
+    check_setting,
+)
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.options import as_builtin, as_list
 from intel_spec.runtime.request.defaults import layered, mention_idle, usable_entries
 from intel_spec.runtime.request.stopping import Stopping
 
-logger = logging.getLogger(__name__)
-
 Settings = dict[str, Any]
 
 _DEFAULT_NEW_TOKENS = 20  # as in transformers
-# Keywords that mean nothing unless another setting is on.
-_DEPENDENTS = {
-    "num_beams above 1": ("length_penalty", "early_stopping"),
-    "return_dict_in_generate=True": ("output_scores", "output_logits"),
-}
 # Those whose code in transformers cannot take None.
 _NEVER_NONE = ("num_beams", "num_return_sequences", "length_penalty", "early_stopping", "top_p")
 # Entries of a saved config that say nothing about the text.
@@ -44,7 +40,7 @@ def resolve_settings(
         keywords = {name: value for name, value in keywords.items() if name != "top_k"}
     elif keywords.get("penalty_alpha"):
         raise UsageError("penalty_alpha needs a top_k above 1, no sampling and no beams. Drop it.")
-    _mention_idle(settings, keywords)
+    mention_idle(settings, keywords, ModelOptions)
     if settings["temperature"] == 0:
         settings["do_sample"] = False
     samples, beams = settings["num_return_sequences"], settings["num_beams"]
@@ -106,15 +102,6 @@ def fill_config(given: GenerationConfig, defaults: GenerationConfig) -> Generati
         if is_silent and not name.startswith("_"):
             setattr(config, name, copy.deepcopy(value))
     return config
-
-
-def _mention_idle(settings: Settings, keywords: Mapping[str, Any]) -> None:
-    mention_idle(settings, {name: settings[name] for name in keywords})
-    switches = settings | {"num_beams": settings["num_beams"] > 1}
-    for needed, names in _DEPENDENTS.items():
-        for name in names if not switches[re.split("[ =]", needed)[0]] else ():
-            if name in keywords and settings[name] and settings[name] != DEFAULTS[name]:
-                logger.warning("%s has no effect without %s.", name, needed)
 
 
 def config_entries(config: GenerationConfig | None) -> Settings:

@@ -6,22 +6,35 @@ from typing import Any
 
 from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.models.sources import Hub
+from intel_spec.options import ANYTHING, SWITCH, OptionGroup, ValueRule, option
 from intel_spec.routing.placement import Placement
 
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
-# With these values they ask for what happens anyway. A checkpoint is exported, and an IR is not.
-_ALWAYS = {
-    "export": (True, False),
-    "use_cache": (True,),
-    "stateful": (True,),
-    "low_cpu_mem_usage": (True, False),
-    "compile_only": (False,),
-}
+_ONLY_TRUE = ValueRule("True, since False is not supported", lambda value: value == 1)
+_ONLY_FALSE = ValueRule("False, since True is not supported", lambda value: value == 0)
 _OURS = ("draft_model", "device", "kernels", "weight_format", "max_context", "cache_size")
+_PRECISIONS = ("quantization_config", "load_in_8bit", "dtype", "torch_dtype")
+
+
+@dataclass(frozen=True)
+class _Foreign(OptionGroup):
+    quantization_config: Any = option("auto", ANYTHING)
+    load_in_8bit: Any = option("auto", ANYTHING)
+    dtype: Any = option("auto", ANYTHING)
+    torch_dtype: Any = option("auto", ANYTHING)
+    device_map: Any = option(None, ANYTHING)
+    # These ask for what happens anyway. A checkpoint is exported, and an IR is not.
+    export: bool = option(True, SWITCH)
+    use_cache: bool = option(True, _ONLY_TRUE)
+    stateful: bool = option(True, _ONLY_TRUE)
+    low_cpu_mem_usage: bool = option(True, SWITCH)
+    compile_only: bool = option(False, _ONLY_FALSE)
 
 
 @dataclass(frozen=True)
 class Compression:
+    """The quantization that a caller asks for in the words of optimum-intel."""
+
     config: Any = None  # one of optimum-intel's, or a dict for one
     load_in_8bit: bool | None = None
 
@@ -31,25 +44,23 @@ def translate_arguments(
 ) -> tuple[Placement, Hub, Compression]:
     given = {name: value for name, value in given.items() if value is not None}
     hub = Hub(**{each.name: given.pop(each.name) for each in fields(Hub) if each.name in given})
-    precisions = {
-        name: value
-        for name in ("quantization_config", "load_in_8bit", "dtype", "torch_dtype")
-        if (value := given.pop(name, "auto")) != "auto"
-    }
+    for name in given.keys() - _Foreign.declared().keys():
+        known = [*_OURS, *_Foreign.declared(), *(each.name for each in fields(Hub))]
+        raise UsageError(f"Loading does not take {name}. {spelling_cure(name, known)}")
+    foreign = _Foreign(**given)
+    precisions = {name: given[name] for name in foreign.given(*_PRECISIONS)}
     if precisions.get("load_in_8bit") is False and (len(precisions) > 1 or placement.weight_format):
         del precisions["load_in_8bit"]
-    named = [*precisions, *["weight_format"] * bool(placement.weight_format)]
+    named = [*precisions, "weight_format"] if placement.weight_format else [*precisions]
     if len(named) > 1:
         raise UsageError(f"{named[0]} and {named[1]} both set the precision. Drop one.")
     if dtype := precisions.get("dtype") or precisions.get("torch_dtype"):
         name = str(dtype).removeprefix("torch.")
         placement = replace(placement, weight_format=_FORMATS.get(name, name))
-    if "device_map" in given:
-        if placement.device != "auto" or isinstance(given["device_map"], dict):
+    if foreign.device_map is not None:
+        if placement.device != "auto" or isinstance(foreign.device_map, dict):
             raise UsageError("A model runs on one device. Name it with device, not device_map.")
-        placement = replace(placement, device=str(given.pop("device_map")))
-    for name, value in given.items():
-        _check_other(name, value)
+        placement = replace(placement, device=str(foreign.device_map))
     compression = Compression(precisions.get("quantization_config"), precisions.get("load_in_8bit"))
     return placement, hub, compression
 
@@ -63,11 +74,3 @@ def check_config(given: Any, ours: Mapping[str, Any]) -> None:
                 f"config sets {name} to {value!r}, and the model has {ours[name]!r}. "
                 "Drop config, or change the checkpoint's config.json."
             )
-
-
-def _check_other(name: str, value: Any) -> None:
-    if name not in _ALWAYS:
-        known = [*_OURS, *_ALWAYS, *(each.name for each in fields(Hub))]
-        raise UsageError(f"Loading does not take {name}. {spelling_cure(name, known)}")
-    if value not in _ALWAYS[name]:
-        raise UsageError(f"{name}={value!r} is not supported. Remove it.")

@@ -7,16 +7,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.decoding.prefixes import Scope
+from intel_spec.decoding.scopes import Scope
 from intel_spec.errors import ContextError, UsageError, spelling_cure
 from intel_spec.models.storage.bundle import Json
-from intel_spec.options import ValueRule, as_builtin, as_list, check_depth, whole
+from intel_spec.options import (
+    SWITCH,
+    TEXT,
+    Keywords,
+    OptionGroup,
+    ValueRule,
+    as_builtin,
+    as_list,
+    check_depth,
+    option,
+    whole,
+)
 from intel_spec.runtime.opening.models import Models
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.runtime.request.defaults import layered, mention_idle, read_defaults
 from intel_spec.runtime.request.grammar import Grammars
-from intel_spec.runtime.request.options import SWITCH, TOKEN_LIST, Group, Options, option
-from intel_spec.runtime.request.request import KINDS, Reading, Request
+from intel_spec.runtime.request.options import TOKEN_LIST
+from intel_spec.runtime.request.request import DECLARED, Reading, Request
 from intel_spec.runtime.request.sampling import FILTERS
 from intel_spec.runtime.request.speculation import check_drafting
 from intel_spec.text.chat.messages import for_template, image_parts
@@ -37,19 +48,21 @@ _ENDING_TOKENS = 32  # enough to spell a tag and the blank lines after it
 
 
 @dataclass(frozen=True)
-class _Others(Group):
+class _Others(OptionGroup):
     json_schema: Json | None = option(
         None, ValueRule("a dict", lambda value: isinstance(value, dict))
     )
     logprobs: int | None = option(None, whole("from 0 to 20", lambda value: 0 <= value <= 20))
-    suffix: str | None = option(None, ValueRule("text", lambda value: isinstance(value, str)))
+    suffix: str | None = option(None, TEXT)
     use_cache: bool = option(True, SWITCH)
 
 
-_NAMES = frozenset({*KINDS, *Chat.kinds(), *_Others.kinds()})
+_NAMES = frozenset({*DECLARED, *Chat.declared(), *_Others.declared()})
 
 
 class RequestBuilder:
+    """The maker of one session's requests, which tokenizes prompts and applies defaults."""
+
     def __init__(self, models: Models) -> None:
         self._models = models
 
@@ -57,7 +70,7 @@ class RequestBuilder:
     def defaults(self) -> Json:
         return read_defaults(self._models.folder)
 
-    def build(self, prompt: Prompt, keywords: Options, scope: Scope | None = None) -> Request:
+    def build(self, prompt: Prompt, keywords: Keywords, scope: Scope | None = None) -> Request:
         for name, value in {"The prompt": prompt, **keywords}.items():
             check_depth(value, name)
         prompt = as_builtin(prompt)
@@ -101,10 +114,10 @@ class RequestBuilder:
             logger.warning("These keywords of a schema are only checked at the end: %s.", names)
         return replace(request, grammar=grammar)
 
-    def _given(self, keywords: Options, is_chat: bool) -> Json:
+    def _given(self, keywords: Keywords, is_chat: bool) -> Json:
         """A keyword that is no option may be a variable of the chat template."""
         given = {name: as_builtin(value) for name, value in keywords.items() if value is not None}
-        if misplaced := given.keys() & ({"suffix"} if is_chat else Chat.kinds()):
+        if misplaced := given.keys() & ({"suffix"} if is_chat else Chat.declared()):
             wanted = "text" if is_chat else "messages"
             raise UsageError(f"{min(misplaced)} goes with a prompt of {wanted}. Drop it.")
         if unknown := keywords.keys() - _NAMES:

@@ -7,8 +7,7 @@ from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.models.storage.bundle import Json
-from intel_spec.options import ValueRule, list_of
-from intel_spec.runtime.request.options import SWITCH, Group, option
+from intel_spec.options import SWITCH, OptionGroup, ValueRule, list_of, option
 from intel_spec.text.template import RESERVED_VARIABLES
 
 
@@ -36,7 +35,9 @@ _VARIABLES = ValueRule(
 
 
 @dataclass(frozen=True)
-class Chat(Group):
+class Chat(OptionGroup):
+    """A conversation's tools, and what its template is told."""
+
     tools: Sequence[Json] = option((), _TOOLS)
     tool_choice: str | Json = option("auto", _CHOICE)
     parallel_tool_calls: bool = option(True, SWITCH)

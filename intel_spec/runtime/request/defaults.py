@@ -6,9 +6,9 @@ from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.models.storage.bundle import Json, ModelFolder
-from intel_spec.runtime.request.options import Options
-from intel_spec.runtime.request.request import DEFAULTS, KINDS
-from intel_spec.runtime.request.sampling import FILTERS
+from intel_spec.options import Keywords, OptionGroup
+from intel_spec.runtime.request.options import SamplingOptions, SpeculationOptions
+from intel_spec.runtime.request.request import DECLARED
 
 logger = logging.getLogger(__name__)
 
@@ -21,21 +21,16 @@ _NEEDS_TRANSFORMERS = {
     "num_beams": 1,
     "penalty_alpha": 0,
 }
-# Each option, and those that mean nothing without it.
-_DEPENDENTS = {
-    "do_sample=True": (*FILTERS, "seed", "verification"),
-    "prompt_lookup_num_tokens": ("max_matching_ngram_size",),
-}
 
 
 def read_defaults(folder: ModelFolder) -> Json:
     def check(name: str, value: Any) -> None:
-        if name in KINDS:
-            KINDS[name].check(name, value)
+        if name in DECLARED:
+            DECLARED[name].rule.check(name, value)
         elif value not in (None, _NEEDS_TRANSFORMERS[name]):
             raise UsageError(f"{name} needs the model classes. Use one of those.")
 
-    names = KINDS.keys() - OURS_ALONE
+    names = DECLARED.keys() - OURS_ALONE
     entries = usable_entries(folder, names | _NEEDS_TRANSFORMERS.keys(), check)
     return {name: entries[name] for name in names if entries.get(name) is not None}
 
@@ -58,7 +53,7 @@ def usable_entries(
     return entries
 
 
-def layered(*layers: Options) -> Json:
+def layered(*layers: Keywords) -> Json:
     """Each layer wins over those before it."""
     options: Json = {}
     for layer in layers:
@@ -69,9 +64,11 @@ def layered(*layers: Options) -> Json:
     return options
 
 
-def mention_idle(options: Options, given: Options) -> None:
+def mention_idle(options: Keywords, given: Collection[str], *others: type[OptionGroup]) -> None:
     """Warns of each given option that another would have to turn on."""
-    for needed, names in _DEPENDENTS.items():
-        for name in () if options.get(needed.partition("=")[0]) else names:
-            if given.get(name) and given[name] != DEFAULTS[name]:
-                logger.warning("%s has no effect without %s.", name, needed)
+    for group in (SamplingOptions, SpeculationOptions, *others):
+        for name, needed in group.idle(options).items():
+            if name in given:
+                off = group.declared()[needed].default
+                setting = "=True" if off is False else f" above {off}" if off else ""
+                logger.warning("%s has no effect without %s%s.", name, needed, setting)

@@ -13,16 +13,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 from intel_spec.decoding.generation import Processor
 from intel_spec.decoding.runner import Floats
 from intel_spec.errors import UsageError
-from intel_spec.options import COUNT, POSITIVE, ValueRule, as_list, list_of, pair_of
-from intel_spec.runtime.request.options import (
+from intel_spec.options import (
+    COUNT,
     NUMBER,
+    POSITIVE,
     SWITCH,
-    TOKEN_ID,
-    TOKEN_IDS,
-    TOKEN_LIST,
-    Group,
+    OptionGroup,
+    ValueRule,
+    as_list,
+    list_of,
     option,
+    pair_of,
 )
+from intel_spec.runtime.request.options import TOKEN_ID, TOKEN_IDS, TOKEN_LIST
 
 Tokens = Sequence[int]
 Step = Callable[[Tokens, Floats], None]  # changes the scores that follow the tokens, in place
@@ -44,7 +47,9 @@ _DECAY = pair_of("a pair of a length and a factor", NUMBER, NUMBER)
 
 
 @dataclass(frozen=True)
-class Penalties(Group):
+class Penalties(OptionGroup):
+    """The biases, penalties and bans that a request puts on the next token."""
+
     logit_bias: Mapping[int, float] | None = option(None, _LOGIT_BIAS)
     frequency_penalty: float = option(0.0, NUMBER)
     presence_penalty: float = option(0.0, NUMBER)

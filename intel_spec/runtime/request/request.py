@@ -6,12 +6,12 @@ from typing import Any
 
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.loop import check_prompt
-from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.runner import Limits
+from intel_spec.decoding.scopes import Scope
 from intel_spec.errors import UsageError
+from intel_spec.options import Keywords
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.grammar import Constraint
-from intel_spec.runtime.request.options import Options
 from intel_spec.runtime.request.penalties import Penalties
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
@@ -22,8 +22,7 @@ from intel_spec.text.tools.syntax import Syntax
 from intel_spec.text.tools.syntaxes.hermes import Hermes
 
 _GROUPS = Sampling, Penalties, Stopping, Speculation
-KINDS = {name: kind for group in _GROUPS for name, kind in group.kinds().items()}
-DEFAULTS = {name: value for group in _GROUPS for name, value in vars(group()).items()}
+DECLARED = {name: each for group in _GROUPS for name, each in group.declared().items()}
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt with all its options, checked against the model that will answer it."""
+
     prompt: tuple[int, ...]
     limits: Limits = field(repr=False)  # of the model that it was checked for
     sampling: Sampling
@@ -57,7 +58,7 @@ class Request:
 
     @classmethod
     def of(
-        cls, prompt: Sequence[int], options: Options, limits: Limits, **others: Any
+        cls, prompt: Sequence[int], options: Keywords, limits: Limits, **others: Any
     ) -> "Request":
         groups: list[Any] = [group.among(options) for group in _GROUPS]
         return cls(tuple(prompt), limits, *groups, **others)

@@ -1,16 +1,14 @@
-"""The options that say how an answer is guessed. None of them changes its text."""
+"""From the options of speculation to the policy that sizes each round."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from intel_spec.decoding.lookahead import MAX_DRAFT, Constant, Heuristic, Lookahead
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.tree import Branching
 from intel_spec.errors import UsageError
-from intel_spec.options import FRACTION, POSITIVE_WHOLE, list_of, one_of
+from intel_spec.options import Keywords
 from intel_spec.runtime.opening.pair import Pair
-from intel_spec.runtime.request.options import SWITCH, TOKEN_ID, Group, Options, option
+from intel_spec.runtime.request.options import SpeculationOptions
 
 logger = logging.getLogger(__name__)
 
@@ -22,20 +20,10 @@ FIXED_LOOKAHEAD = (
 )
 _SCHEDULE_LENGTH = 5  # as in transformers
 _TREES_FROM_SECONDS = 0.015  # for a pass. Choosing a tree takes about a millisecond
-_SCHEDULES = one_of("constant", "heuristic", "heuristic_transient")
 
 
-@dataclass(frozen=True)
-class Speculation(Group):
-    speculate: bool = option(True, SWITCH)
-    num_assistant_tokens: int | None = option(None, POSITIVE_WHOLE)
-    num_assistant_tokens_schedule: str | None = option(None, _SCHEDULES)
-    assistant_confidence_threshold: float | None = option(None, FRACTION)
-    prompt_lookup_num_tokens: int | None = option(None, POSITIVE_WHOLE)
-    max_matching_ngram_size: int | None = option(None, POSITIVE_WHOLE)
-    assistant_early_exit: int | None = option(None, POSITIVE_WHOLE)
-    draft_tree: bool | None = option(None, SWITCH)
-    prediction: Sequence[int] = option((), list_of("text, or a list of token ids", TOKEN_ID.allows))
+class Speculation(SpeculationOptions):
+    """A request's way to guess tokens."""
 
     def lookahead(self, pair: Pair, binds_guesses: bool) -> Lookahead | None:
         if not (self.speculate and pair.limits.rolls_back):
@@ -55,12 +43,13 @@ class Speculation(Group):
         return policy(length or _SCHEDULE_LENGTH, threshold or 0.0)
 
 
-def check_drafting(pair: Pair, given: Options) -> None:
+def check_drafting(pair: Pair, given: Keywords) -> None:
     """Refuses what the caller has asked for and cannot have. A checkpoint's defaults may yield."""
     named = [name for name in FIXED_LOOKAHEAD if given.get(name) is not None]
     lookups = [n for n in ("prediction", "prompt_lookup_num_tokens") if given.get(n) is not None]
     chains = [*named, *(name for name in lookups if name != "prediction")]
-    chains += ["verification"] * (given.get("verification") == "rejection")
+    if given.get("verification") == "rejection":
+        chains.append("verification")
     asked = [*named, *lookups, *(n for n in ("draft_tree", "assistant_early_exit") if given.get(n))]
     if asked and not pair.limits.rolls_back and given.get("speculate") is not False:
         raise UsageError(f"{asked[0]} cannot apply on {pair.target.engine}. Drop it.")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from intel_spec.decoding.generation import StopRule
 from intel_spec.errors import UsageError
-from intel_spec.options import POSITIVE, POSITIVE_WHOLE, as_list, one_or_many
-from intel_spec.runtime.request.options import TOKEN_IDS, TOKEN_LIST, Group, option
+from intel_spec.options import POSITIVE, POSITIVE_WHOLE, OptionGroup, as_list, one_or_many, option
+from intel_spec.runtime.request.options import TOKEN_IDS, TOKEN_LIST
 
 _STRINGS = one_or_many(
     "a string or a list of them, none empty", lambda value: isinstance(value, str) and bool(value)
@@ -15,7 +15,9 @@ _STRINGS = one_or_many(
 
 
 @dataclass(frozen=True)
-class Stopping(Group):
+class Stopping(OptionGroup):
+    """The limits, tokens and strings that end an answer."""
+
     max_new_tokens: int | None = option(None, POSITIVE_WHOLE)
     max_length: int | None = option(None, POSITIVE_WHOLE)
     max_time: float | None = option(None, POSITIVE)

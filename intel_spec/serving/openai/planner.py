@@ -131,7 +131,7 @@ class Planner:
 
 
 def _chat_options(body: ChatRequest) -> Json:
-    options = body.model_dump(include={"messages", *Chat.kinds()}, exclude_none=True)
+    options = body.model_dump(include={"messages", *Chat.declared()}, exclude_none=True)
     return options | {"chat_template_kwargs": _hints(body) | body.chat_template_kwargs}
 
 

@@ -21,7 +21,7 @@ from intel_spec.serving.answers.delivery import WatchfulResponse
 from intel_spec.serving.openai.protocol import Fraction, Strict
 from intel_spec.serving.transport.errors import ApiError, check_model
 from intel_spec.serving.transport.metrics import Metrics
-from intel_spec.serving.transport.options import MAX_AUDIO_HOURS, Options
+from intel_spec.serving.transport.options import MAX_AUDIO_HOURS, ServerOptions
 
 _GRANULARITIES = "timestamp_granularities"
 _OPENAIS_MODELS = ("whisper-1", "gpt-4o-transcribe-diarize")  # which its clients name by habit
@@ -141,7 +141,7 @@ class SpeechService:
         self,
         transcriber: Transcriber,
         speculation: Mapping[str, Any],
-        options: Options,
+        options: ServerOptions,
         metrics: Metrics,
     ) -> None:
         self._transcriber, self._speculation = transcriber, speculation

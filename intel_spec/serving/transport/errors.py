@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from intel_spec.errors import ContextError, ModelError, UsageError
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def as_api_error(error: Exception) -> ApiError:
     return ApiError(500, "The server failed on this request. Its log says why.")
 
 
-def check_model(name: str | None, options: Options) -> None:
+def check_model(name: str | None, options: ServerOptions) -> None:
     """A name is only ever compared. It is never a path to open."""
     if name is not None and name not in options.names:
         message = f"This server has only the model {options.names[0]!r}. Ask for that."

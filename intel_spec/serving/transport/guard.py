@@ -16,7 +16,7 @@ from intel_spec.serving.transport.options import (
     MAX_IMAGE_JSON_BYTES,
     MAX_JSON_BYTES,
     MAX_UPLOAD_SECONDS,
-    Options,
+    ServerOptions,
 )
 from intel_spec.serving.transport.outlet import Outlet, StalledError
 
@@ -28,7 +28,7 @@ _CLIENT_LEFT = 499
 
 
 class Admission:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ServerOptions) -> None:
         self.requests = 0
         self._most = options.max_batch + options.max_queue
 
@@ -39,7 +39,12 @@ class Admission:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, options: Options, admission: Admission, metrics: Metrics, sees: bool
+        self,
+        app: ASGIApp,
+        options: ServerOptions,
+        admission: Admission,
+        metrics: Metrics,
+        sees: bool,
     ) -> None:
         self._most_json = MAX_IMAGE_JSON_BYTES if sees else MAX_JSON_BYTES
         self._app, self._key, self._options = app, options.api_key, options

@@ -10,16 +10,16 @@ import re
 from starlette.datastructures import Headers
 
 from intel_spec.serving.transport.errors import ApiError
-from intel_spec.serving.transport.options import Options
+from intel_spec.serving.transport.options import ServerOptions
 
 
-def check_host(headers: Headers, options: Options) -> None:
+def check_host(headers: Headers, options: ServerOptions) -> None:
     """Off the loopback, programs may know it by any name. Browsers send an Origin with a POST."""
     may_be_a_page = "origin" in headers and headers["origin"] not in options.cors_origins
     if options.api_key or not (options.is_on_loopback or may_be_a_page):
         return
     name = _name_in(headers.get("host", "localhost"))
-    if not (_is_beyond_dns(name) or name in map(_name_in, options.allowed_hosts)):
+    if not (_is_beyond_dns(name) or name in map(_name_in, (options.host, *options.allowed_hosts))):
         raise ApiError(
             403,
             f"This server has no API key, and so does not answer as {name[:80]!r}. Reach it by its "
