@@ -9,7 +9,7 @@ import numpy as np
 
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
 from intel_spec.decoding.lookahead import Lookahead
-from intel_spec.decoding.prefixes import Lease, Scope
+from intel_spec.decoding.prefixes import Lease
 from intel_spec.decoding.runner import (
     Feed,
     Floats,
@@ -19,6 +19,7 @@ from intel_spec.decoding.runner import (
     NotFiniteError,
     is_finite,
 )
+from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import FREE_ORIGINS, Greedy, Origin, Rule, parent_of
 

@@ -12,8 +12,7 @@ from intel_spec.decoding.runner import (
     Slot,
     TreeRunner,
 )
-from intel_spec.decoding.scopes import Scope as Scope
-from intel_spec.decoding.scopes import is_kept, share_all, share_whole_parts
+from intel_spec.decoding.scopes import Scope, is_kept, share_all, share_whole_parts
 from intel_spec.errors import UsageError
 
 _MOST_KEPT = 32

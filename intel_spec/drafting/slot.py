@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from intel_spec.decoding.prefixes import PrefixCache, Scope, common_length
+from intel_spec.decoding.prefixes import PrefixCache, common_length
 from intel_spec.decoding.runner import Feed
+from intel_spec.decoding.scopes import Scope
 
 
 class DraftSlot:

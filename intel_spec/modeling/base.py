@@ -12,16 +12,16 @@ from typing import Any, ClassVar, Self
 import torch
 from transformers import AutoConfig, GenerationConfig, GenerationMixin, PretrainedConfig
 
-from intel_spec.decoding.prefixes import Scope
+from intel_spec.decoding.scopes import Scope
 from intel_spec.engines.base.engine import Engine
 from intel_spec.errors import UsageError
 from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.modeling.assistants import Assistants, assistant_settings
 from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.inputs import as_token_list
-from intel_spec.modeling.generation.scoring import Callbacks, Host
+from intel_spec.modeling.generation.internals import Host, PipelineHooks
+from intel_spec.modeling.generation.scoring import Callbacks
 from intel_spec.modeling.generation.settings import (
-    fill_config,
     is_contrastive,
     read_generation_config,
     resolve_settings,
@@ -39,9 +39,10 @@ from intel_spec.text.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 
-class SpeculativeModel(abc.ABC):
+class SpeculativeModel(PipelineHooks, abc.ABC):
+    """This base of the model classes loads, moves and saves a model as transformers does."""
+
     main_input_name = "input_ids"
-    _pipeline_task: ClassVar[str]
     _session_class: ClassVar[type[Session]] = Session
 
     # Of the tensors that go in and out, whatever device runs the model.
@@ -156,19 +157,6 @@ class SpeculativeModel(abc.ABC):
         with reading_tokenizer(self.model_save_dir):
             return load_pretrained(self.model_save_dir, self._models.selection.trusted)
 
-    def _prepare_generation_config(
-        self, generation_config: GenerationConfig, use_model_defaults: bool = True, **keywords: Any
-    ) -> tuple[GenerationConfig, dict[str, Any]]:
-        """Pipelines call this as they start."""
-        from transformers.pipelines import base
-
-        # They log an error for any class that is not on one of their lists.
-        known = getattr(base, "SUPPORTED_PEFT_TASKS", {}).setdefault(self._pipeline_task, [])
-        if type(self).__name__ not in known:
-            known.append(type(self).__name__)
-        config = fill_config(generation_config, self.generation_config)
-        return config, config.update(**keywords)
-
     def _scope(self, use_cache: bool | None) -> Scope | None:
         return (
             None
@@ -195,8 +183,9 @@ class SpeculativeModel(abc.ABC):
         tokenizers = callbacks.tokenizer, assistant_tokenizer
         if callbacks.negative_prompt_ids is not None and settings["guidance_scale"] in (None, 1):
             logger.warning("negative_prompt_ids has no effect without guidance_scale.")
-        search = "Contrastive" if is_contrastive(settings) else "Beam" * (settings["num_beams"] > 1)
-        if search and search not in self._mentioned_searches:
+        search = "Beam" if settings["num_beams"] > 1 else "Contrastive"
+        is_search = settings["num_beams"] > 1 or is_contrastive(settings)
+        if is_search and search not in self._mentioned_searches:
             logger.warning("%s search runs without speculation.", search)
             self._mentioned_searches.add(search)
         pair = self._assistants.pick(assistant, tokenizers, settings)
@@ -206,7 +195,7 @@ class SpeculativeModel(abc.ABC):
         expected = as_token_list("prediction", prediction, pair.limits.vocabulary)
         host = Host(self.config, self.forward, lambda: self._pretrained_tokenizer)
         tokenizer = functools.partial(self._tokenizer, callbacks.tokenizer)
-        return Call(self._session.scheduler, pair, host, settings, callbacks, expected, tokenizer)
+        return Call(pair, host, settings, callbacks, expected, tokenizer)
 
     def _tokenizer(self, given: Any) -> Tokenizer:
         return self._models.tokenizer if given is None else _wrapped(given, len(given))

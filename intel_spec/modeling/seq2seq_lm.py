@@ -8,8 +8,8 @@ from transformers import GenerationConfig
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from intel_spec.decoding.loop import check_ids
-from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.runner import EncoderInput
+from intel_spec.decoding.scopes import Scope
 from intel_spec.errors import UsageError
 from intel_spec.modeling.base import SpeculativeModel
 from intel_spec.modeling.forward import IGNORED_LABEL, compute_logits, cross_entropy, refuse_others

@@ -13,14 +13,14 @@ from transformers import GenerationConfig
 from transformers.generation.utils import GenerateBeamEncoderDecoderOutput
 from transformers.models.whisper.generation_whisper import WhisperGenerationMixin
 
-from intel_spec.decoding.prefixes import Scope
 from intel_spec.decoding.runner import EncoderInput, Floats
+from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import IntelSpecError, UsageError, summarize
 from intel_spec.modeling.generation.call import Call
 from intel_spec.modeling.generation.inputs import Batch
-from intel_spec.modeling.generation.scoring import Host
-from intel_spec.modeling.generation.settings import eos_ids, fill_config, to_config
+from intel_spec.modeling.generation.internals import Host, WhisperHooks
+from intel_spec.modeling.generation.settings import eos_ids, fill_config, pad_id
 from intel_spec.modeling.seq2seq_lm import EncoderDecoderModel, decoder_batch
 from intel_spec.runtime.session import Session
 
@@ -68,7 +68,7 @@ class SpeculativeModelForSpeechSeq2Seq(EncoderDecoderModel):
             config = fill_config(generation_config or GenerationConfig(), self.generation_config)
             vars(config).update({name: call.settings[name] for name in _PER_WINDOW})
             config.eos_token_id = call.settings["eos_token_id"]
-            config.pad_token_id = to_config(call.settings).pad_token_id
+            config.pad_token_id = pad_id(call.settings)
             if own.get("return_token_timestamps"):
                 _check_alignment_heads(getattr(config, "alignment_heads", None), self.config)
             search: Any = _Search(self, call)
@@ -214,20 +214,15 @@ class _WindowDecoder(Host):
     def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **_: Any) -> dict[str, Any]:
         return {"decoder_input_ids": input_ids}
 
-    def _prepare_generation_config(
-        self, config: GenerationConfig, **keywords: Any
-    ) -> tuple[GenerationConfig, dict[str, Any]]:
-        return config, keywords
 
-
-class _Search(WhisperGenerationMixin, _WindowDecoder):  # type: ignore[misc]
-    def _extract_token_timestamps(
-        self, generate_outputs: Any, alignment_heads: Any, num_frames: Any, num_input_ids: int
+class _Search(WhisperHooks, WhisperGenerationMixin, _WindowDecoder):  # type: ignore[misc]
+    def token_times(
+        self, align: Any, sequences: Any, alignment_heads: Any, num_frames: Any, num_input_ids: int
     ) -> torch.Tensor:
         """Hands transformers the attention of each row's own tokens, so that none sees padding."""
         batch, runner = self._latest, cast(Any, self._call.pair.target.runner)
         assert batch
-        sequences, ends = generate_outputs.sequences, eos_ids(self._call.settings)
+        ends = eos_ids(self._call.settings)
         times, heads = torch.zeros(sequences.shape), [(0, n) for n in range(len(alignment_heads))]
         for row, answer in enumerate(sequences[:, num_input_ids:].tolist()):
             source = row * len(batch.ids) // len(sequences)
@@ -238,7 +233,7 @@ class _Search(WhisperGenerationMixin, _WindowDecoder):  # type: ignore[misc]
                 _input(scope), prompt + answer[:length], alignment_heads
             )
             layers = [torch.from_numpy(weights)[None]] * self.config.decoder_layers
-            [own] = super()._extract_token_timestamps(
+            [own] = align(
                 GenerateBeamEncoderDecoderOutput(sequences[:1], cross_attentions=(layers,)),
                 heads,
                 num_frames=None if num_frames is None else num_frames[source : source + 1],

@@ -9,11 +9,7 @@ from typing import Any
 
 import torch
 from transformers import WhisperFeatureExtractor
-from transformers.models.whisper.tokenization_whisper import (
-    LANGUAGES,
-    TO_LANGUAGE_CODE,
-    _combine_tokens_into_words,
-)
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from intel_spec.audio.options import TranscribeOptions
 from intel_spec.audio.recording import Recording
@@ -24,6 +20,7 @@ from intel_spec.audio.windows import Window, cut_windows
 from intel_spec.decoding.stats import Stats
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.modeling.fallback import Attempt, Fallback, Found
+from intel_spec.modeling.generation.internals import split_words
 from intel_spec.modeling.speech import SpeculativeModelForSpeechSeq2Seq
 from intel_spec.text.loading import reading_tokenizer
 from intel_spec.text.pretrained import load_pretrained
@@ -52,28 +49,28 @@ class Transcriber:
             _ = self._find_turns
 
     def transcribe(
-        self, recording: Recording, wishes: TranscribeOptions, **keywords: Any
+        self, recording: Recording, options: TranscribeOptions, **keywords: Any
     ) -> Transcript:
         """`keywords` go to the model's `generate`."""
-        language, duration = self._language_code(wishes.language), len(recording) / self.rate
+        language, duration = self._language_code(options.language), len(recording) / self.rate
         if getattr(self._model.generation_config, "is_multilingual", False):
-            task = "translate" if wishes.translate else "transcribe"
-            keywords |= {"language": wishes.language, "task": task}
-        elif wishes.translate or language != "en":
+            task = "translate" if options.translate else "transcribe"
+            keywords |= {"language": options.language, "task": task}
+        elif options.translate or language != "en":
             raise UsageError("This model knows only English. Use a multilingual one.")
-        if wishes.prompt:
-            keywords["prompt_ids"] = self._prompt_ids(wishes.prompt)
-        find_turns = self._find_turns if wishes.diarize else None
-        keywords["return_token_timestamps"] = wishes.word_timestamps or wishes.diarize
+        if options.prompt:
+            keywords["prompt_ids"] = self._prompt_ids(options.prompt)
+        find_turns = self._find_turns if options.diarize else None
+        keywords["return_token_timestamps"] = options.word_timestamps or options.diarize
 
-        sound = (keep_all if wishes.keep_silence else remove_silence)(recording, self.rate)
+        sound = (keep_all if options.keep_silence else remove_silence)(recording, self.rate)
         segments, stats, loops = list[Segment](), list[Stats](), list[float]()
         windows = cut_windows(sound.samples, self.rate, self._extractor.n_samples)
         windows = (each for each in windows if not sound.is_in_last_silence(each.start / self.rate))
         while sound.spans:
             must_detect = keywords.get("language", language) is None
             if not (
-                batch := list(itertools.islice(windows, 1 if must_detect else wishes.batch_size))
+                batch := list(itertools.islice(windows, 1 if must_detect else options.batch_size))
             ):
                 break
             for window, attempt in self._decode(batch, keywords, stats):
@@ -82,11 +79,11 @@ class Transcriber:
                     loops.append(sound.locate(*[window.start / self.rate] * 2)[0])
                 if found and keywords.get("language", language) is None:
                     language = keywords["language"] = self._language(found)
-                spelled = "en" if wishes.translate else language
+                spelled = "en" if options.translate else language
                 segments += self._segments(window, found, sound, spelled)
         if find_turns and segments:
-            segments = label_speakers(segments, find_turns(recording, wishes.speakers))
-        if not wishes.word_timestamps:
+            segments = label_speakers(segments, find_turns(recording, options.speakers))
+        if not options.word_timestamps:
             segments = [replace(each, words=None) for each in segments]
         warnings = (_LOOPS.format(len(loops), loops[0]),) if loops else ()
         return Transcript(language, duration, segments, Stats.of_series(stats).to_dict(), warnings)
@@ -142,8 +139,7 @@ class Transcriber:
         """Yields each with the places of its first and last tokens."""
         places = [n for n, token in enumerate(tokens) if token < self._tokenizer.eos_token_id]
         spoken = [tokens[n] for n in places]
-        texts, _, groups = _combine_tokens_into_words(self._tokenizer, spoken, LANGUAGES[language])
-        for text, group in zip(texts, groups, strict=True):
+        for text, group in split_words(self._tokenizer, spoken, LANGUAGES[language]):
             yield text, places[group[0]], places[group[-1]]
 
     def _language_code(self, language: str | None) -> str:

@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.lookahead import Constant
-from intel_spec.decoding.prefixes import PrefixCache, Scope
+from intel_spec.decoding.prefixes import PrefixCache
+from intel_spec.decoding.scopes import Scope
 from support.toy import ToyRunner, greedy_tokens, model_drafter, noisy_logits, run
 
 SYSTEM = [n % 7 for n in range(60)]

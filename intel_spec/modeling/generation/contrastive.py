@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
-import torch
 
 from intel_spec.decoding.head_runner import TappedRunner
 from intel_spec.decoding.loop import check_prompt
@@ -26,10 +25,14 @@ from intel_spec.decoding.runner import (
     Slot,
     TreeRunner,
 )
-from intel_spec.decoding.stats import Stats
 from intel_spec.errors import UsageError
 from intel_spec.modeling.generation.inputs import Batch
-from intel_spec.modeling.generation.outputs import SpeculativeOutput, join_rows
+from intel_spec.modeling.generation.outputs import (
+    Columns,
+    SpeculativeOutput,
+    join_rows,
+    search_stats,
+)
 from intel_spec.modeling.generation.scoring import Scoring
 from intel_spec.modeling.generation.settings import Settings, eos_ids, max_new_tokens, pad_id
 
@@ -55,7 +58,7 @@ def count_new_tokens(runner: Runner, batch: Batch, settings: Settings) -> int:
     for prompt in prompts:
         check_prompt(prompt, limits)
     # A static cache has no places for candidates past the context's end.
-    room = limits.context - max(map(len, prompts)) - (count - 1) * bool(limits.widths)
+    room = limits.context - max(map(len, prompts)) - (count - 1 if limits.widths else 0)
     if room < 1:
         raise UsageError("The context has no room for top_k candidates. Shorten the prompt.")
     if room < (wanted := max_new_tokens(batch.width, settings)):
@@ -67,40 +70,36 @@ def search_contrastively(
     runner: Runner, batch: Batch, settings: Settings, scoring: Scoring, steps: int, streamer: Any
 ) -> SpeculativeOutput:
     """The runner must keep each token's state after the final norm."""
-    ids, times, rows, ends = batch.ids, [time.perf_counter()], list[_Row](), eos_ids(settings)
+    times, rows, ends = [time.perf_counter()], list[_Row](), eos_ids(settings)
     unread = np.zeros(0, np.float32)
     try:
         for prompt in batch.prompts():
             rows.append(row := _Row([runner.open()], unread, unread))
             row.logits = runner.forward([Feed(row.slots[0], 0, prompt)])[0].row(0)
             row.directions = _directions(runner, row.slots[0], 0, len(prompt))
-        if streamer:
-            streamer.put(ids)
+        columns = Columns(batch.ids, pad_id(settings), streamer)
         while len(times) <= steps and (running := [each for each in rows if not each.reason]):
-            scores = scoring.process(ids, np.stack([each.logits for each in rows]))
+            scores = scoring.process(columns.ids, np.stack([each.logits for each in rows]))
             for row, own in zip(rows, scores, strict=True):
                 if not np.isfinite(own.max()):
                     raise NotFiniteError
                 ranked = HostLogits(own[None]).top(0, settings["top_k"])
                 row.candidates = [each for each in ranked if own[each[0]] > -np.inf]
             chosen = iter(_choose(runner, running, settings["penalty_alpha"]))
-            tokens = [pad_id(settings) if each.reason else next(chosen) for each in rows]
-            ids = torch.cat([ids, torch.tensor(tokens)[:, None]], dim=1)
-            for row, token, reason in zip(rows, tokens, scoring.stops(ids), strict=True):
+            tokens = [None if each.reason else next(chosen) for each in rows]
+            columns.add(tokens)
+            for row, token, reason in zip(rows, tokens, scoring.stops(columns.ids), strict=True):
                 row.reason = row.reason or ("stop" if token in ends else reason)
             times.append(time.perf_counter())
-            if streamer:
-                streamer.put(ids[:, -1])
     finally:
         for slot in (slot for row in rows for slot in row.slots):
             runner.release(slot)
     prompt_tokens = int(batch.mask.sum())
     new = sum(len(row.directions) for row in rows) - prompt_tokens
-    stats = Stats(prompt_tokens, new, target_passes=new, decoded_tokens=new - len(rows))
-    stats.first_token_seconds, stats.decode_seconds = times[1] - times[0], times[-1] - times[1]
+    stats = search_stats(prompt_tokens, new, len(rows), times)
     reasons = [row.reason or "length" for row in rows]
     return SpeculativeOutput(
-        ids, stats, reasons, join_rows([scoring.scores]), join_rows([scoring.logits])
+        columns.ids, stats, reasons, join_rows([scoring.scores]), join_rows([scoring.logits])
     )
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from intel_spec.decoding.prefixes import Scope
+from intel_spec.decoding.scopes import Scope
 from intel_spec.errors import UsageError
 from intel_spec.options import as_builtin
 
 
 @dataclass(frozen=True)
 class Batch:
-    """What the decoder starts from."""
+    """A batch holds the rows that the decoder starts from."""
 
     ids: torch.Tensor  # [row, position], padded
     mask: torch.Tensor
@@ -33,6 +33,11 @@ class Batch:
     @property
     def width(self) -> int:
         return int(self.ids.shape[1])
+
+    @property
+    def source(self) -> torch.Tensor:
+        """What the `encoder_` penalties look at."""
+        return self.ids if self.encoder_ids is None else self.encoder_ids
 
     def prompts(self) -> list[list[int]]:
         return [row[kept].tolist() for row, kept in zip(self.ids, self.mask, strict=True)]

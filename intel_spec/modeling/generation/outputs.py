@@ -1,5 +1,6 @@
 """What `generate` returns and streams."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,15 @@ from transformers.utils import ModelOutput
 
 from intel_spec.decoding.generation import Generation
 from intel_spec.decoding.stats import Stats
+from intel_spec.modeling.generation.scoring import Scoring
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
 class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
+    """This is what `generate` returns under `return_dict_in_generate=True`."""
+
     sequences: torch.Tensor
     stats: Stats | None = None
     finish_reasons: list[str] | None = None  # for each row, "stop" or "length"
@@ -24,27 +30,59 @@ class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
 
 
 class Columns:
-    """The new tokens, a position at a time. A row that has finished is padded."""
+    """This holds the rows' tokens, and streams them a position at a time. Ended rows are padded."""
 
-    def __init__(self, pad: int, streamer: Any) -> None:
-        self.done: list[list[int]] = []
-        self._pad, self._streamer = pad, streamer
+    def __init__(self, ids: torch.Tensor, pad: int, streamer: Any) -> None:
+        self._parts, self._added, self._pad, self._streamer = [ids], 0, pad, streamer
+        if streamer:
+            streamer.put(ids)
 
-    def catch_up(self, generations: Sequence[Generation]) -> None:
-        running = [each.stats.new_tokens for each in generations if not each.finish_reason]
-        ready = min(running or [max(each.stats.new_tokens for each in generations)])
-        for index in range(len(self.done), ready):
-            self.done.append([self._token(each, index) for each in generations])
-            if self._streamer:
-                self._streamer.put(torch.tensor(self.done[-1]))
+    @property
+    def ids(self) -> torch.Tensor:
+        """Joined only on demand, since a large copy wakes torch's threads beside the passes."""
+        self._parts = [torch.cat(self._parts, dim=1)]
+        return self._parts[0]
 
-    def after(self, ids: torch.Tensor) -> torch.Tensor:
-        return torch.cat([ids, torch.tensor(self.done).T], dim=1)
+    def add(self, tokens: Sequence[int | None]) -> None:
+        """None stands for a row that has ended."""
+        column = torch.tensor([self._pad if token is None else token for token in tokens])
+        self._parts.append(column[:, None])
+        self._added += 1
+        if self._streamer:
+            self._streamer.put(column)
 
-    def _token(self, generation: Generation, index: int) -> int:
-        if index >= generation.stats.new_tokens:
-            return self._pad
-        return generation.tokens[generation.stats.prompt_tokens + index]
+    def catch_up(self, rows: Sequence[Generation]) -> None:
+        """Adds the positions that every running row has reached."""
+        running = [each.stats.new_tokens for each in rows if not each.finish_reason]
+        ready = min(running or [max(each.stats.new_tokens for each in rows)])
+        for index in range(self._added, ready):
+            self.add([_new_token(each, index) for each in rows])
+
+
+def _new_token(row: Generation, index: int) -> int | None:
+    return row.tokens[row.stats.prompt_tokens + index] if index < row.stats.new_tokens else None
+
+
+def output_of(
+    ids: torch.Tensor, rows: Sequence[Generation], scorings: Sequence[Scoring]
+) -> SpeculativeOutput:
+    for each in rows:
+        if each.is_cut_by_context:
+            logger.warning("The answer stops at the context's end, %d tokens.", len(each.tokens))
+    return SpeculativeOutput(
+        ids,
+        Stats.of_batch([each.stats for each in rows]),
+        [str(each.finish_reason) for each in rows],
+        join_rows([each.scores for each in scorings]),
+        join_rows([each.logits for each in scorings]),
+    )
+
+
+def search_stats(prompt_tokens: int, new_tokens: int, rows: int, times: Sequence[float]) -> Stats:
+    """A search has no guesses. `times` are those of its start and of the end of each step."""
+    stats = Stats(prompt_tokens, new_tokens, new_tokens, decoded_tokens=new_tokens - rows)
+    stats.first_token_seconds, stats.decode_seconds = times[1] - times[0], times[-1] - times[1]
+    return stats
 
 
 def join_rows(groups: Sequence[list[torch.Tensor] | None]) -> tuple[torch.Tensor, ...] | None:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+from transformers import LogitsProcessorList
 
 from intel_spec.decoding.generation import FinishReason
 from intel_spec.decoding.runner import Floats
-from intel_spec.errors import UsageError, summarize
-from intel_spec.modeling.generation.settings import Settings, to_config
+from intel_spec.errors import UsageError
+from intel_spec.modeling.generation.settings import Settings
 
 # The loop applies these itself, faster. They run only to report scores.
 _FILTERS = "Temperature", "TopH", "TopK", "TopP", "MinP", "Typical", "Epsilon", "Eta"
@@ -71,56 +71,6 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(count)
-
-
-class Host(GenerationMixin):  # type: ignore[misc]
-    """As much of a model as the methods of GenerationMixin ask for."""
-
-    device = torch.device("cpu")
-
-    def __init__(
-        self, config: Any, forward: Callable[..., Any], tokenizer: Callable[[], Any] = lambda: None
-    ) -> None:
-        self.config, self.forward, self._own_tokenizer = config, forward, tokenizer
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.forward(*arguments, **keywords)
-
-    def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **_: Any) -> dict[str, Any]:
-        return {"input_ids": input_ids}
-
-    def prepare(self, settings: Settings, length: int, new_tokens: int, padding: int) -> Any:
-        """The config for prompts of `length` tokens, from which `padding` more were cut."""
-        config = to_config(settings)
-        config.max_length = length + new_tokens
-        config.min_length = max(0, (settings["min_length"] or 0) - padding)
-        if settings["min_new_tokens"] is not None:
-            config.min_length = length + settings["min_new_tokens"]
-        config.decoder_start_token_id = config.decoder_start_token_id or 0  # already in the prompt
-        self._prepare_special_tokens(config, True, self.device)
-        return config
-
-    def processors(
-        self, config: GenerationConfig, length: int, source: torch.Tensor, callbacks: Callbacks
-    ) -> LogitsProcessorList:
-        with _as_usage_error():
-            return self._get_logits_processor(
-                config,
-                length,
-                source,
-                callbacks.prefix_allowed_tokens_fn,
-                LogitsProcessorList(callbacks.logits_processor or ()),
-                self.device,
-                negative_prompt_ids=callbacks.negative_prompt_ids,
-                negative_prompt_attention_mask=callbacks.negative_prompt_attention_mask,
-            )
-
-    def criteria(self, config: GenerationConfig, callbacks: Callbacks) -> Any:
-        custom = transformers.StoppingCriteriaList(callbacks.stopping_criteria or ())
-        lacks_tokenizer = config.stop_strings and callbacks.tokenizer is None
-        tokenizer = self._own_tokenizer() if lacks_tokenizer else callbacks.tokenizer
-        with _as_usage_error():
-            return self._get_stopping_criteria(config, custom, tokenizer)
 
 
 class Scoring:
@@ -193,11 +143,3 @@ def _faster(processor: Any) -> Any:
         return scores.index_fill(1, known.long(), -torch.inf)
 
     return suppress
-
-
-@contextlib.contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{summarize(error)}. Correct that option.") from error
