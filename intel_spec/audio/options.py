@@ -13,11 +13,9 @@ class TranscribeOptions(OptionGroup):
 
     spell = staticmethod(flag)
 
-    language: str | None = option(
-        None, TEXT, "a name or a code (default: detected)", metavar="LANGUAGE"
-    )
+    language: str | None = option(None, TEXT, "a name or a code (default: detected)")
     translate: bool = option(False, SWITCH, "write English, whatever is spoken")
-    prompt: str | None = option(None, TEXT, "words that guide the spelling")
+    prompt: str | None = option(None, TEXT, "words that guide the spelling", metavar="TEXT")
     word_timestamps: bool = option(False, SWITCH, "time each word, for --format json")
     diarize: bool = option(False, SWITCH, "label each segment with its speaker")
     speakers: int | None = option(

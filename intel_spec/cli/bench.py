@@ -15,34 +15,17 @@ if TYPE_CHECKING:
     from intel_spec.bench.job import BenchJob
 
 _LENGTHS = (3, 5)
+_COUNT = checked(POSITIVE_WHOLE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add = parser.add_argument_group("what to time").add_argument
     add("--prompts", metavar="FILE", help="as export's --dataset (default: four built in)")
-    add(
-        "--per-kind",
-        type=checked(POSITIVE_WHOLE),
-        default=3,
-        metavar="N",
-        help="of each category (default: 3)",
-    )
-    add(
-        "--max-new-tokens",
-        type=checked(POSITIVE_WHOLE),
-        default=128,
-        metavar="N",
-        help="default: 128",
-    )
+    add("--per-kind", type=_COUNT, default=3, metavar="N", help="of each category (default: 3)")
+    add("--max-new-tokens", type=_COUNT, default=128, metavar="N", help="default: 128")
     add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
-    add(
-        "--lengths",
-        type=checked(POSITIVE_WHOLE),
-        nargs="+",
-        metavar="N",
-        help="constant ones (default: 3 5)",
-    )
+    add("--lengths", type=_COUNT, nargs="+", metavar="N", help="constant ones (default: 3 5)")
     add("--no-baseline", action="store_true", help="on a Gaudi, leave optimum-habana out")
     add("--tune", action="store_true", help="time kernels and threads, and keep the best count")
 

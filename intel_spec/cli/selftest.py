@@ -13,27 +13,27 @@ from intel_spec.progress import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_choice_of_device(parser.add_argument)
+    add_choice_of_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from intel_spec.engines.dispatch import require_device, settle
-    from intel_spec.routing.placement import Placement
+    from intel_spec.routing.choice import route_here
     from intel_spec.selftest.machine import describe_machine
     from intel_spec.selftest.run import run_selftest
 
-    asked = Placement(
-        arguments.device,
-        arguments.backend,
+    route = route_here(
+        None,
+        device=arguments.device,
+        backend=arguments.backend,
         ov_config=dict(arguments.ov_config or ()),
         tensor_parallel=arguments.tensor_parallel,
     )
-    placement, failures = settle(asked, None), 0
-    for name, value in describe_machine(require_device(placement)).items():
+    failures = 0
+    for name, value in describe_machine(route.device).items():
         print(f"{name}: {value}", flush=True)
     say("Building a small model and compiling it, which may take some minutes ...")
     with _in_temporary_cache() as folder:
-        for finding in run_selftest(placement, folder):
+        for finding in run_selftest(route, folder):
             detail = f": {finding.detail}" if finding.detail else ""
             print(f"{finding.verdict:8}{finding.subject}{detail}", flush=True)
             failures += finding.verdict == "FAILED"

@@ -83,7 +83,7 @@ def _make_app(
     from intel_spec.serving.transport.metrics import request_log
 
     changes = {"numa_node": node} if node is not None and arguments.numa_node is None else {}
-    model = _load(arguments, max_batch=arguments.max_batch, **changes)
+    model = _load(arguments, **changes)
     model.warm_up()
     if isinstance(model, Session):
         target = model.models.pair_for(speculation.get("speculate") is not False, None).target

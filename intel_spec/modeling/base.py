@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -27,9 +27,9 @@ from intel_spec.modeling.generation.settings import (
     resolve_settings,
 )
 from intel_spec.modeling.saving import save_bundle
+from intel_spec.routing.options import LoadOptions, Name
 from intel_spec.runtime.opening.arguments import check_config
 from intel_spec.runtime.opening.pair import Pair
-from intel_spec.runtime.opening.selection import Name
 from intel_spec.runtime.request.speculation import check_drafting
 from intel_spec.runtime.session import Session
 from intel_spec.text.loading import reading_tokenizer
@@ -64,12 +64,34 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
         cls,
         model_id: Name,
         *,
+        draft_model: Name | None = None,
+        device: str = "auto",
+        draft_device: str | None = None,
+        backend: str | None = None,
+        kernels: str = "auto",
+        weight_format: str | None = None,
+        ov_config: Mapping[str, Any] | None = None,
+        torch_config: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        numa_node: int | None = None,
+        max_context: int | None = None,
+        max_batch: int | None = None,
+        tensor_parallel: int | None = None,
+        cache_size: float | None = None,
+        cache_format: str | None = None,
+        activation_format: str | None = None,
+        lossy_via_sd: bool | Sequence[float] = False,
+        prefix_cache: bool = True,
+        prefix_dir: Name | None = None,
+        prefix_dir_size: float | None = None,
+        trust_remote_code: bool = False,
         compile: bool = True,
         config: PretrainedConfig | None = None,
-        **arguments: Any,
+        **others: Any,
     ) -> Self:
         """Loads a bundle, an optimum-intel export or a checkpoint. The arguments are Session's."""
-        model = cls(cls._session_class(model_id, compile=False, **arguments))
+        named = {name: value for name, value in locals().items() if name in LoadOptions.declared()}
+        model = cls(cls._session_class(model_id, compile=False, **named, **others))
         if config is not None:
             check_config(config, model.config.to_dict())
         if compile:
@@ -80,9 +102,7 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
     def config(self) -> PretrainedConfig:
         folder = self._models.folder
         try:
-            return AutoConfig.from_pretrained(
-                folder.path, trust_remote_code=self._models.selection.trusted
-            )
+            return AutoConfig.from_pretrained(folder.path, trust_remote_code=self._models.trusted)
         except (ValueError, OSError):  # a ready IR needs none of its architecture's code
             return PretrainedConfig.from_dict(dict(folder.config))
 
@@ -113,14 +133,14 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
         """Moves the model, and the draft unless it has a device of its own."""
         if isinstance(device, torch.dtype):
             raise UsageError("A loaded model keeps its precision. Load it with a weight_format.")
-        if isinstance(device, torch.device) and self._models.prepared.placement.backend == OPENVINO:
+        if isinstance(device, torch.device) and self._models.route.backend == OPENVINO:
             if device != self.device:  # as pipelines ask whenever torch sees an accelerator
                 logger.warning("OpenVINO does not use torch's %s, so the model stays.", device)
             return self
         with self._lock:
-            before = self._models.prepared
+            before = self._models.route
             self._models.move(str(device))
-            if self._models.prepared is not before:
+            if self._models.route is not before:
                 self._assistants = Assistants(self._models)
         return self
 
@@ -132,7 +152,7 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
 
     def save_pretrained(self, save_directory: Name) -> None:
         """Writes a bundle, with the draft. Other files in the folder stay."""
-        folders = self._models.selection.exported(self._models.prepared)
+        folders = self._models.exported()
         save_bundle(Path(save_directory).expanduser(), *folders, self.generation_config)
 
     def compute_transition_scores(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
@@ -155,14 +175,10 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
     @functools.cached_property
     def _pretrained_tokenizer(self) -> Any:
         with reading_tokenizer(self.model_save_dir):
-            return load_pretrained(self.model_save_dir, self._models.selection.trusted)
+            return load_pretrained(self.model_save_dir, self._models.trusted)
 
     def _scope(self, use_cache: bool | None) -> Scope | None:
-        return (
-            None
-            if use_cache is not False and self._models.selection.asked.prefix_cache
-            else Scope()
-        )
+        return None if use_cache is not False and self._models.options.prefix_cache else Scope()
 
     @contextlib.contextmanager
     def _taking_a_turn(self, streamer: Any) -> Iterator[None]:

@@ -23,6 +23,8 @@ from intel_spec.serving.transport.options import ServerOptions
 
 
 class Service(Protocol):
+    """The routes of one kind of model, with a sign of its health."""
+
     router: APIRouter
 
     @property

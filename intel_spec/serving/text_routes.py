@@ -36,6 +36,8 @@ Plan = TypeVar("Plan")
 
 
 class TextService:
+    """The service of a language model, for the APIs of OpenAI and Anthropic."""
+
     def __init__(
         self,
         session: Session,

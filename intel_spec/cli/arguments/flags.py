@@ -22,7 +22,7 @@ def add_flags(
         default = changes.get("default", declared.default)
         how: dict[str, Any] = {"dest": name, "default": default, "help": declared.help}
         if rule.parse is not bool:
-            usual = None if rule.choices else "TEXT" if rule.parse is str else "N"
+            usual = None if rule.parse is str else "N"
             how |= {"metavar": declared.metavar or usual, "choices": rule.choices}
             how["type"] = checked(rule) if is_strict and rule.parse is not str else rule.parse
             if default in ((), {}):

@@ -34,7 +34,7 @@ def echo(stream: Stream, colours: bool = False) -> None:
         for delta in stream:
             colour = _COLOURS[delta.origin] if colours and delta.origin and delta.text else ""
             printed += len(delta.text)
-            print(colour + delta.text + _PLAIN * bool(colour), end="", flush=True)
+            print(colour + delta.text + (_PLAIN if colour else ""), end="", flush=True)
     finally:
         stream.close()
         if stream.answer.token_ids:

@@ -21,6 +21,8 @@ Messages = list[dict[str, str]]
 
 
 class Conversation:
+    """A chat in the terminal, which keeps its turns and takes the user's commands."""
+
     def __init__(
         self, session: Session, system: str | None, options: Mapping[str, Any], colours: bool
     ) -> None:

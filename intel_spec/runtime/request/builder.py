@@ -79,9 +79,9 @@ class RequestBuilder:
         chat, others, tokenizer = Chat.among(given), _Others.among(given), self._models.tokenizer
         options = layered(self.defaults, given)
         reading = Reading(logprobs=others.logprobs)
-        if others.logprobs is not None and self._models.selection.asked.via_sd:
+        if others.logprobs is not None and self._models.options.via_sd:
             raise UsageError("With lossy VIA-SD, logprobs would not be the model's own. Drop one.")
-        if not (others.use_cache and self._models.selection.asked.prefix_cache):
+        if not (others.use_cache and self._models.options.prefix_cache):
             scope = Scope()
         if is_chat:
             tokens = self.encode_chat(prompt, chat, scope)

@@ -66,7 +66,8 @@ def layered(*layers: Keywords) -> Json:
 
 def mention_idle(options: Keywords, given: Collection[str], *others: type[OptionGroup]) -> None:
     """Warns of each given option that another would have to turn on."""
-    for group in (SamplingOptions, SpeculationOptions, *others):
+    groups: list[type[OptionGroup]] = [SamplingOptions, SpeculationOptions, *others]
+    for group in groups:
         for name, needed in group.idle(options).items():
             if name in given:
                 off = group.declared()[needed].default

@@ -69,6 +69,8 @@ class Constraint:
 
 
 class Grammars:
+    """The compiler of schemas and tools into constraints, for one tokenizer."""
+
     def __init__(self, tokenizer: Tokenizer, syntax: Syntax, size: int) -> None:
         self._tokenizer, self._syntax, self._size = tokenizer, syntax, size
 

@@ -27,6 +27,8 @@ _FRAME, _OVERVIEW = "<fake_token_around_image>", "<global-img>"
 
 
 class Images:
+    """A model's vision encoder, with what it takes to put images into a prompt."""
+
     def __init__(self, models: Models) -> None:
         self._models, folder = models, models.folder
         try:
@@ -82,7 +84,8 @@ class Images:
             )
             for row in range(cut.rows)
         ]
-        lines = [*rows, *[""] * bool(rows), _FRAME + _OVERVIEW + tile + _FRAME]
+        overview = _FRAME + _OVERVIEW + tile + _FRAME
+        lines = [*rows, "", overview] if rows else [overview]
         return tokenizer.encode("\n".join(lines), starts_text=False)
 
     def _embed(self, cut: Cut, scope: Scope | None) -> list[Embedded]:
@@ -114,7 +117,7 @@ class Images:
 
     @functools.cached_property
     def _encoder(self) -> VisionEncoder:
-        return VisionEncoder(self._models.folder, self._vision, self._models.prepared.placement)
+        return VisionEncoder(self._models.route, self._vision)
 
 
 def _source_of(part: Message) -> Any:
@@ -138,4 +141,4 @@ def _read_settings(models: Models) -> Json:
 
 
 def _cannot_see(models: Models) -> str:
-    return f"{models.selection.source.name} cannot see images"
+    return f"{models.source.name} cannot see images"

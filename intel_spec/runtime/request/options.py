@@ -66,4 +66,6 @@ class SpeculationOptions(OptionGroup):
     )
     assistant_early_exit: int | None = option(None, POSITIVE_WHOLE, "draft from the first N layers")
     draft_tree: bool | None = option(None, SWITCH, "check second choices too")
-    prediction: Sequence[int] = option((), _PREDICTION, "what the answer will resemble")
+    prediction: Sequence[int] = option(
+        (), _PREDICTION, "what the answer will resemble", metavar="TEXT"
+    )

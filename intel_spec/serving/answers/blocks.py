@@ -13,6 +13,8 @@ Kind = Literal["reasoning", "text", "call"]
 
 @dataclass
 class Block:
+    """One stretch of an answer: its thinking, its text or a call."""
+
     index: int
     kind: Kind
     name: str = ""  # of a call
@@ -29,6 +31,8 @@ Change = tuple[Literal["open", "add", "close"], Block, str]
 
 
 class Blocks:
+    """The blocks of one answer, which grow as its deltas arrive."""
+
     def __init__(self) -> None:
         self.all: list[Block] = []
         self._open: Block | None = None

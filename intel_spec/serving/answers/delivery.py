@@ -24,6 +24,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Choice:
+    """One of the answers that an HTTP request asks for."""
+
     request: Request
     echo: str = ""  # what its text starts with
     is_silent: bool = False  # whether the one token that a pass must give is unwanted
@@ -45,6 +47,8 @@ class Format(Protocol):
 
 
 class WatchfulResponse(Response, abc.ABC):
+    """A response whose work stops when its client hangs up."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def hang_up() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -71,6 +75,8 @@ class WatchfulResponse(Response, abc.ABC):
 
 
 class TextResponse(WatchfulResponse):
+    """A language model's response, which sends its choices whole or as a stream."""
+
     def __init__(self, pump: Pump, choices: list[Choice], form: Format, streams: bool) -> None:
         super().__init__()
         self._pump, self._choices, self._form, self._streams = pump, choices, form, streams

@@ -13,6 +13,8 @@ _IDLE_SECONDS = 0.1
 
 
 class Pump:
+    """The owner of the thread that drives a session's scheduler for the server."""
+
     def __init__(self, session: Session, max_batch: int, metrics: Metrics) -> None:
         self._session, scheduler = session, session.scheduler
         scheduler.most_running = max_batch

@@ -20,6 +20,8 @@ _DELTAS = {
 
 
 class MessageFormat:
+    """The writer of one answer for the Messages API."""
+
     keep_alive = named_event("ping")
 
     def __init__(self, model: str, prompt_tokens: int) -> None:

@@ -21,22 +21,30 @@ from intel_spec.serving.openai.protocol import (
 
 
 class ImageSource(BaseModel):
+    """An image's bytes, in base64."""
+
     type: Literal["base64"]
     media_type: str
     data: str
 
 
 class Image(BaseModel):
+    """A block that holds an image."""
+
     type: Literal["image"]
     source: ImageSource
 
 
 class Thought(BaseModel):
+    """A block that holds the thinking of an earlier answer."""
+
     type: Literal["thinking"]
     thinking: str
 
 
 class ToolUse(BaseModel):
+    """A block in which the assistant calls a tool."""
+
     type: Literal["tool_use"]
     id: str
     name: str
@@ -44,6 +52,8 @@ class ToolUse(BaseModel):
 
 
 class ToolResult(BaseModel):
+    """A block that holds what a tool returned."""
+
     type: Literal["tool_result"]
     tool_use_id: str
     content: str | Items[Annotated[TextPart | Image, Field(discriminator="type")]] = ""
@@ -51,16 +61,22 @@ class ToolResult(BaseModel):
 
 
 class UserTurn(BaseModel):
+    """A message from the user or the system."""
+
     role: Literal["user", "system"]
     content: str | Items[Annotated[TextPart | Image | ToolResult, Field(discriminator="type")]]
 
 
 class AssistantTurn(BaseModel):
+    """An earlier answer, or the start of the one to continue."""
+
     role: Literal["assistant"]
     content: str | Items[Annotated[TextPart | Thought | ToolUse, Field(discriminator="type")]]
 
 
 class ClientTool(Strict):
+    """A tool that the client offers and runs itself."""
+
     type: Literal["custom"] = "custom"
     name: Name
     description: str | None = None
@@ -75,28 +91,38 @@ class ClientTool(Strict):
 
 
 class ToolChoice(Strict):
+    """A rule for whether the answer calls a tool, and which."""
+
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: Name | None = None
     disable_parallel_tool_use: bool = False
 
 
 class Thinking(Strict):
+    """The settings of the model's thinking."""
+
     type: Literal["enabled", "adaptive", "disabled"] = "disabled"
     budget_tokens: Length | None = None
     display: Literal["summarized"] = "summarized"  # it is shown whole
 
 
 class OutputFormat(Strict):
+    """A JSON schema that the answer must follow."""
+
     type: Literal["json_schema"]
     definition: Json = Field(alias="schema")
 
 
 class OutputConfig(Strict):
+    """The answer's format, and the effort to spend on it."""
+
     format: OutputFormat | None = None
     effort: Effort | None = None
 
 
 class CountRequest(Sharing):
+    """The body of /v1/messages/count_tokens."""
+
     model: str | None = None
     messages: Items[Annotated[UserTurn | AssistantTurn, Field(discriminator="role")]] = Field(
         min_length=1, max_length=4096
@@ -110,6 +136,8 @@ class CountRequest(Sharing):
 
 
 class MessagesRequest(CountRequest):
+    """The body of /v1/messages."""
+
     max_tokens: Length
     stop_sequences: Items[StopString] = Field([], max_length=16)
     stream: bool = False

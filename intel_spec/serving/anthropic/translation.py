@@ -21,7 +21,9 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def as_chat(body: CountRequest) -> ChatRequest:
-    messages: list[Json] = [{"role": "system", "content": _parts(body.system)}] * bool(body.system)
+    messages: list[Json] = []
+    if body.system:
+        messages.append({"role": "system", "content": _parts(body.system)})
     for turn in body.messages:
         messages += _from_user(turn) if isinstance(turn, UserTurn) else [_from_assistant(turn)]
     chat = body.model_dump(include=_PASSED_ON) | {
@@ -55,7 +57,7 @@ def _from_user(turn: UserTurn) -> Iterator[Json]:
         return
     results = [each for each in turn.content if isinstance(each, ToolResult)]
     for result in results:
-        parts = [_text("Error: ")] * bool(result.is_error) + _parts(result.content)
+        parts = ([_text("Error: ")] if result.is_error else []) + _parts(result.content)
         yield {"role": "tool", "tool_call_id": result.tool_use_id, "content": parts}
     others = [each for each in turn.content if not isinstance(each, ToolResult)]
     if others or not results:
@@ -88,7 +90,8 @@ def _parts(blocks: str | Sequence[TextPart | Image]) -> list[Json]:
             url = f"data:{block.source.media_type};base64,{block.source.data}"
             parts.append({"type": "image_url", "image_url": {"url": url}})
         else:
-            parts.append(_text("\n\n" * (bool(parts) and "text" in parts[-1]) + block.text))
+            gap = "\n\n" if parts and "text" in parts[-1] else ""
+            parts.append(_text(gap + block.text))
     return parts
 
 

@@ -14,6 +14,8 @@ from intel_spec.text.tokenizer import Tokenizer
 
 
 class CompletionFormat:
+    """The writer of a text completion's choices."""
+
     _PREFIX, _WHOLE, _CHUNK = "cmpl", "text_completion", "text_completion"
     keep_alive = STREAM_COMMENT
 
@@ -83,6 +85,8 @@ class CompletionFormat:
 
 
 class ChatFormat(CompletionFormat):
+    """The writer of a chat completion's choices."""
+
     _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def _text(self, index: int, answer: Answer) -> Json:

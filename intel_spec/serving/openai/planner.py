@@ -31,6 +31,8 @@ _PASSED_ON = {
 
 
 class Planner:
+    """The translator of OpenAI's bodies into one session's requests."""
+
     def __init__(
         self, session: Session, speculation: Mapping[str, Any], usual_key: str | None = None
     ) -> None:

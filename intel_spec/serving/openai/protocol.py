@@ -28,6 +28,8 @@ Entries = Annotated[dict[Key, Item], Field(fail_fast=True)]
 
 
 class Strict(BaseModel):
+    """An object that refuses unknown fields, and reads null as not given."""
+
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
@@ -41,16 +43,22 @@ class Strict(BaseModel):
 
 
 class TextPart(BaseModel):
+    """A part of a message that holds text."""
+
     type: Literal["text"]
     text: str
 
 
 class ImageUrl(Strict):
+    """An image, given as a data URL."""
+
     url: str
     detail: Literal["auto", "high"] = "auto"  # an image always gets the model's own resolution
 
 
 class ImagePart(BaseModel):
+    """A part of a message that holds an image."""
+
     type: Literal["image_url"]
     image_url: ImageUrl
 
@@ -64,11 +72,15 @@ def text_of(content: Content | None) -> str:
 
 
 class FunctionCall(BaseModel):
+    """The function that a call names, with its arguments."""
+
     name: str
     arguments: str | Json
 
 
 class MessageCall(BaseModel):
+    """A tool call in an earlier answer."""
+
     id: str | None = None
     function: FunctionCall
 
@@ -87,6 +99,8 @@ class Message(BaseModel):
 
 
 class Function(Strict):
+    """A function that the model may call, with the schema of its arguments."""
+
     name: Name
     description: str | None = None
     parameters: Json | None = None
@@ -94,11 +108,15 @@ class Function(Strict):
 
 
 class Tool(Strict):
+    """A tool that the client offers."""
+
     type: Literal["function"] = "function"
     function: Function
 
 
 class JsonSchema(Strict):
+    """A JSON schema that the answer must follow."""
+
     name: str | None = None
     description: str | None = None
     strict: bool | None = None  # the schema always binds
@@ -106,6 +124,8 @@ class JsonSchema(Strict):
 
 
 class ResponseFormat(Strict):
+    """The form that the answer must have: text, any JSON object, or a schema's."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
 
@@ -117,11 +137,15 @@ class ResponseFormat(Strict):
 
 
 class Prediction(Strict):
+    """Text that the answer will resemble, from which guesses are taken."""
+
     type: Literal["content"]
     content: Content
 
 
 class StreamOptions(Strict):
+    """The extras that a stream carries."""
+
     include_usage: bool = False
     include_obfuscation: bool = False  # it allows padding, and demands none
 
@@ -134,6 +158,8 @@ class Sharing(Strict):
 
 
 class TextRequest(Sharing):
+    """The fields that chat completions and text completions share."""
+
     model: str | None = None
     max_tokens: Length | None = None
     min_tokens: Count = 0
@@ -169,6 +195,8 @@ class Bookkeeping(Strict):
 
 
 class ChatRequest(TextRequest, Bookkeeping):
+    """The body of /v1/chat/completions."""
+
     messages: Items[Message] = Field(min_length=1, max_length=4096)
     max_completion_tokens: Length | None = None
     logprobs: bool = False
@@ -186,6 +214,8 @@ class ChatRequest(TextRequest, Bookkeeping):
 
 
 class CompletionRequest(TextRequest):
+    """The body of /v1/completions."""
+
     prompt: str | Items[TokenId] | Items[str] | Items[Items[TokenId]]
     max_tokens: Count | None = None
     suffix: str | None = None
@@ -195,6 +225,8 @@ class CompletionRequest(TextRequest):
 
 
 class TokenizeRequest(Strict):
+    """The body of /tokenize."""
+
     model: str | None = None
     prompt: str | None = Field(None, validation_alias=AliasChoices("prompt", "content"))
     add_special_tokens: bool = True
@@ -211,5 +243,7 @@ class TokenizeRequest(Strict):
 
 
 class DetokenizeRequest(Strict):
+    """The body of /detokenize."""
+
     model: str | None = None
     tokens: Items[TokenId]

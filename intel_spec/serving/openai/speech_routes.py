@@ -28,6 +28,8 @@ _OPENAIS_MODELS = ("whisper-1", "gpt-4o-transcribe-diarize")  # which its client
 
 
 class TranscriptionForm(Strict):
+    """The form that comes with an uploaded recording."""
+
     file: UploadFile
     model: str | None = None
     language: Annotated[str, StringConstraints(max_length=32)] | None = None
@@ -135,6 +137,8 @@ class _TranscriptResponse(WatchfulResponse):
 
 
 class SpeechService:
+    """The service of a Whisper model, which transcribes one recording at a time."""
+
     is_alive = True
 
     def __init__(

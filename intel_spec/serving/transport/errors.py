@@ -26,6 +26,8 @@ _ANTHROPIC_KINDS = _KINDS | {
 
 
 class ApiError(Exception):
+    """An error that reaches the client with an HTTP status."""
+
     def __init__(
         self, status: int, message: str, param: str | None = None, code: str | None = None
     ) -> None:

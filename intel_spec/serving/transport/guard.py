@@ -28,6 +28,8 @@ _CLIENT_LEFT = 499
 
 
 class Admission:
+    """The count of requests in progress, which says when the server is full."""
+
     def __init__(self, options: ServerOptions) -> None:
         self.requests = 0
         self._most = options.max_batch + options.max_queue
@@ -38,6 +40,8 @@ class Admission:
 
 
 class Guard:
+    """The middleware that checks each request's host, key and size, and the server's load."""
+
     def __init__(
         self,
         app: ASGIApp,

@@ -23,6 +23,8 @@ _COUNTS = {
 
 
 class Metrics:
+    """One server's counters, gauges and histograms for Prometheus."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -32,13 +32,12 @@ class ServerOptions(OptionGroup):
     speaker_pipeline: str | None = None  # one of pyannote's, for Whisper
     is_on_loopback: bool = False
 
-    host: str = option("127.0.0.1", TEXT, "default: 127.0.0.1", metavar="HOST")
+    host: str = option("127.0.0.1", TEXT, "default: 127.0.0.1")
     port: int = option(8000, between(0, 65535), "default: 8000; 0 takes a free one", metavar="PORT")
     api_key: str | None = option(
         None,
         TEXT,
         f"default: ${KEY_VARIABLE}, which other users cannot see; else none",
-        metavar="API_KEY",
         is_secret=True,
     )
     cors_origins: Sequence[str] = option(

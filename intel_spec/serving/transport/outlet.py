@@ -20,7 +20,7 @@ _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}
 
 
 class StalledError(Exception):
-    pass
+    """An error for a client that has stopped reading its response."""
 
 
 def stream_part(text: str, is_last: bool = False) -> Message:

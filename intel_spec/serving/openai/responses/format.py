@@ -17,6 +17,8 @@ _EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "functi
 
 
 class ResponseFormat:
+    """The writer of one answer for the Responses API."""
+
     keep_alive = STREAM_COMMENT
 
     def __init__(self, model: str, body: ResponsesRequest, keep: Callable[[Json], object]) -> None:

@@ -22,11 +22,15 @@ from intel_spec.serving.openai.protocol import (
 
 
 class Text(BaseModel):
+    """A part of an item that holds text."""
+
     type: Literal["input_text", "output_text", "reasoning_text", "summary_text", "text"]
     text: str
 
 
 class InputImage(BaseModel):
+    """A part of an item that holds an image."""
+
     type: Literal["input_image"]
     image_url: str
     detail: Literal["auto", "high", "original"] | None = None
@@ -36,6 +40,8 @@ Content = str | Items[Annotated[Text | InputImage, Field(discriminator="type")]]
 
 
 class MessageItem(BaseModel):
+    """An item that holds one message."""
+
     type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
     content: Content
@@ -43,6 +49,8 @@ class MessageItem(BaseModel):
 
 
 class CallItem(BaseModel):
+    """An item that holds an earlier call of a function."""
+
     type: Literal["function_call"]
     call_id: str
     name: str
@@ -50,12 +58,16 @@ class CallItem(BaseModel):
 
 
 class OutputItem(BaseModel):
+    """An item that holds what a function returned."""
+
     type: Literal["function_call_output"]
     call_id: str
     output: Content
 
 
 class ReasoningItem(BaseModel):
+    """An item that holds the thinking of an earlier answer."""
+
     type: Literal["reasoning"]
     summary: Items[Text] = []
     content: Items[Text] | None = None
@@ -76,29 +88,41 @@ Item = Annotated[
 
 
 class FunctionTool(Function):
+    """A function that the client offers as a tool."""
+
     type: Literal["function"]
 
 
 class NamedChoice(Strict):
+    """The one function that the answer must call."""
+
     type: Literal["function"]
     name: Name
 
 
 class TextFormat(JsonSchema):
+    """The form that the answer must have: text, any JSON object, or a schema's."""
+
     type: Literal["text", "json_object", "json_schema"] = "text"
 
 
 class TextConfig(Strict):
+    """The settings of the answer's text."""
+
     format: TextFormat = TextFormat()
     verbosity: Verbosity | None = None
 
 
 class ReasoningConfig(Strict):
+    """The settings of the model's thinking."""
+
     effort: Effort | None = None
     summary: Literal["auto", "concise", "detailed"] | None = None  # it is shown whole
 
 
 class ResponsesRequest(Sharing, Bookkeeping):
+    """The body of /v1/responses."""
+
     model: str | None = None
     input: str | Annotated[Items[Item], Field(max_length=4096)] = Field([])
     instructions: str | None = None
