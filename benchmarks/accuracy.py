@@ -21,7 +21,7 @@ from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.engines.dispatch import load_runner
 from intel_spec.export.conversion.compress import model_inputs
 from intel_spec.models.storage.bundle import open_bundle
-from intel_spec.routing.placement import FORMATS, Placement
+from intel_spec.routing.choice import route_here
 from intel_spec.text.loading import load_tokenizer
 
 # llama-perplexity scores the second half of each chunk, down to 16 nats below the best token.
@@ -80,8 +80,8 @@ def main() -> None:
     del model
 
     print("| Engine | Mean KL from float32 | 64 at once equal 64 steps |\n|---|---|---|")
-    for formats in {}, *({name: "int8"} for name in FORMATS):
-        runner, _ = load_runner(bundle.target, Placement("cpu", **formats))
+    for formats in {}, *({name: "int8"} for name in ("cache_format", "activation_format")):
+        runner, _ = load_runner(route_here(bundle.target, device="cpu", **formats))
         rows = [logits_of(runner, chunk) for chunk in chunks]
         kl = mean_kl(expected, np.concatenate([each[SCORED] for each in rows]))
         equal = np.array_equal(rows[0][:64], logits_of(runner, chunks[0][:64], 1))

@@ -19,7 +19,7 @@ from intel_spec.decoding.verification import Rule
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.models.head_folders import head_in
 from intel_spec.models.storage.bundle import WEIGHTS, open_bundle
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
@@ -68,12 +68,12 @@ def main() -> None:
     heads = {name: head_in(b.draft, b.target) for name, b in bundles.items()}
     if len(taps := {head.taps for head in heads.values() if head}) > 1:
         parser.error("the heads must read the same layers")
-    folder, drafting = open_bundle(arguments.bundles[0]).target, Placement(drafts=True)
-    target = LoadedModel.load(folder, Placement(taps=next(iter(taps), ())))
+    folder = open_bundle(arguments.bundles[0]).target
+    target = LoadedModel.load(route_here(folder, taps=next(iter(taps), ())))
     drafts = {
-        name: target.load_head(b.draft, heads[name], drafting)
+        name: target.load_head(route_here(b.draft, drafts=True, head=heads[name]))
         if heads[name]
-        else LoadedModel.load(b.draft, drafting)
+        else LoadedModel.load(route_here(b.draft, drafts=True))
         for name, b in bundles.items()
     }
     sources = {PLAIN: None, LOOKUPS: None, **drafts}

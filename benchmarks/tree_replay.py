@@ -27,7 +27,7 @@ from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.slot import DraftSlot
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.models.storage.bundle import open_bundle
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 
 RANKED = 8
 
@@ -111,7 +111,7 @@ def curve(text: str) -> CostCurve:
 def load(path: Path, rankings: Sequence[dict[int, Ranking]]) -> list[Recorded]:
     bundle = open_bundle(path)
     models = [
-        LoadedModel.load(folder, Placement("cpu", drafts=folder is bundle.draft))
+        LoadedModel.load(route_here(folder, device="cpu", drafts=folder is bundle.draft))
         for folder in (bundle.target, bundle.draft)
     ]
     for model in models:

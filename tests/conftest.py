@@ -8,11 +8,11 @@ from transformers import AutoModelForCausalLM
 
 from intel_spec import IntelSpecError, SpeculativeModelForCausalLM, export_bundle
 from intel_spec.cli.main import main
-from intel_spec.engines import dispatch
 from intel_spec.engines.torch import loading as static_loading
 from intel_spec.export.conversion import job
-from intel_spec.hardware import cpu, devices
-from intel_spec.routing.placement import Placement
+from intel_spec.hardware import cpu
+from intel_spec.routing import machine
+from intel_spec.routing.choice import route_here
 from support.speech import save_whisper
 from support.tiny import save_checkpoint
 
@@ -39,14 +39,14 @@ def plain_cpu(request):
     with pytest.MonkeyPatch.context() as patch:
         if device := request.config.getoption("--device"):
             try:
-                dispatch.require_device(Placement(device))
+                route_here(None, device=device)
             except IntelSpecError as error:
                 pytest.exit(str(error), returncode=1)
         else:
             features = [name for name in cpu.cpu_features() if name != "amx"]
             patch.setattr(cpu, "cpu_features", lambda: features)
-            patch.setattr(dispatch, "find_devices", lambda: (devices.find_cpu(),))
-            patch.setattr(dispatch, "find_torch_devices", tuple)
+            patch.setattr(machine, "find_accelerators", tuple)
+            patch.setattr(machine, "find_torch_devices", tuple)
         yield
 
 

@@ -12,14 +12,13 @@ from intel_spec.bench.prompts import Prompt, encode_entries, warm_up_prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave, lookahead_modes
 from intel_spec.bench.summary import Summary, summarize_runs
 from intel_spec.bench.tune import pick_winner, time_candidates
-from intel_spec.engines.dispatch import settle
 from intel_spec.engines.tuning import Tuning
 from intel_spec.hardware.cpu import cpu_name
 from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.models.sources import find_source
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import say
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 from intel_spec.runtime.session import Session
 from intel_spec.text.loading import load_tokenizer
 from intel_spec.text.prompts.dataset import Entry
@@ -60,7 +59,7 @@ class BenchJob:
     def time_habana(self, name: str, device: str) -> list[Run]:
         """Nothing, unless the model will run on a Gaudi. Call it before the card is taken."""
         source = find_source(name, self.trust_remote_code)
-        if source.folder.is_ir or settle(Placement(device), source.folder).kind != "hpu":
+        if source.folder.is_ir or route_here(source.folder, device=device).device.kind != "hpu":
             return []
         say(f"Timing {habana.NAME} ...")
         source.download_weights()

@@ -8,11 +8,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from intel_spec.engines.dispatch import settle
     from intel_spec.hardware import cpu
     from intel_spec.hardware.devices import find_devices, has_openvino
     from intel_spec.models.sources import find_source
-    from intel_spec.routing.placement import Placement
+    from intel_spec.routing.choice import route
+    from intel_spec.routing.info import ModelInfo, read_info
+    from intel_spec.routing.machine import Machine
+    from intel_spec.routing.options import LoadOptions
 
     target, draft = find_source(arguments.model).open_folders() if arguments.model else (None, None)
     for device in find_devices():
@@ -25,12 +27,12 @@ def run(arguments: argparse.Namespace) -> None:
             print(
                 f"{'':7}native kernels: {_native_kernels() if has_openvino() else 'need OpenVINO'}"
             )
-    chosen = settle(Placement(), target, draft)
+    info = read_info(target) if target else ModelInfo()
+    chosen = route(info, LoadOptions(), Machine.here(), read_info(draft) if draft else None)
     subject = arguments.model or "a checkpoint"
-    condition = "" if chosen.kind == "cpu" else ", if it passes a check against the CPU"
-    print(
-        f"For {subject}, auto picks {chosen.device} with the {chosen.backend} backend{condition}."
-    )
+    label = chosen.device.label
+    condition = "" if label == "cpu" else ", if it passes a check against the CPU"
+    print(f"For {subject}, auto picks {label} with the {chosen.backend} backend{condition}.")
 
 
 def _native_kernels() -> str:

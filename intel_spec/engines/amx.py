@@ -10,38 +10,38 @@ from intel_spec.errors import IntelSpecError
 from intel_spec.hardware import cpu
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
-from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import stage
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 logger = logging.getLogger(__name__)
 
 
-def choose_on_amx(folder: ModelFolder, placement: Placement) -> Placement:
+def choose_on_amx(route: Route) -> Route:
     """Names the instruction set of the native kernels."""
-    if "amx" not in cpu.cpu_features() or placement.kernels == "stock" or folder.is_encoder_decoder:
-        return placement
+    folder, is_native = route.folder, any(row.kernels == "native" for row in route.engines)
+    if "amx" not in cpu.cpu_features() or not is_native or folder.is_encoder_decoder:
+        return route
     try:
         candidates = load_executor().instruction_sets[:2]
     except NotCoveredError:
-        return placement
+        return route
     file = verdict_file(folder).with_suffix(f".{'+'.join(candidates)}")
     with contextlib.suppress(OSError, ValueError):
         if (winner := file.read_text(encoding="ascii")) in candidates:
-            return replace(placement, instruction_set=winner)
+            return replace(route, instruction_set=winner)
 
     def seconds(name: str) -> float:
-        trial = replace(placement, kernels="native", instruction_set=name)
-        return answer_seconds(load_runner(folder, trial)[0])
+        trial = replace(route, instruction_set=name).with_options(kernels="native")
+        return answer_seconds(load_runner(trial)[0])
 
     try:
         with stage(f"Timing the kernels for {folder.path}, once"):
             winner = min(candidates, key=seconds)
     except IntelSpecError:  # they do not cover the model, and its loading will say why
-        return placement
+        return route
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(winner, encoding="ascii")
     except OSError as error:
         logger.warning("Cannot write %s (%s), so each start times them.", file, error.strerror)
-    return replace(placement, instruction_set=winner)
+    return replace(route, instruction_set=winner)

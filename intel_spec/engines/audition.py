@@ -4,7 +4,6 @@ import contextlib
 import gc
 import hashlib
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,15 @@ from filelock import FileLock
 
 from intel_spec.decoding.runner import Floats
 from intel_spec.engines.base.conformance import TOKENS, logits_of
-from intel_spec.engines.dispatch import load_runner, require_device
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.engines.tuning import answer_seconds
 from intel_spec.environment import cache_root, own_version
 from intel_spec.errors import summarize
 from intel_spec.hardware import cpu, software
 from intel_spec.hardware.profiles import TORCH, profile_of
-from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import stage
-from intel_spec.routing.placement import Placement, format_on
+from intel_spec.routing.choice import route_here
+from intel_spec.routing.route import Route
 
 logger = logging.getLogger(__name__)
 
@@ -31,27 +30,27 @@ _COMPARED, _STEP, _CPU_CONTEXT = 40, 8, 256  # tokens, which cross the end of a 
 _ROUNDING, _PACKING = 0.2, 0.5
 
 
-def passes_audition(folder: ModelFolder, placement: Placement) -> bool:
+def passes_audition(route: Route) -> bool:
     """Says whether the device gives this model the CPU's logits, and sooner. If not, it warns."""
-    file = _verdict_file(folder, placement)
+    file = _verdict_file(route)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # _save will say so
             stack.enter_context(FileLock(file.with_suffix(".lock")))  # replicas start together
-        verdict = _read(file) or _audition(folder, placement, file)
+        verdict = _read(file) or _audition(route, file)
     if verdict != _PASSED:
         logger.warning(
             "The %s stays on the CPU and not on %s, since %s. Name that device to use it anyway, "
             "or delete %s to check it again.",
-            *("draft" if placement.drafts else "target", placement.device, verdict, file),
+            *("draft" if route.drafts else "target", route.device.label, verdict, file),
         )
     return verdict == _PASSED
 
 
-def _audition(folder: ModelFolder, placement: Placement, file: Path) -> str:
+def _audition(route: Route, file: Path) -> str:
     is_kept = _save(file, _UNFINISHED)  # which stays if the driver takes the process down
     try:
-        with stage(f"Checking {placement.device} against the CPU, once"):
-            verdict = _judge(folder, placement)
+        with stage(f"Checking {route.device.label} against the CPU, once"):
+            verdict = _judge(route)
     except Exception as error:  # a driver can fail in any way
         verdict = f"its check failed ({summarize(error)})"
     finally:
@@ -63,22 +62,23 @@ def _audition(folder: ModelFolder, placement: Placement, file: Path) -> str:
     return verdict
 
 
-def _judge(folder: ModelFolder, placement: Placement) -> str:
-    on_cpu = Placement(
-        "cpu",
-        placement.backend,
-        max_context=min(placement.max_context or _CPU_CONTEXT, _CPU_CONTEXT),
-        trust_remote_code=placement.trust_remote_code,
+def _judge(route: Route) -> str:
+    on_cpu = route_here(
+        route.folder,
+        device="cpu",
+        backend=route.backend,
+        max_context=min(route.options.max_context or _CPU_CONTEXT, _CPU_CONTEXT),
+        trust_remote_code=route.options.trust_remote_code,
         keeps_packed=False,
     )
     tolerance = _ROUNDING
-    if placement.backend == TORCH:
+    if route.backend == TORCH:
         # The device's own precision, since float32 would take twice the memory.
-        weights = format_on(folder, placement.kind, placement)
+        weights = route.torch_format
         is_packed = weights not in profile_of("cpu", TORCH).formats
-        on_cpu = replace(on_cpu, weight_format="bf16" if is_packed else weights)
+        on_cpu = on_cpu.with_options(weight_format="bf16" if is_packed else weights)
         tolerance = _PACKING if is_packed else _ROUNDING
-    (due, cpu_seconds), (logits, seconds) = (_try(folder, each) for each in (on_cpu, placement))
+    (due, cpu_seconds), (logits, seconds) = (_try(each) for each in (on_cpu, route))
     with np.errstate(all="ignore"):
         error = ((logits - due).std(axis=1) / due.std(axis=1)).mean()
     if not error <= tolerance:
@@ -88,23 +88,24 @@ def _judge(folder: ModelFolder, placement: Placement) -> str:
     return _PASSED
 
 
-def _try(folder: ModelFolder, placement: Placement) -> tuple[Floats, float]:
+def _try(route: Route) -> tuple[Floats, float]:
     """Loading on an accelerator also checks that guesses can be taken back."""
-    runner, _ = load_runner(folder, placement)
+    runner, _ = load_runner(route)
     tokens = [each % runner.limits.vocabulary for each in TOKENS[:_COMPARED]]
     return logits_of(runner, tokens[: runner.limits.context], _STEP), answer_seconds(runner)
 
 
-def _verdict_file(folder: ModelFolder, placement: Placement) -> Path:
+def _verdict_file(route: Route) -> Path:
     """Its name changes with all that a verdict rests on."""
-    device, path = require_device(placement), folder.path.resolve()
+    device, path = route.device, route.folder.path.resolve()
+    options = route.options
     weights = [file for file in sorted(path.iterdir()) if file.suffix in (".bin", ".safetensors")]
     facts = (
         (device, software.driver_versions(device), cpu.cpu_name(), cpu.default_threads()),
         (own_version(), software.library_versions()),
         [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in weights],
-        (placement.ov_config, placement.torch_config, placement.weight_format, placement.drafts),
-        (placement.max_context, placement.max_batch),
+        (options.ov_config, options.torch_config, options.weight_format, route.drafts),
+        (options.max_context, options.max_batch),
     )
     return cache_root() / "tuned" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.txt"
 

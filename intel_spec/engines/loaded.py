@@ -10,29 +10,34 @@ import numpy as np
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
 from intel_spec.engines.base.engine import Engine
-from intel_spec.engines.dispatch import load_head, load_runner
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.storage.bundle import OUTPUT_IDS, ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.info import ModelInfo
+from intel_spec.routing.route import Route
 
 _PREFIX_GIGABYTES = 10
 
 
 @runtime_checkable
 class GrowingRunner(Protocol):
+    """A runner whose cache grows on demand."""
+
     def limit_cache(self, tokens: int) -> None: ...
 
 
 @runtime_checkable
 class ExitingRunner(Protocol):
+    """A runner that can stop after its first layers."""
+
     def early_exit(self, layers: int) -> Runner:
         """The first layers with the head, on the same cache and slots."""
 
 
 @runtime_checkable
 class SharedRunner(Protocol):
-    """It runs in several processes."""
+    """A runner that spans several processes."""
 
     def close(self) -> None:
         """Ends the other processes."""
@@ -43,7 +48,7 @@ class SharedRunner(Protocol):
 
 @runtime_checkable
 class WideRunner(Protocol):
-    """Each of its passes has room for guesses, even one that has none."""
+    """A runner whose every pass has room for guesses, even a pass that has none."""
 
     def narrowed(self) -> Runner:
         """Compiles the same model for one token at a time, with a cache of its own."""
@@ -51,7 +56,9 @@ class WideRunner(Protocol):
 
 @dataclass(frozen=True)
 class LoadedModel:
-    folder: ModelFolder
+    """A model on its device, with its runner and the prefixes that it keeps."""
+
+    info: ModelInfo
     runner: Runner
     engine: Engine
     column_ids: Ids  # the token that each column of its logits stands for
@@ -59,22 +66,27 @@ class LoadedModel:
     is_early_exit: bool = False  # of another model, whose cache and slots it shares
     head: DraftHead | None = None  # if it is one, and its runner a HeadRunner
 
+    @property
+    def folder(self) -> ModelFolder:
+        return self.info.folder
+
     @classmethod
-    def load(cls, folder: ModelFolder, placement: Placement) -> "LoadedModel":
-        output_ids = folder.read_output_ids() if placement.drafts else None
-        runner, engine = load_runner(folder, placement, output_ids)
-        if settings := placement.via_sd:
+    def load(cls, route: Route) -> "LoadedModel":
+        folder = route.folder
+        output_ids = folder.read_output_ids() if route.drafts else None
+        runner, engine = load_runner(route, output_ids)
+        if settings := route.options.via_sd:
             from intel_spec.engines.executor.via_sd.loading import with_slim_tier
 
-            trusted = placement.trust_remote_code
+            trusted = route.options.trust_remote_code
             runner, engine = with_slim_tier(runner, engine, folder, settings, trusted)
         column_ids = np.array(output_ids or range(runner.limits.vocabulary))
-        return cls(folder, runner, engine, column_ids, PrefixCache(runner))
+        return cls(route.info, runner, engine, column_ids, PrefixCache(runner))
 
-    def load_head(
-        self, folder: ModelFolder, head: DraftHead, placement: Placement
-    ) -> "LoadedModel":
+    def load_head(self, route: Route) -> "LoadedModel":
         """This model must have been loaded with the head's taps."""
+        folder, head = route.folder, route.head
+        assert head
         ids, is_reduced = folder.read_output_ids(), head.has_reduced_vocabulary
         if (is_reduced and len(ids or ()) != head.output.rows) or (
             ids and ids[-1] >= head.vocabulary
@@ -84,9 +96,9 @@ class LoadedModel:
                 "target for each of its own. Export the head again."
             )
         cut = None if is_reduced else ids
-        runner, engine = load_head(folder, head, placement, cut, (self.folder, self.runner))
+        runner, engine = load_runner(replace(route, lender=self.info), cut, self.runner)
         column_ids = np.array(ids or range(head.vocabulary))
-        return LoadedModel(folder, runner, engine, column_ids, PrefixCache(runner), head=head)
+        return LoadedModel(route.info, runner, engine, column_ids, PrefixCache(runner), head=head)
 
     def limit_cache(self, tokens: int, is_hard: bool) -> None:
         """Bounds the prefixes that are kept, and if `is_hard` the running sequences too."""

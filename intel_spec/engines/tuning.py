@@ -5,16 +5,16 @@ import importlib.metadata
 import json
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.hardware import cpu
-from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.options import LoadOptions
+from intel_spec.routing.route import Route
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +29,13 @@ class Tuning:
     threads: int
 
     def __str__(self) -> str:
-        return f"{self.kernels} kernels, {self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{self.kernels} kernels, {self.threads} thread{'s' if self.threads > 1 else ''}"
 
-    def apply(self, placement: Placement) -> Placement:
+    def apply(self, route: Route) -> Route:
         """What the user named wins. The kernels stay, since no timing may cost exactness."""
-        if placement.threads or placement.numa_node is not None:
-            return placement
-        return replace(placement, threads=self.threads)
+        if route.options.given("threads", "numa_node"):
+            return route
+        return route.with_options(threads=self.threads)
 
     def save(self, folder: ModelFolder) -> Path:
         file = verdict_file(folder)
@@ -54,7 +54,7 @@ class Tuning:
             return None
         try:
             tuning = cls(**json.loads(file.read_text(encoding="utf-8")))
-            Placement(kernels=tuning.kernels, threads=tuning.threads)
+            LoadOptions(kernels=tuning.kernels, threads=tuning.threads)
         except (OSError, TypeError, ValueError):
             logger.warning("%s is damaged and has no effect. Delete it, or tune again.", file)
             return None
@@ -80,10 +80,6 @@ def answer_seconds(runner: Runner) -> float:
         checks.append(seconds(Feed(slot, prompt, [token] * checked, checked)))
         runner.release(slot)
     return min(readings) + passes * min(checks)
-
-
-def is_tunable(placement: Placement) -> bool:
-    return (placement.kind, placement.backend) == ("cpu", OPENVINO)
 
 
 def verdict_file(folder: ModelFolder) -> Path:

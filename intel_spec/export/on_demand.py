@@ -9,12 +9,12 @@ from intel_spec.hardware.profiles import OPENVINO
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import quiet
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 
 @quiet()
-def export_for(source: Source, placement: Placement) -> ModelFolder:
-    return _plan_job(source, placement).export_alone().target
+def export_for(source: Source, route: Route) -> ModelFolder:
+    return _plan_job(source, route).export_alone().target
 
 
 @quiet()
@@ -25,19 +25,19 @@ def requantize(source: Source, config: Any) -> ModelFolder:
     return requantize.requantize(source, config)
 
 
-def make_loadable(source: Source, placement: Placement) -> ModelFolder:
+def make_loadable(source: Source, route: Route) -> ModelFolder:
     """The torch backend runs a whole model's checkpoint as it is."""
-    if placement.backend == OPENVINO or source.head:
-        return export_for(source, placement)
-    _plan_job(source, placement)  # which refuses what cannot run there
+    if route.backend == OPENVINO or source.head:
+        return export_for(source, route)
+    _plan_job(source, route)  # which refuses what cannot run there
     source.download_weights()
     return source.folder
 
 
-def _plan_job(source: Source, placement: Placement) -> Job:
+def _plan_job(source: Source, route: Route) -> Job:
     quantization = default_quantization(
-        placement.kind, placement.backend, placement.drafts, placement.weight_format
+        route.device.kind, route.backend, route.drafts, route.options.weight_format
     )
-    if not (placement.drafts or placement.weight_format):
-        quantization = spare_small_target(source, quantization, placement.kind)
-    return Job.plan(source, quantization, placement.kind, str(placement.backend))
+    if not (route.drafts or route.options.weight_format):
+        quantization = spare_small_target(source, quantization, route.device.kind)
+    return Job.plan(source, quantization, route.device.kind, route.backend)

@@ -25,14 +25,6 @@ _SCALE, _WINDOW = 9, 10
 _UNSUPPORTED_FEATURES = {11: "ALiBi", 20: "attention sinks", 25: "bidirectional tokens"}
 
 
-def check_experts(model: ov.Model) -> None:
-    if any(node.get_type_name() == "TopK" for node in model.get_ops()):
-        raise NotCoveredError(
-            "the model routes its tokens to experts, which only the executor does; "
-            "export one of its families as int8 or int4"
-        )
-
-
 def check_operations(model: ov.Model) -> None:
     inexact = {
         node.get_type_name()

@@ -43,7 +43,6 @@ def use_native_kernels(
     """
     library = load_library()
     # The architecture first, since no other weight format would cure it.
-    coverage.check_experts(model)
     shapes = {node: coverage.read_attention(node) for node in _nodes(model, PAGED_ATTENTION)}
     coverage.check_operations(model)
     matrices = read_matrices(model)

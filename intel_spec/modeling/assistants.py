@@ -19,7 +19,6 @@ from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.models.storage.writing import writing
 from intel_spec.runtime.opening.models import Models
 from intel_spec.runtime.opening.pair import Pair
-from intel_spec.runtime.opening.selection import Selection
 from intel_spec.runtime.request.speculation import FIXED_LOOKAHEAD
 from intel_spec.text.byte_tokens import differing_ids
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
@@ -34,7 +33,7 @@ def assistant_settings(assistant: Any) -> dict[str, Any]:
 
 
 class Assistants:
-    """Each becomes a draft on its first use, and then keeps what it has learned."""
+    """This makes a draft of each assistant on its first use, and keeps what that learns."""
 
     def __init__(self, models: Models) -> None:
         self._models = models
@@ -64,16 +63,16 @@ def _pair_with(assistant: Any, tokenizers: Sequence[Any], models: Models) -> Pai
 
     `tokenizers` are the target's and the assistant's, or None where the caller gave none.
     """
-    selection, target = models.selection, models.pair().target
+    trusted, target = models.trusted, models.pair().target
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         if hasattr(assistant, "draft_engine"):  # one of ours
-            source = find_source(assistant.model_save_dir, selection.trusted)
+            source = find_source(assistant.model_save_dir, trusted)
         else:
-            source = _save(assistant, tokenizers[1], Path(name), selection)
-        draft = selection.load_draft(source, models.prepared)
-        ours = _tokenizer(tokenizers[0], models.folder.path, selection.trusted)
-        theirs = _tokenizer(tokenizers[1], source.folder.path, selection.trusted)
-    draft.limit_cache(target.prefixes.kept_tokens, bool(selection.asked.cache_size))
+            source = _save(assistant, tokenizers[1], Path(name), trusted)
+        draft = models.load_draft(source)
+        ours = _tokenizer(tokenizers[0], models.folder.path, trusted)
+        theirs = _tokenizer(tokenizers[1], source.folder.path, trusted)
+    draft.limit_cache(target.prefixes.kept_tokens, bool(models.options.cache_size))
     if ours and theirs and differing_ids(ours, theirs):
         return Pair(target, draft, (ours, theirs))
     return Pair(target, draft)
@@ -85,7 +84,7 @@ def _tokenizer(given: Any, folder: Path, trusted: bool) -> Tokenizer | None:
     return load_tokenizer(folder, trusted) if has_tokenizer(folder) else None
 
 
-def _save(assistant: Any, tokenizer: Any, folder: Path, selection: Selection) -> Source:
+def _save(assistant: Any, tokenizer: Any, folder: Path, trusted: bool) -> Source:
     """What it is now, which may no longer be what it was loaded from."""
     name = getattr(assistant.config, "name_or_path", "")
     with writing(folder):
@@ -94,10 +93,10 @@ def _save(assistant: Any, tokenizer: Any, folder: Path, selection: Selection) ->
             tokenizer.save_pretrained(folder)
         elif name:
             with contextlib.suppress(IntelSpecError):  # it is then taken to share the target's
-                origin = find_source(name, selection.trusted, Hub(local_files_only=True))
-                load_tokenizer(origin.folder.path, selection.trusted)
+                origin = find_source(name, trusted, Hub(local_files_only=True))
+                load_tokenizer(origin.folder.path, trusted)
                 copy_tokenizer(origin, folder)
-    source = replace(find_source(folder, selection.trusted), name=name or "the assistant")
+    source = replace(find_source(folder, trusted), name=name or "the assistant")
     return (
         replace(source, digest=_digest(folder))
         if isinstance(assistant, torch.nn.Module)

@@ -3,17 +3,16 @@
 import functools
 import gc
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from intel_spec.engines.base.engine import Engine
 from intel_spec.environment import return_free_memory
-from intel_spec.routing.placement import Placement, ViaSd
+from intel_spec.routing.options import LoadOptions, Name
 from intel_spec.runtime.answer import Answer
 from intel_spec.runtime.answer_builder import AnswerBuilder
 from intel_spec.runtime.opening.arguments import check_config, translate_arguments
+from intel_spec.runtime.opening.finding import check_model_type, find
 from intel_spec.runtime.opening.models import Models
-from intel_spec.runtime.opening.selection import Name, select
 from intel_spec.runtime.request.builder import Prompt, RequestBuilder
 from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.scheduler import Scheduler, Ticket
@@ -60,33 +59,12 @@ class Session:
         config: Any = None,
         **others: Any,
     ) -> None:
-        placement = Placement(
-            device=str(device),
-            backend=backend,
-            kernels=kernels,
-            ov_config=dict(ov_config or {}),
-            torch_config=dict(torch_config or {}),
-            threads=threads,
-            numa_node=numa_node,
-            max_context=max_context,
-            max_batch=max_batch,
-            tensor_parallel=tensor_parallel,
-            cache_size=cache_size,
-            cache_format=cache_format,
-            activation_format=activation_format,
-            via_sd=ViaSd.of(lossy_via_sd),
-            prefix_cache=prefix_cache,
-            prefix_dir=Path(prefix_dir).expanduser() if prefix_dir else None,
-            prefix_dir_size=prefix_dir_size,
-            weight_format=weight_format,
-            trust_remote_code=bool(trust_remote_code),
-        )
-        placement, hub, compression = translate_arguments(placement, others)
-        draft_device = draft_device and str(draft_device)
-        selection = select(model_id, draft_model, placement, draft_device, hub, compression)
-        selection.check_model_type(self.encoder_decoder)
+        device, draft_device = str(device), draft_device and str(draft_device)
+        options, hub, compression = translate_arguments(LoadOptions.among(locals()), others)
+        sources = find(model_id, options, hub, compression)
+        check_model_type(sources.target, self.encoder_decoder)
         self.scheduler = Scheduler()
-        self.models = Models(selection, self.scheduler.pausing, loads_now=compile)
+        self.models = Models(sources, options, self.scheduler.pausing, loads_now=compile)
         self.requests = RequestBuilder(self.models)
         if config is not None:
             check_config(config, self.models.folder.config)

@@ -15,7 +15,7 @@ from intel_spec.decoding.policy.costs import probe
 from intel_spec.decoding.runner import Runner
 from intel_spec.engines.base.conformance import CHECKS, TOKENS, Both, logits_of
 from intel_spec.errors import summarize
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 from intel_spec.runtime.session import Session
 from intel_spec.selftest.machine import anonymous
 from intel_spec.selftest.model import CONTEXT, write_pair
@@ -36,12 +36,12 @@ class Finding:
     detail: str = ""
 
 
-def run_selftest(placement: Placement, folder: Path) -> Iterator[Finding]:
+def run_selftest(route: Route, folder: Path) -> Iterator[Finding]:
     """Yields each finding as it is made, since a driver may take the whole process down."""
     target, draft = write_pair(folder)
     started = time.perf_counter()
     try:
-        session = _load(target, draft, placement)
+        session = _load(target, draft, route)
     except Exception as error:  # a driver can fail in any way, which is what the report is for
         yield Finding("FAILED", "loading", _explain(error))
         return
@@ -55,16 +55,16 @@ def run_selftest(placement: Placement, folder: Path) -> Iterator[Finding]:
         yield _attempt("speculation keeps the text", functools.partial(_decode, session, tolerance))
 
 
-def _load(target: Path, draft: Path, placement: Placement) -> Session:
+def _load(target: Path, draft: Path, route: Route) -> Session:
     """The exporter's progress names paths, so it is kept out of the report."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         session = Session(
             target,
             draft_model=draft,
-            device=placement.device,
-            backend=placement.backend,
-            ov_config=placement.ov_config,
-            tensor_parallel=placement.tensor_parallel,
+            device=route.device.label,
+            backend=route.backend,
+            ov_config=route.options.ov_config,
+            tensor_parallel=route.options.tensor_parallel,
             max_context=CONTEXT,
         )
         session.warm_up()

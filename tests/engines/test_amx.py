@@ -69,7 +69,7 @@ def test_stock_kernels_compute_in_bf16_only_if_they_are_asked_for(
 
     def without_bf16(core, model, device, ours, users):
         hints.append(ours["INFERENCE_PRECISION_HINT"])
-        return compile_model(core, model, device, config._PRECISIONS, users)
+        return compile_model(core, model, device, config.PRECISIONS, users)
 
     folder = exported(checkpoint(), weight_format="fp16")
     monkeypatch.setattr(cpu, "cpu_features", lambda: ["amx"])

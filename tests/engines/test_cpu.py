@@ -11,7 +11,7 @@ from intel_spec.hardware.cpu import (
     cpu_features,  # before the fixture `plain_cpu` hides AMX
 )
 from intel_spec.hardware.devices import Device
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.options import LoadOptions
 from intel_spec.serving import replicas
 
 CPUS = "devices/system/cpu"
@@ -68,7 +68,7 @@ def machine(tmp_path, monkeypatch):
 
 
 def scheduling(**asked):
-    config, _ = ov_config.plugin_config(Device("cpu", None, "cpu"), Placement(**asked))
+    config, _ = ov_config.plugin_config(Device("cpu", None, "cpu"), LoadOptions(**asked))
     return config.get("INFERENCE_NUM_THREADS"), config.get("SCHEDULING_CORE_TYPE")
 
 

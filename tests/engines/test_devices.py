@@ -9,14 +9,14 @@ import torch
 
 from intel_spec.bench import habana
 from intel_spec.bench.job import BenchJob
-from intel_spec.engines import dispatch
 from intel_spec.engines.torch.memory import check_fits
 from intel_spec.engines.torch.shapes import ShapePlan
 from intel_spec.errors import UsageError
 from intel_spec.hardware import devices
 from intel_spec.hardware.devices import Device
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing import machine
+from intel_spec.routing.choice import route_here
 from intel_spec.serving import replicas
 from intel_spec.text.prompts.dataset import Entry
 from support.gaudi import Bridge
@@ -34,6 +34,7 @@ BATTLEMAGE = properties_of("Intel(R) Graphics [0xe20b] (dGPU)", 160, has_xmx=Tru
 def place(monkeypatch, tmp_path):
     """place(gpus, ...) names the device that an IR gets where OpenVINO lists those GPUs."""
     (tmp_path / "openvino_model.xml").touch()
+    (tmp_path / "config.json").write_text("{}")
 
     def settle(gpus, device="auto", planned=None):
         listed = {f"GPU.{n}": each for n, each in enumerate(gpus)}
@@ -41,9 +42,8 @@ def place(monkeypatch, tmp_path):
         core.available_devices = ["CPU", *listed]
         core.get_property.side_effect = lambda at, name: listed[at][name]
         monkeypatch.setattr(ov, "Core", lambda: core)
-        found = devices.find_cpu(), *devices.find_openvino_devices.__wrapped__()
-        monkeypatch.setattr(dispatch, "find_devices", lambda: found)
-        return dispatch.settle(Placement(device), ModelFolder(tmp_path, {"device": planned})).device
+        monkeypatch.setattr(machine, "find_accelerators", devices.find_openvino_devices.__wrapped__)
+        return route_here(ModelFolder(tmp_path, {"device": planned}), device=device).device.label
 
     return settle
 

@@ -11,7 +11,7 @@ from intel_spec.environment import cache_root
 from intel_spec.export.report_text import format_report
 from intel_spec.export.writing.corpus import Corpus
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 from intel_spec.text.prompts.dataset import Entry
 from intel_spec.training.head import likeliest_tokens
 from intel_spec.training.samples import Sample
@@ -93,7 +93,7 @@ def test_a_trimmed_head_gives_the_kept_columns(checkpoint, exported, model_type,
         ModelFolder(exported(checkpoint(model_type, **config), **export)),
         [0, 3, 4, 99, 271],
     )
-    whole, trimmed = (load_runner(folder, Placement(), head)[0] for head in (None, ids))
+    whole, trimmed = (load_runner(route_here(folder), head)[0] for head in (None, ids))
     expected = logits_of(whole, [200, 9, 100])[:, ids]
     np.testing.assert_allclose(logits_of(trimmed, [200, 9, 100]), expected, atol=1e-5)
 

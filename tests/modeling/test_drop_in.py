@@ -83,7 +83,7 @@ def test_the_torch_backend_saves_a_bundle_and_searches_beams_in_one_slot(
 
 def test_nothing_compiles_until_it_is_asked_for_and_to_moves_the_model(bundle, monkeypatch):
     devices, real = [], LoadedModel.load
-    monkeypatch.setattr(LoadedModel, "load", lambda f, p: devices.append(p.device) or real(f, p))
+    monkeypatch.setattr(LoadedModel, "load", lambda r: devices.append(r.device.label) or real(r))
     model = load(bundle, compile=False)
     assert model.to("CPU").eval() is model
     assert not devices

@@ -12,7 +12,7 @@ from intel_spec.engines.base.conformance import TOKENS, logits_of
 from intel_spec.engines.executor.via_sd import loading
 from intel_spec.engines.executor.via_sd.runner import TieredRunner
 from intel_spec.errors import UsageError
-from intel_spec.routing.placement import ViaSd
+from intel_spec.routing.options import ViaSd
 from support.checks import assert_accepted_and_rejected, mean_kl, open_runner
 from support.tiny import byte_tokenizer, tiny_model
 

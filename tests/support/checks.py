@@ -11,7 +11,7 @@ from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.engines.base.conformance import logits_of
 from intel_spec.engines.dispatch import load_runner
 from intel_spec.models.sources import find_source
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 
 NPUW_ON_CPU = {"device": "npu", "ov_config": {"NPUW_DEVICES": "CPU"}}
 
@@ -20,10 +20,10 @@ def manifest_of(bundle):
     return json.loads((bundle / "intel_spec.json").read_text())
 
 
-def open_runner(name, **placement):
+def open_runner(name, **keywords):
     source = find_source(name)
     source.download_weights()
-    return load_runner(source.folder, Placement(**placement))[0]
+    return load_runner(route_here(source.folder, **keywords))[0]
 
 
 def mean_kl(reference, other):

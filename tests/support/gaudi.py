@@ -22,11 +22,11 @@ import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map
 
-from intel_spec.engines import dispatch
 from intel_spec.engines.torch import gaudi
 from intel_spec.engines.torch.sharding import group
 from intel_spec.export import static_plan
 from intel_spec.hardware import devices
+from intel_spec.routing import machine
 
 _installed = []
 _find_anew = devices.find_devices.__wrapped__
@@ -93,7 +93,7 @@ class Bridge:
 
         monkeypatch.setattr(torch, "get_device_module", get_device_module)
         monkeypatch.setattr(gaudi, "torch_device", lambda: self.take(torch.device("cpu")))
-        monkeypatch.setattr(dispatch, "find_torch_devices", devices.find_torch_devices)
+        monkeypatch.setattr(machine, "find_torch_devices", devices.find_torch_devices)
         for user in devices, static_plan:
             monkeypatch.setattr(user, "find_devices", _find_anew)
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

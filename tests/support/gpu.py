@@ -7,10 +7,10 @@ only on a GPU, so those are ours, and test_stand_ins.py holds them to the real c
 import numpy as np
 import openvino as ov
 
-from intel_spec.engines import dispatch
 from intel_spec.engines.openvino import config
 from intel_spec.hardware import software
-from intel_spec.hardware.devices import Device, find_cpu
+from intel_spec.hardware.devices import Device
+from intel_spec.routing import machine
 
 NAME = "Intel(R) Arc(TM) B580 (dGPU)"
 
@@ -73,7 +73,7 @@ class Plugin:
                 return compile_model(core, model, device_name, properties)
             self.compiled.append(properties)
             self.tamper(model)
-            return compile_model(core, model, "CPU", config._PRECISIONS)
+            return compile_model(core, model, "CPU", config.PRECISIONS)
 
         def answer(core, device_name, name):
             if device_name != "GPU.1":
@@ -94,7 +94,7 @@ class Plugin:
         monkeypatch.setattr(ov.InferRequest, "set_tensor", set_any_tensor)
         monkeypatch.setattr(software, "_opencl_drivers", lambda: [self.driver])
         monkeypatch.setattr(ov, "RemoteTensor", RemoteTensor)
-        monkeypatch.setattr(dispatch, "find_devices", lambda: (find_cpu(), Device("gpu", 1, NAME)))
+        monkeypatch.setattr(machine, "find_accelerators", lambda: [Device("gpu", 1, NAME)])
 
 
 def _on_host(tensor):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from intel_spec.decoding.runner import Limits
+from intel_spec.decoding.runner import Limits, Runner
 from intel_spec.engines.base.engine import Engine
 from intel_spec.engines.executor.cache import ExecutorCache
 from intel_spec.engines.executor.head import ExecutorHead
@@ -15,63 +15,52 @@ from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.hardware import cpu
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
-from intel_spec.models.families import describe
-from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
-from intel_spec.models.readers.integers import IntegerWeights
+from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.ir import IrWeights
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
-
-# OpenVINO's properties that ask for what the executor does anyway.
-_TRUE_ANYWAY = {
-    "PERFORMANCE_HINT": "LATENCY",
-    "NUM_STREAMS": "1",
-    "CACHE_DIR": "",
-    "INFERENCE_PRECISION_HINT": "f32",
-    "KV_CACHE_PRECISION": "f16",
-    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-}
+from intel_spec.routing.route import Route
 
 
 def load_on_executor(
-    folder: ModelFolder, placement: Placement, output_ids: Sequence[int] | None
+    route: Route, output_ids: Sequence[int] | None
 ) -> tuple[ExecutorRunner, Engine]:
-    """Raises NotCoveredError, with the reason, for a model that the executor cannot run."""
-    try:
-        description = describe(folder.config)
-    except UndescribedError as reason:
-        raise NotCoveredError(str(reason)) from None
-    _check_properties(placement)
-    instruction_set = placement.instruction_set or load_executor().instruction_sets[0]
-    threads = cpu.claim_cores(placement.threads, placement.numa_node)
+    """Raises NotCoveredError, with the reason, for weights or a graph that it cannot run."""
+    folder, description, options = route.folder, route.info.description, route.options
+    assert description
+    instruction_set = route.instruction_set or load_executor().instruction_sets[0]
+    threads = cpu.claim_cores(options.threads, options.numa_node)
 
     def plan() -> Packer:
-        return Packer(description, _read(folder, description), output_ids, placement.drafts)
+        return Packer(description, _read(folder, description), output_ids, route.drafts)
 
-    variant = (output_ids, "as a draft") if placement.drafts else output_ids
-    packed = _pack([folder], description, placement, variant, plan)
-    context = min(folder.context, placement.max_context or folder.context)
-    limits = Limits(context, description.vocabulary, slots=placement.max_batch, trees=True)
+    variant = (output_ids, "as a draft") if route.drafts else output_ids
+    packed = _pack([folder], description, route, variant, plan)
+    context = min(folder.context, options.max_context or folder.context)
+    limits = Limits(context, description.vocabulary, slots=options.max_batch, trees=True)
     limits = replace(limits, short_context=folder.short_context)
     model = ExecutorModel(
-        description, packed, instruction_set, threads, placement.activation_format == "int8"
+        description, packed, instruction_set, threads, options.activation_format == "int8"
     )
-    cache = ExecutorCache(description, placement.cache_format)
-    return ExecutorRunner(model, limits, cache, placement.taps), _engine(model)
+    cache = ExecutorCache(description, options.cache_format)
+    return ExecutorRunner(model, limits, cache, route.taps), _engine(model)
 
 
 def load_head_on_executor(
-    folder: ModelFolder,
-    head: DraftHead,
-    placement: Placement,
-    output_ids: Sequence[int] | None,
-    target: tuple[ModelFolder, ExecutorRunner],
+    route: Route, output_ids: Sequence[int] | None, target: Runner
 ) -> tuple[ExecutorHead, Engine]:
     """It reads what it borrows from the target's own packed weights."""
-    target_folder, lender = target[0], target[1].model
+    if not isinstance(target, ExecutorRunner):
+        raise NotCoveredError("its target is not on the executor")
+    assert route.head
+    assert route.lender
+    folder, head, target_folder, lender = (
+        route.folder,
+        route.head,
+        route.lender.folder,
+        target.model,
+    )
     if not folder.gguf_files:
         head = head.with_own(IrWeights(folder.graph).holds)
 
@@ -79,31 +68,25 @@ def load_head_on_executor(
         lent = _read(target_folder, lender.description)
         return Packer(head, _read(folder, head), output_ids, True, lent)
 
-    packed = _pack([folder, target_folder], head, placement, (output_ids, "as a head"), plan)
+    packed = _pack([folder, target_folder], head, route, (output_ids, "as a head"), plan)
     packed = replace(packed, lender=lender.packed)
     model = replace(lender, description=head, packed=packed, has_byte_inputs=False)
-    limits = Limits(target[1].limits.context, head.vocabulary, slots=placement.max_batch)
+    limits = Limits(target.limits.context, head.vocabulary, slots=route.options.max_batch)
     return ExecutorHead(model, packed.fit(head), limits), _engine(model)
 
 
-def _check_properties(placement: Placement) -> None:
-    for name, value in placement.ov_config.items():
-        if not name.startswith("NPU") and str(value) != _TRUE_ANYWAY.get(name):
-            raise NotCoveredError(f"ov_config sets {name}")
-
-
-def _read(folder: ModelFolder, description: Description) -> IntegerWeights:
+def _read(folder: ModelFolder, description: Description) -> TensorIndex:
     if not folder.gguf_files:
-        return IrWeights(folder.graph, folder.embedding_graphs)
-    from intel_spec.models.gguf.weights import GgufWeights
+        return IrWeights(folder.graph, folder.embedding_graphs).index(description)
+    from intel_spec.models.gguf.weights import index_gguf
 
-    return GgufWeights(folder, description)
+    return index_gguf(folder, description)
 
 
 def _pack(
     folders: Sequence[ModelFolder],
     description: Description,
-    placement: Placement,
+    route: Route,
     variant: object,
     plan: Callable[[], Packer],
 ) -> Packed:
@@ -112,7 +95,7 @@ def _pack(
         sources += each.gguf_files or [f for g in each.graphs for f in (g, g.with_suffix(".bin"))]
         sources.append(each.path / "config.json")
     # A process that is bound to a node needs the weights in that node's memory.
-    if placement.keeps_packed and placement.numa_node is None and all(map(Path.exists, sources)):
+    if route.keeps_packed and route.options.numa_node is None and all(map(Path.exists, sources)):
         return store.kept(sources, variant, plan)
     return (store.in_passing_file if description.parts(Experts) else store.in_memory)(plan())
 

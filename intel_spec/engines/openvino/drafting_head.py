@@ -19,26 +19,21 @@ from intel_spec.engines.base.heads import HeadBase, visible
 from intel_spec.engines.openvino.config import plugin_config
 from intel_spec.engines.openvino.graphs import compile_model, read_decoder, read_graph
 from intel_spec.engines.openvino.output_head import find_head, trim_head
-from intel_spec.hardware.devices import Device
 from intel_spec.kernels.ops import named_input
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.attention import Attention
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 _HIDDEN = np.finfo(np.float16).min  # a masked score stays finite on a GPU too
 _KINDS = "keys", "values"
 
 
-def load_graph_head(
-    folder: ModelFolder,
-    head: DraftHead,
-    device: Device,
-    placement: Placement,
-    output_ids: Sequence[int] | None,
-    target: ModelFolder,
-) -> tuple["GraphHead", Engine]:
-    core, (config, users) = ov.Core(), plugin_config(device, placement)
+def load_graph_head(route: Route, output_ids: Sequence[int] | None) -> tuple["GraphHead", Engine]:
+    assert route.head
+    assert route.lender
+    folder, head, device, target = route.folder, route.head, route.device, route.lender.folder
+    core, (config, users) = ov.Core(), plugin_config(device, route.options)
     pieces = _cut_into_pieces(read_graph(core, folder.graph))
     if not pieces.keys() >= {"embed", "score"}:
         pieces = _borrow_pieces(read_decoder(core, target, None)[0], target, head) | pieces
@@ -50,8 +45,9 @@ def load_graph_head(
         name: compile_model(core, piece, device.openvino_name, config, users).create_infer_request()
         for name, piece in pieces.items()
     }
-    limits = Limits(target.context, head.vocabulary, slots=placement.max_batch)
-    return GraphHead(requests, head, limits), Engine("openvino", device.label, "stock", device.name)
+    limits = Limits(target.context, head.vocabulary, slots=route.options.max_batch)
+    engine = Engine("openvino", device.label, "stock", route.stock_reason())
+    return GraphHead(requests, head, limits), engine
 
 
 def _cut_into_pieces(model: ov.Model) -> dict[str, ov.Model]:

@@ -34,12 +34,9 @@ from intel_spec.engines.openvino.graphs import compile_model, read_decoder
 from intel_spec.engines.openvino.stateful import PLAIN
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
-from intel_spec.hardware.devices import Device
 from intel_spec.hardware.profiles import profile_of
 from intel_spec.kernels.ops import named_input
-from intel_spec.models.families import is_recurrent
-from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 _LENGTH_STEP = 64  # NPUW rounds lengths up to this
 _RESERVED = (
@@ -172,20 +169,19 @@ def _drop_axes(model: ov.Model) -> None:
             model.add_parameters([plain])
 
 
-def load_npu(
-    folder: ModelFolder, device: Device, placement: Placement, output_ids: Sequence[int] | None
-) -> tuple[NpuRunner, Engine]:
-    if reserved := [name for name in _RESERVED if name in placement.ov_config]:
+def load_npu(route: Route, output_ids: Sequence[int] | None) -> tuple[NpuRunner, Engine]:
+    folder, device, options = route.folder, route.device, route.options
+    if reserved := [name for name in _RESERVED if name in options.ov_config]:
         raise UsageError(f"intel-spec sets {reserved[0]} itself. Use max_context instead.")
     profile, core = profile_of("npu"), ov.Core()
     model, vocabulary = read_decoder(core, folder, output_ids)
     _drop_axes(model)
-    context = folder.static_context(placement.max_context, profile.max_context)
+    context = folder.static_context(options.max_context, profile.max_context)
     # Whole chunks must fill the prompt's length. With only one, NPUW would not chunk at all.
-    recurs = is_recurrent(folder.config)
+    recurs = bool(route.info.description and route.info.description.is_recurrent)
     chunk = profile.chunk if context > 2 * profile.chunk and not recurs else _LENGTH_STEP
     prompt_length = max(2, -(-context // chunk)) * chunk
-    window = 1 if placement.drafts or recurs else profile.widths[-1]
+    window = 1 if route.drafts or recurs else profile.widths[-1]
     config: dict[str, Any] = {
         "NPU_USE_NPUW": "YES",
         "NPUW_LLM": "YES",
@@ -195,7 +191,7 @@ def load_npu(
         # The default splits attention out, and for some model sizes then gives NaN.
         "NPUW_LLM_PREFILL_ATTENTION_HINT": "STATIC",
         "NPUW_LLM_PREFILL_CHUNK_SIZE": chunk,
-        _KEEPS_PREFIXES: "YES" if placement.prefix_cache and not recurs else "NO",
+        _KEEPS_PREFIXES: "YES" if options.prefix_cache and not recurs else "NO",
         # As many as one context holds. The default of 128 would take 4.8 GB for Qwen3-8B.
         "NPUW_LLM_PREFIX_CACHING_MAX_NUM_BLOCKS": prompt_length // chunk,
         "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
@@ -204,7 +200,7 @@ def load_npu(
     cache, layers = None, folder.text_config.get("num_hidden_layers", _LEAST_REPEATS)
     if layers < _LEAST_REPEATS:
         config["NPUW_ONLINE_PIPELINE"] = "NONE"
-    if "NPU" in placement.ov_config.get("NPUW_DEVICES", "NPU"):
+    if "NPU" in options.ov_config.get("NPUW_DEVICES", "NPU"):
         cache = compiled_cache(device.name, ov.get_version())
         config["CACHE_DIR"] = str(cache)
     else:
@@ -215,14 +211,11 @@ def load_npu(
 
     def compile_for(window: int) -> ov.CompiledModel:
         lengths = dict(zip(_RESERVED, (prompt_length, _LENGTH_STEP, window), strict=True))
-        return compile_model(
-            core, model, device.openvino_name, config | lengths, placement.ov_config
-        )
+        return compile_model(core, model, device.openvino_name, config | lengths, options.ov_config)
 
     limits = Limits(context, vocabulary, (window,), slots=1, resumes=recurs, rolls_back=not recurs)
-    if {**config, **placement.ov_config}[_KEEPS_PREFIXES] not in ("NO", False):
+    if {**config, **options.ov_config}[_KEEPS_PREFIXES] not in ("NO", False):
         limits = replace(limits, own_prefixes=True)
     runner = NpuRunner(compile_for, limits, chunk, prompt_length)
-    return runner, Engine(
-        "openvino", device.label, "stock", device.name + f"; {PLAIN}" * recurs, cache
-    )
+    reason = f"{device.name}; {PLAIN}" if recurs else device.name
+    return runner, Engine("openvino", device.label, "stock", reason, cache)

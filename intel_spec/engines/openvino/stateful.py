@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -21,14 +21,11 @@ from intel_spec.decoding.runner import (
 from intel_spec.engines.base.engine import Engine
 from intel_spec.engines.base.paged.runner import PASS_TOKENS
 from intel_spec.engines.base.paged.text import Position, SlotText
-from intel_spec.engines.openvino.config import choose_kernels, plugin_config, stock_engine
+from intel_spec.engines.openvino.config import plugin_config, use_stock_kernels
 from intel_spec.engines.openvino.embeddings import EMBEDDINGS, accept_embeddings, embedding_inputs
 from intel_spec.engines.openvino.graphs import compile_model, read_decoder
 from intel_spec.errors import UsageError
-from intel_spec.hardware.devices import Device
-from intel_spec.kernels.builds import NotCoveredError
-from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 _SLOTS = 4  # unless max_batch says otherwise. Each has states and scratch memory of its own
 PLAIN = "it decodes plainly, since only our executor, on a CPU, can roll its state back"
@@ -99,33 +96,19 @@ def stateful_inputs(
     return {name: value for name, value in inputs.items() if name in ports}
 
 
-def load_stateful(
-    folder: ModelFolder,
-    device: Device,
-    placement: Placement,
-    output_ids: Sequence[int] | None,
-    detour: str | None,
-) -> tuple[StatefulRunner, Engine]:
-    """`detour` says why the executor does not run it, if that was tried."""
-    if placement.cache_size:
+def load_stateful(route: Route, output_ids: Sequence[int] | None) -> tuple[StatefulRunner, Engine]:
+    folder, device, options = route.folder, route.device, route.options
+    if options.cache_size:
         raise UsageError(
             f"cache_size cannot bound the states of {folder.path} on these kernels. Use max_batch."
         )
-    (config, users), core = plugin_config(device, placement), ov.Core()
+    (config, users), core = plugin_config(device, options), ov.Core()
     model, vocabulary = read_decoder(core, folder, output_ids)
     if folder.sees:
         accept_embeddings(model)
-
-    def refuse(*_: object) -> NoReturn:
-        raise NotCoveredError(detour or "they are not built")
-
-    engine = (
-        stock_engine(device, config)
-        if device.kind != "cpu"
-        else choose_kernels(model, refuse, folder, placement, config, users)[1]
-    )
+    engine = use_stock_kernels(model, route, config)
     compiled = compile_model(core, model, device.openvino_name, config, users)
     most = folder.short_context or folder.context
-    context = min(most, placement.max_context or most)
-    limits = Limits(context, vocabulary, slots=placement.max_batch or _SLOTS, chunk=PASS_TOKENS)
+    context = min(most, options.max_context or most)
+    limits = Limits(context, vocabulary, slots=options.max_batch or _SLOTS, chunk=PASS_TOKENS)
     return StatefulRunner(compiled, limits), replace(engine, reason=f"{engine.reason}; {PLAIN}")

@@ -6,22 +6,21 @@ import numpy as np
 import openvino as ov
 
 from intel_spec.decoding.runner import Floats
-from intel_spec.engines.dispatch import require_device
 from intel_spec.engines.openvino.config import plugin_config
 from intel_spec.engines.openvino.graphs import compile_model, read_graph
 from intel_spec.models.families.vision import Vision
-from intel_spec.models.storage.bundle import VISION_GRAPHS, ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.models.storage.bundle import VISION_GRAPHS
+from intel_spec.routing.route import Route
 
 _THETA = 10_000.0
 
 
 class VisionEncoder:
-    """Only optimum-intel's graphs take the masks and the patches' numbers."""
+    """A model's vision graphs. Only optimum-intel's take the masks and the patches' numbers."""
 
-    def __init__(self, folder: ModelFolder, vision: Vision, placement: Placement) -> None:
-        device, core = require_device(placement), ov.Core()
-        settings = device.openvino_name, *plugin_config(device, placement)
+    def __init__(self, route: Route, vision: Vision) -> None:
+        folder, device, core = route.folder, route.device, ov.Core()
+        settings = device.openvino_name, *plugin_config(device, route.options)
         names = VISION_GRAPHS[:1] if vision.is_tiled else VISION_GRAPHS
         self._graphs = [
             compile_model(core, read_graph(core, folder.path / n), *settings) for n in names

@@ -23,7 +23,7 @@ from intel_spec.hardware.cpu import claim_cores
 from intel_spec.hardware.devices import Device
 from intel_spec.hardware.profiles import TORCH, profile_of
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement, format_on
+from intel_spec.routing.route import Route
 
 _CHECK_TOKENS = 6
 _CHECK_ERROR = 0.2  # of the logits' spread; bf16 rounding stays far below, a wrong position above
@@ -52,49 +52,42 @@ def torch_device(device: Device) -> torch.device:
     return gaudi.torch_device() if device.kind == "hpu" else torch.device(device.label)
 
 
-def load_static(
-    folder: ModelFolder, device: Device, placement: Placement, output_ids: Sequence[int] | None
-) -> tuple[StaticRunner, Engine]:
-    placed = place(folder, device, placement, output_ids)
+def load_static(route: Route, output_ids: Sequence[int] | None) -> tuple[StaticRunner, Engine]:
+    placed = place(route, output_ids)
     return StaticRunner(placed.passes, placed.vocabulary, placed.edges), placed.engine
 
 
-def place(
-    folder: ModelFolder,
-    device: Device,
-    placement: Placement,
-    output_ids: Sequence[int] | None,
-    rank: Rank | None = None,
-) -> Placed:
-    plan = plan_shapes(folder, device.kind, placement.max_context, placement.max_batch)
-    weight_format = format_on(folder, device.kind, placement)
-    compiler = choose_compiler(device, placement.torch_config.get("compile"))
+def place(route: Route, output_ids: Sequence[int] | None, rank: Rank | None = None) -> Placed:
+    folder, device, options = route.folder, route.device, route.options
+    plan = plan_shapes(folder, device.kind, options.max_context, options.max_batch)
+    weight_format = route.torch_format
+    compiler = choose_compiler(device, options.torch_config.get("compile"))
     compiler.allows_breaks = folder.is_prequantized or weight_format == "fp8"
     to_pack = "" if folder.is_prequantized else weight_format
 
-    model = _read(folder, device, weight_format, placement.trust_remote_code)
+    model = _read(folder, device, weight_format, options.trust_remote_code)
     vocabulary = model.get_input_embeddings().num_embeddings
     if output_ids:
         _trim_head(model, output_ids)
-    edges = _edges(model) if placement.taps else ()
+    edges = _edges(model) if route.taps else ()
     if rank:
         keep_share(model, rank)
     if device.kind == "cpu":
-        threads = claim_cores(placement.threads, placement.numa_node)
-        torch.set_num_threads(placement.threads or max(1, threads // placement.ranks))
+        threads = claim_cores(options.threads, options.numa_node)
+        torch.set_num_threads(options.threads or max(1, threads // options.ranks))
     elif not folder.is_prequantized:  # which its library has put on the card already
-        check_fits(model, plan, device, weight_format, placement.ranks)
+        check_fits(model, plan, device, weight_format, options.ranks)
     if to_pack == "int4":
         extras.quantize_int4(model, torch_device(device))
     elif to_pack == "fp8":
         model = quantized.quantize_fp8(model)
     model = model.to(torch_device(device))
-    if placement.torch_config.get("ipex"):
+    if options.torch_config.get("ipex"):
         model = extras.optimize_with_ipex(model)
     if edges and not rank:  # a sharded model leaves those on the host
         edges = _edges(model)
 
-    step = _checked_step(model, plan, folder, device, placement, vocabulary)
+    step = _checked_step(model, plan, route, vocabulary)
     step.compile_regions(compiler)
     reason = f"PyTorch, {weight_format}, {compiler.name}"
     engine = Engine(TORCH, device.label, "stock", reason, compiler.cache)
@@ -135,24 +128,18 @@ def _trim_head(model: Any, ids: Sequence[int]) -> None:
 
 
 @torch.no_grad()
-def _checked_step(
-    model: Any,
-    plan: ShapePlan,
-    folder: ModelFolder,
-    device: Device,
-    placement: Placement,
-    vocabulary: int,
-) -> Step:
+def _checked_step(model: Any, plan: ShapePlan, route: Route, vocabulary: int) -> Step:
     """A model that ignores our positions, mask or cache would otherwise be silently wrong."""
+    folder = route.folder
     tokens = [(7 + 11 * n) % vocabulary for n in range(min(_CHECK_TOKENS, plan.buckets[-1]))]
     try:
         if set(getattr(model.config, "layer_types", None) or ()) - set(ATTENTION_KINDS):
             raise ValueError(f"it has layers of the types {set(model.config.layer_types)}")
         theirs = model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0, -1]
         theirs = theirs.float().cpu().numpy()
-        if device.kind == "hpu":
+        if route.device.kind == "hpu":
             gaudi.use_fused_attention(model)
-        step = Step(model, plan, placement.taps)
+        step = Step(model, plan, route.taps)
         runner = StaticRunner(Passes(step, Compiler()), vocabulary)
         runner.forward([Feed(0, 0, tokens[:-1])])
         [ours] = runner.forward([Feed(0, len(tokens) - 1, tokens[-1:])])

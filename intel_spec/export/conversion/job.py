@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.engines.dispatch import check_head_placement, settle
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.export.base.cache import (
@@ -36,7 +35,7 @@ from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.models.storage.contents import describe_files
 from intel_spec.progress import say, stage
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import check_head_places, route_here
 
 # Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint
 # and its result, and at most widens one matrix.
@@ -75,7 +74,7 @@ class Job:
         if reason := unfit_reason(source):
             raise UsageError(reason)
         if source.folder.is_encoder_decoder:
-            settle(Placement(kind, backend), source.folder)
+            route_here(source.folder, device=kind, backend=backend)
         if source.head and backend == TORCH and quantization.weight_format == "int4":
             say(f"The head {source.name} stays in bf16, since torch has no INT4 form of it.")
             quantization = Quantization("bf16")
@@ -83,7 +82,7 @@ class Job:
         if source.folder.gguf_files and (backend == TORCH or exporter == "optimum"):
             raise UsageError(f"Only the direct exporter reads {source.name}. Name its checkpoint.")
         if source.head:
-            check_head_placement(source.name, Placement(kind, backend))
+            check_head_places(source.name, (kind, backend))
             exporter = None  # which is then the target's alone
         description = source.head or describe_or_none(source.folder.config)
         if backend == TORCH:

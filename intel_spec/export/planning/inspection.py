@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from intel_spec.engines.dispatch import default_export_kind
 from intel_spec.errors import IntelSpecError, ModelError
 from intel_spec.export.base.resources import memory_limit
 from intel_spec.export.base.soundness import check_stored
@@ -15,6 +14,7 @@ from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.models.storage.bundle import Json, open_bundle
 from intel_spec.models.storage.contents import changed_files, damaged, holds_checkpoint, is_editable
+from intel_spec.routing.choice import default_export_kind
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
 _LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged

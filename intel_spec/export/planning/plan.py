@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.engines.dispatch import check_head_placement, default_export_kind
-from intel_spec.engines.openvino.npu_weights import npu_objection
 from intel_spec.environment import cache_root, require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.export.base.quantization import Quantization
@@ -24,7 +22,9 @@ from intel_spec.models.pairing import check_pair, unfit_reason
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.options import flag
 from intel_spec.progress import say
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import check_head_places, default_export_kind
+from intel_spec.routing.info import read_info
+from intel_spec.routing.objections import to_npu
 from intel_spec.text.loading import has_tokenizer
 from intel_spec.text.prompts.dataset import Entry, read_dataset
 from intel_spec.training.heads.design import plan_new_head
@@ -137,7 +137,7 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
 
 def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> None:
     kinds = options.kind(), options.kind("draft_")
-    check_head_placement("The draft", *(Placement(kind, backends_of(kind)[0]) for kind in kinds))
+    check_head_places("The draft", *((kind, backends_of(kind)[0]) for kind in kinds))
     names = ["prune_layers", "drop_layers", "draft_awq", "draft_scale_estimation", "draft_gptq"]
     if options.dataset:
         names.append("draft_ratio")
@@ -232,7 +232,7 @@ def plan_part(
         raise UsageError(
             f"{source.name} is exported for another backend than {kind}'s. Name its checkpoint."
         )
-    if kind == "npu" and (objection := npu_objection(source.folder)):
+    if kind == "npu" and (objection := to_npu(read_info(source.folder))):
         raise UsageError(objection)
     return Part(source, read_facts(source), None, kind)
 

@@ -1,12 +1,15 @@
 """Loads a model during an export: on the CPU, unless it is made for torch's devices."""
 
+from typing import Any
+
 from intel_spec.decoding.runner import Runner
-from intel_spec.engines.dispatch import default_export_kind, load_runner
+from intel_spec.engines.dispatch import load_runner
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Tap
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import default_export_kind, route_here
+from intel_spec.routing.route import Route
 
 _STATIC_WRITERS = 8
 
@@ -14,21 +17,15 @@ _STATIC_WRITERS = 8
 def load_for_measuring(
     folder: ModelFolder, trusted: bool, drafts: bool = False, taps: tuple[Tap, ...] = ()
 ) -> LoadedModel:
-    placement = Placement(
-        default_export_kind(folder),
-        trust_remote_code=trusted,
-        drafts=drafts,
-        taps=taps,
-        keeps_packed=False,
-    )
-    return LoadedModel.load(folder, placement)
+    return LoadedModel.load(_route(folder, trust_remote_code=trusted, drafts=drafts, taps=taps))
 
 
 def load_head_for_measuring(
     folder: ModelFolder, head: DraftHead, target: LoadedModel
 ) -> LoadedModel:
+    device = target.engine.device
     return target.load_head(
-        folder, head, Placement(target.engine.device, drafts=True, keeps_packed=False)
+        route_here(folder, device=device, drafts=True, head=head, keeps_packed=False)
     )
 
 
@@ -36,13 +33,16 @@ def load_for_writing(
     folder: ModelFolder, context: int, trusted: bool, taps: tuple[Tap, ...]
 ) -> Runner:
     """For many sequences at once, with no shapes compiled that only the export would need."""
-    placement = Placement(
-        default_export_kind(folder),
+    route = _route(
+        folder,
         torch_config={"compile": False},
         max_context=context,
         max_batch=_STATIC_WRITERS if folder.has_safetensors else None,
         trust_remote_code=trusted,
         taps=taps,
-        keeps_packed=False,
     )
-    return load_runner(folder, placement)[0]
+    return load_runner(route)[0]
+
+
+def _route(folder: ModelFolder, **keywords: Any) -> Route:
+    return route_here(folder, device=default_export_kind(folder), keeps_packed=False, **keywords)

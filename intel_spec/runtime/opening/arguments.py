@@ -7,12 +7,11 @@ from typing import Any
 from intel_spec.errors import UsageError, spelling_cure
 from intel_spec.models.sources import Hub
 from intel_spec.options import ANYTHING, SWITCH, OptionGroup, ValueRule, option
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.options import LoadOptions
 
 _FORMATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _ONLY_TRUE = ValueRule("True, since False is not supported", lambda value: value == 1)
 _ONLY_FALSE = ValueRule("False, since True is not supported", lambda value: value == 0)
-_OURS = ("draft_model", "device", "kernels", "weight_format", "max_context", "cache_size")
 _PRECISIONS = ("quantization_config", "load_in_8bit", "dtype", "torch_dtype")
 
 
@@ -40,29 +39,33 @@ class Compression:
 
 
 def translate_arguments(
-    placement: Placement, given: dict[str, Any]
-) -> tuple[Placement, Hub, Compression]:
+    options: LoadOptions, given: dict[str, Any]
+) -> tuple[LoadOptions, Hub, Compression]:
     given = {name: value for name, value in given.items() if value is not None}
     hub = Hub(**{each.name: given.pop(each.name) for each in fields(Hub) if each.name in given})
     for name in given.keys() - _Foreign.declared().keys():
-        known = [*_OURS, *_Foreign.declared(), *(each.name for each in fields(Hub))]
+        known = [
+            *LoadOptions.declared(),
+            *_Foreign.declared(),
+            *(each.name for each in fields(Hub)),
+        ]
         raise UsageError(f"Loading does not take {name}. {spelling_cure(name, known)}")
     foreign = _Foreign(**given)
     precisions = {name: given[name] for name in foreign.given(*_PRECISIONS)}
-    if precisions.get("load_in_8bit") is False and (len(precisions) > 1 or placement.weight_format):
+    if precisions.get("load_in_8bit") is False and (len(precisions) > 1 or options.weight_format):
         del precisions["load_in_8bit"]
-    named = [*precisions, "weight_format"] if placement.weight_format else [*precisions]
+    named = [*precisions, "weight_format"] if options.weight_format else [*precisions]
     if len(named) > 1:
         raise UsageError(f"{named[0]} and {named[1]} both set the precision. Drop one.")
     if dtype := precisions.get("dtype") or precisions.get("torch_dtype"):
         name = str(dtype).removeprefix("torch.")
-        placement = replace(placement, weight_format=_FORMATS.get(name, name))
+        options = replace(options, weight_format=_FORMATS.get(name, name))
     if foreign.device_map is not None:
-        if placement.device != "auto" or isinstance(foreign.device_map, dict):
+        if options.device != "auto" or isinstance(foreign.device_map, dict):
             raise UsageError("A model runs on one device. Name it with device, not device_map.")
-        placement = replace(placement, device=str(foreign.device_map))
+        options = replace(options, device=str(foreign.device_map))
     compression = Compression(precisions.get("quantization_config"), precisions.get("load_in_8bit"))
-    return placement, hub, compression
+    return options, hub, compression
 
 
 def check_config(given: Any, ours: Mapping[str, Any]) -> None:

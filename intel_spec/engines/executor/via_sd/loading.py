@@ -17,7 +17,7 @@ from intel_spec.errors import UsageError
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.models.storage.writing import writing
 from intel_spec.progress import stage
-from intel_spec.routing.placement import ViaSd
+from intel_spec.routing.options import ViaSd
 from intel_spec.text.loading import load_tokenizer
 
 _TEXT = """The river rises in the hills and reaches the sea after 240 kilometres. If a boat covers

@@ -8,7 +8,7 @@ import numpy as np
 
 from intel_spec.decoding.runner import EncoderInput, Feed, Floats, HostLogits, Logits, Slot
 from intel_spec.engines.executor.runner import ExecutorRunner
-from intel_spec.routing.placement import ViaSd
+from intel_spec.routing.options import ViaSd
 
 # Added to an accepted guess's logit. Any rule then picks it, unless something bans the token.
 _FAVOUR = 100.0
@@ -78,7 +78,7 @@ class TieredRunner:
             row[guess] += _FAVOUR
             rows.append(row)
         is_sure = logits.confidence(len(guesses)) > self._settings.accept_above
-        return rows + [logits.row(len(guesses))] * is_sure
+        return [*rows, logits.row(len(guesses))] if is_sure else rows
 
     def _from_exact(self, feed: Feed, settled: int) -> Feed:
         start = self._exact[feed.slot]

@@ -1,4 +1,4 @@
-"""Compiles an IR for the paged runner: on a GPU, or on a CPU with native kernels where they fit."""
+"""Compiles an IR for the paged runner: on a GPU, or on a CPU with native kernels or stock ones."""
 
 import logging
 from collections.abc import Sequence
@@ -8,17 +8,16 @@ import openvino as ov
 
 from intel_spec.decoding.runner import Limits
 from intel_spec.engines.base.engine import Engine
-from intel_spec.engines.openvino.config import choose_kernels, plugin_config, stock_engine
+from intel_spec.engines.openvino.config import plugin_config, use_stock_kernels
 from intel_spec.engines.openvino.graphs import compile_model
 from intel_spec.engines.openvino.mending import accept_frequencies
 from intel_spec.engines.openvino.paged.caches import DeviceMemory, HostMemory, PagedCache
 from intel_spec.engines.openvino.paged.graph import read_paged_model
 from intel_spec.engines.openvino.paged.runner import GraphRunner
-from intel_spec.hardware.devices import Device
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
+from intel_spec.kernels.library import load_library
 from intel_spec.kernels.rewrite import Rewrite, use_native_kernels
-from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +25,20 @@ _GPU_PASS_TOKENS = 1024
 
 
 def load_paged(
-    folder: ModelFolder, device: Device, placement: Placement, output_ids: Sequence[int] | None
+    route: Route, output_ids: Sequence[int] | None, is_native: bool
 ) -> tuple[GraphRunner, Engine]:
-    config, users = plugin_config(device, placement)
+    """Raises NotCoveredError for a graph that the native kernels were to run, and cannot."""
+    folder, device, options = route.folder, route.device, route.options
+    config, users = plugin_config(device, options)
+    if is_native:
+        load_library()  # whose refusal saves reading the graph
     core = ov.Core()
-    model, vocabulary = read_paged_model(core, folder, output_ids, taps=placement.taps)
+    model, vocabulary = read_paged_model(core, folder, output_ids, taps=route.taps)
     rope = accept_frequencies(model, folder)
     most = folder.context if rope else folder.short_context or folder.context
-    limits = Limits(min(most, placement.max_context or most), vocabulary, trees=True)
+    limits = Limits(min(most, options.max_context or most), vocabulary, trees=True)
     switch = folder.short_context if rope else None
-    limits = replace(limits, slots=placement.max_batch, short_context=switch)
+    limits = replace(limits, slots=options.max_batch, short_context=switch)
     rewrite: Rewrite | None = None
 
     def shorten(layers: int) -> ov.CompiledModel:
@@ -56,9 +59,14 @@ def load_paged(
         runner = GraphRunner(
             compiled, replace(limits, chunk=_GPU_PASS_TOKENS), cache, rope, shorten
         )
-        return runner, stock_engine(device, config)
+        return runner, use_stock_kernels(model, route, config)
 
-    rewrite, engine = choose_kernels(model, use_native_kernels, folder, placement, config, users)
+    if is_native:
+        rewrite = use_native_kernels(model, route.instruction_set)
+        detour = f"in OpenVINO's graph, since {route.left_out['executor']}"
+        engine = Engine("openvino", "cpu", "native", f"{rewrite.instruction_set}, {detour}")
+    else:
+        engine = use_stock_kernels(model, route, config)
     compiled = compile_model(core, model, "CPU", config, users)
     cache = PagedCache(compiled, PAGE_TOKENS, HostMemory(), rewrite.caches if rewrite else {})
     return GraphRunner(compiled, limits, cache, rope, shorten), engine

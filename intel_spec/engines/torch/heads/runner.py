@@ -24,27 +24,23 @@ from intel_spec.engines.torch.loading import torch_device
 from intel_spec.engines.torch.runner import StaticRunner
 from intel_spec.engines.torch.shapes import ShapePlan, round_up
 from intel_spec.errors import summarize
-from intel_spec.hardware.devices import Device
 from intel_spec.hardware.profiles import TORCH
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.readers.safetensors import check_shapes, tensor_shapes
 from intel_spec.models.readers.tensors import damaged
 from intel_spec.models.storage.bundle import HEAD_WEIGHTS, ModelFolder
-from intel_spec.routing.placement import Placement, format_on
+from intel_spec.routing.route import Route
 
 _NOTHING = np.zeros((0, 0), np.float32)
 
 
 def load_static_head(
-    folder: ModelFolder,
-    head: DraftHead,
-    device: Device,
-    placement: Placement,
-    output_ids: Sequence[int] | None,
-    target: Runner,
+    route: Route, output_ids: Sequence[int] | None, target: Runner
 ) -> tuple["StaticHead", Engine]:
     assert isinstance(target, StaticRunner)
-    weight_format = format_on(folder, device.kind, placement).replace("int4", "bf16")
+    assert route.head
+    folder, head, device = route.folder, route.head, route.device
+    weight_format = route.torch_format.replace("int4", "bf16")
     kind = torch_device(device), dtype_of(weight_format)
     held = _read_weights(folder)
     head = head.with_own(lambda module: f"{module}.weight" in held)
@@ -60,7 +56,7 @@ def load_static_head(
     attend = gaudi.fused_attention() if device.kind == "hpu" else plain_attention
     weights = {name: each.to(*kind) for name, each in held.items()}
     stages = Stages(Weights(head, weights, output.to(*kind)), plan, attend)
-    compiler = choose_compiler(device, placement.torch_config.get("compile"))
+    compiler = choose_compiler(device, route.options.torch_config.get("compile"))
     reason = f"PyTorch, {weight_format}, {compiler.name}"
     engine = Engine(TORCH, device.label, "stock", reason, compiler.cache)
     return StaticHead(head, stages, table, plan, compiler), engine

@@ -19,9 +19,7 @@ from intel_spec.engines.torch.sharding import group
 from intel_spec.engines.torch.sharding.team import Team
 from intel_spec.engines.torch.shares import check_plan
 from intel_spec.errors import ModelError, UsageError
-from intel_spec.hardware.devices import Device
-from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.route import Route
 
 
 class _Leader:
@@ -56,20 +54,18 @@ class ShardedRunner(StaticRunner):
         self.leader.team.end.add_done_callback(tell)
 
 
-def load_sharded(
-    folder: ModelFolder, device: Device, placement: Placement
-) -> tuple[ShardedRunner, Engine]:
-    count = placement.ranks
-    _check_shardable(folder, placement)
-    group.check_cards(device, count)
+def load_sharded(route: Route) -> tuple[ShardedRunner, Engine]:
+    count = route.options.ranks
+    _check_shardable(route)
+    group.check_cards(route.device, count)
     team = Team(count)
 
     def load_own() -> Placed:
         team.await_followers()
-        return load_share(0, folder, device, placement, team.store)
+        return load_share(0, route, team.store)
 
     try:
-        placed = team.run((folder, device, replace(placement, taps=()), team.store), load_own)
+        placed = team.run((replace(route, taps=()), team.store), load_own)
     except BaseException:
         _disband(team)
         raise
@@ -77,27 +73,26 @@ def load_sharded(
     return ShardedRunner(placed, team), replace(placed.engine, reason=reason)
 
 
-def load_share(
-    number: int, folder: ModelFolder, device: Device, placement: Placement, store: Path
-) -> Placed:
-    device, rank = group.join(device, number, placement.ranks, store)
-    return place(folder, device, placement, None, rank)
+def load_share(number: int, route: Route, store: Path) -> Placed:
+    device, rank = group.join(route.device, number, route.options.ranks, store)
+    return place(replace(route, device=device), None, rank)
 
 
-def _check_shardable(folder: ModelFolder, placement: Placement) -> None:
+def _check_shardable(route: Route) -> None:
     """Refuses what the config alone tells, before any process starts."""
+    folder, options = route.folder, route.options
     if folder.is_prequantized:
         raise UsageError(
             f"{folder.path} is already quantized, and its packed weights cannot be sharded. "
             "Name the original checkpoint, or drop tensor_parallel."
         )
-    if any(tap.part in ("keys", "values") for tap in placement.taps):
+    if any(tap.part in ("keys", "values") for tap in route.taps):
         raise UsageError(
             "This head reads the target's keys, which tensor_parallel spreads over the cards. "
             "Use another draft."
         )
-    config = AutoConfig.from_pretrained(folder.path, trust_remote_code=placement.trust_remote_code)
-    check_plan(config, placement.ranks, str(folder.path))
+    config = AutoConfig.from_pretrained(folder.path, trust_remote_code=options.trust_remote_code)
+    check_plan(config, options.ranks, str(folder.path))
 
 
 def _disband(team: Team) -> None:

@@ -4,20 +4,15 @@ import sys
 import pytest
 
 from intel_spec import SpeculativeModelForCausalLM
-from intel_spec.engines import dispatch
 from intel_spec.errors import UsageError
 from intel_spec.hardware import cpu
-from intel_spec.hardware.devices import Device
 from intel_spec.models.storage.bundle import ModelFolder, open_bundle
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route
+from intel_spec.routing.info import read_info
+from intel_spec.routing.options import LoadOptions
+from support.machines import ARC, HPU, NPU, UHD, XPU, machine_with
 
 load = SpeculativeModelForCausalLM.from_pretrained
-CPU, NPU, HPU = (Device(kind, None, kind) for kind in ("cpu", "npu", "hpu"))
-ARC, UHD, XPU = (
-    Device("gpu", 1, "Arc"),
-    Device("gpu", 0, "UHD", is_fast=False),
-    Device("xpu", 0, "Arc"),
-)
 
 
 @pytest.fixture(scope="module")
@@ -53,20 +48,14 @@ def folders(checkpoint, exported):
         ([ARC], "safetensors", {}, "cpu torch"),
     ],
 )
-def test_the_choice_follows_the_machine_and_the_weights(
-    folders, monkeypatch, present, held, asked, expected
-):
-    of_torch = [each for each in present if each in (HPU, XPU)]
-    of_openvino = [each for each in present if each not in of_torch]
-    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, *of_openvino))
-    monkeypatch.setattr(dispatch, "find_torch_devices", lambda: of_torch)
-    chosen = dispatch.settle(Placement(**asked), folders[held])
-    assert f"{chosen.device} {chosen.backend}" == expected
+def test_the_choice_follows_the_machine_and_the_weights(folders, present, held, asked, expected):
+    chosen = route(read_info(folders[held]), LoadOptions(**asked), machine_with(*present))
+    assert f"{chosen.device.label} {chosen.backend}" == expected
 
 
-def test_a_draft_that_the_npu_cannot_take_keeps_the_pair_off_it(folders, monkeypatch):
-    monkeypatch.setattr(dispatch, "find_devices", lambda: (CPU, NPU))
-    assert dispatch.settle(Placement(), folders["int8"], folders["asymmetric"]).device == "cpu"
+def test_a_draft_that_the_npu_cannot_take_keeps_the_pair_off_it(folders):
+    target, draft = read_info(folders["int8"]), read_info(folders["asymmetric"])
+    assert route(target, LoadOptions(), machine_with(NPU), draft).device.label == "cpu"
 
 
 @pytest.mark.parametrize("device", ["hpu", "xpu:1", "GPU.1", "NPU"])
@@ -100,18 +89,18 @@ def test_placing_an_openvino_model_imports_no_torch(bundle):
     script = """
 import sys
 from pathlib import Path
-from intel_spec.engines import dispatch, tuning
+from intel_spec.engines import tuning
 from intel_spec.engines.openvino import config as ov_config
 from intel_spec.hardware.cpu import cpu_features
-from intel_spec.routing.placement import Placement
+from intel_spec.routing.choice import route_here
 from intel_spec.models.storage.bundle import ModelFolder
 
 folder = ModelFolder(Path(sys.argv[1]))
 for device in "auto", "cpu":
-    placement = dispatch.settle(Placement(device), folder)
-    ov_config.plugin_config(dispatch.require_device(placement), placement)
+    route = route_here(folder, device=device)
+    ov_config.plugin_config(route.device, route.options)
 cpu_features(), tuning.Tuning.load(folder)
-print(placement.backend, "torch" in sys.modules, "transformers" in sys.modules)
+print(route.backend, "torch" in sys.modules, "transformers" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, bundle], text=True)
     assert printed.split() == ["openvino", "False", "False"]

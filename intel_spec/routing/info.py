@@ -1,0 +1,83 @@
+"""What routing may know of a model. All of it can be read before any weights are downloaded."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from intel_spec.models.families import describe
+from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.head_folders import BuiltInFolder
+from intel_spec.models.heads import is_head
+from intel_spec.models.layers.description import Description
+from intel_spec.models.storage.bundle import Json, ModelFolder
+
+Storage = Literal["checkpoint", "IR", "safetensors", "GGUF", "float GGUF"]
+# OpenVINO can page the cache of a pageable model. A recurrent state or a cap on scores prevents it.
+Form = Literal["pageable model", "unpageable model", "encoder-decoder", "head"]
+
+_QUANTIZED = re.compile(rb'element_type="(?:[ui][1-8]|nf4|f[48]e\w+)"')
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """The facts about one model that decide its engine. By default it is any checkpoint."""
+
+    folder: ModelFolder = field(default=ModelFolder(Path()))  # routing only names it
+    storage: Storage = "checkpoint"
+    form: Form = "pageable model"
+    config: Json = field(default_factory=dict, repr=False)
+    graph: bytes = field(default=b"", repr=False)  # an IR's XML
+    planned_kind: str | None = None  # of the device that it was made for
+    gguf_name: str = ""
+    description: Description | None = field(default=None, compare=False, repr=False)
+    undescribed: str | None = None  # why no family describes it
+
+    @property
+    def is_exported(self) -> bool:
+        return self.storage in ("IR", "safetensors")
+
+    @functools.cached_property
+    def has_float_graph(self) -> bool:
+        return bool(self.graph) and not _QUANTIZED.search(self.graph)
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.folder, BuiltInFolder)
+
+
+def read_info(folder: ModelFolder) -> ModelInfo:
+    description, undescribed, form = None, None, _form_by_config(folder)
+    if form != "head":  # whose description depends on its target
+        try:
+            description = describe(folder.config)
+        except UndescribedError as reason:
+            undescribed = str(reason)
+    return ModelInfo(
+        folder,
+        _storage(folder),
+        "unpageable model" if description and description.is_recurrent else form,
+        folder.text_config,
+        folder.graph.read_bytes() if folder.graph.is_file() else b"",
+        "cpu" if folder.is_quantized_gguf else folder.record.get("device"),
+        next((file.name for file in folder.gguf_files), ""),
+        description,
+        undescribed,
+    )
+
+
+def _form_by_config(folder: ModelFolder) -> Form:
+    if is_head(folder.config):
+        return "head"
+    if folder.is_encoder_decoder:
+        return "encoder-decoder"
+    return "unpageable model" if folder.score_cap else "pageable model"
+
+
+def _storage(folder: ModelFolder) -> Storage:
+    if folder.gguf_files:
+        return "GGUF" if folder.is_quantized_gguf else "float GGUF"
+    if not folder.is_exported:
+        return "checkpoint"
+    return "safetensors" if folder.has_safetensors else "IR"
