@@ -41,7 +41,9 @@ def compile_products(ops: Ops, bits: int, rows: int, inputs: int) -> tuple[ov.In
     group = inputs if bits == 8 else 64 if inputs % 128 else 128
     weights = np.random.default_rng(0).integers(0, 256, rows * inputs * bits // 8, np.uint8)
     scales = np.ones((rows, inputs // group), np.float16)
-    matrix = Matrix(WeightFormat(bits, inputs, group), False, weights, scales, scales.astype("i2"))
+    matrix = Matrix(
+        WeightFormat.of(bits, inputs, group), False, weights, scales, scales.astype("i2")
+    )
     source = opset.parameter([-1, inputs], ov.Type.f32)
     copies = pack(ops.library, [[matrix]] * (WORKING_SET // weights.nbytes))
     outputs = [ops.linear(source.output(0), [matrix], each).output(0) for each in copies]

@@ -19,12 +19,12 @@ from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
-from intel_spec.engines.executor.packed.packing import FLOAT_BITS
 from intel_spec.engines.executor.program.ops import ExecutorModel
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.hardware.cpu import default_threads
 from intel_spec.kernels.arithmetic import WeightFormat
 from intel_spec.kernels.executor import load_executor
+from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.storage.bundle import Json
@@ -60,9 +60,9 @@ def step_bytes(model: ExecutorModel, unread: Collection[Linear] = ()) -> int:
     entries.append((description.output, packed.coarse_head or packed.matrix(description.output)))
 
     def size(linear: Linear, entry: Json) -> int:
-        if entry["bits"] == FLOAT_BITS:
+        if not entry["type"]:
             return 4 * linear.inputs * entry["rows"]
-        form = WeightFormat(entry["bits"], linear.inputs, entry["group"], entry["is_wide"])
+        form = WeightFormat(WeightType[entry["type"]], linear.inputs, entry["group"])
         count = chosen[linear.stack[0]] if linear.stack else 1
         return count * load_executor().packed_bytes(form, entry["rows"])
 

@@ -1,7 +1,9 @@
 """What both compiled libraries offer: the instruction sets, and the packing of weights."""
 
 import ctypes
+import itertools
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from numpy.ctypeslib import ndpointer
 from numpy.typing import NDArray
 
 from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.weight_types import WeightType
 
 logger = logging.getLogger(__name__)
 
@@ -24,31 +27,26 @@ Bytes = NDArray[np.uint8]
 
 
 class WeightFormat(NamedTuple):
-    """As in csrc/arithmetic/layout.hpp."""
+    """A matrix's type, the length of its rows, and how many inputs share a scale."""
 
-    bits: int
+    type: WeightType
     inputs: int
     group: int
-    is_wide: bool = False
-    is_fp4: bool = False
 
     @classmethod
     def of(cls, bits: int, inputs: int, group: int) -> "WeightFormat":
+        """Gives the format of NNCF's integers."""
         if group != inputs and group % _GROUP_STEP:
             raise NotCoveredError(
                 f"the model's weights are in groups of {group}; "
                 f"export it with a group size that is a multiple of {_GROUP_STEP}"
             )
-        return cls(bits, inputs, -(-group // _GROUP_STEP) * _GROUP_STEP)
+        return cls(WeightType[f"INT{bits}"], inputs, -(-group // _GROUP_STEP) * _GROUP_STEP)
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """Holds integer weights, each of which stands for (weight - zero point) * scale.
-
-    In a wide format the scales are float32, offsets take the zero points' place, and a weight
-    stands for weight * scale - offset.
-    """
+    """Rows of integer weights, with the scales and the zero points or offsets of their groups."""
 
     format: WeightFormat
     signed: bool
@@ -62,7 +60,7 @@ class Matrix:
 
     def every_other(self, first: int) -> "Matrix":
         """Takes every other row. Each must start a byte."""
-        size = self.format.inputs * self.format.bits // 8
+        size = self.format.inputs * self.format.type.bits // 8
         weights = self.weights[: self.rows * size].reshape(-1, size)[first::2].ravel()
         return Matrix(
             self.format, self.signed, weights, self.scales[first::2], self.zero_points[first::2]
@@ -70,16 +68,32 @@ class Matrix:
 
     def part(self, rows: slice) -> "Matrix":
         """The first of the rows must start a byte."""
-        first = (rows.start or 0) * self.format.inputs * self.format.bits // 8
+        first = (rows.start or 0) * self.format.inputs * self.format.type.bits // 8
         others = self.scales[rows], self.zero_points[rows]
         return Matrix(self.format, self.signed, self.weights[first:], *others)
 
+    def floats(self) -> NDArray[np.float32]:
+        kind, inputs, _ = self.format
+        values = integer_values(self.weights, kind.bits, self.signed, self.rows, inputs)
+        values = np.array(kind.codebook, np.int16)[values] if kind.codebook else values
+        groups = values.reshape(*self.scales.shape, -1)
+        scales, points = (e[..., None].astype(np.float32) for e in (self.scales, self.zero_points))
+        floats = groups * scales - points if kind.has_offsets else (groups - points) * scales
+        return np.asarray(floats).reshape(self.rows, inputs)
+
 
 class Arithmetic:
+    """A compiled library, with the instruction sets that this CPU can run."""
+
     def __init__(self, path: Path) -> None:
         self.functions, size = ctypes.CDLL(str(path)), ctypes.c_size_t
 
-        form: list[Any] = [size, size, size, ctypes.c_bool]
+        name_of = self.functions.intel_spec_weight_type
+        name_of.argtypes, name_of.restype = [size], ctypes.c_char_p
+        names = itertools.takewhile(bool, map(name_of, itertools.count()))
+        self.type_codes = {WeightType[name.decode()]: code for code, name in enumerate(names)}
+
+        form: list[Any] = [size, size, size]
         numbers = array_of(None)
         self._packed_bytes = self.functions.intel_spec_packed_bytes
         self._packed_bytes.argtypes, self._packed_bytes.restype = [*form, size], size
@@ -109,35 +123,39 @@ class Arithmetic:
             names.remove(AMX)
         return names
 
+    def numbers_of(self, form: WeightFormat) -> tuple[int, int, int]:
+        """Gives a format as the C side takes it."""
+        return self.type_codes[form.type], form.inputs, form.group
+
     def packed_bytes(self, form: WeightFormat, rows: int) -> int:
-        return int(self._packed_bytes(*form[:4], rows))
+        return int(self._packed_bytes(*self.numbers_of(form), rows))
 
     def pack(self, matrix: Matrix, rows: NDArray[np.int64], panels: Bytes) -> None:
         """Lays these rows out in zeroed memory. The C side trusts these sizes."""
-        bits, inputs, group, is_wide, _ = matrix.format
+        kind, inputs, group = matrix.format
         shape = matrix.rows, -(-inputs // group)
         if not (
             matrix.scales.shape == matrix.zero_points.shape == shape
-            and 8 * matrix.weights.size >= matrix.rows * inputs * bits
+            and 8 * matrix.weights.size >= matrix.rows * inputs * kind.bits
             and 0 <= rows.min() <= rows.max() < matrix.rows
             and panels.size == self.packed_bytes(matrix.format, len(rows))
         ):
             raise ValueError("a matrix does not have the sizes of its format")
-        # A file aligns nothing.
-        scales = np.require(matrix.scales, np.float32 if is_wide else np.float16, ["C", "A"])
-        zero_points = np.require(
-            matrix.zero_points, np.float32 if is_wide else np.int16, ["C", "A"]
-        )
+        types = (np.float32, np.float32) if kind.has_offsets else (np.float16, np.int16)
+        scales = np.require(matrix.scales, types[0], ["C", "A"])  # a file aligns nothing
+        zero_points = np.require(matrix.zero_points, types[1], ["C", "A"])
         source = matrix.weights, matrix.signed, scales, zero_points
-        self._pack(*matrix.format[:4], *source, rows, len(rows), panels)
+        self._pack(*self.numbers_of(matrix.format), *source, rows, len(rows), panels)
 
 
 def array_of(dtype: type | None) -> Any:
     return ndpointer(dtype, flags=["C", "A"])
 
 
-def integer_values(data: Bytes, bits: int, is_signed: bool, count: int) -> NDArray[np.int16]:
+def integer_values(data: Bytes, bits: int, is_signed: bool, *shape: int) -> NDArray[np.int16]:
+    count = math.prod(shape)
     if bits == 8:
-        return (data.view(np.int8) if is_signed else data)[:count].astype(np.int16)
-    values = np.stack([data & 15, data >> 4], axis=1).reshape(-1)[:count].astype(np.int16)
-    return (values ^ 8) - 8 if is_signed else values
+        return (data.view(np.int8) if is_signed else data)[:count].astype(np.int16).reshape(shape)
+    pairs = data[: -(-count // 2)]
+    values = np.stack([pairs & 15, pairs >> 4], axis=1).reshape(-1)[:count].astype(np.int16)
+    return ((values ^ 8) - 8 if is_signed else values).reshape(shape)

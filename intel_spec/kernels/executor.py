@@ -1,7 +1,6 @@
 """Binds the executor. csrc/executor/program.hpp describes each operation and structure."""
 
 import ctypes
-import enum
 import functools
 import itertools
 import weakref
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Arithmetic, Bytes, array_of
 from intel_spec.kernels.builds import open_build
+from intel_spec.kernels.weight_types import WeightType
 
 NONE = -1
 BORROWED = 1 << 48
@@ -25,58 +25,36 @@ AXES = 3  # of a position
 Floats = NDArray[np.float32]
 
 
-class OpCode(enum.IntEnum):
-    EMBED = 0
-    ANGLES = 1
-    RMS_NORM = 2
-    LAYER_NORM = 3
-    PRODUCT = 4
-    ROTATE = 5
-    ATTEND = 6
-    GATE = 7
-    GELU = 8
-    MULTIPLY = 9
-    ADD = 10
-    SCALE = 11
-    CAP = 12
-    PICK = 13
-    REFINE = 14
-    INSERT = 15
-    SLICE = 16
-    FLOAT_PRODUCT = 17
-    SIGMOID_GATE = 18
-    LIMITED_GATE = 19
-    CONVOLVE = 20
-    RECUR = 21
-    ROUTE = 22
-    EXPERTS = 23
-    COMBINE = 24
-    JOIN = 25
-    REMEMBER = 26
-
-
 def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
 class Operation(ctypes.Structure):
+    """One step of a program."""
+
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
-        *_fields(c_int64, "bits group is_wide is_fp4 rows has_byte_inputs size cache window"),
+        *_fields(c_int64, "weight_type group rows has_byte_inputs size cache window"),
         *_fields(c_int64, "mask count normalizes state replay"),
         *_fields(c_float, "factor cap"),
     )
 
 
 class Buffer(ctypes.Structure):
+    """The shape of the floats that operations read and write."""
+
     _fields_ = _fields(c_int64, "width is_picked")
 
 
 class CacheShape(ctypes.Structure):
+    """What a layer's cache holds for each token, and which page table finds it."""
+
     _fields_ = _fields(c_int64, "kv_heads head_size table")
 
 
 class LayerCache(ctypes.Structure):
+    """The memory of one layer's keys and values."""
+
     _fields_ = (*_fields(c_void_p, "keys values scales"), ("pages", c_size_t))
 
 
@@ -115,8 +93,13 @@ class _Pass(ctypes.Structure):
 
 
 class Executor(Arithmetic):
+    """The executor's library, which checks and runs programs."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.functions.intel_spec_operations.restype = c_char_p
+        names = self.functions.intel_spec_operations().decode().split(",")
+        self._op_codes = {name.strip().removeprefix("k"): code for code, name in enumerate(names)}
         self.new = self.functions.intel_spec_new_program
         lists = [
             each for kind in (Operation, Buffer, CacheShape) for each in (POINTER(kind), c_size_t)
@@ -134,6 +117,12 @@ class Executor(Arithmetic):
         self.rank.restype = c_char_p
         self.new.restype, self.run.restype, self.free.restype = c_char_p, c_char_p, None
 
+    def operation(self, kind: str, output: int, **fields: Any) -> Operation:
+        """Takes the names of an OpCode, as "RmsNorm" for kRmsNorm, and of a WeightType."""
+        if name := fields.pop("type", None):
+            fields["weight_type"] = self.type_codes[WeightType[name]]
+        return Operation(self._op_codes[kind], output, **fields)
+
 
 @functools.cache
 def load_executor() -> Executor:
@@ -141,7 +130,10 @@ def load_executor() -> Executor:
 
 
 class Program:
-    """Making one raises ValueError unless the executor can prove that it stays in its memory."""
+    """A list of operations over buffers, which the executor runs as one pass.
+
+    Making one raises ValueError unless the executor can prove that it stays in its memory.
+    """
 
     def __init__(
         self,

@@ -11,6 +11,8 @@ from intel_spec.kernels.builds import NotCoveredError, find_build, open_build
 
 
 class Library(Arithmetic):
+    """The OpenVINO extension, with the factory of its nodes."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.nodes = NodeFactory()

@@ -16,6 +16,8 @@ PAGED_ATTENTION = "PagedAttentionExtension"
 
 @dataclass(frozen=True)
 class AttentionShape:
+    """The sizes and settings of one attention node."""
+
     heads: int
     kv_heads: int
     head_size: int
@@ -39,13 +41,16 @@ class AttentionShape:
 
 @dataclass(frozen=True)
 class Ops:
+    """A maker of the extension's nodes for one instruction set."""
+
     library: Library
     instruction_set: str
 
     def linear(
         self, source: ov.Output, stack: Sequence[Matrix], panels: NDArray[np.uint8]
     ) -> ov.Node:
-        return self._create("IntelSpecLinear", [source, _shared(panels)], _describe(stack))
+        numbers = [n for each in stack for n in (*self.library.numbers_of(each.format), each.rows)]
+        return self._create("IntelSpecLinear", [source, _shared(panels)], {"matrices": numbers})
 
     def attention(self, inputs: Sequence[ov.Output], shape: AttentionShape) -> ov.Node:
         return self._create("IntelSpecAttention", inputs, asdict(shape))
@@ -65,9 +70,3 @@ def named_input(name: str, shape: list[int], kind: ov.Type) -> ov.Node:
 
 def _shared(array: NDArray[np.generic]) -> ov.Output:
     return ov.op.Constant(array, shared_memory=True).output(0)
-
-
-def _describe(stack: Sequence[Matrix]) -> dict[str, object]:
-    return {
-        "matrices": [number for matrix in stack for number in (*matrix.format[:3], matrix.rows)]
-    }

@@ -88,6 +88,5 @@ def _producer(node: ov.Node, index: int, skip: tuple[str, ...] = ("Convert",)) -
 
 
 def _integer_values(constant: ov.Node) -> NDArray[np.int16]:
-    kind, shape = constant.get_element_type(), tuple(constant.shape)
-    data, count = constant.data.reshape(-1).view(np.uint8), int(np.prod(shape))
-    return integer_values(data, kind.bitwidth, kind.is_signed(), count).reshape(shape)
+    kind, data = constant.get_element_type(), constant.data.reshape(-1).view(np.uint8)
+    return integer_values(data, kind.bitwidth, kind.is_signed(), *constant.shape)

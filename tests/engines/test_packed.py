@@ -41,7 +41,7 @@ def test_a_second_start_packs_nothing_and_maps_the_same_file(bundle, packings):
         lambda data: data[: len(data) // 2],
         lambda data: b"",
         lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
-        lambda data: data.replace(b'"bits": 8', b'"bits": 4', 1),
+        lambda data: data.replace(b'"INT8"', b'"INT4"', 1),
         lambda data: bytes(len(data)),
     ],
 )

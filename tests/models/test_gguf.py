@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -17,7 +18,7 @@ from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.gguf.tokenizer import tokenizer_of
 from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
 from support.gguf_families import ARCHITECTURES, save_family
-from support.gguf_files import save_gguf
+from support.gguf_files import quantize, save_gguf
 from support.instruction_sets import each_vector_set
 from support.tiny import byte_tokenizer
 
@@ -42,11 +43,18 @@ def file(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", QUANTS)
+def test_each_decoder_gives_the_floats_of_the_gguf_package(kind):
+    rows = quantize(np.random.default_rng(0).normal(size=(6, 512)).astype(np.float32), kind)
+    due = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
+    np.testing.assert_array_equal(QUANTS[kind].matrix(rows, 512).floats(), due)
+
+
+@pytest.mark.parametrize("kind", QUANTS)
 def test_each_type_keeps_its_own_integers(tmp_path, kind):
     """Only 4-bit weights meet 8-bit activations."""
     reference = save_gguf(tmp_path / "a.gguf", kind)
     assert distance(reference, open_runner(tmp_path / "a.gguf")) < (
-        1e-3 if QUANTS[kind].bits == 4 else 1e-6
+        1e-3 if QUANTS[kind].type.bits == 4 else 1e-6
     )
 
 

@@ -128,7 +128,8 @@ def test_fuzzed_graphs_are_packed_or_refused(library, bundle, tmp_path):
     def check(place, number):
         folder.graph.write_text(f"{whole[: place[0]]}{number}{whole[place[1] :]}")
         with contextlib.suppress(IntelSpecError, NotCoveredError):
-            packer = Packer(describe(folder.config), IrWeights(folder.graph), None, True)
+            description = describe(folder.config)
+            packer = Packer(description, IrWeights(folder.graph).index(description), None, True)
             packed.append(store.in_memory(packer).blob.size)
 
     check()

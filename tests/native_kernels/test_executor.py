@@ -23,6 +23,7 @@ from intel_spec.engines.executor.cache import ExecutorCache
 from intel_spec.engines.executor.program import ops as programs
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.kernels.executor import Operation, Program
+from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.description import Tap
 from support.checks import mean_kl, open_runner
 from support.heads import CONFIGS, save_head
@@ -255,7 +256,9 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
     ("change", "message"),
     [
         ({"weights": 2**40}, "outside the blob"),
-        ({"bits": 5}, "bits"),
+        ({"weight_type": len(WeightType)}, "unknown type"),
+        ({"weight_type": -1}, "unknown type"),
+        ({"kind": 99}, "kind is unknown"),
         ({"output": 99}, "buffer"),
         ({"group": 512}, "padding"),
     ],

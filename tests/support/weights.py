@@ -1,8 +1,5 @@
 """Puts an export's rounded weights back into transformers' model."""
 
-import numpy as np
-
-from intel_spec.kernels.arithmetic import integer_values
 from intel_spec.models.families import describe
 from intel_spec.models.readers.ir import IrWeights
 from intel_spec.models.storage.bundle import ModelFolder
@@ -10,20 +7,11 @@ from intel_spec.models.storage.bundle import ModelFolder
 
 def dequantized(path):
     folder = ModelFolder(path)
-    description, weights = describe(folder.config), IrWeights(folder.graph, folder.embedding_graphs)
-    description = weights.fit(description)
-    rounded = [each for each in description.linears() if weights.float_matrix(each) is None]
-    matrices = {each: weights.matrix(each) for each in (*rounded, description.output)}
-    matrices |= {each: weights.embedding(each) for each in description.embeddings}
-    for linear, stored in matrices.items():
-        matrix = stored.read()
-        count = matrix.rows * matrix.format.inputs
-        values = integer_values(matrix.weights, matrix.format.bits, matrix.signed, count)
-        centred = values.reshape(*matrix.scales.shape, -1) - matrix.zero_points[..., None]
-        yield (
-            linear.name,
-            (centred * matrix.scales[..., None].astype(np.float32)).reshape(linear.shape),
-        )
+    description = describe(folder.config)
+    index = IrWeights(folder.graph, folder.embedding_graphs).index(description)
+    for linear in *description.matrices, *description.embeddings:
+        if (tensor := index.matrix(linear)).quantized:
+            yield linear.name, tensor.floats()
 
 
 def weight_of(model, name):

@@ -12,15 +12,7 @@ from numpy.typing import NDArray
 from intel_spec.errors import ModelError, summarize
 from intel_spec.models.readers.ir import CONSTANT_PREFIX
 from intel_spec.models.readers.safetensors import read_tensors
-from intel_spec.models.readers.stacks import Stack
-from intel_spec.models.readers.tensors import (
-    BITS,
-    FLOAT_KINDS,
-    FloatTensor,
-    Tensor,
-    damaged,
-    map_file,
-)
+from intel_spec.models.readers.tensors import BITS, FLOAT_KINDS, Tensor, damaged, map_file
 from intel_spec.models.storage.bundle import ALL_GRAPHS, ModelFolder
 
 # The bits of infinity. Those of every NaN are larger.
@@ -32,7 +24,7 @@ _MAY_HAVE_ZEROS = re.compile(r"bias|lora_B|zero|scale|mask")
 _WRITES = re.compile(r"\b(o_proj|out_proj|down_proj|c_proj|dense|dense_4h_to_h|fc2|wo|w2)\b")
 
 
-def check_weights(model: str, tensors: Mapping[str, FloatTensor]) -> None:
+def check_weights(model: str, tensors: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         for kind, words in _matrices(tensor):
             if fault := _fault(name, kind, words):
@@ -44,7 +36,7 @@ def check_weights(model: str, tensors: Mapping[str, FloatTensor]) -> None:
 def check_stored(folder: ModelFolder, model: str) -> None:
     """For weights that are copied as they are: an export's, or a quantized checkpoint's."""
     for file in sorted(folder.path.glob("*.safetensors")) if not folder.is_ir else ():
-        check_weights(model, _without_limits(read_tensors(file, with_bytes=True)))
+        check_weights(model, _without_limits(read_tensors(file)))
     for graph in ALL_GRAPHS if folder.is_ir else ():
         if (folder.path / graph).with_suffix(".bin").is_file():
             check_weights(model, _without_limits(dict(_constants(folder, graph))))
@@ -77,14 +69,12 @@ def _constants(folder: ModelFolder, graph: str) -> Iterator[tuple[str, Tensor]]:
         raise damaged(file, summarize(error)) from error
 
 
-def _matrices(tensor: FloatTensor) -> Iterator[tuple[str, NDArray[Any]]]:
+def _matrices(tensor: Tensor) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yields the bits of the weights as unsigned integers, and copies only what it must decode."""
-    if isinstance(tensor, Stack):
-        yield from ((tensor.kind, part) for part in tensor.parts)
-    elif not isinstance(tensor, Tensor):
+    if tensor.quantized:
         yield "f32", (tensor.floats() + np.float32(0)).view(np.uint32)  # which makes -0 into 0
     elif tensor.kind in BITS:
-        yield tensor.kind, tensor.words
+        yield from ((tensor.kind, each.view(f"u{each.itemsize}")) for each in tensor.pieces())
 
 
 def _fault(name: str, kind: str, words: NDArray[Any]) -> str | None:

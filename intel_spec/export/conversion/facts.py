@@ -28,6 +28,8 @@ CACHE_BYTES = 2
 
 @dataclass(frozen=True)
 class Facts:
+    """The sizes of a model, from which those of its export are estimated."""
+
     layers: int
     vocabulary: int
     cache_bytes_per_token: int
@@ -111,9 +113,8 @@ def _from_description(description: Description, config: Json) -> Facts:
         {each.name: math.prod(each.shape) for each in description.linears()}.values()
     )
     head = 0 if description.output.is_borrowed else math.prod(description.output.shape)
-    others = sum(math.prod(each.shape) for each in description.embeddings) + head * (
-        not description.output.tied_to
-    )
+    tables = sum(math.prod(each.shape) for each in description.embeddings)
+    others = tables if description.output.tied_to else tables + head
     cached = sum(
         2 * each.key.outputs for each in description.attentions.values() if each.source is None
     )

@@ -13,7 +13,6 @@ import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
-from unittest import mock
 
 import numpy as np
 import openvino as ov
@@ -38,9 +37,11 @@ def rounding_in_pieces(model: ov.Model) -> Iterator[None]:
         spill.truncate(most_bytes)
         whole, mapped = openvino_backend.compress_weight, np.memmap(spill, np.uint8, "r+")
         spill.seek(0)
-        in_pieces = functools.partial(_round, whole, spill, mapped)
-        with mock.patch.object(openvino_backend, "compress_weight", in_pieces):
+        openvino_backend.compress_weight = functools.partial(_round, whole, spill, mapped)
+        try:
             yield
+        finally:
+            openvino_backend.compress_weight = whole
 
 
 def _round(
@@ -100,7 +101,5 @@ def _zero_points(tensor: Tensor) -> Any:
     """NNCF's own unpacking would compile a graph each time."""
     if tensor.backend != TensorBackend.ov:
         return tensor.data.copy()
-    data, count = _array(tensor).view(np.uint8).ravel(), math.prod(tensor.shape)
-    return integer_values(data, tensor.data.element_type.bitwidth, False, count).reshape(
-        tensor.shape
-    )
+    data = _array(tensor).view(np.uint8).ravel()
+    return integer_values(data, tensor.data.element_type.bitwidth, False, *tensor.shape)

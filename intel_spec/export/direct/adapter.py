@@ -11,7 +11,7 @@ from intel_spec.export.base.soundness import check_weights
 from intel_spec.export.direct.lora_config import MERGE_ELSEWHERE, LoraConfig
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_tensors
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, FloatTensor, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
 from intel_spec.models.sources import find_files
 from intel_spec.models.storage.bundle import read_json
 from intel_spec.models.storage.contents import checksum
@@ -28,7 +28,7 @@ class Update:
     up: Tensor  # [rows, rank]
     scale: float
 
-    def applied_to(self, matrix: FloatTensor) -> Floats:
+    def applied_to(self, matrix: Tensor) -> Floats:
         return matrix.floats() + (self.up.floats() * self.scale) @ self.down.floats()
 
 
@@ -49,10 +49,10 @@ class Adapter:
         sums = checksum(folder / _CONFIG) + checksum(folder / _WEIGHTS)
         return cls(name, folder, hashlib.sha256(sums.encode()).hexdigest())
 
-    def updates(self, tensors: Mapping[str, FloatTensor]) -> dict[str, Update]:
+    def updates(self, tensors: Mapping[str, Tensor]) -> dict[str, Update]:
         """Gives the update of each of the model's tensors that has one."""
         config = LoraConfig(self.name, read_json(self.folder / _CONFIG))
-        held, factors = read_tensors(self.folder / _WEIGHTS, True), dict[str, dict[str, Tensor]]()
+        held, factors = read_tensors(self.folder / _WEIGHTS), dict[str, dict[str, Tensor]]()
         for name, tensor in held.items():
             if not (found := _FACTOR.fullmatch(name)) or tensor.kind not in FLOAT_KINDS:
                 raise UsageError(f"{self.name} holds {name}, which is no factor. {MERGE_ELSEWHERE}")

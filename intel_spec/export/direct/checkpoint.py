@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,15 @@ from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.readers.heads import choose_head_tensors
+from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.safetensors import (
     check_shapes,
     choose_tensors,
     has_safetensors,
     read_all,
 )
-from intel_spec.models.readers.stacks import SCALES, Stack, alternate
-from intel_spec.models.readers.tensors import FLOAT_KINDS, FloatTensor, Tensor, map_open_file
+from intel_spec.models.readers.stacks import SCALES, alternate
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Tensor, map_open_file
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder
 
@@ -48,7 +49,7 @@ class DirectCheckpoint:
     """A description with its mapped tensors, from which a graph can be built."""
 
     description: Description
-    tensors: Mapping[str, FloatTensor]
+    tensors: TensorIndex
     updates: dict[str, Update]
     vision: tuple[Vision, dict[str, Tensor]] | None = None  # if it sees
     token_ids: list[int] | None = None  # of a head's reduced vocabulary
@@ -58,12 +59,11 @@ class DirectCheckpoint:
         """Checks every tensor's place and shape, and reads none."""
         description = describe_source(source)
         source.download_weights()
-        tensors: Mapping[str, FloatTensor]
         vision = None
         if source.folder.gguf_files:
-            from intel_spec.models.gguf.weights import GgufWeights
+            from intel_spec.models.gguf.weights import index_gguf
 
-            tensors = GgufWeights(source.folder, description).tensors
+            tensors = index_gguf(source.folder, description)
         elif source.head:
             is_built_in = isinstance(source.folder, BuiltInFolder)
             own = choose_head_tensors(_read_head(source), source.name, source.head, is_built_in)
@@ -92,30 +92,26 @@ class DirectCheckpoint:
             _join_alternating(tensors, experts)
         cache_root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_root()) as spill:  # even a kill leaves nothing of it
-            places, mapped = {}, dict[str, Tensor]()
+            places = {}
             for name, tensor in tensors.items():
-                update, start = self.updates.get(name), spill.tell()
-                kind = tensor.kind if isinstance(tensor, Tensor | Stack) and not update else None
-                if widens and kind in ("f16", "bf16"):
-                    kind = None
-                if kind and isinstance(tensor, Tensor):
-                    mapped[name] = tensor
-                    continue
-                if kind and isinstance(tensor, Stack):
-                    spill.writelines(np.ascontiguousarray(each).data for each in tensor.parts)
-                else:
+                update, start, kind = self.updates.get(name), spill.tell(), tensor.kind
+                if update or (widens and kind in ("f16", "bf16")):
                     spill.write((update.applied_to(tensor) if update else tensor.floats()).data)
-                places[name] = kind or "f32", slice(start, spill.tell())
+                    kind = "f32"
+                elif tensor.is_mapped:
+                    continue
+                else:
+                    spill.writelines(np.ascontiguousarray(each).data for each in tensor.pieces())
+                places[name] = kind, slice(start, spill.tell())
                 spill.write(bytes(-spill.tell() % _ALIGNMENT))
             spill.flush()
             data = map_open_file(spill)
-            changed = {
-                n: Tensor(kind, tensors[n].shape, data[at]) for n, (kind, at) in places.items()
-            }
+            for name, (kind, place) in places.items():
+                tensors[name] = Tensor(kind, tensors[name].shape, data[place])
             if isinstance(self.description, DraftHead):
-                yield build_head_graph(self.description, mapped | changed)
+                yield build_head_graph(self.description, tensors)
             else:
-                yield build_graph(self.description, mapped | changed, bool(self.vision))
+                yield build_graph(self.description, tensors, bool(self.vision))
 
 
 def _read_head(source: Source) -> dict[str, Tensor]:
@@ -127,23 +123,13 @@ def _read_head(source: Source) -> dict[str, Tensor]:
     return read_pickles(source.folder.path)
 
 
-def _join_alternating(tensors: dict[str, FloatTensor], experts: Experts) -> None:
+def _join_alternating(tensors: dict[str, Tensor], experts: Experts) -> None:
     gate, up, joined = experts.each.gate, experts.each.up, experts.alternating
     for part in ".weight", f".weight{SCALES}", ".bias":
         if gate and joined and gate.name + part in tensors:
             pair = (tensors.pop(each.name + part) for each in (gate, up))
-            stacks = (t if isinstance(t, Stack) else Stack("f32", t.shape, _Rows(t)) for t in pair)
+            stacks = (Tensor("f32", t.shape, t.floats) if t.is_mapped else t for t in pair)
             tensors[joined.name + part] = alternate(*stacks)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Dequantizes a tensor only when it is read."""
-
-    tensor: FloatTensor
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.tensor.floats())
 
 
 def _read_vision(source: Source) -> tuple[Vision, dict[str, Tensor]] | None:

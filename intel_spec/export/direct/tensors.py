@@ -8,6 +8,7 @@ import openvino.opset13 as opset
 
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers import mxfp4
+from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.ir import CONSTANT_PREFIX, KEPT_SUFFIX, MODULE_PREFIX
 from intel_spec.models.readers.stacks import SCALES
 from intel_spec.models.readers.tensors import Floats, Tensor
@@ -17,7 +18,7 @@ class Tensors:
     """Makes the nodes of a checkpoint's tensors, each of them once."""
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self._tensors = tensors
+        self._tensors = TensorIndex(tensors)
         self._matrices: dict[str, ov.Node] = {}
         self._products: dict[tuple[str, str], ov.Node] = {}
 
@@ -31,7 +32,7 @@ class Tensors:
             result = opset.matmul(source, self._matrix(linear), False, True)
             result = named(result, linear.name, f"MatMul{KEPT_SUFFIX}" if is_kept else "MatMul")
             if linear.has_bias:
-                bias = self._tensors[f"{linear.name}.bias"].floats()
+                bias = self._tensors.bias(linear)
                 result = named(
                     opset.add(result, bias[:, None] if linear.stack else _like(bias, result)),
                     linear.name,
@@ -51,16 +52,14 @@ class Tensors:
             normed = opset.multiply(source, opset.divide(np.float32(1), root))
         if not norm.has_weights:
             return normed
-        weights = self._tensors[f"{norm.name}.weight"].floats() + np.float32(norm.offset)
+        weights = self._tensors.norm_weights(norm)
         result = named(opset.multiply(_like(weights, source), normed), norm.name, "Multiply")
         if not norm.is_centred:
             return result
-        bias = self._tensors[f"{norm.name}.bias"].floats()
-        return named(opset.add(result, _like(bias, source)), norm.name, "Add")
+        return named(opset.add(result, _like(self._tensors.bias(norm), source)), norm.name, "Add")
 
     def vector(self, vector: Vector, *shape: int) -> ov.Node:
-        values = self._tensors[vector.name].floats().reshape(shape or vector.shape)
-        values = np.exp(values) if vector.is_logarithm else values
+        values = self._tensors.vector(vector).reshape(shape or vector.shape)
         return opset.constant(values, name=CONSTANT_PREFIX + vector.name)
 
     def _matrix(self, linear: Linear) -> ov.Node:

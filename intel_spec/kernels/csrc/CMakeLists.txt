@@ -13,6 +13,9 @@ if(MSVC)
   add_compile_options(/Zc:lambda)
 endif()
 
+# A switch over operations or codings has no default, and must name them all.
+add_compile_options($<IF:$<CXX_COMPILER_ID:MSVC>,/we4062,-Werror=switch>)
+
 option(INTEL_SPEC_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 if(INTEL_SPEC_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)

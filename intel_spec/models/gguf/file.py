@@ -21,6 +21,8 @@ _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
 @dataclass(frozen=True)
 class GgufTensor:
+    """A tensor as it lies in a GGUF file."""
+
     kind: str
     shape: tuple[int, ...]  # with the rows first
     data: Bytes  # [rows, bytes]

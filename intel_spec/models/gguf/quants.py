@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.readers import mxfp4
 
 # Of blocks, [block, byte]: the integers, each group's scale, and its zero point or offset.
@@ -16,15 +17,15 @@ Parts = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 
 @dataclass(frozen=True)
 class Quant:
+    """One of GGUF's types: how the kernels hold it, and the decoder of its blocks."""
+
     block_bytes: int
-    bits: int  # in which the executor holds each integer
+    type: WeightType
     group: int
-    is_wide: bool
     split: Callable[[Bytes], Parts]
-    is_fp4: bool = False
 
     def format(self, inputs: int) -> WeightFormat:
-        return WeightFormat(self.bits, inputs, self.group, self.is_wide, self.is_fp4)
+        return WeightFormat(self.type, inputs, self.group)
 
     def matrix(self, rows: Bytes, inputs: int, columns: NDArray[Any] | None = None) -> Matrix:
         """`columns` puts the inputs in another order, which must keep each group together."""
@@ -38,10 +39,10 @@ class Quant:
                 zero_points[:, groups],
             )
         weights: NDArray[Any] = integers.reshape(-1).view(np.uint8)
-        if self.bits == 4:
+        if self.type.bits == 4:
             weights = weights[::2] | weights[1::2] << 4
         weights = np.ascontiguousarray(weights)
-        return Matrix(self.format(inputs), self.bits == 8, weights, scales, zero_points)
+        return Matrix(self.format(inputs), self.type.bits == 8, weights, scales, zero_points)
 
 
 def _half(blocks: Bytes, at: int) -> NDArray[np.float16]:
@@ -59,6 +60,14 @@ def _around(zero_point: int, integers: NDArray[Any], blocks: Bytes) -> Parts:
     return integers, _half(blocks, 0), np.full((len(blocks), 1), zero_point, np.int16)
 
 
+def _q8_0(blocks: Bytes) -> Parts:
+    return _around(0, blocks[:, 2:], blocks)
+
+
+def _q4_0(blocks: Bytes) -> Parts:
+    return _around(8, _fields(blocks[:, 2:], 4, 16), blocks)
+
+
 def _q5_0(blocks: Bytes) -> Parts:
     return _around(16, _fields(blocks[:, 6:], 4, 16) | _fields(blocks[:, 2:6], 1, 1) << 4, blocks)
 
@@ -69,6 +78,10 @@ def _k_scales(integers: NDArray[Any], blocks: Bytes) -> Parts:
     scales = np.hstack([first & 63, third & 15 | first >> 6 << 4]).astype(np.float32)
     offsets = np.hstack([second & 63, third >> 4 | second >> 6 << 4]).astype(np.float32)
     return integers, scales * _half(blocks, 0), offsets * _half(blocks, 2)
+
+
+def _q4_k(blocks: Bytes) -> Parts:
+    return _k_scales(_fields(blocks[:, 16:], 4, 32), blocks)
 
 
 def _q5_k(blocks: Bytes) -> Parts:
@@ -86,16 +99,11 @@ def _mxfp4(blocks: Bytes) -> Parts:
 
 
 QUANTS = {
-    "Q8_0": Quant(34, 8, 32, False, lambda blocks: _around(0, blocks[:, 2:], blocks)),
-    "Q4_0": Quant(
-        18, 4, 32, False, lambda blocks: _around(8, _fields(blocks[:, 2:], 4, 16), blocks)
-    ),
-    # A Q4_K_M file holds this where 256 does not divide a row.
-    "Q5_0": Quant(22, 8, 32, False, _q5_0),
-    "Q4_K": Quant(
-        144, 4, 32, True, lambda blocks: _k_scales(_fields(blocks[:, 16:], 4, 32), blocks)
-    ),
-    "Q5_K": Quant(176, 8, 32, True, _q5_k),
-    "Q6_K": Quant(210, 8, 16, True, _q6_k),
-    "MXFP4": Quant(17, 4, mxfp4.GROUP, False, _mxfp4, is_fp4=True),
+    "Q8_0": Quant(34, WeightType.INT8, 32, _q8_0),
+    "Q4_0": Quant(18, WeightType.INT4, 32, _q4_0),
+    "Q5_0": Quant(22, WeightType.INT8, 32, _q5_0),  # in Q4_K_M, where 256 does not divide a row
+    "Q4_K": Quant(144, WeightType.OFFSET_INT4, 32, _q4_k),
+    "Q5_K": Quant(176, WeightType.OFFSET_INT8, 32, _q5_k),
+    "Q6_K": Quant(210, WeightType.OFFSET_INT8, 16, _q6_k),
+    "MXFP4": Quant(17, WeightType.MXFP4, mxfp4.GROUP, _mxfp4),
 }

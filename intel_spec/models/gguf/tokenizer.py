@@ -78,7 +78,7 @@ def _byte_level(given: Json, vocabulary: dict[str, int]) -> Tokenizer:
     if name in _PATTERNS:
         steps = [pre_tokenizers.Split(Regex(_PATTERNS[name]), "isolated")]
     elif name in ("smollm", "gpt-2"):
-        steps = [pre_tokenizers.Digits(individual_digits=True)] * (name == "smollm")
+        steps = [pre_tokenizers.Digits(individual_digits=True)] if name == "smollm" else []
     else:
         raise UndescribedError(f"its tokenizer splits words in the way {name!r}")
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name in _WHOLE_WORDS))

@@ -8,9 +8,9 @@ import numpy as np
 
 from intel_spec.errors import ModelError
 from intel_spec.models.heads.description import DraftHead
+from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.names import BUILT_IN_PREFIX
 from intel_spec.models.readers.safetensors import choose_tensors
-from intel_spec.models.readers.stacks import Stack
 from intel_spec.models.readers.tensors import GET_AGAIN, INDEX_KINDS, Tensor
 
 # The speculators library's names for the parts of an MTP layer, by Qwen's.
@@ -28,8 +28,10 @@ _EMBEDDINGS, _OFFSETS = "model.embed_tokens.weight", "model.d2t"
 
 @dataclass(frozen=True)
 class HeadTensors:
+    """A drafting head with the tensors that its checkpoint holds."""
+
     head: DraftHead  # which borrows only what the checkpoint lacks
-    tensors: dict[str, Tensor | Stack]
+    tensors: TensorIndex
     token_ids: list[int] | None  # of a reduced vocabulary
 
 

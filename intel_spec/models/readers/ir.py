@@ -7,7 +7,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,10 +22,10 @@ from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.states import Recurrent
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers import mxfp4
-from intel_spec.models.readers.integers import Stored
+from intel_spec.models.readers.index import EMBEDDING_SCALE, ROPE, TensorIndex
 from intel_spec.models.readers.ir_graph import Node, read_nodes, unlike
 from intel_spec.models.readers.names import usual_name
-from intel_spec.models.readers.tensors import BITS, Floats
+from intel_spec.models.readers.tensors import BITS, Floats, Quantized, Tensor
 
 T = TypeVar("T")
 
@@ -49,6 +48,8 @@ _ROUNDED_READERS = {"weight": ("GroupConvolution", 1), "per_expert_scale": ("Gat
 
 
 class IrWeights:
+    """The reader of a graph, which finds each tensor by the node that uses it."""
+
     def __init__(self, graph: Path, embeddings: Mapping[str, Path] | None = None) -> None:
         """`embeddings` has the modules that are graphs of their own."""
         self._nodes, self._is_direct = read_nodes(graph)
@@ -61,35 +62,47 @@ class IrWeights:
             self._nodes += (own := read_nodes(file)[0])
             self._modules[module, "Gather"] += (node for node in own if node.kind == "Gather")
 
-    def fit(self, description: Description) -> Description:
+    def index(self, description: Description) -> TensorIndex:
         for experts in description.parts(Experts):
             if joined := experts.alternating:
                 self._halves |= {experts.each.gate: (joined, 0), experts.each.up: (joined, 1)}
         self._check_nodes(description)
-        if isinstance(
-            description, DraftHead
-        ):  # it only guesses, and NNCF may have rounded its RoPE
-            return description
-        ropes = {
-            rope: replace(rope, frequencies=tuple(self._held(rope.frequencies, "RoPE").tolist()))
-            for rope in description.parts(Rope)
-        }
-        blocks = list(description.blocks)
-        for number, mixer in description.attentions.items():
-            rope = mixer.rope and ropes[mixer.rope]
-            blocks[number] = replace(blocks[number], mixer=replace(mixer, rope=rope))
-        scale = description.embedding_scale
-        scale = scale if scale == 1 else self._held([scale], "embedding scale").item()
-        return replace(description, blocks=tuple(blocks), embedding_scale=scale)
+        # A head only guesses, and NNCF may have rounded its RoPE.
+        floats = {} if isinstance(description, DraftHead) else self._config_numbers(description)
+        index = TensorIndex()
+        for linear in description.matrices:
+            if linear.keeps_floats and not linear.stack:
+                floats[f"{linear.name}.weight"] = self._float_matrix(linear)
+            else:
+                index[f"{linear.name}.weight"] = _tensor(linear, self._matrix(linear))
+            if linear.has_bias:
+                floats[f"{linear.name}.bias"] = self._bias(linear)
+        for table in description.embeddings:
+            gather = _only(self._modules[table.name, "Gather"], table.name)
+            index[f"{table.name}.weight"] = _tensor(table, self._integers(gather.input(0), table))
+        for norm in description.parts(Norm):
+            if norm.has_weights:
+                floats[f"{norm.name}.weight"] = self._norm_weights(norm)
+            if norm.is_centred:
+                sums = self._modules[norm.name, "Add"]
+                floats[f"{norm.name}.bias"] = _operand(sums, (norm.size,), norm.name)
+        floats |= {vector.name: self._vector(vector) for vector in description.parts(Vector)}
+        index.update((name, Tensor.of(values)) for name, values in floats.items())
+        index.is_folded = True
+        return index
 
     def holds(self, module: str) -> bool:
         return any(self._modules[module, kind] for kind in ("Gather", "MatMul"))
 
-    def embedding(self, linear: Linear) -> Stored:
-        gather = _only(self._modules[linear.name, "Gather"], linear.name)
-        return self._integers(gather.input(0), linear)
+    def _config_numbers(self, description: Description) -> dict[str, Floats]:
+        ropes = {rope: self._held(rope.frequencies, "RoPE") for rope in description.parts(Rope)}
+        mixers = description.attentions.items()
+        numbers = {ROPE.format(number): ropes[each.rope] for number, each in mixers if each.rope}
+        if description.embedding_scale != 1:
+            numbers[EMBEDDING_SCALE] = self._held([description.embedding_scale], "embedding scale")
+        return numbers
 
-    def matrix(self, linear: Linear) -> Stored:
+    def _matrix(self, linear: Linear) -> Quantized:
         joined, half = self._halves.get(linear, (linear, None))
         stored = self._integers(self._product(linear).input(1), joined)
         if half is None:
@@ -99,21 +112,19 @@ class IrWeights:
             first, end, _ = rows.indices(math.prod(linear.shape[:-1]))
             return stored.read_rows(slice(2 * first, 2 * end)).every_other(half)
 
-        return Stored(stored.format, (stored.place, half), read_half)
+        return Quantized(stored.format, (stored.place, half), read_half)
 
-    def float_matrix(self, linear: Linear) -> Floats | None:
-        if not linear.keeps_floats:
-            return None
+    def _float_matrix(self, linear: Linear) -> Floats:
         values = self._product(linear).input(1).floats(linear.name)
         return _shaped(values.reshape(*values.shape[:1], -1), linear.shape, linear.name)
 
-    def bias(self, linear: Linear) -> Floats:
+    def _bias(self, linear: Linear) -> Floats:
         sums = [reader for reader in self._product(linear).readers if reader.kind == "Add"]
         joined, half = self._halves.get(linear, (linear, None))
         values = _operand(sums, joined.shape[:-1], linear.name)
         return values if half is None else values[:, half::2]
 
-    def vector(self, vector: Vector) -> Floats:
+    def _vector(self, vector: Vector) -> Floats:
         name = vector.name
         module, _, last = re.sub(r"(?<=\.conv|_attn)\.conv(1d)?(?=\.)", "", name).rpartition(".")
         if self._is_direct:
@@ -128,14 +139,11 @@ class IrWeights:
         values = _operand(readers, vector.shape, name)
         return np.abs(values) if vector.is_logarithm else values  # its minus may be folded in
 
-    def norm_weights(self, norm: Norm) -> Floats:
+    def _norm_weights(self, norm: Norm) -> Floats:
         if norm.name.endswith(".router.norm") and not self._is_direct:  # tracing folds its scale in
             products = self._modules[norm.name.removesuffix(".norm"), "Multiply"]
             return _operand(products, (norm.size,), norm.name) * np.float32(norm.size**0.5)
         return _operand(self._modules[norm.name, "Multiply"], (norm.size,), norm.name)
-
-    def norm_bias(self, norm: Norm) -> Floats:
-        return _operand(self._modules[norm.name, "Add"], (norm.size,), norm.name)
 
     def _product(self, linear: Linear) -> Node:
         linear = self._halves.get(linear, (linear,))[0]
@@ -167,7 +175,7 @@ class IrWeights:
             if node.kind == "MatMul" and node not in known and "rotary_emb" not in node.name:
                 raise unlike(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])
 
-    def _integers(self, product: Node, linear: Linear) -> Stored:
+    def _integers(self, product: Node, linear: Linear) -> Quantized:
         """Matches (integers - zero points) * scales."""
         if product.kind != "Multiply":
             raise NotCoveredError("its weights are not integers")
@@ -186,15 +194,11 @@ class IrWeights:
                 raise unlike(linear.name) from None
 
         place = integers.data.ctypes.data, scales.data.ctypes.data
-        if (integers.kind, scales.kind, group, has_zero_points) == (
-            "f4e2m1",
-            "f8e8m0",
-            mxfp4.GROUP,
-            False,
-        ):
+        is_mxfp4 = (integers.kind, scales.kind, group) == ("f4e2m1", "f8e8m0", mxfp4.GROUP)
+        if is_mxfp4 and not has_zero_points:
             nibbles, exponents = integers.data.reshape(rows, -1), for_each_group(scales.words)
             form = mxfp4.format_of(linear.inputs)
-            return Stored(form, place, lambda at: mxfp4.matrix_of(nibbles[at], exponents[at]))
+            return Quantized(form, place, lambda at: mxfp4.matrix_of(nibbles[at], exponents[at]))
         bits, is_signed = BITS[integers.kind], integers.kind[0] == "i"
         starts_bytes = not linear.stack or linear.inputs * bits % 8 == 0
         if integers.kind[0] not in "iu" or scales.kind != "f16" or not starts_bytes:
@@ -204,9 +208,7 @@ class IrWeights:
             given = centred.input(1).tensor(linear.name)
             if given.kind != integers.kind:
                 raise unlike(linear.name)
-            zero_points = integer_values(given.data, bits, is_signed, given.size).reshape(
-                given.shape
-            )
+            zero_points = integer_values(given.data, bits, is_signed, *given.shape)
         matrix = Matrix(
             WeightFormat.of(bits, linear.inputs, group),
             is_signed,
@@ -214,7 +216,7 @@ class IrWeights:
             for_each_group(scales.words.view(np.float16)),
             for_each_group(zero_points),
         )
-        return Stored(matrix.format, place, matrix.part)
+        return Quantized(matrix.format, place, matrix.part)
 
     def _held(self, values: Any, name: str) -> Floats:
         """Finds the graph's own copy of some numbers, which may be rounded."""
@@ -225,6 +227,11 @@ class IrWeights:
         if not (near := [each for each in held if np.allclose(each, expected, _ROUNDING, 1e-7)]):
             raise unlike(name)
         return min(near, key=lambda each: float(np.abs(each - expected).sum()))
+
+
+def _tensor(linear: Linear, integers: Quantized) -> Tensor:
+    shape = linear.shape
+    return Tensor("f32", shape, lambda: integers.read().floats().reshape(shape), lambda: integers)
 
 
 def _role(product: Node) -> str:

@@ -26,6 +26,8 @@ _VIEWS = ("Convert", "Reshape")
 
 @dataclass(eq=False)
 class Node:
+    """One layer of a graph's XML file, with the nodes that it reads and that read it."""
+
     kind: str
     name: str
     data: dict[str, str]
@@ -68,8 +70,8 @@ class Node:
                 raise unlike(module) from None
         if (tensor := self.tensor(module)).kind in FLOAT_KINDS:
             return tensor.floats()
-        values = integer_values(tensor.data, BITS[tensor.kind], tensor.kind[0] == "i", tensor.size)
-        return values.reshape(tensor.shape).astype(np.float32)
+        bits, is_signed = BITS[tensor.kind], tensor.kind[0] == "i"
+        return integer_values(tensor.data, bits, is_signed, *tensor.shape).astype(np.float32)
 
 
 def read_nodes(graph: Path) -> tuple[list[Node], bool]:

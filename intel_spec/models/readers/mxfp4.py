@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+from intel_spec.kernels.weight_types import WeightType
 
 GROUP = 32
 _ZERO_POINT = 12  # the kernels look up twice each value, plus this
 
 
 def format_of(inputs: int) -> WeightFormat:
-    return WeightFormat(4, inputs, GROUP, is_fp4=True)
+    return WeightFormat(WeightType.MXFP4, inputs, GROUP)
 
 
 def factors_of(exponents: Bytes) -> tuple[NDArray[np.float16], NDArray[np.int16]]:

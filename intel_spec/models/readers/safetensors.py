@@ -9,11 +9,11 @@ from intel_spec.errors import ModelError
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Norm, Vector
+from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.names import usual_name
-from intel_spec.models.readers.stacks import SCALES, Stack, find_stacks
+from intel_spec.models.readers.stacks import SCALES, find_stacks
 from intel_spec.models.readers.tensors import (
     FLOAT_KINDS,
-    FloatTensor,
     Tensor,
     cut_tensor,
     damaged,
@@ -44,26 +44,25 @@ def tensor_names(folder: Path) -> set[str]:
 
 def read_all(folder: Path) -> dict[str, Tensor]:
     """Maps every tensor of a checkpoint, by its usual name."""
-    found = (read_tensors(file, with_bytes=True) for file in _files(folder))
+    found = (read_tensors(file) for file in _files(folder))
     return {usual_name(name): tensor for each in found for name, tensor in each.items()}
 
 
-def choose_tensors(
-    held: Mapping[str, Tensor], name: str, description: Description
-) -> dict[str, Tensor | Stack]:
+def choose_tensors(held: Mapping[str, Tensor], name: str, description: Description) -> TensorIndex:
     """Returns the tensors that the description names, having checked their shapes."""
-    found: dict[str, Tensor | Stack] = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
+    found = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
     for experts in description.parts(Experts):
         found |= find_stacks(held, experts)
     shapes, head = tensor_shapes(description), f"{description.output.name}.weight"
     if description.output.tied_to and head in found:  # some savers keep the other name of the two
         found.setdefault(f"{description.output.tied_to}.weight", found[head])
     check_shapes(name, found, shapes)
-    return {n: found[n] for each in shapes for n in (each, each + SCALES) if n in found}
+    names = (n for each in shapes for n in (each, each + SCALES))
+    return TensorIndex((n, found[n]) for n in names if n in found)
 
 
 def check_shapes(
-    name: str, found: Mapping[str, FloatTensor], shapes: Mapping[str, tuple[int, ...]]
+    name: str, found: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]]
 ) -> None:
     misshapen = [each for each in shapes if each in found and found[each].shape != shapes[each]]
     check_tensor_names(name, [each for each in shapes if each not in found], misshapen)
@@ -80,8 +79,8 @@ def check_tensor_names(name: str, missing: list[str], misshapen: list[str]) -> N
             )
 
 
-def read_tensors(file: Path, with_bytes: bool = False) -> dict[str, Tensor]:
-    """Maps the file's floats and, if asked, its integers. It passes over any others."""
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    """Maps the file's floats and integers, and passes over tensors of other types."""
     data = map_file(file)
     length = int.from_bytes(data[:8].tobytes(), "little")
     if length > min(_MOST_HEADER_BYTES, len(data) - 8):
@@ -100,7 +99,7 @@ def read_tensors(file: Path, with_bytes: bool = False) -> dict[str, Tensor]:
                 places.append((int(begin), int(end), name))
         except (KeyError, TypeError, ValueError, OverflowError):
             raise damaged(file, f"{name} has no valid type, shape or place") from None
-        if kind in FLOAT_KINDS or (kind and with_bytes):
+        if kind:
             tensors[name] = cut_tensor(file, data[8 + length :], name, kind, shape, begin, end)
     for (_, end, first), (begin, _, second) in itertools.pairwise(sorted(places)):
         if begin < end:
@@ -126,6 +125,8 @@ def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
         if linear.has_bias:
             shapes[f"{linear.name}.bias"] = linear.shape[:-1]
     for norm in description.parts(Norm):
-        for part in ("weight",) * norm.has_weights + ("bias",) * norm.is_centred:
-            shapes[f"{norm.name}.{part}"] = (norm.size,)
+        if norm.has_weights:
+            shapes[f"{norm.name}.weight"] = (norm.size,)
+        if norm.is_centred:
+            shapes[f"{norm.name}.bias"] = (norm.size,)
     return shapes

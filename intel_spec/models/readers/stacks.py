@@ -1,7 +1,7 @@
 """Finds the experts' gate, up and down matrices, in whichever way a checkpoint holds them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,41 +10,21 @@ from numpy.typing import NDArray
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Tensor
 
 SCALES = ".scales"  # follows the name of MXFP4 weights
 
 
-@dataclass(frozen=True)
-class Stack:
-    """A tensor whose experts are views of a file, and need not lie in order there."""
+def alternate(first: Tensor, second: Tensor) -> Tensor:
+    """Takes a row of each stack in turns."""
 
-    kind: str
-    shape: tuple[int, ...]
-    parts: Iterable[NDArray[Any]]
+    def experts() -> Iterator[NDArray[Any]]:
+        return (np.stack(pair, axis=1) for pair in zip(first.rows(), second.rows(), strict=True))
 
-    def floats(self) -> Floats:
-        return Tensor(
-            self.kind, self.shape, np.stack([*self.parts]).ravel().view(np.uint8)
-        ).floats()
+    return Tensor(first.kind, (first.shape[0], 2 * first.shape[1], *first.shape[2:]), experts)
 
 
-def alternate(first: Stack, second: Stack) -> Stack:
-    """Takes a row of each in turns. Its parts are made as they are read."""
-    shape = first.shape[0], 2 * first.shape[1], *first.shape[2:]
-    return Stack(first.kind, shape, _Alternating(first.parts, second.parts))
-
-
-@dataclass(frozen=True)
-class _Alternating:
-    first: Iterable[NDArray[Any]]
-    second: Iterable[NDArray[Any]]
-
-    def __iter__(self) -> Iterator[NDArray[Any]]:
-        return (np.stack(pair, axis=1) for pair in zip(self.first, self.second, strict=True))
-
-
-def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Stack]:
+def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Tensor]:
     """Leaves out what is missing or misshapen. gpt-oss alternates gates and ups, transposed."""
     layer, stacks = experts.each, {}
     is_gpt_oss, inner = bool(experts.alternating), layer.up.rows
@@ -74,7 +54,9 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Stac
                 )
                 own = words[:, rows]
                 own_shape = linear.shape if ours == ".weight" else own.shape
-                stacks[linear.name + ours] = Stack(kind or tensor.kind, own_shape, list(own))
+                stacks[linear.name + ours] = Tensor(
+                    kind or tensor.kind, own_shape, partial(iter, own)
+                )
         if apart := _held_apart(found, linear):
             stacks[f"{linear.name}.weight"] = apart
     return {
@@ -84,7 +66,7 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Stac
     }
 
 
-def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Stack | None:
+def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Tensor | None:
     module, _, role = linear.name.rpartition(".")
     names = [f"{module}.{expert}.{role}.weight" for expert in range(*linear.stack)]
     if not all(name in found for name in names):
@@ -94,4 +76,4 @@ def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Stack | None:
         (found[n].kind, found[n].shape) != (kind, linear.shape[1:]) for n in names
     ):
         return None
-    return Stack(kind, linear.shape, [found[name].words for name in names])
+    return Tensor(kind, linear.shape, lambda: (found[name].words for name in names))

@@ -1,18 +1,18 @@
-"""Tensors as they lie in a mapped file."""
+"""Tensors, which lie in a mapped file or are made of one when they are read."""
 
 import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import ModelError
-from intel_spec.kernels.arithmetic import Bytes
+from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
 
 Floats = NDArray[np.float32]
 
@@ -23,22 +23,58 @@ FLOAT_KINDS = ("f32", "f16", "bf16")
 GET_AGAIN = "Export or download the model again."
 
 
-class FloatTensor(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
+@dataclass(frozen=True)
+class Quantized:
+    """A matrix's own integers, which have been checked, and are read only when they are needed."""
 
-    def floats(self) -> Floats: ...
+    format: WeightFormat
+    place: Hashable  # equal for the same bytes of a file, as of a tied head and its embedding
+    read_rows: Callable[[slice], Matrix]  # those of a stack are counted through all its matrices
+
+    def read(self) -> Matrix:
+        return self.read_rows(slice(None))
 
 
 @dataclass(frozen=True)
 class Tensor:
-    kind: str  # one of BITS
+    """A type, a shape, and rows that are read only when they are needed.
+
+    Its source is a file's own bytes, or else a function that gives its rows: as one array, or for
+    a stack of experts as an array for each. A quantized matrix gives them as floats.
+    """
+
+    kind: str  # of the source's elements: one of BITS
     shape: tuple[int, ...]
-    data: Bytes
+    source: Bytes | Callable[[], Iterable[NDArray[Any]]]
+    quantized: Callable[[], Quantized] | None = None  # which may raise NotCoveredError
+    label: str = ""  # its name in a file that does not use the checkpoint's
+
+    @classmethod
+    def of(cls, values: Floats) -> "Tensor":
+        return cls("f32", values.shape, lambda: values)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_mapped(self) -> bool:
+        return not callable(self.source)
+
+    def rows(self) -> Iterable[NDArray[Any]]:
+        return self.source() if callable(self.source) else self.words
+
+    def pieces(self) -> Iterable[NDArray[Any]]:
+        """Gives it whole, or an expert at a time where the whole would have to be copied."""
+        rows = self.rows()
+        return [rows] if isinstance(rows, np.ndarray) else rows
+
+    @property
+    def data(self) -> Bytes:
+        if not callable(self.source):
+            return self.source
+        rows = self.source()
+        return np.ravel(rows if isinstance(rows, np.ndarray) else np.stack([*rows])).view(np.uint8)
 
     @property
     def words(self) -> NDArray[Any]:
@@ -49,9 +85,8 @@ class Tensor:
         if self.kind == "bf16":
             values = (self.data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         else:
-            values = self.data.view(np.float16 if self.kind == "f16" else np.float32).astype(
-                np.float32
-            )
+            held = self.data.view(np.float16 if self.kind == "f16" else np.float32)
+            values = held.astype(np.float32, copy=self.is_mapped)
         return values.reshape(self.shape)
 
 

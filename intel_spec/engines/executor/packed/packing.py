@@ -10,31 +10,33 @@ import numpy as np
 
 from intel_spec.engines.executor.packed.coarse import coarse_copy
 from intel_spec.kernels.arithmetic import Bytes, Matrix
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import BORROWED, load_executor
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.weights import Linear, Norm, Vector
-from intel_spec.models.readers.integers import IntegerWeights, Stored
-from intel_spec.models.readers.tensors import Floats
+from intel_spec.models.readers.index import EMBEDDING_SCALE, ROPE, TensorIndex
+from intel_spec.models.readers.tensors import Floats, Quantized, Tensor
 from intel_spec.models.storage.bundle import Json
 
 D = TypeVar("D", bound=Description)
 
-LAYOUT_VERSION = 3  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
+LAYOUT_VERSION = 4  # raise it when the blob, its index or csrc/arithmetic/layout.hpp changes
 ALIGNMENT = 64
-FLOAT_BITS = 32
 _COARSE_HEAD = "coarse head"
 _AHEAD = 8  # matrices that are packed at once
 
 
 @dataclass(frozen=True)
 class Packed:
+    """A model's weights in one blob, with the index of their places."""
+
     blob: Bytes
     index: Json
     lender: "Packed | None" = None  # a drafting head's target
 
     def matrix(self, linear: Linear) -> Json:
-        """Gives the fields of an operation that multiplies by it."""
+        """Gives the fields of an operation that multiplies by it. Floats have no type."""
         if self.lender and _key(linear) not in self.index["matrices"]:
             lent = self.lender.matrix(linear)
             return lent | {"weights": BORROWED + lent["weights"]}
@@ -60,36 +62,33 @@ class Packed:
 
 
 class Packer:
-    """Reads and checks every weight when it is made, and packs them only when asked."""
+    """A plan of the blob, which checks every weight when it is made, and packs them when asked."""
 
     def __init__(
         self,
         description: Description,
-        weights: IntegerWeights,
+        weights: TensorIndex,
         output_ids: Sequence[int] | None,
         drafts: bool,
-        lender: IntegerWeights | None = None,
+        lender: TensorIndex | None = None,
     ) -> None:
         """Of what a head borrows from the `lender`, it packs only a trimmed or a coarse copy."""
-        description = weights.fit(description)
+        held = weights.get(EMBEDDING_SCALE)
+        scale = held.floats().item() if held else description.embedding_scale
         self.size, self._jobs = 0, list[Callable[[], Bytes]]()
         self._places: dict[object, int] = {}
-        self.index: Json = {
-            "matrices": {},
-            "vectors": {},
-            "embedding_scale": description.embedding_scale,
-        }
+        self.index: Json = {"matrices": {}, "vectors": {}, "embedding_scale": scale}
         for linear in description.linears():
             self._add_linear(linear, weights)
         head = description.output
-        scoring = (lender if lender and head.is_borrowed else weights).matrix(head)
+        scoring = _integers((lender if lender and head.is_borrowed else weights).matrix(head))
         rows = tuple(output_ids or ()) or head.taken
         if output_ids or not head.is_borrowed:
             self._add_matrix(_key(head), scoring, rows)
         if drafts and (coarse := coarse_copy(scoring, len(rows))):
             self._add_matrix(_COARSE_HEAD, coarse, rows)
         for embedding in description.embeddings:
-            self._add_matrix(_key(embedding), weights.embedding(embedding), embedding.taken)
+            self._add_matrix(_key(embedding), _integers(weights.matrix(embedding)), embedding.taken)
         self._add_vectors(description, weights)
 
     def pieces(self) -> Iterator[Bytes]:
@@ -98,23 +97,19 @@ class Packer:
             for first in range(0, len(self._jobs), _AHEAD):
                 yield from pool.map(lambda job: job(), self._jobs[first : first + _AHEAD])
 
-    def _add_linear(self, linear: Linear, weights: IntegerWeights) -> None:
-        name = _key(linear)
-        if not linear.stack and (floats := weights.float_matrix(linear)) is not None:
-            place = self._add_floats(floats[linear.taken, :])
-            self.index["matrices"][name] = {
-                "weights": place,
-                "rows": linear.outputs,
-                "bits": FLOAT_BITS,
-            }
-        elif linear.stack:
-            self._add_stack(name, weights.matrix(linear), linear)
+    def _add_linear(self, linear: Linear, weights: TensorIndex) -> None:
+        name, tensor = _key(linear), weights.matrix(linear)
+        if linear.stack:
+            self._add_stack(name, _integers(tensor), linear)
+        elif tensor.quantized and not linear.keeps_floats:
+            self._add_matrix(name, tensor.quantized(), linear.taken)
         else:
-            self._add_matrix(name, weights.matrix(linear), linear.taken)
+            place = self._add_floats(tensor.floats()[linear.taken, :])
+            self.index["matrices"][name] = {"type": None, "weights": place, "rows": linear.outputs}
         if linear.has_bias:
             self._add_vector(name, weights.bias(linear)[..., linear.taken])
 
-    def _add_matrix(self, name: str, matrix: Stored, rows: Sequence[int]) -> None:
+    def _add_matrix(self, name: str, matrix: Quantized, rows: Sequence[int]) -> None:
         """A tied head and its embedding are packed once."""
         size = load_executor().packed_bytes(matrix.format, len(rows))
         identity = matrix.place, matrix.format, rows
@@ -122,7 +117,7 @@ class Packer:
             self._places[identity] = self._add(size, partial(_pack, matrix.read, rows, size))
         self._enter(name, matrix, self._places[identity], len(rows))
 
-    def _add_stack(self, name: str, stack: Stored, linear: Linear) -> None:
+    def _add_stack(self, name: str, stack: Quantized, linear: Linear) -> None:
         """Experts are read one at a time, so that no whole stack is ever in private memory."""
         rows, size = linear.rows, load_executor().packed_bytes(stack.format, linear.rows)
         self._enter(name, stack, self.size, rows)
@@ -130,23 +125,24 @@ class Packer:
             read = partial(stack.read_rows, slice(expert * rows, (expert + 1) * rows))
             self._add(size, partial(_pack, read, range(rows), size))
 
-    def _enter(self, name: str, matrix: Stored, place: int, rows: int) -> None:
-        self.index["matrices"][name] = matrix.format._asdict() | {"weights": place, "rows": rows}
-        del self.index["matrices"][name]["inputs"]
+    def _enter(self, name: str, matrix: Quantized, place: int, rows: int) -> None:
+        form = {"type": matrix.format.type.name, "group": matrix.format.group}
+        self.index["matrices"][name] = form | {"weights": place, "rows": rows}
 
-    def _add_vectors(self, description: Description, weights: IntegerWeights) -> None:
+    def _add_vectors(self, description: Description, weights: TensorIndex) -> None:
         for norm in description.parts(Norm):
             ones = np.ones(norm.size, np.float32)
             self._add_vector(norm.name, weights.norm_weights(norm) if norm.has_weights else ones)
             if norm.is_centred:
-                self._add_vector(f"{norm.name}.bias", weights.norm_bias(norm))
+                self._add_vector(f"{norm.name}.bias", weights.bias(norm))
         by_tap = {each.weights for each in description.parts(Convolution)}
         for vector in description.parts(Vector):
             values = weights.vector(vector)
             self._add_vector(vector.name, values.T if vector in by_tap else values)
         for number, mixer in description.attentions.items():
             if rope := mixer.rope:
-                self._add_vector(f"rope.{number}", np.array(rope.frequencies, np.float32))
+                held = weights.get(name := ROPE.format(number))
+                self._add_vector(name, held.floats() if held else np.array(rope.frequencies))
             if rope and rope.long_frequencies:
                 self._add_vector(f"long_rope.{number}", np.array(rope.long_frequencies, np.float32))
             if rope and rope.axes:
@@ -163,6 +159,12 @@ class Packer:
         place, self.size = self.size, self.size + size + -size % ALIGNMENT
         self._jobs.append(job)
         return place
+
+
+def _integers(tensor: Tensor) -> Quantized:
+    if not tensor.quantized:
+        raise NotCoveredError(f"it holds {tensor.label} as floats")
+    return tensor.quantized()
 
 
 def _pack(read: Callable[[], Matrix], rows: Sequence[int], size: int) -> Bytes:

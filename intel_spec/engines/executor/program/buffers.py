@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from intel_spec.kernels.executor import NONE, Buffer, OpCode, Operation
+from intel_spec.kernels.executor import NONE, Buffer, Operation, load_executor
 
 _UNUSED = dict.fromkeys(("input", "other", "third", "weights", "bias"), NONE)
 
@@ -22,7 +22,7 @@ class Value:
 class Step:
     """An operation whose operands are values, and not yet buffers."""
 
-    kind: OpCode
+    kind: str  # the name of an OpCode of csrc/executor/program.hpp, without its k
     output: Value
     operands: dict[str, Value] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)
@@ -36,6 +36,7 @@ def allocate(
     """Gives the operations, the buffers, and the buffer of each result."""
     ends = {value: at for at, step in enumerate(steps) for value in (step.output, *_reads(step))}
     ends |= dict.fromkeys(results, len(steps))
+    make = load_executor().operation
     operations: list[Operation] = []
     buffers: list[Buffer] = []
     places: dict[Value, int] = {}
@@ -51,9 +52,9 @@ def allocate(
             buffers.append(Buffer(output.width, output.is_picked))
         if step.updates and places[step.updates] != places[output]:
             copy = {"input": places[step.updates], "factor": 1}
-            operations.append(Operation(OpCode.SCALE, places[output], **_UNUSED | copy))
+            operations.append(make("Scale", places[output], **_UNUSED | copy))
         operands = {name: places[value] for name, value in step.operands.items()}
-        operations.append(Operation(step.kind, places[output], **_UNUSED | operands | step.fields))
+        operations.append(make(step.kind, places[output], **_UNUSED | operands | step.fields))
         for value in dict.fromkeys((*_reads(step), output)):
             if ends[value] == at and (value is output or places[value] != places[output]):
                 free[value.width, value.is_picked].append(places[value])
@@ -66,12 +67,12 @@ def fold_sums(steps: Sequence[Step], results: Sequence[Value]) -> list[Step]:
     folded: list[Step] = []
     for step in steps:
         last = folded[-1] if folded else step
-        is_plain_sum = step.kind == OpCode.ADD and step.fields["factor"] == 1
-        is_of_product = last.kind == OpCode.PRODUCT and last.output is step.operands.get("input")
+        is_plain_sum = step.kind == "Add" and step.fields["factor"] == 1
+        is_of_product = last.kind == "Product" and last.output is step.operands.get("input")
         if is_plain_sum and is_of_product and readers[last.output] == 1 and step.updates:
             operands = last.operands | {"other": step.updates}
             replaces = None if step.updates is operands["input"] else step.updates
-            folded[-1] = Step(OpCode.PRODUCT, step.output, operands, last.fields, None, replaces)
+            folded[-1] = Step("Product", step.output, operands, last.fields, None, replaces)
         else:
             folded.append(step)
     return folded

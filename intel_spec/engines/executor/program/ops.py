@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, assert_never
 
 from intel_spec.engines.executor.packed.coarse import REFINED
-from intel_spec.engines.executor.packed.packing import FLOAT_BITS, Packed
+from intel_spec.engines.executor.packed.packing import Packed
 from intel_spec.engines.executor.program.buffers import Step, Value, allocate, fold_sums
 from intel_spec.engines.executor.program.layout import Layout
-from intel_spec.kernels.executor import MASKS, NONE, OpCode, Program
+from intel_spec.kernels.executor import MASKS, NONE, Program
 from intel_spec.models.layers.attention import Attention, Rope
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
@@ -52,13 +52,13 @@ class ExecutorOps(Ops[Value]):
 
     def given(self, width: int) -> Value:
         """Gives the states that come with a head's tokens."""
-        return self._emit(OpCode.INSERT, Value(width))
+        return self._emit("Insert", Value(width))
 
     def embed(self, table: Linear) -> Value:
-        return self._emit(OpCode.EMBED, Value(table.inputs), **self._packed.matrix(table))
+        return self._emit("Embed", Value(table.inputs), **self._packed.matrix(table))
 
     def insert(self, embeddings: Value) -> Value:
-        return self._update(OpCode.INSERT, embeddings)
+        return self._update("Insert", embeddings)
 
     def linear(self, matrix: Linear, x: Value) -> Value:
         bias = self._packed.bias(matrix) if matrix.has_bias else NONE
@@ -68,15 +68,15 @@ class ExecutorOps(Ops[Value]):
             assert self._routes
             output = _like(x, self._routes.width // 2 * matrix.rows)
             shape = {"size": matrix.inputs, "count": matrix.stack[0]}
-            return self._emit(OpCode.EXPERTS, output, third=self._routes, **shape, **fields)
+            return self._emit("Experts", output, third=self._routes, **shape, **fields)
         if matrix == self._model.description.output and (coarse := self._packed.coarse_head):
-            rough = self._emit(OpCode.PRODUCT, _like(x, coarse["rows"]), **fields | coarse)
-            return self._update(OpCode.REFINE, rough, size=REFINED, **fields)
-        kind = OpCode.FLOAT_PRODUCT if fields["bits"] == FLOAT_BITS else OpCode.PRODUCT
+            rough = self._emit("Product", _like(x, coarse["rows"]), **fields | coarse)
+            return self._update("Refine", rough, size=REFINED, **fields)
+        kind = "Product" if fields["type"] else "FloatProduct"
         return self._emit(kind, _like(x, fields["rows"]), **fields)
 
     def norm(self, norm: Norm, x: Value) -> Value:
-        kind = OpCode.LAYER_NORM if norm.is_centred else OpCode.RMS_NORM
+        kind = "LayerNorm" if norm.is_centred else "RmsNorm"
         bias = self._packed.vector(f"{norm.name}.bias") if norm.is_centred else NONE
         weights = {"weights": self._packed.vector(norm.name), "bias": bias}
         return self._emit(
@@ -87,19 +87,17 @@ class ExecutorOps(Ops[Value]):
         match kind:
             case Limited(slope, limit):
                 assert ups
-                return self._update(OpCode.LIMITED_GATE, ups, input=gates, factor=slope, cap=limit)
+                return self._update("LimitedGate", ups, input=gates, factor=slope, cap=limit)
             case "silu":
-                return (
-                    self._update(OpCode.GATE, ups, input=gates) if ups else self.gate(gates, gates)
-                )
+                return self._update("Gate", ups, input=gates) if ups else self.gate(gates, gates)
             case "gelu":
-                gates = self._update(OpCode.GELU, gates)
+                gates = self._update("Gelu", gates)
                 return self.multiply(ups, gates) if ups else gates
             case _:
                 assert_never(kind)
 
     def gate(self, x: Value, gates: Value) -> Value:
-        return self._update(OpCode.SIGMOID_GATE, x, input=gates)
+        return self._update("SigmoidGate", x, input=gates)
 
     def rotate(self, layer: Attention, heads: Value) -> Value:
         rope = layer.rope
@@ -109,10 +107,8 @@ class ExecutorOps(Ops[Value]):
             name = "long_rope" if self._model.is_long and rope.long_frequencies else "rope"
             axes = place(f"axes.{number}") if rope.axes else NONE
             fields = {"weights": place(f"{name}.{number}"), "bias": axes, "factor": rope.factor}
-            self._angles[rope] = self._emit(
-                OpCode.ANGLES, Value(4 * len(rope.frequencies)), **fields
-            )
-        return self._update(OpCode.ROTATE, heads, input=self._angles[rope], size=layer.head_size)
+            self._angles[rope] = self._emit("Angles", Value(4 * len(rope.frequencies)), **fields)
+        return self._update("Rotate", heads, input=self._angles[rope], size=layer.head_size)
 
     def attend(self, layer: Attention, queries: Value, new: tuple[Value, Value] | None) -> Value:
         fields: dict[str, Any] = {"window": layer.window, "factor": layer.scale, "cap": layer.cap}
@@ -120,10 +116,10 @@ class ExecutorOps(Ops[Value]):
         if new:
             fields["other"], fields["third"] = self._new[layer] = new
         cache = self._cache(layer)
-        return self._emit(OpCode.ATTEND, _like(queries), input=queries, cache=cache, **fields)
+        return self._emit("Attend", _like(queries), input=queries, cache=cache, **fields)
 
     def remember(self, layer: Attention, keys: Value, values: Value) -> None:
-        self._update(OpCode.REMEMBER, keys, input=values, cache=self._cache(layer))
+        self._update("Remember", keys, input=values, cache=self._cache(layer))
 
     def new_keys(self, layer: Attention) -> tuple[Value, Value]:
         return self._new[layer]
@@ -131,47 +127,47 @@ class ExecutorOps(Ops[Value]):
     def convolve(self, layer: Convolution, x: Value) -> Value:
         fields = {"weights": self._vector(layer.weights), "bias": self._vector(layer.bias)}
         fields |= self._layout.offsets[layer.state]
-        return self._emit(OpCode.CONVOLVE, _like(x), input=x, size=layer.taps, **fields)
+        return self._emit("Convolve", _like(x), input=x, size=layer.taps, **fields)
 
     def delta_rule(self, layer: DeltaNet, joined: Value, times: Value, strengths: Value) -> Value:
         fields: dict[str, Any] = {"input": joined, "other": times, "third": strengths}
         fields |= {"weights": self._vector(layer.rates), "bias": self._vector(layer.time_biases)}
         fields |= {"count": layer.key_heads, "size": layer.key_size, "factor": layer.epsilon}
         fields |= self._layout.offsets[layer.state]
-        return self._emit(OpCode.RECUR, _like(joined, layer.gate.rows), **fields)
+        return self._emit("Recur", _like(joined, layer.gate.rows), **fields)
 
     def experts(self, layer: Experts, asked: Value, given: Value) -> Value:
         scores = self.scale(self.linear(layer.router, asked), layer.router_scale)
         fields = {"normalizes": layer.normalizes, "weights": self._vector(layer.scales)}
         self._routes = routes = _like(scores, 2 * layer.chosen)
-        self._emit(OpCode.ROUTE, routes, input=scores, size=layer.chosen, **fields)
+        self._emit("Route", routes, input=scores, size=layer.chosen, **fields)
         results = layer.each.forward(self, given)
-        return self._emit(OpCode.COMBINE, _like(given), input=results, third=routes)
+        return self._emit("Combine", _like(given), input=results, third=routes)
 
     def add(self, x: Value, y: Value, factor: float = 1.0) -> Value:
-        return self._update(OpCode.ADD, x, input=y, factor=factor)
+        return self._update("Add", x, input=y, factor=factor)
 
     def multiply(self, x: Value, y: Value) -> Value:
-        return self._update(OpCode.MULTIPLY, x, input=y)
+        return self._update("Multiply", x, input=y)
 
     def scale(self, x: Value, factor: float) -> Value:
-        return x if factor == 1 else self._emit(OpCode.SCALE, _like(x), x, input=x, factor=factor)
+        return x if factor == 1 else self._emit("Scale", _like(x), x, input=x, factor=factor)
 
     def weigh(self, x: Value, scalar: Vector) -> Value:
         return self.scale(x, self._packed.number(scalar))
 
     def cap(self, x: Value, limit: float) -> Value:
-        return self._update(OpCode.CAP, x, cap=limit)
+        return self._update("Cap", x, cap=limit)
 
     def slice(self, x: Value, start: int, width: int) -> Value:
-        return self._emit(OpCode.SLICE, _like(x, width), input=x, size=start)
+        return self._emit("Slice", _like(x, width), input=x, size=start)
 
     def join(self, first: Value, second: Value) -> Value:
         output = _like(first, first.width + second.width)
-        return self._emit(OpCode.JOIN, output, input=first, other=second)
+        return self._emit("Join", output, input=first, other=second)
 
     def pick(self, x: Value) -> Value:
-        return x if x.is_picked else self._emit(OpCode.PICK, Value(x.width, True), input=x)
+        return x if x.is_picked else self._emit("Pick", Value(x.width, True), input=x)
 
     def _cache(self, layer: Attention) -> int:
         return self._layout.caches[self._model.description.holder_of(layer)]
@@ -179,13 +175,13 @@ class ExecutorOps(Ops[Value]):
     def _vector(self, vector: Vector | None) -> int:
         return self._packed.vector(vector.name) if vector else NONE
 
-    def _update(self, kind: OpCode, x: Value, **fields: Any) -> Value:
+    def _update(self, kind: str, x: Value, **fields: Any) -> Value:
         output = self._emit(kind, _like(x), **fields)
         self._steps[-1].updates = x
         return output
 
     def _emit(
-        self, kind: OpCode, output: Value, replaces: Value | None = None, /, **fields: Any
+        self, kind: str, output: Value, replaces: Value | None = None, /, **fields: Any
     ) -> Value:
         operands = {name: fields.pop(name) for name in _OPERANDS if name in fields}
         self._steps.append(Step(kind, output, operands, fields, None, replaces))

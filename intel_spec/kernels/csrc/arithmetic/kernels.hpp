@@ -60,13 +60,13 @@ const Kernels* find_kernels(const char* instruction_set);
 
 bool multiplies_as_the_reference(const Kernels& kernels);
 
-// A matrix as NNCF stores it: row-major, with the low nibble first. For wide groups, 8-bit weights
+// A matrix as NNCF stores it: row-major, with the low nibble first. With offsets, 8-bit weights
 // must be signed and 4-bit ones unsigned.
 struct SourceMatrix {
   const uint8_t* weights;
   bool is_signed;
-  const void* scales;       // [row][group]: f16, or for wide groups f32
-  const void* zero_points;  // [row][group]: i16, or for wide groups their offsets in f32
+  const void* scales;       // [row][group]: f16, or with offsets f32
+  const void* zero_points;  // [row][group]: i16, or the offsets in f32
 };
 
 // Lays the given rows out as panels, into zeroed memory. Every value is kept exactly.

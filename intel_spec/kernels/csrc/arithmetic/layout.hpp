@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 
 namespace intel_spec {
 
@@ -26,53 +27,78 @@ constexpr size_t kLanes = 16;
 //   8 bits: [inputs / 2][16 rows][2]  signed bytes
 //   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
 //
-// A wide group begins with 16 scales and 16 offsets, all f32. Its weights stand for
-// weight * scale - offset, as the K-quants of GGUF do. In MXFP4, each nibble is a small float, and
-// stands for its entry in kFp4Weights.
+// In a type with offsets, a group begins with 16 scales and 16 offsets, all f32. Its weights stand
+// for weight * scale - offset, as the K-quants of GGUF do.
 constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
 constexpr size_t kMinBlock = 32;
-constexpr size_t kHalfBlock = 16;  // for wide groups of that many 8-bit weights
+constexpr size_t kHalfBlock = 16;  // for groups of that many 8-bit weights
 // Twice each value, plus a zero point of 12.
 alignas(16) constexpr uint8_t kFp4Weights[16] = {12, 13, 14, 15, 16, 18, 20, 24,
                                                  12, 11, 10, 9,  8,  6,  4,  0};
 
+// What a weight's bits stand for: themselves, or their entry in kFp4Weights.
+enum class Coding { kInteger, kFp4 };
+
+struct WeightType {
+  const char* name;  // by which kernels/weight_types.py finds it
+  size_t bits;
+  Coding coding;
+  bool has_offsets;
+};
+
+constexpr WeightType kInt8{"INT8", 8, Coding::kInteger, false};
+constexpr WeightType kInt4{"INT4", 4, Coding::kInteger, false};
+// A type's code is its place here.
+constexpr WeightType kWeightTypes[] = {
+    kInt8,
+    kInt4,
+    {"OFFSET_INT8", 8, Coding::kInteger, true},
+    {"OFFSET_INT4", 4, Coding::kInteger, true},
+    {"MXFP4", 4, Coding::kFp4, false},
+};
+constexpr bool is_weight_type(size_t code) { return code < std::size(kWeightTypes); }
+
 struct WeightFormat {
-  size_t bits;    // 4 or 8
+  WeightType type;
   size_t inputs;  // the length of a row
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
-  bool is_wide = false;
   bool has_byte_inputs = false;  // 8-bit weights then meet activations that are rounded to 8 bits
-  bool is_fp4 = false;
 
   // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
   // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
   constexpr size_t block() const {
     if (group == kHalfBlock) return kHalfBlock;
-    if (bits == 4 || has_byte_inputs) return kMinBlock;
+    if (type.bits == 4 || has_byte_inputs) return kMinBlock;
     return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
   }
-  constexpr float largest_input() const { return bits == 4 || has_byte_inputs ? 127 : 32767; }
+  constexpr float largest_input() const { return type.bits == 4 || has_byte_inputs ? 127 : 32767; }
   constexpr size_t groups() const { return ceil_div(inputs, group); }
   constexpr size_t blocks() const { return groups() * group / block(); }
-  constexpr size_t block_bytes() const { return kLanes * block() * bits / 8; }
+  constexpr size_t block_bytes() const { return kLanes * block() * type.bits / 8; }
   constexpr size_t header_bytes() const {
-    return is_wide ? 2 * kLanes * sizeof(float) : kZeroPointsOffset + kLanes;
+    return type.has_offsets ? 2 * kLanes * sizeof(float) : kZeroPointsOffset + kLanes;
   }
-  constexpr size_t group_bytes() const { return header_bytes() + kLanes * group * bits / 8; }
+  constexpr size_t group_bytes() const { return header_bytes() + kLanes * group * type.bits / 8; }
   constexpr size_t panel_bytes() const { return groups() * group_bytes(); }
-  constexpr size_t activation_bytes() const { return block() * bits / 4; }
+  constexpr size_t activation_bytes() const { return block() * type.bits / 4; }
 
   // The byte, from the start of a group's weights, that holds a row's input.
   constexpr size_t weight_offset(size_t row, size_t input) const {
-    if (bits == 8) return (input / 2 * kLanes + row) * 2 + input % 2;
+    if (type.bits == 8) return (input / 2 * kLanes + row) * 2 + input % 2;
     return (input / 8 * kLanes + row) * 4 + input % 4;
   }
   static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
   // An input's weight, from the byte that holds it.
   constexpr int weight(uint8_t byte, size_t input) const {
-    if (bits == 8) return static_cast<int8_t>(byte);
+    if (type.bits == 8) return static_cast<int8_t>(byte);
     const int nibble = byte >> nibble_shift(input) & 15;
-    return is_fp4 ? kFp4Weights[nibble] : nibble;
+    switch (type.coding) {
+      case Coding::kFp4:
+        return kFp4Weights[nibble];
+      case Coding::kInteger:
+        break;
+    }
+    return nibble;
   }
 };
 

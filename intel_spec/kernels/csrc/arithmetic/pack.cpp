@@ -7,7 +7,7 @@ namespace {
 // Panels hold 8-bit weights signed and 4-bit weights unsigned. Flipping the top bit converts
 // between the two, and moving the zero point by the same amount keeps every difference.
 int sign_shift(const WeightFormat& format, bool is_signed) {
-  if (format.bits == 8) return is_signed ? 0 : -128;
+  if (format.type.bits == 8) return is_signed ? 0 : -128;
   return is_signed ? 8 : 0;
 }
 
@@ -21,7 +21,7 @@ uint32_t spread_nibbles(uint32_t nibbles) {
 template <size_t Bits>
 size_t pack_words(const uint8_t* source, size_t count, uint8_t flip, size_t lane,
                   uint8_t* weights) {
-  constexpr WeightFormat format{Bits, 0, 0};
+  constexpr WeightFormat format{Bits == 8 ? kInt8 : kInt4, 0, 0};
   constexpr size_t kInputs = Bits == 8 ? 2 : 8, kBytes = kInputs * Bits / 8;
   for (size_t i = 0; i + kInputs <= count; i += kInputs, source += kBytes) {
     uint32_t word = 0;
@@ -36,7 +36,7 @@ size_t pack_words(const uint8_t* source, size_t count, uint8_t flip, size_t lane
 template <size_t Bits>
 void pack_weights(const uint8_t* source, size_t first, size_t count, uint8_t flip, size_t lane,
                   uint8_t* weights) {
-  constexpr WeightFormat format{Bits, 0, 0};
+  constexpr WeightFormat format{Bits == 8 ? kInt8 : kInt4, 0, 0};
   const bool starts_a_byte = first * Bits % 8 == 0;
   const size_t done =
       starts_a_byte ? pack_words<Bits>(source + first * Bits / 8, count, flip, lane, weights) : 0;
@@ -53,11 +53,11 @@ void pack_row(const WeightFormat& format, const SourceMatrix& source, size_t row
               uint8_t* panel) {
   const int shift = sign_shift(format, source.is_signed);
   const auto flip = static_cast<uint8_t>(shift);
-  const auto pack_group = format.bits == 8 ? pack_weights<8> : pack_weights<4>;
+  const auto pack_group = format.type.bits == 8 ? pack_weights<8> : pack_weights<4>;
   for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
     uint8_t* header = panel + group * format.group_bytes();
     const size_t at = row * groups + group;
-    if (format.is_wide) {
+    if (format.type.has_offsets) {
       reinterpret_cast<float*>(header)[lane] = static_cast<const float*>(source.scales)[at];
       reinterpret_cast<float*>(header)[kLanes + lane] =
           static_cast<const float*>(source.zero_points)[at];

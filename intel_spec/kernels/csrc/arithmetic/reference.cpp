@@ -24,8 +24,8 @@ int32_t block_product(const WeightFormat& format, const uint8_t* weights, size_t
                       const uint8_t* values) {
   int32_t sum = 0;
   for (size_t i = 0; i < format.block(); ++i) {
-    const int input = format.bits == 8 ? reinterpret_cast<const int16_t*>(values)[i]
-                                       : static_cast<int8_t>(values[i]);
+    const int input = format.type.bits == 8 ? reinterpret_cast<const int16_t*>(values)[i]
+                                            : static_cast<int8_t>(values[i]);
     sum += format.weight(weights[format.weight_offset(row, i)], i) * input;
   }
   return sum;
@@ -45,7 +45,7 @@ float row_product(const WeightFormat& format, const uint8_t* panel, size_t row,
                         slab.values + place * format.activation_bytes());
       sum = fmaf(static_cast<float>(product), slab.scales[place], sum);
     }
-    if (format.is_wide) {
+    if (format.type.has_offsets) {
       const float* floats = reinterpret_cast<const float*>(header);
       total = fmaf(floats[kLanes + row], -slab.sums[group * slab.tokens + token],
                    fmaf(sum, floats[row], total));
@@ -140,11 +140,11 @@ void unpack_row(const WeightFormat& format, const uint8_t* panels, size_t row, f
   const size_t lane = row % kLanes;
   for (size_t start = 0; start < format.inputs; start += format.group) {
     const float* floats = reinterpret_cast<const float*>(header);
-    const bool is_wide = format.is_wide;
+    const bool has_offsets = format.type.has_offsets;
     const float scale =
-        is_wide ? floats[lane] : from_half(reinterpret_cast<const Half*>(header)[lane]);
-    const int zero_point = is_wide ? 0 : static_cast<int8_t>(header[kZeroPointsOffset + lane]);
-    const float offset = is_wide ? floats[kLanes + lane] : 0;
+        has_offsets ? floats[lane] : from_half(reinterpret_cast<const Half*>(header)[lane]);
+    const int zero_point = has_offsets ? 0 : static_cast<int8_t>(header[kZeroPointsOffset + lane]);
+    const float offset = has_offsets ? floats[kLanes + lane] : 0;
     for (size_t i = 0; i < smaller(format.group, format.inputs - start); ++i) {
       const uint8_t byte = header[format.header_bytes() + format.weight_offset(lane, i)];
       result[start + i] = static_cast<float>(format.weight(byte, i) - zero_point) * scale - offset;

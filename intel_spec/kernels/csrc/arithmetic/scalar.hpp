@@ -108,7 +108,7 @@ inline void quantize_as(const WeightFormat& format, const float* inputs, const A
 
 inline void quantize(const WeightFormat& format, const float* inputs, const Activations& slab,
                      size_t token) {
-  if (format.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
+  if (format.type.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
   if (format.block() == 128) return quantize_as<int16_t, 128>(format, inputs, slab, token);
   if (format.block() == 64) return quantize_as<int16_t, 64>(format, inputs, slab, token);
   if (format.block() == kHalfBlock)

@@ -39,11 +39,14 @@ void multiply_sample(const Kernels& kernels, const WeightFormat& format, PanelRe
 }  // namespace
 
 bool multiplies_as_the_reference(const Kernels& kernels) {
-  for (const auto& [bits, group] :
-       {std::pair<size_t, size_t>{4, 64}, {8, 16}, {8, 32}, {8, 64}, {8, 384}}) {
+  for (const auto& [type, group] : {std::pair<WeightType, size_t>{kInt4, 64},
+                                    {kInt8, 16},
+                                    {kInt8, 32},
+                                    {kInt8, 64},
+                                    {kInt8, 384}}) {
     PanelResult due[kBandPanels] = {}, found[kBandPanels] = {};
-    multiply_sample(kReference, {bits, kInputs, group}, due);
-    multiply_sample(kernels, {bits, kInputs, group}, found);
+    multiply_sample(kReference, {type, kInputs, group}, due);
+    multiply_sample(kernels, {type, kInputs, group}, found);
     if (std::memcmp(due, found, sizeof due)) return false;
   }
   return true;

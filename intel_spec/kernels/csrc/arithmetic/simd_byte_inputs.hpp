@@ -17,7 +17,7 @@ struct ByteBlock {
 };
 
 constexpr bool meets_bytes(const WeightFormat& format) {
-  return format.bits == 8 && format.has_byte_inputs && format.block() == kMinBlock;
+  return format.type.bits == 8 && format.has_byte_inputs && format.block() == kMinBlock;
 }
 
 inline void quantize_to_bytes(const WeightFormat& format, const float* inputs,

@@ -50,7 +50,7 @@ struct Fp4 : Nibbles<Simd> {
 
 template <class Simd, class Body>
 void with_pairing(const WeightFormat& format, const Body& body) {
-  if (format.bits == 4) return body(Nibbles<Simd>{});
+  if (format.type.bits == 4) return body(Nibbles<Simd>{});
   if (format.block() == 128) return body(Words<Simd, 128>{});
   if (format.block() == 64) return body(Words<Simd, 64>{});
   if (format.block() == kHalfBlock) return body(Words<Simd, kHalfBlock>{});
@@ -72,7 +72,7 @@ struct Run {
 // What stays the same along a row. Panels are `stride` bytes apart.
 struct Band {
   size_t stride, tokens;
-  bool is_wide;
+  bool has_offsets;
   PanelResult* sums;
   PanelResult* results;
 };
@@ -85,7 +85,7 @@ INTEL_SPEC_INLINE void end_run(const Band& band, const Run& run, size_t panel, c
     return each([&](size_t token, auto sum) { Simd::store(band.sums[panel][token], sum); });
   const uint8_t* header = run.header + panel * band.stride;
   PanelResult& result = band.results[panel];
-  if (band.is_wide) {
+  if (band.has_offsets) {
     const float* floats = reinterpret_cast<const float*>(header);
     const auto scales = Simd::load(floats), offsets = Simd::load(floats + kLanes);
     return each([&](size_t token, auto sum) {
@@ -170,7 +170,7 @@ INTEL_SPEC_INLINE void walk_runs(const WeightFormat format, const uint8_t* weigh
   constexpr size_t kPrefetchBytes = 4096, kBlockBits = Pairing::kBlock * Pairing::kBits;
   alignas(64) static constexpr PanelResult kZeros[Panels] = {};
   alignas(64) PanelResult sums[Panels];
-  const Band band{stride, slab.tokens, format.is_wide, sums, results};
+  const Band band{stride, slab.tokens, format.type.has_offsets, sums, results};
   for (size_t panel = 0; panel < Panels; ++panel)
     for (size_t token = 0; token < slab.tokens; ++token)
       Simd::store(results[panel][token], Simd::splat(0));
@@ -229,10 +229,14 @@ void multiply_as(const WeightFormat& format, const uint8_t* panels, size_t count
 template <class Simd>
 void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
               const Activations& slab, PanelResult* results) {
-  if (format.is_fp4) return multiply_as<Simd, Fp4<Simd>>(format, panels, count, slab, results);
-  with_pairing<Simd>(format, [&](auto pairing) {
-    multiply_as<Simd, decltype(pairing)>(format, panels, count, slab, results);
-  });
+  switch (format.type.coding) {
+    case Coding::kFp4:
+      return multiply_as<Simd, Fp4<Simd>>(format, panels, count, slab, results);
+    case Coding::kInteger:
+      return with_pairing<Simd>(format, [&](auto pairing) {
+        multiply_as<Simd, decltype(pairing)>(format, panels, count, slab, results);
+      });
+  }
 }
 
 }  // namespace

@@ -161,9 +161,8 @@ class Checker {
   }
 
   void check_matrix(int64_t inputs, int64_t count = 1) const {
-    require(op_.bits == 4 || (op_.bits == 8 && !op_.is_fp4),
-            "its weights have neither 4 nor 8 bits");
-    const bool is_half = op_.bits == 8 && op_.group == kHalfBlock;
+    require(is_weight_type(op_.weight_type), "its weights have an unknown type");
+    const bool is_half = kWeightTypes[op_.weight_type].bits == 8 && op_.group == kHalfBlock;
     require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
             "its matrix has no valid size");
     const WeightFormat format = op_.format(inputs);

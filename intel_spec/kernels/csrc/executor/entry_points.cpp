@@ -1,4 +1,4 @@
-// The executor's C functions, for ctypes. Each returns null, or else says what is wrong.
+// The executor's C functions, for ctypes. Each that can fail returns null, or says what is wrong.
 #include <string>
 
 #include "../operations/checks.hpp"
@@ -21,6 +21,8 @@ const char* guarded(const Work& work) {
 }
 
 }  // namespace
+
+INTEL_SPEC_EXPORT const char* intel_spec_operations() { return kOpCodeNames; }
 
 INTEL_SPEC_EXPORT const char* intel_spec_new_program(const char* instruction_set,
                                                      const Operation* operations,

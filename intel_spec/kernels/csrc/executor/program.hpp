@@ -1,4 +1,5 @@
-// A model as a flat list of operations over numbered buffers. kernels/executor.py mirrors these.
+// A model as a flat list of operations over numbered buffers. kernels/executor.py mirrors the
+// structures, and asks the library for the codes of the operations.
 #pragma once
 
 #include <vector>
@@ -7,7 +8,13 @@
 
 namespace intel_spec {
 
-enum class OpCode : int64_t {
+// Also spells the list out, as kOpCodeNames.
+#define INTEL_SPEC_OP_CODES(...)               \
+  enum class OpCode : int64_t { __VA_ARGS__ }; \
+  constexpr char kOpCodeNames[] = #__VA_ARGS__
+
+// clang-format off
+INTEL_SPEC_OP_CODES(
   kEmbed,      // output = each token's row of the matrix
   kAngles,     // output = factor * [cos, cos, sin, sin](position * weights); bias has the axes
   kRmsNorm,    // output = each `size` of the input, normalized, * weights; factor is epsilon
@@ -34,8 +41,9 @@ enum class OpCode : int64_t {
   kExperts,       // output = the matrix of each expert in third * input + bias
   kCombine,       // output = the experts' results in the input, summed by their shares in third
   kJoin,          // output = input, and then other
-  kRemember,      // puts the keys in output and the values in input into the cache
-};
+  kRemember       // puts the keys in output and the values in input into the cache
+);
+// clang-format on
 
 // What a query sees of its own pass: the tokens up to itself, all of them, or none.
 enum class Mask : int64_t { kPast, kBlock, kCache };
@@ -52,12 +60,12 @@ struct Buffer {
 
 struct Operation {
   OpCode kind;
-  int64_t output, input, other, third;         // buffers
-  int64_t weights, bias;                       // offsets into the blob: of panels or of floats
-  int64_t bits, group, is_wide, is_fp4, rows;  // of a matrix
-  int64_t has_byte_inputs;                     // of a product
-  int64_t size;                                // of a head, or of what a norm covers
-  int64_t cache, window;                       // of attention
+  int64_t output, input, other, third;  // buffers
+  int64_t weights, bias;                // offsets into the blob: of panels or of floats
+  int64_t weight_type, group, rows;     // of a matrix
+  int64_t has_byte_inputs;              // of a product
+  int64_t size;                         // of a head, or of what a norm covers
+  int64_t cache, window;                // of attention
   Mask mask;
   int64_t count;          // of the experts in a stack, or of a delta net's key heads
   int64_t normalizes;     // whether a route's shares sum to 1
@@ -65,7 +73,7 @@ struct Operation {
   float factor, cap;
 
   WeightFormat format(size_t inputs) const {
-    return {size_t(bits), inputs, size_t(group), is_wide != 0, has_byte_inputs != 0, is_fp4 != 0};
+    return {kWeightTypes[weight_type], inputs, size_t(group), has_byte_inputs != 0};
   }
 };
 

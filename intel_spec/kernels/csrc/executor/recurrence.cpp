@@ -131,7 +131,7 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
   const std::vector<float> key_weights(size, 1 / std::sqrt(float(size)));
   const std::vector<float> query_weights(size, 1 / float(size));
 
-  // Writes a head's replay input of a new token, and after it the query.
+  // Writes one head's replay inputs for a new token, and after them the query.
   const auto prepare = [&](size_t token, size_t head, float* replay) {
     const float* all = input + token * layer.input_floats();
     const float* query = all + head / (layer.heads / layer.key_heads) * size;

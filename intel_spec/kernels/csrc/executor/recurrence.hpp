@@ -1,8 +1,8 @@
 // Layers that carry a state from token to token, which cannot be taken back as pages can.
 //
-// So a state stands at the last settled token, and each later token has left its replay inputs.
-// A pass first replays the replay inputs of those that were accepted, and then goes on with its own
-// tokens.
+// So a state stands at the last settled token, and each later token has left its replay inputs,
+// from which its step can be repeated. A pass first replays the tokens that were accepted, and then
+// goes on with its own.
 #pragma once
 
 #include "../operations/attention.hpp"
@@ -18,7 +18,7 @@ struct Histories {
   float* const* destinations;                 // [step]: null, or where the state after it goes
 };
 
-// Where one layer's part of each state and of each replay input begins.
+// Where one layer's part of each state and of each token's replay inputs begins.
 struct Offsets {
   size_t state, replay;
 };

@@ -26,15 +26,7 @@ class Execution {
   }
 
   void run() {
-    const std::vector<Operation>& operations = program_.operations_;
-    for (const Operation *op = operations.data(), *end = op + operations.size(); op < end;) {
-      if (op->kind == OpCode::kProduct)
-        op = multiply_siblings(op, end);
-      else if (op->kind == OpCode::kExperts)
-        op = multiply_sibling_experts(op, end);
-      else
-        run_alone(*op++);
-    }
+    while (next_ < end_) run_one(*next_++);
   }
 
  private:
@@ -47,8 +39,24 @@ class Execution {
     return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.weights(offset));
   }
 
-  void run_alone(const Operation& op) const {
+  // It has no default, so the compiler refuses an operation that is left out.
+  void run_one(const Operation& op) {
+    const size_t count = width(op.output), size = op.size;
+    const auto input = [&](size_t row) { return at(op.input, row); };
+    const auto each_row = [&](auto body) {
+      for_each_token(rows(op.output), count, [&](size_t row) { body(row, at(op.output, row)); });
+    };
+    const auto combine = [&](auto formula) {
+      each_row([&](size_t row, float* output) {
+        const float* values = input(row);
+        for (size_t i = 0; i < count; ++i) output[i] = formula(output[i], values[i]);
+      });
+    };
     switch (op.kind) {
+      case OpCode::kProduct:
+        return multiply_siblings(&op);
+      case OpCode::kExperts:
+        return multiply_sibling_experts(&op);
       case OpCode::kRefine:
         return refine(kernels_, data_[op.input], rows(op.input), product(op), op.size);
       case OpCode::kFloatProduct:
@@ -58,14 +66,80 @@ class Execution {
       case OpCode::kRemember:
         return remember(op);
       case OpCode::kConvolve:
-        return convolve(
-            kernels_, {width(op.output), size_t(op.size), floats(op.weights), floats(op.bias)},
-            offsets(op), pass_.batch, pass_.histories, data_[op.input], data_[op.output]);
+        return convolve(kernels_, {count, size, floats(op.weights), floats(op.bias)}, offsets(op),
+                        pass_.batch, pass_.histories, data_[op.input], data_[op.output]);
       case OpCode::kRecur:
         return recur(kernels_, delta_net(op), offsets(op), pass_.batch, pass_.histories,
                      data_[op.input], data_[op.other], data_[op.third], data_[op.output]);
-      default:
-        for_each_token(rows(op.output), width(op.output), [&](size_t row) { apply(op, row); });
+      case OpCode::kEmbed:
+        return each_row([&](size_t row, float* output) {
+          require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
+                  "a token lies outside the vocabulary");
+          unpack_row(op.format(count), program_.weights(op.weights), pass_.token_ids[row], output);
+        });
+      case OpCode::kAngles:
+        return each_row([&](size_t row, float* output) {
+          write_angles(op, pass_.positions + row * kAxes, count / 4, output);
+        });
+      case OpCode::kRmsNorm:
+        return each_row([&](size_t row, float* output) {
+          for (size_t i = 0; i < count; i += size)
+            kernels_.normalize(input(row) + i, floats(op.weights), op.factor, size, output + i);
+        });
+      case OpCode::kLayerNorm:
+        return each_row([&](size_t row, float* output) {
+          for (size_t i = 0; i < count; i += size) layer_norm(op, input(row) + i, output + i);
+        });
+      case OpCode::kRotate:
+        return each_row([&](size_t row, float* output) {
+          for (size_t i = 0, turned = width(op.input) / 2; i < count; i += size)
+            kernels_.rotate(output + i, input(row), input(row) + turned, turned / 2 * 2);
+        });
+      case OpCode::kGate:
+        return each_row(
+            [&](size_t row, float* output) { kernels_.gate(input(row), output, count); });
+      case OpCode::kGelu:
+        return each_row([&](size_t, float* output) { kernels_.gelu(output, count); });
+      case OpCode::kMultiply:
+        return combine([](float own, float given) { return own * given; });
+      case OpCode::kAdd:
+        return combine([&](float own, float given) { return own + op.factor * given; });
+      case OpCode::kScale:
+        return combine([&](float, float given) { return op.factor * given; });
+      case OpCode::kCap:
+        return each_row([&](size_t, float* output) { kernels_.cap(output, count, op.cap); });
+      case OpCode::kPick:
+        return each_row([&](size_t row, float* output) {
+          std::memcpy(output, input(pass_.picked[row]), count * sizeof(float));
+        });
+      case OpCode::kInsert:
+        return each_row([&](size_t row, float* output) {
+          if (!pass_.embedding_floats || !pass_.embeddings[row]) return;
+          require(pass_.embedding_floats == count, "an embedding has another width than the model");
+          std::copy_n(pass_.embeddings[row], count, output);
+        });
+      case OpCode::kSlice:
+        return each_row(
+            [&](size_t row, float* output) { std::copy_n(input(row) + size, count, output); });
+      case OpCode::kJoin:
+        return each_row([&](size_t row, float* output) {
+          std::copy_n(at(op.other, row), width(op.other),
+                      std::copy_n(input(row), width(op.input), output));
+        });
+      case OpCode::kSigmoidGate:
+        return each_row([&](size_t row, float* output) {
+          sigmoid_gate(input(row), width(op.input), output, count);
+        });
+      case OpCode::kLimitedGate:
+        return each_row([&](size_t row, float* output) {
+          kernels_.limited_gate(input(row), output, count, op.factor, op.cap);
+        });
+      case OpCode::kRoute:
+        return each_row([&](size_t row, float* output) { route(op, input(row), output); });
+      case OpCode::kCombine:
+        return each_row([&](size_t row, float* output) {
+          sum_experts(input(row), at(op.third, row), width(op.third) / 2, count, output);
+        });
     }
   }
 
@@ -88,23 +162,22 @@ class Execution {
   }
 
   // Neighbours that read one input, such as queries, keys and values, run as one.
-  static const Operation* past_siblings(const Operation* first, const Operation* end) {
-    return std::find_if(first + 1, end, [&](const Operation& op) {
+  const Operation* past_siblings(const Operation* first) const {
+    return std::find_if(first + 1, end_, [&](const Operation& op) {
       return op.kind != first->kind || op.input != first->input || op.other != kNone;
     });
   }
 
-  const Operation* multiply_siblings(const Operation* first, const Operation* end) {
-    const Operation* past = past_siblings(first, end);
+  void multiply_siblings(const Operation* first) {
+    next_ = past_siblings(first);
     products_.clear();
-    for (const Operation* op = first; op < past; ++op) products_.push_back(product(*op));
-    announce_next_weights(past, end);
+    for (const Operation* op = first; op < next_; ++op) products_.push_back(product(*op));
+    announce_next_weights();
     multiply(kernels_, data_[first->input], rows(first->input), products_.data(), products_.size());
-    return past;
   }
 
-  const Operation* multiply_sibling_experts(const Operation* first, const Operation* end) {
-    const Operation* past = std::find_if(first + 1, past_siblings(first, end), [&](auto& op) {
+  void multiply_sibling_experts(const Operation* first) {
+    next_ = std::find_if(first + 1, past_siblings(first), [&](auto& op) {
       return op.third != first->third || op.rows != first->rows || op.count != first->count ||
              op.size != first->size;
     });
@@ -116,20 +189,19 @@ class Execution {
         experts_.push_back(static_cast<int32_t>(*id));
       }
     products_.clear();
-    for (const Operation* op = first; op < past; ++op) products_.push_back(product(*op, parts));
-    announce_next_weights(past, end);
+    for (const Operation* op = first; op < next_; ++op) products_.push_back(product(*op, parts));
+    announce_next_weights();
     multiply_experts(kernels_, data_[first->input],
                      {experts_.data(), experts_.size(), chosen / parts}, products_.data(),
                      products_.size());
-    return past;
   }
 
-  void announce_next_weights(const Operation* from, const Operation* end) const {
-    const auto next = std::find_if(from, end, [](auto& op) {
+  void announce_next_weights() const {
+    const auto next = std::find_if(next_, end_, [](auto& op) {
       return op.kind == OpCode::kProduct || op.kind == OpCode::kExperts;
     });
-    if (next == end || next->kind == OpCode::kExperts) return;  // those are yet to be chosen
-    const Product first = product(*next), last = product(past_siblings(next, end)[-1]);
+    if (next == end_ || next->kind == OpCode::kExperts) return;  // those are yet to be chosen
+    const Product first = product(*next), last = product(past_siblings(next)[-1]);
     turn_.announce(first.panels, last.panels + last.bytes());
   }
 
@@ -167,74 +239,6 @@ class Execution {
     shape.head_size = program_.caches_[op.cache].head_size;
     intel_spec::attend(kernels_, shape, batch_of(op), pass_.caches[op.cache], nullptr,
                        data_[op.output], data_[op.input], nullptr);
-  }
-
-  // The operations that make each row from one row.
-  void apply(const Operation& op, size_t row) const {
-    const size_t count = width(op.output), size = op.size;
-    float* output = at(op.output, row);
-    const auto input = [&] { return at(op.input, row); };
-    const auto combine = [&](auto formula) {
-      const float* values = input();
-      for (size_t i = 0; i < count; ++i) output[i] = formula(output[i], values[i]);
-    };
-    switch (op.kind) {
-      case OpCode::kEmbed:
-        require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
-                "a token lies outside the vocabulary");
-        return unpack_row(op.format(count), program_.weights(op.weights), pass_.token_ids[row],
-                          output);
-      case OpCode::kAngles:
-        return write_angles(op, pass_.positions + row * kAxes, count / 4, output);
-      case OpCode::kRmsNorm:
-        for (size_t i = 0; i < count; i += size)
-          kernels_.normalize(input() + i, floats(op.weights), op.factor, size, output + i);
-        return;
-      case OpCode::kLayerNorm:
-        for (size_t i = 0; i < count; i += size) layer_norm(op, input() + i, output + i);
-        return;
-      case OpCode::kRotate:
-        for (size_t i = 0, turned = width(op.input) / 2; i < count; i += size)
-          kernels_.rotate(output + i, input(), input() + turned, turned / 2 * 2);
-        return;
-      case OpCode::kGate:
-        return kernels_.gate(input(), output, count);
-      case OpCode::kGelu:
-        return kernels_.gelu(output, count);
-      case OpCode::kMultiply:
-        return combine([](float own, float given) { return own * given; });
-      case OpCode::kAdd:
-        return combine([&](float own, float given) { return own + op.factor * given; });
-      case OpCode::kScale:
-        return combine([&](float, float given) { return op.factor * given; });
-      case OpCode::kCap:
-        return kernels_.cap(output, count, op.cap);
-      case OpCode::kPick:
-        std::memcpy(output, at(op.input, pass_.picked[row]), count * sizeof(float));
-        return;
-      case OpCode::kInsert:
-        if (!pass_.embedding_floats || !pass_.embeddings[row]) return;
-        require(pass_.embedding_floats == count, "an embedding has another width than the model");
-        std::copy_n(pass_.embeddings[row], count, output);
-        return;
-      case OpCode::kSlice:
-        std::copy_n(input() + size, count, output);
-        return;
-      case OpCode::kJoin:
-        std::copy_n(at(op.other, row), width(op.other),
-                    std::copy_n(input(), width(op.input), output));
-        return;
-      case OpCode::kSigmoidGate:
-        return sigmoid_gate(input(), width(op.input), output, count);
-      case OpCode::kLimitedGate:
-        return kernels_.limited_gate(input(), output, count, op.factor, op.cap);
-      case OpCode::kRoute:
-        return route(op, input(), output);
-      case OpCode::kCombine:
-        return sum_experts(input(), at(op.third, row), width(op.third) / 2, count, output);
-      default:
-        return;
-    }
   }
 
   void sigmoid_gate(const float* gates, size_t gate_count, float* output, size_t count) const {
@@ -292,6 +296,8 @@ class Execution {
   const Kernels& kernels_;
   const Pass& pass_;
   const TeamTurn& turn_;
+  const Operation* next_ = program_.operations_.data();
+  const Operation* const end_ = next_ + program_.operations_.size();
   std::vector<float*> data_;  // [buffer]
   std::vector<Product> products_;
   std::vector<int32_t> experts_;

@@ -11,7 +11,8 @@ std::vector<Product> describe(const std::vector<int64_t>& matrices) {
   std::vector<Product> products;
   for (size_t i = 0; i + kNumbersPerMatrix <= matrices.size(); i += kNumbersPerMatrix) {
     const auto number = [&](size_t index) { return static_cast<size_t>(matrices[i + index]); };
-    products.push_back({{number(0), number(1), number(2)}, number(3), nullptr});
+    OPENVINO_ASSERT(is_weight_type(number(0)), "a matrix has an unknown type");
+    products.push_back({{kWeightTypes[number(0)], number(1), number(2)}, number(3), nullptr});
   }
   return products;
 }
@@ -22,9 +23,8 @@ void LinearOp::validate_and_infer_types() {
   const std::vector<Product> products = describe(attributes().matrices);
   size_t bytes = 0;
   for (size_t i = 0; i < products.size(); ++i) {
-    const auto [bits, inputs, group, is_wide, has_byte_inputs, is_fp4] = products[i].format;
-    NODE_VALIDATION_CHECK(this,
-                          (bits == 4 || bits == 8) && inputs && group && !(group % kMinBlock));
+    const size_t inputs = products[i].format.inputs, group = products[i].format.group;
+    NODE_VALIDATION_CHECK(this, inputs && group && !(group % kMinBlock));
     bytes += products[i].bytes();
     ov::PartialShape shape = get_input_partial_shape(kInput);
     NODE_VALIDATION_CHECK(this, shape.rbegin()->compatible(static_cast<int64_t>(inputs)));

@@ -45,7 +45,7 @@ class NativeOp : public ov::op::Op {
 };
 
 struct LinearAttributes {
-  std::vector<int64_t> matrices;  // for each, its bits, inputs, group and rows
+  std::vector<int64_t> matrices;  // for each, its type's code, inputs, group and rows
 
   void visit(ov::AttributeVisitor& visitor) { visitor.on_attribute("matrices", matrices); }
 };

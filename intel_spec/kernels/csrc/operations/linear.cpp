@@ -145,7 +145,7 @@ template <class Body>
 void for_alike(const Product* products, size_t count, const Body& body) {
   for (const Product* end = products + count; products < end;) {
     const Product* unlike = std::find_if(products, end, [&](const Product& other) {
-      return other.format.bits != products->format.bits ||
+      return other.format.type.bits != products->format.type.bits ||
              other.format.group != products->format.group ||
              other.format.has_byte_inputs != products->format.has_byte_inputs;
     });
