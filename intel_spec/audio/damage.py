@@ -23,7 +23,9 @@ _NAME = re.compile(rb"[ -~]{4}")
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-class Kind(enum.Enum):
+class Damage(enum.Enum):
+    """Damage is a way in which a file loses sound. Its value ends the warning about it."""
+
     CUT = "is cut short after {:.1f} s"
     HOLE = "is damaged at {:.1f} s, so that some of its sound is lost"
     # Some recorders never mark the end, so this alone proves no loss.
@@ -31,7 +33,9 @@ class Kind(enum.Enum):
 
 
 class Flaw(NamedTuple):
-    kind: Kind
+    """A flaw is the first damage in a container, with its place."""
+
+    kind: Damage
     position: int  # in bytes
 
 
@@ -39,16 +43,17 @@ class _Chain:
     """Each format's chain says how long its units are."""
 
     start = 0
+    _end = 0  # the furthest that a unit of other units states
 
     def __init__(self, part: Part) -> None:
         self._part = part
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         """Gives the bytes up to the next unit, or what is wrong with this one."""
         raise NotImplementedError
 
-    def ending(self) -> Kind | None:
-        return None
+    def ending(self) -> Damage | None:
+        return Damage.CUT if self._end > self._part.size else None
 
     def first_flaw(self) -> Flaw | None:
         at, size = self.start, self._part.size
@@ -57,17 +62,17 @@ class _Chain:
                 break
             head = self._part.read_at(at, _HEAD)
             step = self._tag_length(at, head) or self.step(at, head)
-            if step is Kind.HOLE and size - at <= SLACK:
+            if step is Damage.HOLE and size - at <= SLACK:
                 break
-            if isinstance(step, Kind):
+            if isinstance(step, Damage):
                 return Flaw(step, at)
             at += step
         else:
             return None
         return Flaw(kind, size) if (kind := self.ending()) else None
 
-    def _within(self, at: int, length: int) -> int | Kind:
-        return length if at + length <= self._part.size else Kind.CUT
+    def _within(self, at: int, length: int) -> int | Damage:
+        return length if at + length <= self._part.size else Damage.CUT
 
     def _tag_length(self, at: int, head: bytes) -> int:
         """Taggers add these to any file, and joining files leaves them in the middle."""
@@ -89,26 +94,26 @@ class _Frames(_Chain):
 
     _has_begun, _owed = False, 0
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if not self._has_begun:
             self._has_begun = True
             if (skipped := self._first_frame(at)) != 0:
                 return skipped
         if not (length := frame_length(head)):
             is_torn_header = len(head) < 6 and head[0] == 0xFF
-            return Kind.CUT if is_torn_header else Kind.HOLE
+            return Damage.CUT if is_torn_header else Damage.HOLE
         self._owed -= 1
         if count := stated_frames(head[:length]):
             if self.ending():
-                return Kind.HOLE
+                return Damage.HOLE
             self._owed = count
         is_last_owed = self._owed == 0  # which some encoders leave unfinished
         return length if is_last_owed else self._within(at, length)
 
-    def ending(self) -> Kind | None:
-        return Kind.CUT if self._owed > 1 else None  # some count the first frame too
+    def ending(self) -> Damage | None:
+        return Damage.CUT if self._owed > 1 else None  # some count the first frame too
 
-    def _first_frame(self, at: int) -> int | Kind:
+    def _first_frame(self, at: int) -> int | Damage:
         """The recording of a broadcast begins anywhere."""
         data = self._part.read_at(at, 3 * _LONGEST_FRAME)
         for found in re.finditer(rb"\xff", data[:_LONGEST_FRAME]):
@@ -116,7 +121,7 @@ class _Frames(_Chain):
             second = first + frame_length(data[first : first + 6])
             if first < second and (second >= len(data) or frame_length(data[second : second + 6])):
                 return first
-        return Kind.HOLE
+        return Damage.HOLE
 
 
 class _Ogg(_Chain):
@@ -124,22 +129,22 @@ class _Ogg(_Chain):
         super().__init__(part)
         self._next_pages: dict[int, int | None] = {}  # of each track that has not ended
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if not b"OggS".startswith(head[:4]):
-            return Kind.HOLE
+            return Damage.HOLE
         if len(head) < 27:
-            return Kind.CUT
+            return Damage.CUT
         flags, time, track, number, checksum, count = struct.unpack_from("<5xBqIIIB", head)
         length = 27 + count + sum(self._part.read_at(at + 27, count))
         if len(page := self._part.read_at(at, length)) < length:
-            return Kind.CUT
+            return Damage.CUT
         is_in_turn = self._next_pages.pop(track, None) in (None, number)
         if not flags & 4:  # a broadcast goes on from its headers, of time 0, to any page
             self._next_pages[track] = number + 1 if time else None
-        return length if is_in_turn and checksum == _ogg_checksum(page) else Kind.HOLE
+        return length if is_in_turn and checksum == _ogg_checksum(page) else Damage.HOLE
 
-    def ending(self) -> Kind | None:
-        return Kind.OPEN_END if self._next_pages else None
+    def ending(self) -> Damage | None:
+        return Damage.OPEN_END if self._next_pages else None
 
 
 def _ogg_checksum(page: bytes) -> int:
@@ -150,15 +155,14 @@ def _ogg_checksum(page: bytes) -> int:
 
 class _Matroska(_Chain):
     _PARENTS = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"  # the segment, and a cluster
-    _end = 0  # the furthest that one of them states
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if (name := 9 - head[0].bit_length()) > 4:
-            return Kind.HOLE
+            return Damage.HOLE
         if len(head) <= name:
-            return Kind.CUT
+            return Damage.CUT
         if (width := 9 - head[name].bit_length()) > 8:
-            return Kind.HOLE
+            return Damage.HOLE
         unknown = (1 << 7 * width) - 1
         length = int.from_bytes(head[name : name + width]) & unknown
         if head[:name] not in self._PARENTS:
@@ -167,15 +171,12 @@ class _Matroska(_Chain):
             self._end = max(self._end, at + name + width + length)
         return name + width
 
-    def ending(self) -> Kind | None:
-        return Kind.CUT if self._end > self._part.size else None
-
 
 class _Mp4(_Chain):
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         length = int.from_bytes(head[:4])
         length = int.from_bytes(head[8:16]) if length == 1 else length or self._part.size - at
-        return self._within(at, length) if _NAME.match(head, 4) and length >= 8 else Kind.HOLE
+        return self._within(at, length) if _NAME.match(head, 4) and length >= 8 else Damage.HOLE
 
 
 class _Riff(_Chain):
@@ -186,11 +187,11 @@ class _Riff(_Chain):
     def __init__(self, part: Part) -> None:
         super().__init__(part)
         self._length = struct.Struct(">I" if part.read_at(0, 4) in (b"FORM", b"RIFX") else "<I")
-        self._end = self._long_length = 0
+        self._long_length = 0
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if len(head) < 8 or not _NAME.match(head):
-            return Kind.HOLE
+            return Damage.HOLE
         [length], is_samples = self._length.unpack_from(head, 4), head[:4] in (b"data", b"SSND")
         if head[:4] in (b"LIST", b"RIFF") and head[8:12] in (b"movi", b"AVIX"):
             self._end = at + 8 + length if length < _UNKNOWN_LENGTH else 0
@@ -202,41 +203,38 @@ class _Riff(_Chain):
         elif is_samples and not 0 < length < _UNKNOWN_LENGTH:
             return self._part.size - at
         if at + 8 + length > self._part.size + 1:
-            return Kind.CUT if is_samples or head[:2].isdigit() else Kind.HOLE
+            return Damage.CUT if is_samples or head[:2].isdigit() else Damage.HOLE
         is_padded = length % 2 and not _NAME.match(self._part.read_at(at + 8 + length, 4))
         return int(8 + length + is_padded)
-
-    def ending(self) -> Kind | None:
-        return Kind.CUT if self._end > self._part.size else None
 
 
 class _Wave64(_Chain):
     start = 40
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if not _NAME.match(head) or len(head) < 24:
-            return Kind.HOLE
+            return Damage.HOLE
         if not 24 < (length := int.from_bytes(head[16:24], "little")) < 1 << 62:
             return self._part.size - at
-        return Kind.CUT if at + length > self._part.size + 7 else length + -length % 8
+        return Damage.CUT if at + length > self._part.size + 7 else length + -length % 8
 
 
 class _Caf(_Chain):
     start = 8
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if not _NAME.match(head):
-            return Kind.HOLE
+            return Damage.HOLE
         length = int.from_bytes(head[4:12], signed=True)
         return self._part.size - at if length < 0 else self._within(at, 12 + length)
 
 
 class _ProgramStream(_Chain):
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         if head.startswith(bytes(3)):  # padding
             return len(head) - len(head.lstrip(b"\0")) - 2
         if len(head) < 14 or not head.startswith(b"\0\0\1"):
-            return Kind.HOLE
+            return Damage.HOLE
         if head[3] == 0xBA:
             return 14 + (head[13] & 7) if head[4] >> 6 == 1 else 12
         return 4 if head[3] == 0xB9 else self._within(at, 6 + int.from_bytes(head[4:6]))
@@ -245,13 +243,13 @@ class _ProgramStream(_Chain):
 class _TransportStream(_Chain):
     """Its packets are all of one size, and its clock shows the holes. So only the end is read."""
 
-    def step(self, at: int, head: bytes) -> int | Kind:
+    def step(self, at: int, head: bytes) -> int | Damage:
         return self._part.size - at
 
-    def ending(self) -> Kind | None:
+    def ending(self) -> Damage | None:
         tail = self._part.read_at(max(0, self._part.size - 2048), 2048)
         last = re.search(rb"G(?:(?:.{187}G){7,}|(?:.{191}G){7,})", tail, re.DOTALL)
-        return Kind.CUT if last and len(tail) - last.end() < 187 else None
+        return Damage.CUT if last and len(tail) - last.end() < 187 else None
 
 
 CHAINS: dict[str, Callable[[Part], _Chain]] = {  # by FFmpeg's names

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from intel_spec.audio.damage import Kind
+from intel_spec.audio.damage import Damage
 from intel_spec.audio.losses import Losses
 from intel_spec.audio.parts import Part, split_joined
 from intel_spec.audio.recording import Samples, Spooled
@@ -31,7 +31,7 @@ _OPTIONS = {"format_whitelist": ",".join(_BROADCAST + _CONTAINERS), "protocol_wh
 
 
 class Audio(Spooled):
-    """A file's sound, with what its reader must be told."""
+    """This is a file's sound, with what its reader must be told."""
 
     warnings: tuple[str, ...] = ()
     is_incomplete = False  # the file shows that some of its sound is lost
@@ -114,7 +114,7 @@ class _Reader:
         if loss := losses.first(stated):
             kind, second = loss
             warning = f"{self._name} {kind.value.format(start + second)}."
-            is_first_loss = kind is not Kind.OPEN_END and not self.is_incomplete
+            is_first_loss = kind is not Damage.OPEN_END and not self.is_incomplete
             self.warnings.insert(0 if is_first_loss else len(self.warnings), warning)
             self.is_incomplete |= is_first_loss
         excess = count - round(stated * self._rate)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from intel_spec.audio.damage import CHAINS, SLACK, Kind, first_flaw
+from intel_spec.audio.damage import CHAINS, SLACK, Damage, first_flaw
 from intel_spec.audio.frames import frame_length
 from intel_spec.audio.parts import Part
 
@@ -18,12 +18,12 @@ _EXACT_LENGTH = ("flac", "wav", "aiff", "au", "nistsphere")
 
 
 class Losses:
-    """Watches the decoding of one part of a file."""
+    """This watches the decoding of one part of a file."""
 
     def __init__(self, part: Part, format_name: str, streams: int) -> None:
         self._format, self._size, self._is_alone = format_name, part.size, streams == 1
         self._flaw = first_flaw(part, format_name)
-        self._hole = self._flaw.position if self._flaw and self._flaw.kind is Kind.HOLE else None
+        self._hole = self._flaw.position if self._flaw and self._flaw.kind is Damage.HOLE else None
         self._seconds, self._reached = 0.0, 0
         self._lost_at: float | None = None
 
@@ -43,16 +43,16 @@ class Losses:
             self._seconds += pause + length
             yield pause, frame
 
-    def first(self, stated_seconds: float) -> tuple[Kind, float] | None:
+    def first(self, stated_seconds: float) -> tuple[Damage, float] | None:
         """Ask once everything is decoded."""
         kind = self._flaw.kind if self._flaw else None
         if self._lost_at is not None and self._lost_at < self._seconds - _JITTER_SECONDS:
-            return Kind.HOLE, self._lost_at
-        if kind in (None, Kind.OPEN_END):
+            return Damage.HOLE, self._lost_at
+        if kind in (None, Damage.OPEN_END):
             if self._lost_at is not None or self._is_short_of(stated_seconds):
-                kind = Kind.CUT
+                kind = Damage.CUT
             elif self._has_unread_rest():
-                kind = Kind.HOLE
+                kind = Damage.HOLE
         return (kind, self._seconds) if kind else None
 
     def _frames(self, packets: Iterator[Any]) -> Iterator[Any]:

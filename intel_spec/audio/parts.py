@@ -29,7 +29,7 @@ _OGG_HEADER_BYTES = 512  # each track of one Ogg file has such an opening, close
 
 
 class Part:
-    """A range of a stream, read as a file. It has no name from which FFmpeg could guess."""
+    """A part is a range of a stream, read as a file. It has no name for FFmpeg to guess from."""
 
     def __init__(self, stream: BinaryIO, start: int, end: int) -> None:
         self._stream, self._start, self._position = stream, start, 0

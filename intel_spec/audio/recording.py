@@ -18,7 +18,7 @@ _BYTES_IN_MEMORY = 1 << 22
 
 
 class Recording(Protocol):
-    """An array of samples is one too."""
+    """A recording is mono sound that can be sliced, as an array of samples can."""
 
     def __len__(self) -> int: ...
 
@@ -26,7 +26,7 @@ class Recording(Protocol):
 
 
 class Spooled:
-    """Keeps its samples in a temporary file."""
+    """This recording keeps its samples in a temporary file."""
 
     def __init__(self, blocks: Iterable[Samples]) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
@@ -51,7 +51,7 @@ class Spooled:
 
 
 class Excerpts:
-    """Joins some ranges of another recording."""
+    """This recording joins some ranges of another."""
 
     def __init__(self, whole: Recording, ranges: Sequence[tuple[int, int]]) -> None:
         self._whole, self._ranges = whole, ranges
@@ -63,9 +63,8 @@ class Excerpts:
     def __getitem__(self, stretch: slice, /) -> Samples:
         start, end, _ = stretch.indices(len(self))
         parts = [np.zeros(0, np.float32)]
-        for n in range(
-            bisect.bisect(self._offsets, start) - 1, bisect.bisect_left(self._offsets, end)
-        ):
+        first_range = bisect.bisect(self._offsets, start) - 1
+        for n in range(first_range, bisect.bisect_left(self._offsets, end)):
             (first, last), shift = self._ranges[n], self._ranges[n][0] - self._offsets[n]
             parts.append(self._whole[max(first, start + shift) : min(last, end + shift)])
         return np.concatenate(parts)

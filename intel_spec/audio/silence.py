@@ -82,11 +82,8 @@ def _silent_frames(
         samples = np.resize(samples[:], frame)
     measures = [(each.var(axis=1), _band_powers(each, rate)) for each in _blocks(samples, frame)]
     powers, bands = map(np.concatenate, zip(*measures, strict=True))
-    is_faint, bands, width = (
-        powers < faint,
-        bands + _INAUDIBLE,
-        min(_FRAMES_PER_SECOND, len(bands)),
-    )
+    is_faint, bands = powers < faint, bands + _INAUDIBLE
+    width = min(_FRAMES_PER_SECOND, len(bands))
     seconds = sliding_window_view(bands, width, axis=0)
     is_steady = (seconds.max(axis=2) < _SWELL * np.quantile(seconds, 0.1, axis=2)).all(axis=1)
     is_still = is_steady & sliding_window_view(is_faint, width).all(axis=1)

@@ -11,6 +11,8 @@ FORMATS = ("text", "srt", "vtt", "json")
 
 @dataclass(frozen=True)
 class Word:
+    """This is one spoken word, with its seconds in the recording."""
+
     start: float
     end: float
     text: str  # with the space before it
@@ -18,6 +20,8 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
+    """A segment is a stretch of speech that makes one subtitle."""
+
     start: float
     end: float
     text: str
@@ -27,6 +31,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class Transcript:
+    """A transcript is all that was heard in one recording."""
+
     language: str
     duration: float
     segments: list[Segment]

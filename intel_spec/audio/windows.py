@@ -13,6 +13,8 @@ _FRAMES_PER_SECOND, _PAUSE_FRAMES = 50, 12
 
 @dataclass(frozen=True)
 class Window:
+    """A window is as much of a recording as Whisper hears at once."""
+
     start: int  # its first sample's place in the recording
     samples: Samples
 

@@ -17,7 +17,7 @@ Draft = list[Guess]
 
 
 class Guide(Protocol):
-    """Says what a grammar makes of some guesses. It only steers the draft."""
+    """A guide says what a grammar makes of some guesses. It only steers the draft."""
 
     def allowed_after(self, guesses: list[int]) -> NDArray[np.bool_] | None:
         """Which of the target's tokens may follow, if not all."""
@@ -28,6 +28,8 @@ class Guide(Protocol):
 
 @dataclass(frozen=True)
 class DraftRequest:
+    """This asks for one sequence's guesses in one round, of which `limit` may follow each other."""
+
     sequence: Hashable
     tokens: Sequence[int]  # all that are committed; between requests they only grow
     limit: int
@@ -42,6 +44,8 @@ class DraftRequest:
 
 
 class Drafter(Protocol):
+    """A drafter proposes the guesses that the target checks."""
+
     def propose(self, requests: Sequence[DraftRequest]) -> list[Draft]:
         """One draft for each request. An empty draft is plain decoding."""
 

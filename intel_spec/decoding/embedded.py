@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class Embedded(int):
-    """Its value is the model's placeholder, which is all that a reader of text sees of it.
+    """This token carries an embedding. Its value, all that text shows, is the placeholder's id.
 
     It equals only the same piece of the same image, so no prefix is taken for another image's.
     """

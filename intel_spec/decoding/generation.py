@@ -1,5 +1,6 @@
 """One sequence: what was asked for, and how far it has come."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import FREE_ORIGINS, Greedy, Origin, Rule, parent_of
 
+logger = logging.getLogger(__name__)
+
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 
 # From the tokens so far and the next token's logits to its scores. It is called once for each new
@@ -38,6 +41,8 @@ _SCORED_ROWS = 64  # in one pass, so that the logits' memory does not grow with 
 
 @dataclass(frozen=True)
 class Task:
+    """A task is all that the loop knows of a request."""
+
     prompt: Sequence[int]
     max_new_tokens: int
     eos_token_ids: frozenset[int] = frozenset()
@@ -63,6 +68,8 @@ class _Round:
 
 
 class Generation:
+    """A generation is a task that is under way, with its tokens so far."""
+
     def __init__(self, task: Task, limits: Limits, model_name: str) -> None:
         self.task = task
         self.tokens = list(task.prompt)
@@ -72,9 +79,7 @@ class Generation:
         self.stats = Stats(prompt_tokens=len(self.tokens))
         self.lease: Lease | None = None
         self.is_reading = True  # until a pass in its present slot has reached the newest token
-        self.branch_places: list[
-            int
-        ] = []  # where the cache holds the accepted guesses of a side branch
+        self.branch_places: list[int] = []  # in the cache, of a side branch's accepted guesses
         self._max_length = min(len(self.tokens) + task.max_new_tokens, limits.context)
         self._short_context = limits.short_context or 0
         self._model_name = model_name
@@ -96,10 +101,10 @@ class Generation:
         """Whether the next token can be committed without another pass."""
         return self._round is not None
 
-    @property
-    def is_cut_by_context(self) -> bool:
+    def warn_if_cut(self) -> None:
         is_short = self.stats.new_tokens < self.task.max_new_tokens
-        return self.finish_reason == "length" and is_short and len(self.tokens) == self._max_length
+        if self.finish_reason == "length" and is_short and len(self.tokens) == self._max_length:
+            logger.warning("The answer stops at the context's end, %d tokens.", len(self.tokens))
 
     def seat(self, lease: Lease) -> None:
         self.lease, self.is_reading = lease, True

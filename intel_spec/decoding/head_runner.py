@@ -13,7 +13,7 @@ Stage = Literal["read", "step", "follow"]
 
 @dataclass(frozen=True)
 class Rows:
-    """One sequence's part in a pass of a head."""
+    """These are one sequence's part in a pass of a head."""
 
     slot: Slot
     place: int  # of its first row in the cache, which forgets all from there on
@@ -25,16 +25,22 @@ class Rows:
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome is what a head's pass gives for one sequence."""
+
     logits: HostLogits
     states: Floats  # for the next stage. After "follow", the logit of the guess's chance, if any
 
 
 @runtime_checkable
 class HeadRunner(Protocol):
+    """This runner runs the stages of a drafting head."""
+
     def run(self, stage: Stage, parts: Sequence[Rows]) -> list[Outcome]: ...
 
 
 @runtime_checkable
 class TappedRunner(Protocol):
+    """This runner keeps some hidden states beside each cached token."""
+
     def states(self, slot: Slot, start: int, end: int) -> Floats:
         """Gives a row for each of these cached tokens, with all its taps side by side."""

@@ -29,7 +29,7 @@ class Situation:
 
 
 class Lookahead(Protocol):
-    """One sequence's policy."""
+    """A lookahead is one sequence's policy of how far to draft, and from which source."""
 
     looks_up: bool  # whether it has any use for hints
     remembers: bool  # whether those may come from earlier answers
@@ -54,7 +54,7 @@ class Lookahead(Protocol):
 
 @dataclass
 class Constant:
-    """Up to `length` guesses from one source, ending after one under the `threshold`."""
+    """This drafts up to `length` guesses from one source, and ends after one under `threshold`."""
 
     length: int
     threshold: float = 0.0
@@ -85,7 +85,7 @@ class Constant:
 
 
 class Heuristic(Constant):
-    """As in transformers: two more after a draft that was all accepted, else one fewer."""
+    """This drafts two more after a draft that was all accepted, else one fewer, as transformers."""
 
     def observe(self, draft: Sequence[Guess], accepted: int) -> None:
         if draft:

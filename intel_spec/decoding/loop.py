@@ -17,7 +17,7 @@ _WORTH_WAITING = 16
 
 
 class Loop:
-    """Sequences join and leave between rounds."""
+    """The loop decodes sequences in rounds, between which they join and leave."""
 
     def __init__(
         self,

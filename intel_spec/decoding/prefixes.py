@@ -20,6 +20,8 @@ _MOST_KEPT = 32
 
 @dataclass(eq=False)
 class Lease:
+    """A lease is a slot of the cache, with the text that it holds."""
+
     slot: Slot
     scope: Scope | None
     tokens: Sequence[int]  # the holder's own list, which may grow
@@ -41,7 +43,7 @@ class Lease:
 
 
 class Archive(Protocol):
-    """Keeps prefixes outside of the runner."""
+    """An archive keeps prefixes outside of the runner."""
 
     def restore(self, lease: Lease, most: int) -> int:
         """Adds what it has of the lease's first `most` tokens to its slot. Gives the new length."""
@@ -63,6 +65,8 @@ def _serves_all_who_used(old: Lease, new: Lease) -> bool:
 
 
 class PrefixCache:
+    """This owns a runner's slots, and starts each lease from the longest known prefix."""
+
     def __init__(self, runner: Runner, kept_tokens: int = 0) -> None:
         """Idle prefixes hold at most `kept_tokens` together, or one alone may be longer."""
         self.kept_tokens = kept_tokens

@@ -58,6 +58,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Limits:
+    """Limits say what a runner can do, and how much it can hold."""
+
     context: int  # the longest sequence
     vocabulary: int  # ids below this may be fed
     widths: tuple[int, ...] = ()  # under static shapes, what a short feed is padded up to
@@ -123,19 +125,23 @@ class Runner(Protocol):
 
 @runtime_checkable
 class ForkingRunner(Protocol):
+    """This runner lets slots share their beginnings."""
+
     def fork(self, slot: Slot, length: int) -> Slot:
         """A new slot that starts with the first `length` tokens of another."""
 
 
 @runtime_checkable
 class TreeRunner(Protocol):
+    """This runner takes feeds whose tokens form a tree."""
+
     def keep_path(self, slot: Slot, start: int, places: Sequence[int]) -> None:
         """After a tree: moves what the cache holds at these places to `start` and on."""
 
 
 @runtime_checkable
 class ResumingRunner(Protocol):
-    """Its cache forgets old tokens, or folds them into a state, and so cannot resume anywhere."""
+    """This runner forgets old tokens, or folds them into a state, so it cannot resume anywhere."""
 
     def resumable(self, slot: Slot, length: int) -> int:
         """The longest prefix, up to `length`, after which the slot or a fork of it can go on."""
@@ -146,6 +152,8 @@ class ResumingRunner(Protocol):
 
 @dataclass(frozen=True)
 class HostLogits:
+    """These logits are an array in the host's memory."""
+
     values: Floats  # [rows, vocabulary]
 
     def best(self, row: int) -> int:
@@ -174,6 +182,8 @@ def largest(values: NDArray[Any], count: int) -> list[int]:
 
 
 class NotFiniteError(ModelError):
+    """This error says that a model's logits have no best token."""
+
     def __init__(self, name: str = "The model") -> None:
         super().__init__(
             f"{name} gives logits that are not numbers, so its weights are damaged or overflow. "
@@ -196,6 +206,6 @@ def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:
 
 
 def log_softmax(rows: Floats) -> Floats:
-    shifted = rows - rows.max(axis=1, keepdims=True)
-    chances: Floats = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    shifted = rows - rows.max(axis=-1, keepdims=True)
+    chances: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
     return chances

@@ -46,6 +46,8 @@ class Noise:
 
 @dataclass(frozen=True)
 class Distribution:
+    """A distribution holds the tokens that the filters have left, with their probabilities."""
+
     ids: Ids  # ascending
     probs: Probs
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 
 @dataclass
 class Stats:
-    """Each target pass gives one token of its own: new_tokens = target_passes + accepted_tokens."""
+    """These are a call's counts and times, where new_tokens = target_passes + accepted_tokens."""
 
     prompt_tokens: int = 0
     new_tokens: int = 0

@@ -20,6 +20,8 @@ ROOT = -1  # as a parent: the newest committed token
 
 @dataclass(frozen=True)
 class Guess:
+    """A guess is one drafted token, with its source and its confidence."""
+
     token: int  # in the target's vocabulary
     confidence: float
     draft_probs: Distribution | None = None  # what it was drawn from; None if it was not drawn
@@ -45,6 +47,8 @@ def path_to(draft: Sequence[Guess], index: int) -> list[int]:
 
 
 class Rule(Protocol):
+    """A rule turns logits into the draft's guesses and the target's tokens."""
+
     # Whether a guess, once drawn, must be checked. To drop it for its value would bias the sample.
     binds_guesses: bool
 
@@ -63,6 +67,8 @@ class Rule(Protocol):
 
 
 class Greedy:
+    """This rule takes the best token."""
+
     binds_guesses = False
 
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
@@ -112,7 +118,7 @@ class _Sampling:
 
 
 class SharedNoise(_Sampling):
-    """Both models draw with one noise. The target ignores the guess, so a seed fixes the text."""
+    """This rule samples both models with one noise, so a seed fixes the text with any draft."""
 
     binds_guesses = False
 

@@ -14,20 +14,27 @@ from intel_spec.drafting.hints import Hinter, SharedLookups
 
 
 class Guesser(Protocol):
-    """A source of guesses that take time. ModelGuesser describes the methods."""
+    """A guesser is a source of guesses that take time, such as a draft model or a head."""
 
-    def backlog(self, request: DraftRequest, draft: Draft) -> int | None: ...
+    def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
+        """The tokens that it must read before its next guess. None if it has no room."""
 
-    def is_cold(self, request: DraftRequest) -> bool: ...
+    def is_cold(self, request: DraftRequest) -> bool:
+        """Whether it must run its encoder before it can guess."""
+        return False
 
-    def skip_to(self, request: DraftRequest, first: int) -> None: ...
+    def skip_to(self, request: DraftRequest, first: int) -> None:
+        """Takes the text to begin at its token `first`."""
 
-    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]: ...
+    def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
+        """Continues each draft by one token or more, in one pass."""
 
     def release(self, sequence: Hashable) -> None: ...
 
 
 class CombinedDrafter:
+    """This drafter mixes a guesser's tokens with the hints that cost nothing."""
+
     def __init__(self, model: Guesser | None, lookups: SharedLookups | None = None) -> None:
         self._model = model
         self._lookups = lookups or SharedLookups()

@@ -4,11 +4,12 @@ from collections.abc import Hashable, Sequence
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Feed, Ids, Runner
+from intel_spec.drafting.combined import Guesser
 from intel_spec.drafting.model import guesses_from
 
 
-class EarlyExitGuesser:
-    """It writes only past the target's cached tokens, and the target's pass writes over that."""
+class EarlyExitGuesser(Guesser):
+    """This guesser writes past the target's cached tokens, where the target's pass writes again."""
 
     def __init__(self, runner: Runner, token_ids: Ids) -> None:
         """`runner` shares the target's slots."""
@@ -18,9 +19,6 @@ class EarlyExitGuesser:
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int:
         return len(request.tokens) + len(draft) - self._start(request)
-
-    def is_cold(self, request: DraftRequest) -> bool:
-        return False
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         """It is never far behind."""

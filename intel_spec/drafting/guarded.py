@@ -11,6 +11,8 @@ logger = logging.getLogger(__name__)
 
 
 class GuardedGuesser:
+    """This guesser wraps another, and falls silent once that one's logits are not numbers."""
+
     def __init__(self, guesser: Guesser, model_name: str) -> None:
         self._guesser, self._model_name = guesser, model_name
         self._is_dropped = False

@@ -37,7 +37,7 @@ class SharedLookups:
 
 
 class Hinter:
-    """One sequence's. Successors are second choices, so only a policy with rivals gets them."""
+    """This finds one sequence's hints. Only a policy with rivals gets successors."""
 
     def __init__(self, request: DraftRequest, shared: SharedLookups) -> None:
         self._index = SuffixIndex(request.prediction, request.lookahead.longest_match)

@@ -47,10 +47,8 @@ class SuffixIndex:
     def add(self, tokens: Sequence[int], start: int) -> None:
         seen = self._seen
         for position in range(start, len(tokens)):
-            token, tail = (
-                int(tokens[position]),
-                tuple(tokens[max(0, position - _LONGEST) : position]),
-            )
+            token = int(tokens[position])
+            tail = tuple(tokens[max(0, position - _LONGEST) : position])
             for length, _ in self._matches:
                 if length <= position:
                     favourite, lead, votes = seen.get(key := hash(tail[-length:]), (token, 0, 0))

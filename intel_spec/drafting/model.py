@@ -90,6 +90,8 @@ def _guess_from(
 
 
 class ModelGuesser:
+    """This guesser runs a draft model, in a cache of its own."""
+
     def __init__(
         self,
         runner: Runner,
@@ -108,7 +110,6 @@ class ModelGuesser:
         self._has_mentioned_context = False
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
-        """The tokens that it must read before its next guess. None if it has no room."""
         progress = self._progress_of(request)
         length = len(request.tokens) + len(draft) - progress.first
         if length > (context := self._runner.limits.context):
@@ -121,17 +122,14 @@ class ModelGuesser:
         return length - progress.reusable if self._prefixes.fitting([length]) else None
 
     def is_cold(self, request: DraftRequest) -> bool:
-        """Whether it must run its encoder before it can guess."""
         has_input = request.scope and request.scope.encoder_input is not None
         return bool(has_input) and self._progress_of(request).slot is None
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
-        """Takes the text to begin at its token `first`."""
         self.release(request.sequence)
         self._progress[request.sequence] = _Progress(0, None, first, first)
 
     def guess(self, unfinished: Sequence[tuple[DraftRequest, Draft]]) -> list[Draft]:
-        """Continues each draft by one token or more, in one pass."""
         feeds = {
             ask.sequence: self._feed(ask, draft)
             for ask, draft in unfinished

@@ -8,6 +8,8 @@ from intel_spec.decoding.scopes import Scope
 
 
 class DraftSlot:
+    """This is one sequence's slot in a draft model, with the tokens that it has read."""
+
     def __init__(self, prefixes: PrefixCache, tokens: Sequence[int], scope: Scope | None) -> None:
         self._prefixes = prefixes
         self._tokens, self._committed = list(tokens), len(tokens)

@@ -10,6 +10,8 @@ _LOOKBEHIND = 8  # the most tokens that are split again, to reach the start of a
 
 
 class Spelling:
+    """A spelling holds a draft's tokens, and the bytes that they stand for."""
+
     def __init__(self, vocabulary: ByteVocabulary) -> None:
         self._vocabulary = vocabulary
         self.tokens: list[int] = []

@@ -13,16 +13,18 @@ _MEMORY = 0.8  # for each time that a context comes again
 # How many sightings the chances of the shorter context count for.
 _TOKEN_PRIOR, _PAIR_PRIOR = 2.0, 1.0
 
-Pair = tuple[int, int]  # the last two tokens
+Bigram = tuple[int, int]  # the last two tokens
 
 
 class Successors:
-    def __init__(self) -> None:
-        # From a token or a pair to its faded sightings, and each successor's share of those.
-        self._table: OrderedDict[int | Pair, tuple[float, dict[int, float]]] = OrderedDict()
+    """This table holds the likeliest tokens after each recent token and bigram."""
 
-    def learn(self, pair: Pair, ranking: Ranking) -> None:
-        for context in pair[1], pair:
+    def __init__(self) -> None:
+        # From a token or a bigram to its faded sightings, and each successor's share of those.
+        self._table: OrderedDict[int | Bigram, tuple[float, dict[int, float]]] = OrderedDict()
+
+    def learn(self, bigram: Bigram, ranking: Ranking) -> None:
+        for context in bigram[1], bigram:
             sightings, old = self._table.pop(context, (0.0, {}))
             shares = {token: _MEMORY * share for token, share in old.items()}
             for token, probability in ranking:
@@ -31,9 +33,9 @@ class Successors:
         while len(self._table) > _MOST_CONTEXTS:
             self._table.popitem(last=False)
 
-    def after(self, pair: Pair) -> Ranking:
+    def after(self, bigram: Bigram) -> Ranking:
         chances: dict[int, float] = {}
-        for context, prior in (pair[1], _TOKEN_PRIOR), (pair, _PAIR_PRIOR):
+        for context, prior in (bigram[1], _TOKEN_PRIOR), (bigram, _PAIR_PRIOR):
             sightings, shares = self._table.get(context, (0.0, {}))
             chances = {
                 token: (shares.get(token, 0.0) + prior * chances.get(token, 0.0))

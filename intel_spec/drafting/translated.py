@@ -21,6 +21,7 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.verification import Guess, SharedNoise
+from intel_spec.drafting.combined import Guesser
 from intel_spec.drafting.slot import DraftSlot
 from intel_spec.drafting.spelling import Spelling
 from intel_spec.text.byte_tokens import ByteVocabulary
@@ -45,7 +46,9 @@ class _Progress:
         return bytes(self.spelling.data[self.end :])
 
 
-class TranslatingGuesser:
+class TranslatingGuesser(Guesser):
+    """This guesser lets a draft write bytes until they settle the target's next token."""
+
     def __init__(
         self,
         runner: Runner,
@@ -75,9 +78,6 @@ class TranslatingGuesser:
         if progress and progress.slot:
             return max(1, unread) if progress.slot.has_room else None
         return unread if self._prefixes.fitting([unread]) else None
-
-    def is_cold(self, request: DraftRequest) -> bool:
-        return False
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self.release(request.sequence)

@@ -20,6 +20,8 @@ _LONGEST_EDGE, _MOST_ASPECT = 4096, 200
 
 @dataclass(frozen=True)
 class Cut:
+    """A cut holds the pieces of one image that a model sees."""
+
     pieces: list[Image.Image]  # any tiles row by row, and then the whole image
     rows: int  # of the tiles, or of a whole image's tokens
     columns: int
@@ -64,10 +66,8 @@ def scale_whole(image: Image.Image, settings: Mapping[str, Any], step: int) -> C
             logger.warning("An image is scaled down to the limit of %d tokens.", MOST_TOKENS)
     elif math.prod(counts) * step**2 < least:
         counts = [math.ceil(side * math.sqrt(least / area) / step) for side in image.size]
-    size, way = (
-        (counts[0] * step, counts[1] * step),
-        settings.get("resample", Image.Resampling.BICUBIC),
-    )
+    size = counts[0] * step, counts[1] * step
+    way = settings.get("resample", Image.Resampling.BICUBIC)
     return Cut([image.resize(size, way)], counts[1], counts[0])
 
 

@@ -88,9 +88,8 @@ class Fallback:
                 for row in rows:
                     best[row] = Attempt([], 0, 0) if chances[row] > _NO_SPEECH else best[row]
             for options in _rising_temperatures(keywords):
-                if not (
-                    rows := [n for n, each in enumerate(best) if each.loops or each.is_unlikely]
-                ):
+                rows = [n for n, each in enumerate(best) if each.loops or each.is_unlikely]
+                if not rows:
                     break
                 own = {name: each[rows] for name, each in inputs.items()}
                 for row, attempt in zip(rows, self._attempt(own, options, stats), strict=True):

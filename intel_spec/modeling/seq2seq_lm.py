@@ -23,6 +23,8 @@ MAX_INPUT_TOKENS = 8192  # the encoder's attention grows with the square
 
 
 class EncoderDecoderModel(SpeculativeModel):
+    """This is the base of the model classes whose decoder attends to an encoder."""
+
     def _decoder_logits(self, scopes: Sequence[Scope], keywords: dict[str, Any]) -> Seq2SeqLMOutput:
         ids, labels = keywords.pop("decoder_input_ids", None), keywords.pop("labels", None)
         if ids is None and labels is not None:

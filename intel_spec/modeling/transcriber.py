@@ -30,6 +30,8 @@ _LOOPS = "The text repeats itself and may be wrong in {} window(s), first from {
 
 
 class Transcriber:
+    """A transcriber runs a Whisper model over a recording of any length."""
+
     def __init__(
         self, model: SpeculativeModelForSpeechSeq2Seq, speaker_pipeline: str | None = None
     ) -> None:
@@ -69,9 +71,8 @@ class Transcriber:
         windows = (each for each in windows if not sound.is_in_last_silence(each.start / self.rate))
         while sound.spans:
             must_detect = keywords.get("language", language) is None
-            if not (
-                batch := list(itertools.islice(windows, 1 if must_detect else options.batch_size))
-            ):
+            batch = list(itertools.islice(windows, 1 if must_detect else options.batch_size))
+            if not batch:
                 break
             for window, attempt in self._decode(batch, keywords, stats):
                 found = attempt.found

@@ -9,6 +9,8 @@ from intel_spec.text.tools.calls import CallPiece, ToolCall
 
 @dataclass(frozen=True)
 class Logprob:
+    """This is the log probability that the model gave to one token."""
+
     token: int
     value: float
     top: list[tuple[int, float]]  # the likeliest tokens there, the best first
@@ -16,6 +18,8 @@ class Logprob:
 
 @dataclass
 class Answer:
+    """An answer holds what a model has written for one request."""
+
     text: str = ""
     token_ids: list[int] = field(default_factory=list)  # the new ones, with the one that ends it
     finish_reason: str | None = None  # "stop", "length", "tool_calls" or "cancelled"
@@ -37,7 +41,7 @@ class Answer:
 
 @dataclass
 class Delta(Answer):
-    """Holds what one token adds to an answer. The last has the finish reason and final stats."""
+    """A delta is what one token adds to an answer. The last has the finish reason and stats."""
 
     origin: Origin | None = None  # who guessed the token, if anyone
     call_pieces: list[CallPiece] = field(default_factory=list)  # calls, as they are written

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from intel_spec.decoding.generation import FinishReason, Generation, Task
-from intel_spec.decoding.runner import Floats
+from intel_spec.decoding.runner import Floats, log_softmax
 from intel_spec.options import as_list
 from intel_spec.runtime.answer import Delta, Logprob
 from intel_spec.runtime.request.request import Request
@@ -21,6 +21,8 @@ _LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
 
 class AnswerBuilder:
+    """This adds the callbacks that need text to a task, and makes a delta of each token."""
+
     def __init__(self, request: Request, task: Task, tokenizer: Tokenizer) -> None:
         reading, added = request.reading, tokenizer.added
         self._reading, self._inner, self._tokenizer = reading, task, tokenizer
@@ -37,7 +39,7 @@ class AnswerBuilder:
         self._check, self._said = request.grammar.check if request.grammar else None, list[str]()
         self._logits: Floats | None = None
         # Those of the prompt wait for the first delta. Nothing predicts its first token.
-        self._logprobs = [Logprob(request.prompt[0], math.nan, [])] * reading.scores_prompt
+        self._logprobs = [Logprob(request.prompt[0], math.nan, [])] if reading.scores_prompt else []
         self._deltas: list[Delta] = []
         self._taken, self._is_finished = 0, False
 
@@ -133,8 +135,7 @@ class AnswerBuilder:
 
 def _logprob(logits: Floats, token: int, count: int) -> Logprob:
     """Goes by the model's own logits, before any penalty or filter."""
-    shifted = logits - logits.max()
-    values = np.maximum(shifted - np.log(np.exp(shifted).sum()), _LEAST_LOGPROB)
+    values = np.maximum(log_softmax(logits), _LEAST_LOGPROB)
     best = np.argpartition(-values, count)[:count]
     top = [(int(n), float(values[n])) for n in best[np.argsort(-values[best], kind="stable")]]
     return Logprob(token, float(values[token]), top)

@@ -18,7 +18,7 @@ from intel_spec.runtime.opening.pair import Pair
 
 @dataclass(eq=False)
 class Ticket:
-    """Stands for a task from its arrival to its end. Its callbacks run within a round."""
+    """A ticket stands for a task from its arrival to its end. Its callbacks run within a round."""
 
     task: Task
     on_progress: Callable[[Generation], object] = lambda _: None
@@ -29,6 +29,8 @@ class Ticket:
 
 
 class Scheduler:
+    """A scheduler queues tickets, and runs their rounds on the threads that wait for them."""
+
     def __init__(self) -> None:
         self.most_running: float = math.inf
         self.on_finish: Callable[[Generation], object] = lambda _: None

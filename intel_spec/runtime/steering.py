@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 
 
 class Steering:
-    """A grammar is for the answer alone, so it waits while the model thinks or may begin to."""
+    """This masks an answer's tokens. Its grammar waits while the model thinks or may begin to."""
 
     def __init__(self, request: Request, ends: Collection[int], tokenizer: Tokenizer) -> None:
         reading, self._size = request.reading, request.limits.vocabulary

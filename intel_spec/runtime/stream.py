@@ -1,6 +1,5 @@
 """An answer as it is being written."""
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Self
@@ -8,13 +7,11 @@ from typing import Self
 from intel_spec.runtime.answer import Answer, Delta
 from intel_spec.runtime.scheduler import Scheduler, Ticket
 
-logger = logging.getLogger(__name__)
-
 Deliver = Callable[[list[Delta] | Exception], object]  # gets each round's deltas, or the error
 
 
 class Stream:
-    """Yields a Delta for each token. Closing it, or dropping it, ends the answer."""
+    """A stream yields a Delta for each token. Closing it, or dropping it, ends the answer."""
 
     def __init__(self, scheduler: Scheduler, submit: Callable[[Deliver], Ticket]) -> None:
         self.answer = Answer()  # all that has been yielded
@@ -36,11 +33,8 @@ class Stream:
         if isinstance(delta := events.popleft(), Exception):
             raise delta
         self.answer.extend(delta)
-        generation = ticket and ticket.generation
-        if delta.finish_reason and generation and generation.is_cut_by_context:
-            logger.warning(
-                "The answer stops at the context's end, %d tokens.", len(generation.tokens)
-            )
+        if delta.finish_reason and ticket and ticket.generation:
+            ticket.generation.warn_if_cut()
         return delta
 
     def complete(self) -> Answer:

@@ -10,6 +10,8 @@ _ANCHOR = "\n"
 
 
 class ByteVocabulary:
+    """This maps a tokenizer's tokens to their bytes, and bytes back to tokens."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self.pieces = list(map(tokenizer.piece, range(max(tokenizer.vocabulary().values()) + 1)))

@@ -30,6 +30,8 @@ def before_partial(text: str, markers: Sequence[str]) -> int:
 
 
 class Cursor:
+    """A cursor is a place in a text that may still grow."""
+
     def __init__(self, text: str = "", is_whole: bool = False) -> None:
         self.text, self.is_whole, self.at = text, is_whole, 0
 

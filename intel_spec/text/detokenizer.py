@@ -9,7 +9,7 @@ _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
 
 class Detokenizer:
-    """Control tokens give no text. A character that is split across tokens waits for its end."""
+    """This spells all but control tokens. A character split across tokens waits for its end."""
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int] = ()) -> None:
         """With a `prompt` the text continues it, and so keeps its first space."""

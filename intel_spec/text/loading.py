@@ -36,9 +36,8 @@ def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Tokenizer:
         roles = _add_named_tokens(backend, config)
         roles = _roles_by_id(backend, _read(folder / "config.json"), config) | roles
         templates = _read_templates(folder) or config.get("chat_template")
-        templates = templates or _read(folder / "chat_template.json").get(
-            "chat_template"
-        )  # a processor's
+        # A processor keeps its template in a file of its own.
+        templates = templates or _read(folder / "chat_template.json").get("chat_template")
         return FastTokenizer(backend, roles, template_of(templates, roles))
 
 

@@ -27,6 +27,8 @@ RESERVED_VARIABLES = frozenset(
 
 @dataclass(frozen=True)
 class ChatTemplate:
+    """This is a model's Jinja template, which makes a prompt of messages."""
+
     sources: Mapping[str, str]  # by name: "default", and perhaps "tool_use" and others
     tokens: Mapping[str, str]  # such as bos_token
 

@@ -22,7 +22,7 @@ _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Tokenizer(abc.ABC):
-    """Any thread may use one. A control token is one that the files call special."""
+    """A tokenizer serves any thread. Its control tokens are those that the files call special."""
 
     def __init__(
         self, added: Mapping[int, Any], roles: Mapping[str, str], template: ChatTemplate | None
@@ -137,7 +137,7 @@ class Tokenizer(abc.ABC):
 
 
 class FastTokenizer(Tokenizer):
-    """It runs on the tokenizers library, and owns the `backend` that it is given."""
+    """This tokenizer runs on the tokenizers library, and owns the `backend` that it is given."""
 
     def __init__(
         self, backend: tokenizers.Tokenizer, roles: Mapping[str, str], template: ChatTemplate | None

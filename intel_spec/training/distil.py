@@ -51,7 +51,7 @@ def distillation_loss(logits: torch.Tensor, sample: Sample, kind: str) -> torch.
 
 
 class Trainable(Protocol):
-    """What is trained: a whole draft, or a head."""
+    """A trainable is what a trainer improves: a whole draft, or a head."""
 
     device: torch.device
     weights: list[torch.Tensor]
@@ -61,13 +61,13 @@ class Trainable(Protocol):
     def rate_of(self, weight: torch.Tensor) -> float: ...
 
     def loss(self, sample: Sample, kind: str, progress: float) -> torch.Tensor:
-        """Is summed over the answer."""
+        """The loss is summed over the answer."""
 
     def guess(self, samples: Sequence[Sample]) -> list[Guesses]: ...
 
 
 class TrainableModel:
-    """Trains the layers. The embeddings and the head, often one matrix, stay as they are."""
+    """This is a draft whose layers are trained. Its embeddings and output matrix stay."""
 
     epochs = 2
 
@@ -94,6 +94,8 @@ class TrainableModel:
 
 @dataclass
 class Record:
+    """A record says how far a training has come, and is saved with its weights."""
+
     start: float  # acceptance on the validation text
     best: float
     steps: int = 0
@@ -101,13 +103,11 @@ class Record:
 
 
 class Trainer:
+    """A trainer steps an optimizer, and keeps the weights that did best in validation."""
+
     def __init__(self, trainable: Trainable, loss: str, validation: Sequence[Sample]) -> None:
-        self._trainable, self._weights, self._loss, self._validation = (
-            trainable,
-            trainable.weights,
-            loss,
-            validation,
-        )
+        self._trainable, self._weights = trainable, trainable.weights
+        self._loss, self._validation = loss, validation
         self._best = self._snapshot()
         self._rates = list(map(trainable.rate_of, self._weights))
         self._optimizer = torch.optim.AdamW(
@@ -179,10 +179,8 @@ class Trainer:
         say(f"Resuming from step {record.steps}.")
 
     def _snapshot(self) -> list[torch.Tensor]:
-        return [
-            each.detach().to("cpu", self._trainable.saved_dtype, copy=True)
-            for each in self._weights
-        ]
+        dtype = self._trainable.saved_dtype
+        return [each.detach().to("cpu", dtype, copy=True) for each in self._weights]
 
     def _fast_arithmetic(self) -> contextlib.AbstractContextManager[Any]:
         device = self._trainable.device.type

@@ -9,7 +9,7 @@ from intel_spec.decoding.policy.cost_aware import CostAware, Experience
 from intel_spec.decoding.policy.costs import CostCurve, probe
 from intel_spec.decoding.runner import Feed, Floats, Logits, Runner, readable
 from intel_spec.decoding.verification import Greedy, Guess
-from intel_spec.drafting.combined import CombinedDrafter
+from intel_spec.drafting.combined import CombinedDrafter, Guesser
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.training.samples import Guesses, Sample
 
@@ -46,7 +46,7 @@ def record_guesses(draft: LoadedModel, samples: Iterable[Sample]) -> list[Guesse
     return guesses
 
 
-class _Recording:
+class _Recording(Guesser):
     """Plays a draft's guesses back. After a wrong one, those on the true text stand in."""
 
     def __init__(self, guesses: Guesses, cost: CostCurve) -> None:
@@ -57,9 +57,6 @@ class _Recording:
 
     def backlog(self, request: DraftRequest, draft: Draft) -> int:
         return max(1, len(request.tokens) + len(draft) - self._read)
-
-    def is_cold(self, request: DraftRequest) -> bool:
-        return False
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self._read = first

@@ -10,6 +10,8 @@ WRITING_SHARE = 0.5  # of a budget in minutes
 
 @dataclass(frozen=True)
 class Healing:
+    """This is the loss and the budget of one distillation."""
+
     loss: str
     minutes: float | None
     tokens: int | None
@@ -17,6 +19,8 @@ class Healing:
 
 @dataclass(frozen=True)
 class Lessons:
+    """Lessons are the target's answers, split three ways."""
+
     held_out: list[Sample]  # only for reporting the gain
     validation: list[Sample]  # for choosing the best step
     training: list[Sample]

@@ -13,6 +13,8 @@ from intel_spec.decoding.runner import Floats, Ids, readable
 
 @dataclass(frozen=True)
 class Sample:
+    """A sample is one answer of the target's, with its probabilities."""
+
     tokens: Ids  # a prompt and its answer
     top_ids: Ids  # [answer token, k]: the target's likeliest tokens there, the best first
     top_probs: Floats
@@ -30,6 +32,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Shard:
+    """A shard is the samples that one file holds."""
+
     samples: list[Sample]
     seconds: float  # that the target took to write them
 

@@ -52,10 +52,10 @@ def test_neither_a_batch_nor_a_draft_changes_the_second_attempt(library, exporte
     samples = np.concatenate([np.pad(s := say(0, STORY[0]), (0, window - len(s))), say(*LAUGH)])
 
     def run(batch_size, **keywords):
-        wishes = TranscribeOptions(
+        options = TranscribeOptions(
             "en", word_timestamps=True, batch_size=batch_size, keep_silence=True
         )
-        return Transcriber(model).transcribe(samples, wishes, max_new_tokens=60, **keywords)
+        return Transcriber(model).transcribe(samples, options, max_new_tokens=60, **keywords)
 
     plain, drafted = run(1, speculate=False), run(2, num_assistant_tokens=3)
     assert plain.stats["new_tokens"] > 60 + len(STORY[0].split())  # it did loop

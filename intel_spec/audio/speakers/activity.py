@@ -27,6 +27,8 @@ def packaged_file(package: str, name: str) -> Path:
 
 
 class VoiceActivity:
+    """This is Silero's detector of speech, compiled for the CPU."""
+
     def __init__(self) -> None:
         file = packaged_file("silero_vad", "data/silero_vad_16k_sequence.onnx")
         self._model = ov.Core().compile_model(file, "CPU", EXACT)

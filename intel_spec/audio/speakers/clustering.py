@@ -34,6 +34,8 @@ _LEAST_STEPS, _LEAST_TURN_STEPS = 8, 4
 
 
 class ClusteredTurns:
+    """This is the default finder of speakers' turns."""
+
     def __init__(self) -> None:
         self._activity, self._encoder = VoiceActivity(), VoiceEncoder()
 

@@ -17,6 +17,8 @@ RATE = 16_000
 
 
 class Turn(NamedTuple):
+    """A turn is the seconds in which one speaker talks."""
+
     start: float
     end: float
     speaker: Hashable

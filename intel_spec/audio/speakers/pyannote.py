@@ -11,6 +11,8 @@ from intel_spec.errors import ModelError, UsageError, summarize
 
 
 class PyannoteTurns:
+    """This finds speakers' turns with a pipeline of pyannote's."""
+
     def __init__(self, name: str) -> None:
         # Or it would report each recording's length to its makers.
         os.environ.setdefault("PYANNOTE_METRICS_ENABLED", "false")

@@ -22,6 +22,8 @@ _LOUDNESS = 10 ** (-24 / 20)
 
 
 class VoiceEncoder:
+    """This is Resemblyzer's network, built as a graph for the CPU."""
+
     def __init__(self) -> None:
         file = packaged_file("resemblyzer", "pretrained.pt")
         weights = torch.load(file, map_location="cpu", weights_only=True)["model_state"]

@@ -11,11 +11,13 @@ _BINS = 10
 _TRUST_WEIGHT = 4.0  # hits that a source is credited with at first
 _MOST_CLAIM, _MOST_RIVAL_CLAIM = 0.98, 0.6
 
-Kind = tuple[Origin, bool]  # the source, and whether the guess is a rival
+_Source = tuple[Origin, bool]  # the origin, and whether the guess is a rival
 
 
 @dataclass
 class Tally:
+    """A tally counts hits and tries, of which the older ones may fade."""
+
     hits: float = 0.0
     tries: float = 0.0
 
@@ -36,23 +38,23 @@ class Chances:
     """Counts hits by confidence. Where those are few, it goes by the source's record as a whole."""
 
     def __init__(self) -> None:
-        self._hits: dict[tuple[Kind, int], Tally] = defaultdict(Tally)
-        self._trust: dict[Kind, Tally] = defaultdict(Tally)  # hits, against those claimed
+        self._hits: dict[tuple[_Source, int], Tally] = defaultdict(Tally)
+        self._trust: dict[_Source, Tally] = defaultdict(Tally)  # hits, against those claimed
 
     def of(self, guess: Guess) -> float:
         """That it is accepted if those before it are, and for a rival, if its favourite is not."""
-        kind, step, claim = _classify(guess)
-        trust = min(1.0, self._trust[kind].rate(1.0, _TRUST_WEIGHT))
-        return self._hits[kind, step].rate(claim * trust, PRIOR_WEIGHT)
+        source, step, claim = _classify(guess)
+        trust = min(1.0, self._trust[source].rate(1.0, _TRUST_WEIGHT))
+        return self._hits[source, step].rate(claim * trust, PRIOR_WEIGHT)
 
     def learn(self, guess: Guess, hit: bool) -> None:
-        kind, step, claim = _classify(guess)
-        self._hits[kind, step].add(hit, LONG_MEMORY)
-        self._trust[kind].add(hit, LONG_MEMORY, claim)
+        source, step, claim = _classify(guess)
+        self._hits[source, step].add(hit, LONG_MEMORY)
+        self._trust[source].add(hit, LONG_MEMORY, claim)
 
 
-def _classify(guess: Guess) -> tuple[Kind, int, float]:
-    """Gives its kind, the bin of its confidence, and the chance that this confidence suggests."""
+def _classify(guess: Guess) -> tuple[_Source, int, float]:
+    """Gives its source, the bin of its confidence, and the chance that this confidence suggests."""
     if guess.share is not None:
         level, claim = guess.share, min(guess.share, _MOST_RIVAL_CLAIM)
     else:

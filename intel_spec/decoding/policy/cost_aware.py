@@ -43,6 +43,8 @@ class Experience:
 
 
 class CostAware:
+    """This lookahead drafts a chain for as long as each guess is expected to pay."""
+
     longest_match: int | None = None
     rivals = 0
     remembers = True

@@ -23,6 +23,8 @@ _LEVEL_GAIN, _SHAPE_GAIN = 0.25, 0.1
 
 
 class CostCurve:
+    """A cost curve gives the seconds of a pass by its number of tokens."""
+
     def __init__(self, seconds: Mapping[int, float], widths: Sequence[int] = ()) -> None:
         """`seconds` is by number of tokens. A feed costs as the next of any `widths` up."""
         self._widths = widths

@@ -21,6 +21,8 @@ _LEAST_CHANCE = 0.02  # below it, timing noise would decide
 
 
 class Branching(CostAware):
+    """This cost-aware lookahead also checks second choices, so its drafts are trees."""
+
     rivals = _RIVALS
 
     def __init__(self, experience: Experience, is_tight: bool = False) -> None:

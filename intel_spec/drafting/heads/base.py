@@ -11,14 +11,16 @@ from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.prefixes import Lease, PrefixCache
 from intel_spec.decoding.runner import Floats, Ids
 from intel_spec.decoding.scopes import Scope
+from intel_spec.drafting.combined import Guesser
 from intel_spec.models.heads.description import DraftHead
 
 
 @dataclass
 class Progress:
-    """Each row of the cache is made of a token's state and the token after it.
+    """This is how far a head has read one sequence.
 
-    So a lease on some tokens holds one row fewer, and the newest token's state is never needed.
+    Each row of the cache is made of a token's state and the token after it. So a lease on some
+    tokens holds one row fewer, and the newest token's state is never needed.
     """
 
     first: int  # the token of the text that is in the cache's first row
@@ -36,7 +38,9 @@ class Progress:
 
 
 @dataclass(eq=False)
-class HeadGuesser(abc.ABC):
+class HeadGuesser(Guesser):
+    """This is the base of the guessers that read the target's hidden states."""
+
     head: DraftHead
     runner: HeadRunner
     prefixes: PrefixCache
@@ -48,16 +52,10 @@ class HeadGuesser(abc.ABC):
     def backlog(self, request: DraftRequest, draft: Draft) -> int | None:
         progress = self._progress_of(request)
         length = len(request.tokens) - progress.first
-        if not self._reaches(request, draft) or not (
-            progress.lease or self.prefixes.fitting([length])
-        ):
+        lease = progress.lease
+        if not (self._reaches(request, draft) and (lease or self.prefixes.fitting([length]))):
             return None
-        return max(
-            1, length - max(1, progress.lease.cached if progress.lease else progress.reusable)
-        )
-
-    def is_cold(self, request: DraftRequest) -> bool:
-        return False
+        return max(1, length - max(1, lease.cached if lease else progress.reusable))
 
     def skip_to(self, request: DraftRequest, first: int) -> None:
         self.release(request.sequence)

@@ -11,6 +11,8 @@ from intel_spec.drafting.model import LaterLogits, guesses_from
 
 
 class BlockGuesser(HeadGuesser):
+    """This guesser runs a head that fills a block of masks."""
+
     def _reaches(self, request: DraftRequest, draft: Draft) -> bool:
         return len(draft) < self.head.block_guesses
 

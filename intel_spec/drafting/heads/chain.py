@@ -13,6 +13,8 @@ _MOST_BEHIND = 3  # lookups in a row. Each costs it a step that the lookahead ha
 
 
 class ChainGuesser(HeadGuesser):
+    """This guesser runs a head that takes one step for each guess."""
+
     def _reaches(self, request: DraftRequest, draft: Draft) -> bool:
         progress = self._progress_of(request)
         stepped = len(progress.path) if progress.length == len(request.tokens) else 0
@@ -38,9 +40,8 @@ class ChainGuesser(HeadGuesser):
         while behind := [(p, tokens[len(p.path)]) for p, tokens in wanted if p.path != tokens]:
             started = time.perf_counter()
             steps = [p.rows(len(p.path) * moves, [n], p.outcomes[-1].states) for p, n in behind]
-            for (progress, token), outcome in zip(
-                behind, self.runner.run("step", steps), strict=True
-            ):
+            outcomes = self.runner.run("step", steps)
+            for (progress, token), outcome in zip(behind, outcomes, strict=True):
                 progress.path.append(token)
                 progress.outcomes.append(outcome)
             self.cost.observe([1] * len(steps), time.perf_counter() - started)

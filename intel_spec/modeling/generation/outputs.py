@@ -1,6 +1,5 @@
 """What `generate` returns and streams."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,6 @@ from transformers.utils import ModelOutput
 from intel_spec.decoding.generation import Generation
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.generation.scoring import Scoring
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -67,8 +64,7 @@ def output_of(
     ids: torch.Tensor, rows: Sequence[Generation], scorings: Sequence[Scoring]
 ) -> SpeculativeOutput:
     for each in rows:
-        if each.is_cut_by_context:
-            logger.warning("The answer stops at the context's end, %d tokens.", len(each.tokens))
+        each.warn_if_cut()
     return SpeculativeOutput(
         ids,
         Stats.of_batch([each.stats for each in rows]),

@@ -62,7 +62,9 @@ def in_parts(message: Message) -> Message:
     """Gives a template's message in the form that the templates of models that see expect."""
     parts: list[Message] = []
     for text in message["content"].split(_IMAGE):
-        parts += [{"type": "image"}, *[{"type": "text", "text": text}] * bool(text)]
+        parts.append({"type": "image"})
+        if text:
+            parts.append({"type": "text", "text": text})
     return {**message, "content": parts[1:] or [{"type": "text", "text": ""}]}
 
 

@@ -49,6 +49,8 @@ Form = Mapping[str, int]
 
 
 class Prompter:
+    """A prompter turns conversations into tokens for one tokenizer and its template."""
+
     def __init__(self, tokenizer: Tokenizer, sees: bool = False) -> None:
         self.syntax = find_syntax(tokenizer)
         self._tokenizer, self._sees = tokenizer, sees
@@ -127,7 +129,8 @@ class _Tags:
 
     def add(self, meaning: str, is_movable: bool = False) -> str:
         self._meanings[tag := f"{_STEM}{len(self._meanings):07}"] = meaning
-        self._movable.update([tag] * is_movable)
+        if is_movable:
+            self._movable.add(tag)
         return tag
 
     def check(self, chat: Conversation, text: str) -> None:

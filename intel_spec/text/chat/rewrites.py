@@ -20,6 +20,8 @@ Their results will follow in <tool_response> tags. If no function helps, answer 
 
 @dataclass(frozen=True)
 class Conversation:
+    """A conversation is messages, the tools on offer, and the syntax of their calls."""
+
     messages: Sequence[Message]
     tools: Sequence[Json]
     syntax: Syntax

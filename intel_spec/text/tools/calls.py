@@ -11,12 +11,16 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ToolCall:
+    """This is a finished call of a tool."""
+
     name: str
     arguments: str  # JSON
 
 
 @dataclass(frozen=True)
 class CallPiece:
+    """This is the newest part of a call that is being written."""
+
     index: int  # among the calls that an answer has begun
     name: str | None = None  # in the first piece only
     arguments: str = ""

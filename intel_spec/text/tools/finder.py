@@ -9,7 +9,7 @@ from intel_spec.text.tools.syntax import Syntax
 
 
 class CallFinder:
-    """Markup that holds no call stays content. If a call `is_forced`, nothing is content."""
+    """This finds calls, and leaves other markup as content unless a call `is_forced`."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ def call_rule(rules: Rules, tools: Schemas, key: str = "arguments", more: str = 
 
 
 def list_rule(call: str, many: bool) -> str:
-    return f'"[" {call} ' + f'(", " {call})* ' * many + '"]"'
+    return f'"[" {call} (", " {call})* "]"' if many else f'"[" {call} "]"'
 
 
 def _read_call(cursor: Cursor, log: CallLog) -> Read[None]:

@@ -19,6 +19,8 @@ _LONGEST_COUNTED = 4096
 
 @dataclass(frozen=True)
 class Notation:
+    """A notation says how a family spells values, such as Python's True for true."""
+
     constants: Mapping[bool | None, str]
     comma: str
     colon: str

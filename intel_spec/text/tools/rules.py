@@ -24,6 +24,8 @@ _TOO_LARGE = f"The schemas are over the limit of {MAX_SCHEMA_BYTES >> 10} KiB. S
 
 
 class Rules:
+    """This collects the rules of one grammar."""
+
     def __init__(self, added: Mapping[str, int], markers: Iterable[str]) -> None:
         """Of the `markers`, those that are `added` tokens must be written as those tokens."""
         self.unenforced: set[str] = set()  # keywords
@@ -55,7 +57,7 @@ class Rules:
 
     def rule(self, expression: str, name: str | None = None, is_lazy: bool = False) -> str:
         name = name or self.name()
-        self._lines.append(f"{name}{'[lazy]' * is_lazy}: {expression}")
+        self._lines.append(f"{name}{'[lazy]' if is_lazy else ''}: {expression}")
         self._rule_bytes += len(expression)
         if self._rule_bytes > _MOST_RULE_BYTES:
             raise UsageError(_TOO_LARGE)
@@ -91,8 +93,8 @@ class Rules:
         first = later = '""'
         for name, value in reversed(properties.items()):
             own, is_optional = self.rule(entry(name, value)), name not in required
-            first = self.rule(f"{own} {later}" + f" | {first}" * is_optional)
-            later = self.rule(f"({self.text(separator)} {own}){'?' * is_optional} {later}")
+            first = self.rule(f"{own} {later} | {first}" if is_optional else f"{own} {later}")
+            later = self.rule(f"({self.text(separator)} {own}){'?' if is_optional else ''} {later}")
         return first
 
     def leave(self, schema: Json, followed: Sequence[str]) -> None:

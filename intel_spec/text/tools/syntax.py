@@ -20,6 +20,8 @@ _PROSE = r"/\s*([^\s{\[](.|\n)*)?/"
 
 
 class Syntax(abc.ABC):
+    """A syntax reads, writes and constrains one family's tool calls."""
+
     signs: ClassVar[tuple[str, ...]] = ()  # that its template holds, all of them
     openers: ClassVar[tuple[str, ...]]  # of calls; the usual one first
     unmarked: ClassVar[tuple[str, ...]] = ()  # how an answer may start calls without an opener
@@ -69,11 +71,11 @@ class Syntax(abc.ABC):
             calls, opener = rules.rule(self.calls_rule(rules, tools, many)), self.openers[0]
             if otherwise == ANY_TEXT:
                 text = _PROSE if self.unmarked else ANY_TEXT
-                head = rules.up_to(text, opener) + "?" * bool(self.unmarked)
+                head = rules.up_to(text, opener) + ("?" if self.unmarked else "")
                 return f"({head} {calls}){'*' if many else '?'} {text}"
-            block = f"({rules.text(opener)}){'?' * bool(self.unmarked)} {calls}"
+            block = f"({rules.text(opener)}){'?' if self.unmarked else ''} {calls}"
             options.append(f"({block} {SPACE})+" if many else block)
-        return f"{SPACE * has_thought} {rules.one_of(options)}"
+        return f"{SPACE if has_thought else ''} {rules.one_of(options)}"
 
 
 def keywords_of(call: PastCall) -> Json:

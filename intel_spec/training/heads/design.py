@@ -29,10 +29,8 @@ def plan_new_head(target: Source, tokens: int | None) -> Source:
 
 
 def new_config(target: Source, model: Description, tokens: int | None) -> Json:
-    depth, size = (
-        len(model.blocks),
-        128 if model.width % 128 == 0 else 64 if model.width % 64 == 0 else 32,
-    )
+    depth = len(model.blocks)
+    size = 128 if model.width % 128 == 0 else 64 if model.width % 64 == 0 else 32
     heads = max(1, model.width // size)
     layers = {
         "model_type": "llama",

@@ -46,7 +46,7 @@ def bebop_loss(acceptances: Sequence[Tensor]) -> Tensor:
 
 
 class TrainableHead:
-    """The target's embeddings and output head stay as they are."""
+    """This is a drafting head in training. The target's embeddings and output matrix stay."""
 
     epochs = 4
 
@@ -82,28 +82,25 @@ class TrainableHead:
         far = shuffler.permutation(max(0, count - STEPS + 1))
         order = torch.as_tensor(np.append(far, np.arange(len(far), count)), device=self.device)
         continued = order[: int(np.ceil(_CONTINUED * len(far)))]
-        rounds = [order, *[continued] * (STEPS - 1) * bool(len(far))]
+        rounds = [order, *[continued] * (STEPS - 1)] if len(far) else [order]
         columns, due = self._labels(sample)
+        steps = zip(rounds, self._unroll(sample, rounds), strict=True)
         measures = [
             divergences(logits, columns[begun + step + 1], due[begun + step + 1])
-            for step, (begun, logits) in enumerate(
-                zip(rounds, self._unroll(sample, rounds), strict=True)
-            )
+            for step, (begun, logits) in enumerate(steps)
         ]
         kl = sum(0.5**step * each["kl"].mean() for step, each in enumerate(measures))
         if kind == "bebop":
-            kl = (1 - progress) * kl + 4 * progress * bebop_loss(
-                [1 - each["tv"] for each in measures]
-            )
+            bebop = bebop_loss([1 - each["tv"] for each in measures])
+            kl = (1 - progress) * kl + 4 * progress * bebop
         return sample.answer_length * torch.as_tensor(kl)
 
     @torch.no_grad()
     def guess(self, samples: Sequence[Sample]) -> list[Guesses]:
         guesses = []
         for sample in samples:
-            [logits] = self._unroll(
-                sample, [torch.arange(sample.answer_length - 1, device=self.device)]
-            )
+            rounds = torch.arange(sample.answer_length - 1, device=self.device)
+            [logits] = self._unroll(sample, [rounds])
             confidence, best = logits.softmax(-1).max(-1)
             guesses.append(Guesses(sample, self._ids[best].cpu().numpy(), confidence.cpu().numpy()))
         return guesses
@@ -111,20 +108,14 @@ class TrainableHead:
     def _unroll(self, sample: Sample, rounds: Sequence[Tensor]) -> list[Tensor]:
         """The round n begins once the answer's token n is known, and first guesses the next."""
         states = torch.from_numpy(np.array(sample.states).view(np.int16)).view(torch.bfloat16)
-        tokens, first = (
-            torch.as_tensor(sample.tokens, device=self.device),
-            len(states) - sample.answer_length,
-        )
-        starts = [first + each for each in rounds]
+        tokens = torch.as_tensor(sample.tokens, device=self.device)
+        starts = [len(states) - sample.answer_length + each for each in rounds]
         return list(self._network.unroll(states.to(self.device).float(), tokens, starts))
 
     def _labels(self, sample: Sample) -> tuple[Tensor, Tensor]:
         """What the target gives to tokens that the head lacks is shared among the others."""
         columns = self._columns[torch.as_tensor(sample.top_ids, device=self.device)]
-        due, is_known = (
-            torch.as_tensor(sample.top_probs, device=self.device),
-            columns < len(self._ids),
-        )
-        return columns, due * is_known / (1 - (due * ~is_known).sum(-1, keepdim=True)).clamp(
-            min=1e-3
-        )
+        due = torch.as_tensor(sample.top_probs, device=self.device)
+        is_known = columns < len(self._ids)
+        known_share = 1 - (due * ~is_known).sum(-1, keepdim=True)
+        return columns, due * is_known / known_share.clamp(min=1e-3)

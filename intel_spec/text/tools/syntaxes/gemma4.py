@@ -15,6 +15,8 @@ _NOTATION = Notation({True: "true", False: "false", None: "null"}, ",", ":", GEM
 
 
 class Gemma4(Syntax):
+    """This syntax has bare keys, and a token that quotes strings."""
+
     signs = (_OPENER,)
     openers, inner_markers = (_OPENER,), (_CLOSER, GEMMA_QUOTE, "<|channel>")
     ends = ("<|tool_response>",)

@@ -12,6 +12,8 @@ _OPENER = "<|tool_call|>"
 
 
 class Granite(Syntax):
+    """This syntax has a JSON list of calls, with no closer."""
+
     signs = "<|start_of_role|>", _OPENER
     openers, unmarked = (_OPENER, "<tool_call>"), ("[",)
 

@@ -17,6 +17,8 @@ _RECIPIENT = re.compile(rf"to=(?:functions\.)?({NAME.pattern})")
 
 
 class Harmony(Syntax):
+    """This syntax makes each call a message of its own."""
+
     signs = _CHANNEL, _MESSAGE
     openers, inner_markers = (_TO,), (_START, _CHANNEL, _CONSTRAIN, _MESSAGE, _END)
     ends, reasoning_field = (_CALL,), "thinking"

@@ -12,6 +12,8 @@ OPENER, CLOSER = "<tool_call>", "</tool_call>"
 
 
 class Hermes(Syntax):
+    """This syntax has JSON between tags, and is taught to models that have no other."""
+
     openers, inner_markers = (OPENER,), (CLOSER,)
 
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:

@@ -17,6 +17,8 @@ _NOTATION = Notation({True: "True", False: "False", None: "None"}, ", ", ": ")
 
 
 class Lfm2(Syntax):
+    """This syntax has a list of Python calls."""
+
     signs = (_OPENER,)
     openers, inner_markers = (_OPENER,), (_CLOSER,)
 

@@ -11,6 +11,8 @@ from intel_spec.text.tools.syntax import Schemas, Syntax
 
 
 class Llama3(Syntax):
+    """This syntax has bare JSON objects, with semicolons between them."""
+
     signs = "<|start_header_id|>", "ipython", '"parameters"'
     openers, unmarked, ends = ("<|python_tag|>",), ("{",), ("<|eom_id|>",)
 
@@ -27,4 +29,4 @@ class Llama3(Syntax):
 
     def calls_rule(self, rules: Rules, tools: Schemas, many: bool) -> str:
         call = call_rule(rules, tools, "parameters")
-        return call + f' ("; " {call})*' * many
+        return f'{call} ("; " {call})*' if many else call

@@ -19,6 +19,8 @@ _ID = "[A-Za-z0-9]{9}"
 
 
 class Mistral(Syntax):
+    """This syntax takes the form that the model's template shows."""
+
     signs = (_OPENER,)
     openers, inner_markers = (_OPENER,), (_ARGS, _CALL_ID)
     _is_list = _has_ids = False
@@ -52,16 +54,16 @@ class Mistral(Syntax):
         if self._is_list:
             entries = [{"name": c.name, "arguments": c.arguments, "id": c.id} for c in calls]
             return _OPENER + to_json(entries)
-        return "".join(
-            f"{_OPENER}{c.name}{(_CALL_ID + c.id) * self._has_ids}{_ARGS}{to_json(c.arguments)}"
-            for c in calls
-        )
+        names = [c.name + _CALL_ID + c.id if self._has_ids else c.name for c in calls]
+        pairs = zip(names, calls, strict=True)
+        return "".join(f"{_OPENER}{name}{_ARGS}{to_json(c.arguments)}" for name, c in pairs)
 
     def calls_rule(self, rules: Rules, tools: Schemas, many: bool) -> str:
         if self._is_list:
             call = call_rule(rules, tools, more=f'(/, "id": "{_ID}"/)?')
             return f"{SPACE} {list_rule(call, many)}"
-        between = f"({rules.text(_CALL_ID)} /{_ID}/)? " * self._has_ids + rules.text(_ARGS)
+        call_id = f"({rules.text(_CALL_ID)} /{_ID}/)? " if self._has_ids else ""
+        between = call_id + rules.text(_ARGS)
         return rules.one_of(
             f"{literal(name)} {between} {rules.json(schema)}" for name, schema in tools.items()
         )

@@ -12,6 +12,8 @@ _OPENER, _CLOSER = "<|tool_call|>", "<|/tool_call|>"
 
 
 class Phi4(Syntax):
+    """This syntax has a JSON list of calls, whose markers may be missing."""
+
     signs = ("<|/tool|>",)
     openers, unmarked, inner_markers = (_OPENER,), ("[", "functools["), (_CLOSER,)
 

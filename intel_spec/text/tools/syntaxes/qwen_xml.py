@@ -25,6 +25,8 @@ _NOTHING = [word + end for word in ("null", "None") for end in _ENDS]
 
 
 class QwenXml(Syntax):
+    """This syntax has a tag for the function and one for each argument."""
+
     signs = OPENER, "<function=", "<parameter="
     openers, inner_markers = (OPENER,), (CLOSER,)
 
