@@ -12,13 +12,7 @@ from intel_spec.export.base.quantization import (
     Quantization,
     default_quantization,
 )
-from intel_spec.hardware.profiles import (
-    KINDS,
-    TORCH,
-    WEIGHT_FORMATS,
-    backends_of,
-    profile_of,
-)
+from intel_spec.hardware.profiles import KINDS, TORCH, WEIGHT_FORMATS, backends_of, profile_of
 from intel_spec.models.sources import SELF
 from intel_spec.options import (
     FRACTION,
@@ -46,7 +40,6 @@ EXCLUSIVE = (
 
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
 
-
 _SWITCH = ValueRule("true or false", lambda value: type(value) is bool, bool)
 _NAME = ValueRule("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
@@ -68,7 +61,7 @@ _other = partial(option, section="text, report and safety")
 
 @dataclass(frozen=True)
 class ExportOptions(OptionGroup):
-    """What to export, for which device, and how to quantize it and make its draft."""
+    """The options of one export, from its models and precisions to how its draft is made."""
 
     spell = staticmethod(flag)
 

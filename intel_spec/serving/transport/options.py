@@ -32,8 +32,10 @@ class ServerOptions(OptionGroup):
     speaker_pipeline: str | None = None  # one of pyannote's, for Whisper
     is_on_loopback: bool = False
 
-    host: str = option("127.0.0.1", TEXT, "default: 127.0.0.1")
-    port: int = option(8000, between(0, 65535), "default: 8000; 0 takes a free one", metavar="PORT")
+    host: str = option("127.0.0.1", TEXT, "default: %(default)s")
+    port: int = option(
+        8000, between(0, 65535), "default: %(default)s; 0 takes a free one", metavar="PORT"
+    )
     api_key: str | None = option(
         None,
         TEXT,
@@ -58,8 +60,8 @@ class ServerOptions(OptionGroup):
         is_secret=True,
     )
     max_batch: int = option(16, between(1, _MOST), "answers at once (default: 16)")
-    max_queue: int = option(64, between(0, _MOST), "waiting requests (default: 64)")
-    drain_seconds: int = option(120, between(1, _MOST), "after SIGTERM (default: 120)")
+    max_queue: int = option(64, between(0, _MOST), "waiting requests (default: %(default)s)")
+    drain_seconds: int = option(120, between(1, _MOST), "after SIGTERM (default: %(default)s)")
     ray: bool = option(False, SWITCH, "run as a Ray Serve deployment")
     replicas: int | None = option(
         None,
