@@ -26,6 +26,8 @@ from intel_spec.text.prompts.dataset import Entry
 
 @dataclass(frozen=True)
 class BenchJob:
+    """One run of `intel-spec bench`: its prompts, and how it loads the models."""
+
     load: Callable[..., Session]  # takes changes to the user's own options
     entries: list[Entry]
     max_new_tokens: int

@@ -24,6 +24,8 @@ _WARM_UP = "Describe how a bicycle's gears work."
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt's tokens, with the category under which it is reported."""
+
     kind: str
     tokens: list[int]
 

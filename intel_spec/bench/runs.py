@@ -17,6 +17,8 @@ WARM_UP_TOKENS = 24
 
 @dataclass(frozen=True)
 class Run:
+    """One timed answer."""
+
     tokens: list[int]  # the new ones
     stats: Stats
 

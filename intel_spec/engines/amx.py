@@ -1,19 +1,15 @@
 """On a Xeon with AMX, times our tiles and our AVX-512 once for each model. Both are exact."""
 
-import contextlib
-import logging
 from dataclasses import replace
 
 from intel_spec.engines.dispatch import load_runner
-from intel_spec.engines.tuning import answer_seconds, verdict_file
+from intel_spec.engines.tuning import answer_seconds, read_verdict, save_verdict, verdict_file
 from intel_spec.errors import IntelSpecError
 from intel_spec.hardware import cpu
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
 from intel_spec.progress import stage
 from intel_spec.routing.route import Route
-
-logger = logging.getLogger(__name__)
 
 
 def choose_on_amx(route: Route) -> Route:
@@ -26,9 +22,8 @@ def choose_on_amx(route: Route) -> Route:
     except NotCoveredError:
         return route
     file = verdict_file(folder).with_suffix(f".{'+'.join(candidates)}")
-    with contextlib.suppress(OSError, ValueError):
-        if (winner := file.read_text(encoding="ascii")) in candidates:
-            return replace(route, instruction_set=winner)
+    if (winner := read_verdict(file)) in candidates:
+        return replace(route, instruction_set=winner)
 
     def seconds(name: str) -> float:
         trial = replace(route, instruction_set=name).with_options(kernels="native")
@@ -39,9 +34,5 @@ def choose_on_amx(route: Route) -> Route:
             winner = min(candidates, key=seconds)
     except IntelSpecError:  # they do not cover the model, and its loading will say why
         return route
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(winner, encoding="ascii")
-    except OSError as error:
-        logger.warning("Cannot write %s (%s), so each start times them.", file, error.strerror)
+    save_verdict(file, winner)
     return replace(route, instruction_set=winner)

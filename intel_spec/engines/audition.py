@@ -12,7 +12,7 @@ from filelock import FileLock
 from intel_spec.decoding.runner import Floats
 from intel_spec.engines.base.conformance import TOKENS, logits_of
 from intel_spec.engines.dispatch import load_runner
-from intel_spec.engines.tuning import answer_seconds
+from intel_spec.engines.tuning import answer_seconds, read_verdict, save_verdict
 from intel_spec.environment import cache_root, own_version
 from intel_spec.errors import summarize
 from intel_spec.hardware import cpu, software
@@ -34,9 +34,9 @@ def passes_audition(route: Route) -> bool:
     """Says whether the device gives this model the CPU's logits, and sooner. If not, it warns."""
     file = _verdict_file(route)
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # _save will say so
+        with contextlib.suppress(OSError):  # save_verdict will say so
             stack.enter_context(FileLock(file.with_suffix(".lock")))  # replicas start together
-        verdict = _read(file) or _audition(route, file)
+        verdict = read_verdict(file) or _audition(route, file)
     if verdict != _PASSED:
         logger.warning(
             "The %s stays on the CPU and not on %s, since %s. Name that device to use it anyway, "
@@ -47,7 +47,7 @@ def passes_audition(route: Route) -> bool:
 
 
 def _audition(route: Route, file: Path) -> str:
-    is_kept = _save(file, _UNFINISHED)  # which stays if the driver takes the process down
+    is_kept = save_verdict(file, _UNFINISHED)  # which stays if the driver takes the process down
     try:
         with stage(f"Checking {route.device.label} against the CPU, once"):
             verdict = _judge(route)
@@ -58,7 +58,7 @@ def _audition(route: Route, file: Path) -> str:
             file.unlink(missing_ok=True)
     gc.collect()  # the model is loaded again, and may need all the room
     if is_kept:
-        _save(file, verdict)
+        save_verdict(file, verdict)
     return verdict
 
 
@@ -97,8 +97,7 @@ def _try(route: Route) -> tuple[Floats, float]:
 
 def _verdict_file(route: Route) -> Path:
     """Its name changes with all that a verdict rests on."""
-    device, path = route.device, route.folder.path.resolve()
-    options = route.options
+    device, options, path = route.device, route.options, route.folder.path.resolve()
     weights = [file for file in sorted(path.iterdir()) if file.suffix in (".bin", ".safetensors")]
     facts = (
         (device, software.driver_versions(device), cpu.cpu_name(), cpu.default_threads()),
@@ -108,19 +107,3 @@ def _verdict_file(route: Route) -> Path:
         (options.max_context, options.max_batch),
     )
     return cache_root() / "tuned" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.txt"
-
-
-def _read(file: Path) -> str | None:
-    with contextlib.suppress(OSError, ValueError):
-        return file.read_text(encoding="utf-8")
-    return None
-
-
-def _save(file: Path, verdict: str) -> bool:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(verdict, encoding="utf-8")
-    except OSError as error:
-        logger.warning("Cannot write %s (%s), so each start checks again.", file, error.strerror)
-        return False
-    return True

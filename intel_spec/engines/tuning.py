@@ -1,5 +1,6 @@
-"""The threads that `intel-spec bench --tune` found fastest here, and how a runner is timed."""
+"""The threads that `intel-spec bench --tune` found fastest, how a runner is timed, and verdicts."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import json
@@ -89,3 +90,19 @@ def verdict_file(folder: ModelFolder) -> Path:
     model = folder.model_type, weights.stat().st_size
     key = repr((machine, importlib.metadata.version("openvino"), model))
     return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+
+def read_verdict(file: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        return file.read_text(encoding="utf-8")
+    return None
+
+
+def save_verdict(file: Path, verdict: str) -> bool:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(verdict, encoding="utf-8")
+    except OSError as error:
+        logger.warning("Cannot write %s (%s), so each start checks again.", file, error.strerror)
+        return False
+    return True

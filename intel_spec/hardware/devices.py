@@ -22,6 +22,8 @@ _IRIS_XE_UNITS = 96  # the most execution units of any integrated graphics befor
 
 @dataclass(frozen=True)
 class Device:
+    """One processor that can run a model."""
+
     kind: str
     index: int | None  # None where the engine does not number them
     name: str

@@ -8,6 +8,8 @@ WEIGHT_FORMATS = ("int8", "int4", "bf16", "fp16", "fp32", "fp8")
 
 @dataclass(frozen=True)
 class Profile:
+    """The weight formats and the shapes of one kind of device on one backend."""
+
     target_format: str
     draft_format: str
     formats: tuple[str, ...]  # all that it takes

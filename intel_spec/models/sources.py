@@ -64,6 +64,8 @@ class Hub:
 
 @dataclass(frozen=True)
 class Source:
+    """A model that was found by its name, whose weights may still be on the hub."""
+
     name: str
     folder: ModelFolder
     revision: str | None  # the hub's commit; None for a local folder

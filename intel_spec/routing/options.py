@@ -40,7 +40,7 @@ _VIA_SD = ValueRule(
 
 @dataclass(frozen=True)
 class ViaSd:
-    """The thresholds are for a guess's probability under the slim model, over its best token's."""
+    """VIA-SD's settings. A threshold is for a guess's probability over the slim model's best."""
 
     accept_above: float = 0.5
     rewrite_above: float = 0.3

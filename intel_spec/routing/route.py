@@ -45,7 +45,10 @@ class Route:
 
     def of(self, folder: ModelFolder) -> "Route":
         """Gives the same place to the model's export, or to its files once they are here."""
-        return replace(self, info=read_info(folder))
+        is_read = folder == self.folder and (self.info.graph or self.info.storage != "IR")
+        return replace(
+            self, info=replace(self.info, folder=folder) if is_read else read_info(folder)
+        )
 
     def with_options(self, **changes: Any) -> "Route":
         return replace(self, options=replace(self.options, **changes))

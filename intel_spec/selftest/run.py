@@ -31,6 +31,8 @@ Verdict = tuple[Mark, str]
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the self-test's report."""
+
     verdict: Mark
     subject: str
     detail: str = ""

@@ -77,7 +77,7 @@ class ModelFolder:
     @property
     def graphs(self) -> list[Path]:
         """Lists those that any answer needs."""
-        encoder = [self.path / ENCODER_GRAPH] * self.is_encoder_decoder
+        encoder = [self.path / ENCODER_GRAPH] if self.is_encoder_decoder else []
         return [self.graph, *encoder, *self.embedding_graphs.values()]
 
     @property
@@ -127,11 +127,6 @@ class ModelFolder:
     @property
     def _gguf(self) -> Json:
         return read_json(file) if (file := self.path / GGUF_POINTER).exists() else {}
-
-    @property
-    def has_integer_weights(self) -> bool:
-        """Of an IR, by the record that NNCF leaves in it."""
-        return self.graph.is_file() and b"<nncf>" in self.graph.read_bytes()
 
     @property
     def is_prequantized(self) -> bool:
@@ -233,13 +228,7 @@ def open_bundle(path: Path) -> Bundle:
 
 
 def write_manifest(path: Path, entries: Json) -> None:
-    """With the oldest version that describes it, so that older releases open what they can."""
-    is_translated = (entries.get("draft") or {}).get("translated")
-    version = 2 if is_translated or DECODER_GRAPH in entries["target"]["files"] else 1
-    records = [entries.get(role) or {} for role in ("target", "draft")]
-    if any(LANGUAGE_GRAPH in each.get("files", ()) or "head" in each for each in records):
-        version = 3
-    text = json.dumps({"format_version": version, **entries}, indent=2, ensure_ascii=False)
+    text = json.dumps({"format_version": FORMAT_VERSION, **entries}, indent=2, ensure_ascii=False)
     (path / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 

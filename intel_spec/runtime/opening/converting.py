@@ -37,7 +37,7 @@ def convert(source: Source, route: Route) -> ModelFolder:
 
 def convert_target(source: Source, route: Route, compression: Compression) -> ModelFolder:
     config, in_8bit, folder = compression.config, compression.load_in_8bit, source.folder
-    if in_8bit and folder.is_ir and not folder.has_integer_weights:
+    if in_8bit and route.info.has_float_graph:
         config = {"bits": 8}
     elif in_8bit or (in_8bit is False and not folder.is_exported):
         is_known = not folder.is_exported or "files" in folder.record

@@ -29,6 +29,8 @@ _KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says
 
 
 class Pair:
+    """A loaded target and its draft, from which loops are made."""
+
     def __init__(
         self, target: LoadedModel, draft: LoadedModel | None, tokenizers: Sequence[Tokenizer] = ()
     ) -> None:
