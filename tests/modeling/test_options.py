@@ -187,6 +187,19 @@ def test_a_stop_string_inside_an_accepted_block(library, model, bundle):
     assert output.stats.accepted_tokens > 0
 
 
+def test_a_processor_may_generate_with_the_same_model(model):
+    inner = []
+
+    def processor(_, scores):
+        inner.append(new_ids(model, PROMPT[:2], max_new_tokens=3)[0])
+        return scores
+
+    outer, stats = new_ids(model, PROMPT, max_new_tokens=6, logits_processor=[processor], **FOUR)
+    assert_accepted_and_rejected(stats)
+    assert outer == new_ids(model, PROMPT, max_new_tokens=6)[0]
+    assert inner == [new_ids(model, PROMPT[:2], max_new_tokens=3)[0]] * 6
+
+
 def test_a_time_limit_that_has_passed_leaves_one_token(model):
     output = model.generate([PROMPT], max_time=1e-9, return_dict_in_generate=True)
     assert (output.stats.new_tokens, output.finish_reasons) == (1, ["length"])
