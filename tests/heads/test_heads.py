@@ -132,7 +132,7 @@ def test_a_head_borrows_only_what_it_lacks(checkpoint, exported, tmp_path, kerne
             tmp_path / str(len(each)),
             checkpoint(),
             "dspark",
-            each | {"markov_head.markov_w2.weight": torch.zeros(272, 32)},
+            each | {"markov_head.markov_w2.weight": torch.full((272, 32), 1e-6)},
         )
         for each in ({}, own)
     )
