@@ -214,7 +214,7 @@ class SequenceState:
 
 @dataclass(frozen=True)
 class Step:
-    """What a pass will do to one sequence's memory."""
+    """What a pass will do to one sequence's state."""
 
     settled: int  # the position that its state moves to
     states: dict[int, Floats]  # of new snapshots, by position
