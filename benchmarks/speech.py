@@ -50,8 +50,8 @@ def write_speech(file: Path, seconds: float) -> str:
 def our_modes(bundle: Path) -> dict[str, Mode]:
     transcriber = Transcriber(SpeculativeModelForSpeechSeq2Seq.from_pretrained(bundle))
 
-    def run(file: Path, speculate: bool = True, **wishes: int) -> str:
-        recording, wanted = read_audio(file, RATE), TranscribeOptions("en", **wishes)
+    def run(file: Path, speculate: bool = True, **options: int) -> str:
+        recording, wanted = read_audio(file, RATE), TranscribeOptions("en", **options)
         return transcriber.transcribe(recording, wanted, speculate=speculate).text
 
     return {

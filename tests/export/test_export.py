@@ -37,7 +37,7 @@ def earlier(bundle, tmp_path):
 
 def test_the_manifest_records_the_defaults(bundle, checkpoint):
     manifest = manifest_of(bundle)
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 3
     assert manifest["target"]["source"] == str(checkpoint())
     assert manifest["target"]["quantization"]["weight_format"] == "int8"
     assert manifest["draft"]["quantization"].items() >= {

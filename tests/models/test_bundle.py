@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from intel_spec import SpeculativeModelForCausalLM
+from intel_spec import Session, SpeculativeModelForCausalLM
 from intel_spec.errors import ModelError
-from support.checks import new_ids
+from support.checks import manifest_of, new_ids
 
 load = SpeculativeModelForCausalLM.from_pretrained
 
@@ -109,3 +109,14 @@ def test_a_head_id_out_of_range_is_named(checkpoint, noisy_draft, tmp_path, back
     (tmp_path / "draft/head_ids.json").write_text('{"token_ids": [1, 272]}')
     with pytest.raises(ModelError, match=r"head_ids\.json names the token 272"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_bundle_of_an_earlier_format_opens(bundle, tmp_path, version):
+    old = shutil.copytree(bundle, tmp_path / "old")
+    manifest = manifest_of(old) | {"format_version": version}
+    (old / "intel_spec.json").write_text(json.dumps(manifest))
+    asked = {"max_new_tokens": 20, "num_assistant_tokens": 3}
+    now, before = (Session(each).generate([5, 6, 7], **asked) for each in (bundle, old))
+    assert before.token_ids == now.token_ids
+    assert before.stats.accepted_tokens == now.stats.accepted_tokens > 0

@@ -47,8 +47,9 @@ def _eagle3(
     query, key, value = (
         replace(each, inputs=2 * model.width) for each in (mixer.query, mixer.key, mixer.value)
     )
-    norms = [norm_like(model, "input_norm", tapped)] * norms_all
-    norms += [norm_like(model, f"fc_norm.{n}") for n in range(len(taps) * norms_each)]
+    norms = [norm_like(model, "input_norm", tapped)] if norms_all else []
+    if norms_each:
+        norms = [norm_like(model, f"fc_norm.{n}") for n in range(len(taps))]
     wide = replace(first, mixer=replace(mixer, query=query, key=key, value=value))
     return make_head(
         model,

@@ -61,7 +61,7 @@ class TranscriptionForm(Strict):
             )
         return "verbose_json" if asked and kind == "json" else kind
 
-    def wishes(self, translate: bool) -> TranscribeOptions:
+    def options(self, translate: bool) -> TranscribeOptions:
         diarize = self.response_format == "diarized_json"
         if self.speakers and not diarize:
             raise ApiError(400, "speakers is for diarized_json. Ask for that format.", "speakers")
@@ -168,7 +168,7 @@ class SpeechService:
         self, request: Request, form: TranscriptionForm, translate: bool
     ) -> Response:
         await _refuse_repeats(request)
-        kind, wishes = form.output_format(), form.wishes(translate)
+        kind, wanted = form.output_format(), form.options(translate)
         check_model(None if form.model in _OPENAIS_MODELS else form.model, self._options)
         data = io.BytesIO(await form.file.read())
 
@@ -179,7 +179,7 @@ class SpeechService:
                 raise ApiError(400, f"{audio.warnings[0]} {cure}", "file", "incomplete_audio")
             transcript = self._transcriber.transcribe(
                 audio,
-                wishes,
+                wanted,
                 temperature=round(form.temperature, 4),
                 monitor_progress=before_each_window,
                 **self._speculation,
@@ -190,4 +190,4 @@ class SpeechService:
             self._metrics.add(Stats(**counts), "stop")
             return transcript.noting(audio.warnings, audio.is_incomplete)
 
-        return _TranscriptResponse(self._worker, work, kind, wishes.word_timestamps)
+        return _TranscriptResponse(self._worker, work, kind, wanted.word_timestamps)

@@ -54,9 +54,9 @@ def test_a_bundle_for_gaudi_has_its_head(checkpoint, head, bridge, monkeypatch, 
     assert relative_error(first_logits(session, PROMPT), first_logits(on_cpu, PROMPT)) < 0.05
 
 
-def test_a_head_is_trained_and_measured_on_the_torch_runners_states(checkpoint, tmp_path):
+def test_a_head_is_trained_and_measured_on_the_torch_runners_states(checkpoint, prompts, tmp_path):
     options = {"train_head": True, "heal_tokens": 300, "max_context": 128, "max_batch": 1}
-    bundle = export_bundle(tmp_path, model=checkpoint(), device="xpu", **options)
+    bundle = export_bundle(tmp_path, model=checkpoint(), device="xpu", dataset=prompts, **options)
     assert 0 <= manifest_of(bundle)["report"]["acceptance"] < 1
     session = Session(bundle)
     fast = session.generate(PROMPT, num_assistant_tokens=2, **NEW)

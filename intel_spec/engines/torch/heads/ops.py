@@ -72,7 +72,7 @@ class TorchOps(Ops[Tensor]):
         return x * gates.sigmoid()
 
     def rotate(self, layer: Attention, heads: Tensor) -> Tensor:
-        assert layer.rope
+        assert layer.rope is not None
         angles = self._positions[:, None, None] * self._weights.frequencies[layer.query.name]
         cosines, sines = layer.rope.factor * angles.cos(), layer.rope.factor * angles.sin()
         split, pairs = torch.unflatten(heads, -1, (-1, layer.head_size)), angles.shape[-1]
