@@ -292,7 +292,7 @@ def test_a_client_that_leaves_without_streaming_frees_its_slot(server):
 
 _SHORT = {
     **{path: {"max_tokens": 4} for path in ("/v1/completions", "/v1/chat/completions")},
-    "/v1/responses": {"max_output_tokens": 4},
+    "/v1/responses": {"max_output_tokens": 4, "input": "Hi"},  # most bodies would have none
 }
 
 
