@@ -76,7 +76,7 @@ class Recorded:
     def _ask_model(self, feed: Feed) -> list[Ranking]:
         text, runner = self._text[: feed.start + 1], self.model.runner
         slot = DraftSlot(self.model.prefixes, text, None)
-        if (reading := slot.feed(0, text)).start < feed.start:
+        if (reading := slot.feed(0, text, len(text))).start < feed.start:
             runner.forward([reading])
         [logits] = runner.forward([replace(feed, slot=reading.slot)])
         slot.fed()
