@@ -17,6 +17,8 @@ class Checker {
 
   void check() const {
     const Buffer& output = buffer(op_.output);
+    // A product of floats looks its type up too.
+    require(is_weight_type(op_.weight_type), "its weights have an unknown type");
     switch (op_.kind) {
       case OpCode::kEmbed:
         require(!output.is_picked, "it needs a row for each token");
@@ -161,7 +163,6 @@ class Checker {
   }
 
   void check_matrix(int64_t inputs, int64_t count = 1) const {
-    require(is_weight_type(op_.weight_type), "its weights have an unknown type");
     const bool is_half = kWeightTypes[op_.weight_type].bits == 8 && op_.group == kHalfBlock;
     require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
             "its matrix has no valid size");
