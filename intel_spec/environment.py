@@ -1,11 +1,14 @@
 """The process's surroundings: its cache, its heap, and what other libraries read at import."""
 
+import contextlib
 import ctypes
 import importlib.metadata
 import importlib.util
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -15,6 +18,8 @@ from intel_spec.errors import UsageError
 DISTRIBUTIONS = ("intel-spec", "intel-spec-slim")  # the same code, with other dependencies
 CACHE_VARIABLE = "INTEL_SPEC_CACHE"
 _RECIPE_CACHE_MEGABYTES = 16384
+
+_moved_cache: ContextVar[Path | None] = ContextVar("moved_cache", default=None)
 
 
 def own_version() -> str:
@@ -31,8 +36,18 @@ def require_full_install(purpose: str, module: str = "torch") -> None:
 
 
 def cache_root() -> Path:
-    chosen = os.environ.get(CACHE_VARIABLE)
+    chosen = _moved_cache.get() or os.environ.get(CACHE_VARIABLE)
     return Path(chosen).expanduser() if chosen else user_cache_path("intel-spec", appauthor=False)
+
+
+@contextlib.contextmanager
+def cache_moved_to(root: Path) -> Iterator[None]:
+    """For this thread alone."""
+    token = _moved_cache.set(root)
+    try:
+        yield
+    finally:
+        _moved_cache.reset(token)
 
 
 def compiled_cache(chip: str, software: str) -> Path:

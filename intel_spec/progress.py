@@ -26,6 +26,10 @@ def say(message: str) -> None:
     print(message, file=_standard_error(), flush=True)
 
 
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
 @contextlib.contextmanager
 def stage(title: str) -> Iterator[None]:
     say(f"{title} ...")

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from intel_spec.progress import quiet
+from intel_spec.progress import gigabytes, quiet
 
 _CONTEXT = 4096
 
@@ -27,8 +27,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _format(found: dict[str, Any]) -> str:
-    from intel_spec.export.base.resources import gigabytes
-
     lines = [f"Verdict: {found['verdict']}", found["reason"]]
     if found["files"]:
         lines.append(f"Files: {found['files']}")

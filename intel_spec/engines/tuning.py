@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import logging
+import os
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -51,7 +52,7 @@ class Tuning:
 
     @classmethod
     def load(cls, folder: ModelFolder) -> "Tuning | None":
-        if not (file := verdict_file(folder)).is_file():
+        if not os.path.isfile(file := verdict_file(folder)):  # noqa: PTH113 - the cache may be closed
             return None
         try:
             tuning = cls(**json.loads(file.read_text(encoding="utf-8")))

@@ -12,7 +12,6 @@ from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.decoding.runner import Floats, Runner, log_softmax
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.export.base.budget import Budget, OutOfTime, timed
-from intel_spec.export.base.resources import free_memory
 from intel_spec.export.conversion.facts import read_facts
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.planning.options import ExportOptions
@@ -20,6 +19,7 @@ from intel_spec.export.reference import source_logits
 from intel_spec.export.report_text import describe_agreement
 from intel_spec.export.writing.corpus import Corpus
 from intel_spec.export.writing.trial import load_for_measuring, load_head_for_measuring
+from intel_spec.hardware.memory import free_memory
 from intel_spec.models.head_folders import head_in
 from intel_spec.models.storage.bundle import Bundle, Json
 from intel_spec.progress import meter, say

@@ -75,6 +75,7 @@ def test_flags_reach_the_model(library, cli, bundle, model):
         (["--max-tokens", "3"], "unrecognized"),
     ],
 )
+@pytest.mark.usefixtures("model")  # a first start also says that it packs the weights
 def test_a_mistake_ends_in_a_line_or_two(cli, bundle, flags, message):
     status, out, err = cli("generate", "-m", bundle, "-p", "Hi", *flags)
     assert status != 0

@@ -9,6 +9,7 @@ from intel_spec.engines.base.engine import Engine
 from intel_spec.environment import compiled_cache
 from intel_spec.hardware import cpu
 from intel_spec.hardware.devices import Device
+from intel_spec.models.storage.room import existing_or_writable
 from intel_spec.routing.objections import PRECISIONS
 from intel_spec.routing.options import LoadOptions
 from intel_spec.routing.route import Route
@@ -25,7 +26,7 @@ def plugin_config(device: Device, options: LoadOptions) -> tuple[Properties, Pro
     if device.kind == "cpu":
         config |= _thread_config(options)
     else:
-        cache = compiled_cache(device.name, ov.get_version())
+        cache = existing_or_writable("graphs", compiled_cache(device.name, ov.get_version()))
         config |= {"INFERENCE_PRECISION_HINT": "f16", "CACHE_DIR": str(cache)}
     # In a pair on two devices, NPUW's properties are the other model's.
     return config, {k: v for k, v in options.ov_config.items() if not k.startswith("NPU")}

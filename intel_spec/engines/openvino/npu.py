@@ -36,6 +36,7 @@ from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
 from intel_spec.hardware.profiles import profile_of
 from intel_spec.kernels.ops import named_input
+from intel_spec.models.storage.room import existing_or_writable
 from intel_spec.routing.route import Route
 
 _LENGTH_STEP = 64  # NPUW rounds lengths up to this
@@ -201,7 +202,7 @@ def load_npu(route: Route, output_ids: Sequence[int] | None) -> tuple[NpuRunner,
     if layers < _LEAST_REPEATS:
         config["NPUW_ONLINE_PIPELINE"] = "NONE"
     if "NPU" in options.ov_config.get("NPUW_DEVICES", "NPU"):
-        cache = compiled_cache(device.name, ov.get_version())
+        cache = existing_or_writable("graphs", compiled_cache(device.name, ov.get_version()))
         config["CACHE_DIR"] = str(cache)
     else:
         # The NPU computes in f16. A CPU's default of bf16 would be much coarser.

@@ -15,6 +15,7 @@ from intel_spec.decoding.runner import Counters
 from intel_spec.engines.torch import gaudi
 from intel_spec.environment import compiled_cache
 from intel_spec.hardware.devices import Device
+from intel_spec.models.storage.room import existing_or_writable
 
 Function = Callable[..., Any]
 
@@ -84,7 +85,8 @@ def _claim_inductor_cache(device: Device) -> Path:
     from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
     if Path(cache_dir()) == Path(default_cache_dir()):
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(compiled_cache(device.name, torch.__version__))
+        cache = existing_or_writable("graphs", compiled_cache(device.name, torch.__version__))
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     return Path(cache_dir())
 
 

@@ -13,9 +13,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from intel_spec.environment import DISTRIBUTIONS, cache_root
-from intel_spec.errors import ModelError
 from intel_spec.models.storage.bundle import open_bundle
+from intel_spec.models.storage.recency import mark_used
+from intel_spec.models.storage.room import CURE
 from intel_spec.models.storage.staging import staged
+from intel_spec.models.storage.writing import WriteError
 from intel_spec.progress import say
 
 _LIBRARIES = (
@@ -55,13 +57,14 @@ def build_once(
                 shutil.rmtree(entry, ignore_errors=True)
                 with staged(entry) as folder:
                     build(folder)
+    mark_used(entry)
     return entry
 
 
 def is_whole_bundle(entry: Path) -> bool:
     try:
         return bool(open_bundle(entry).manifest)
-    except ModelError:
+    except OSError:  # ours, or that of a cache that is closed to us
         return False
 
 
@@ -74,8 +77,7 @@ def _lock(entry: Path) -> FileLock:
     except Timeout:
         say(f"Waiting for another process that is writing {entry}.")
     except OSError as error:
-        raise ModelError(
-            f"Cannot write the cache {entry.parent}: {error.strerror}. "
-            "Set INTEL_SPEC_CACHE to a folder that you can write, on a disk with room."
+        raise WriteError(
+            f"Cannot write the cache {entry.parent}: {error.strerror}. {CURE}"
         ) from error
     return lock

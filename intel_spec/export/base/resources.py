@@ -5,33 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-import psutil
-
 from intel_spec.errors import UsageError
+from intel_spec.hardware.memory import memory_limit
 from intel_spec.models.storage.writing import nearest_existing
-from intel_spec.progress import say
+from intel_spec.progress import gigabytes, say
 
 PROCESS_BYTES = 1 << 30  # Python with torch, transformers and OpenVINO
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _OVERRIDE = "--no-resource-check tries anyway"
-
-
-def gigabytes(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
-
-
-def memory_limit() -> int:
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
-    for file in map(Path, _CGROUP_LIMITS):
-        if file.is_file() and (text := file.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return int(min(limits))
-
-
-def free_memory() -> int:
-    return min(
-        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
-    )
 
 
 def check_resources(memory: Mapping[str, float], disk: Mapping[Path, float], refuse: bool) -> None:

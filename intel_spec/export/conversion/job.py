@@ -34,6 +34,8 @@ from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import Bundle, open_bundle, write_manifest
 from intel_spec.models.storage.contents import describe_files
+from intel_spec.models.storage.recency import mark_used
+from intel_spec.models.storage.room import is_passing, made_where_possible
 from intel_spec.progress import say, stage
 from intel_spec.routing.choice import check_head_places, route_here
 
@@ -221,13 +223,17 @@ class Job:
     def export_alone(self) -> Bundle:
         """For a model that is loaded straight from the cache. Quiet once it is there."""
         if self.is_done:
+            mark_used(self.entry)
             return open_bundle(self.entry)
-        memory, disk = self.needs(read_facts(self.source))
-        say(f"Exporting {self.source.name} into {self.entry}. Later runs reuse it.")
-        check_resources(
-            {f"Converting {self.source.name}": memory}, {cache_root(): disk}, refuse=True
-        )
-        return self.export()
+        name, (memory, disk) = self.source.name, self.needs(read_facts(self.source))
+
+        def export() -> Bundle:
+            reuse = "" if is_passing(self.entry) else " Later runs reuse it."
+            say(f"Exporting {name} into {self.entry}.{reuse}")
+            check_resources({f"Converting {name}": memory}, {cache_root(): disk}, refuse=True)
+            return self.export()
+
+        return made_where_possible(f"the export of {name}", "models", disk, export)
 
     def _build(self, folder: Path) -> None:
         source, quantization = self.source, self.quantization

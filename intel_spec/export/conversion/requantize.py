@@ -26,6 +26,7 @@ from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import OUTPUT_IDS, ModelFolder, open_bundle, write_manifest
 from intel_spec.models.storage.contents import copy_files, describe_files, names_in
+from intel_spec.models.storage.room import made_where_possible
 from intel_spec.progress import stage
 
 
@@ -35,7 +36,7 @@ def requantize(source: Source, config: Any) -> ModelFolder:
         raise UsageError(reason)
     config = _fit(source, config)
     settings = json.loads(json.dumps(config.to_dict(), default=str))
-    entry = cache_entry("models", source.name, make_key(source.fingerprint(), settings))
+    key = make_key(source.fingerprint(), settings)
 
     def build(folder: Path) -> None:
         floats = source.folder.path if source.folder.is_exported else folder / "floats"
@@ -63,7 +64,13 @@ def requantize(source: Source, config: Any) -> ModelFolder:
         }
         write_manifest(folder, {"target": record, "libraries": library_versions()})
 
-    return open_bundle(build_once(entry, build, is_whole_bundle)).target
+    def export() -> ModelFolder:
+        entry = cache_entry("models", source.name, key)
+        return open_bundle(build_once(entry, build, is_whole_bundle)).target
+
+    if is_whole_bundle(cache_entry("models", source.name, key)):
+        return export()
+    return made_where_possible(f"the export of {source.name}", "models", 0, export)
 
 
 def _fit(source: Source, given: Any) -> Any:

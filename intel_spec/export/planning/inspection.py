@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from intel_spec.errors import IntelSpecError, ModelError
-from intel_spec.export.base.resources import memory_limit
 from intel_spec.export.base.soundness import check_stored
 from intel_spec.export.planning.forecast import forecast_kernels
 from intel_spec.export.planning.options import ExportOptions
 from intel_spec.export.planning.plan import Part, plan_part
+from intel_spec.hardware.memory import memory_limit
 from intel_spec.hardware.profiles import KINDS
 from intel_spec.models.head_folders import as_draft_of, find_built_in
 from intel_spec.models.pairing import check_pair

@@ -4,6 +4,7 @@ An entry is one file: the blob, its index as JSON, the index's length, and a sum
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import logging
@@ -18,58 +19,77 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from intel_spec.engines.executor.packed import limits
 from intel_spec.engines.executor.packed.packing import ALIGNMENT, LAYOUT_VERSION, Packed, Packer
 from intel_spec.environment import cache_root, own_version
+from intel_spec.errors import ModelError
+from intel_spec.hardware.memory import free_memory
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.readers.tensors import map_open_file
 from intel_spec.models.storage.bundle import Json
-from intel_spec.models.storage.writing import writing
+from intel_spec.models.storage.recency import mark_used
+from intel_spec.models.storage.room import CURE, is_passing
+from intel_spec.progress import gigabytes, say
 
 logger = logging.getLogger(__name__)
 
 _WORD = 8
+_PARTIAL = "partial"
 _MOST_INDEX_BYTES = 1 << 24
 _SUMMED_AT_ONCE = 8 << 20  # words
 
 
 def kept(sources: Sequence[Path], variant: object, plan: Callable[[], Packer]) -> Packed:
     """Maps the entry for these files, and first makes it if it is absent, stale or damaged."""
+    if any(map(is_passing, sources)):
+        return _unkept(plan())
     paths = [str(file.resolve()) for file in sources]
     name = hashlib.sha256(repr((paths, variant)).encode()).hexdigest()[:24]
     entry = cache_root() / "packed" / f"{name}.bin"
     stamps = [[file.stat().st_size, file.stat().st_mtime_ns] for file in sources]
     key = {"layout": LAYOUT_VERSION, "release": own_version(), "paths": paths, "stamps": stamps}
+    mark_used(entry)
+    limits.enforce(entry.parent)
     if packed := _open(entry, key):
         return packed
     packer = plan()
+    if not limits.bound():
+        return _unkept(packer)
     try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(entry.parent / "lock"):
-            if packed := _open(entry, key):  # another process has made it meanwhile
-                return packed
-            _remove_orphans(entry.parent)
-            _write(entry, packer, key)
-        if packed := _open(entry, key):
-            return packed
-        cause = "it does not read back"
+        return _make(entry, key, packer)
+    except ModelError:  # of the weights, and not of the cache
+        raise
+    except limits.NoRoomError as error:
+        cause, cure = error.args
     except OSError as error:
-        cause = str(error.strerror)
+        cause, cure = error.strerror, CURE
     logger.warning(
-        "Cannot keep the packed weights in %s (%s), so each start will pack them again. "
-        "Set INTEL_SPEC_CACHE to a folder that you can write, on a disk with room.",
-        *(entry.parent, cause),
+        "Cannot keep the packed weights in %s (%s), so each start will pack them again. %s",
+        *(entry.parent, cause, cure),
     )
-    return in_memory(packer)
+    return _unkept(packer)
 
 
 def in_passing_file(packer: Packer) -> Packed:
     """For weights that need not last, and may be more than the memory holds."""
-    with writing(cache_root()):
+    try:
         cache_root().mkdir(parents=True, exist_ok=True)
+        limits.check_disk(cache_root(), packer.size)
         with tempfile.TemporaryFile(dir=cache_root()) as file:
             file.writelines(piece.data for piece in packer.pieces())
             file.flush()
             return Packed(map_open_file(file), packer.index)
+    except ModelError:  # of the weights, and not of the cache
+        raise
+    except limits.NoRoomError as error:
+        cause = error.args[0]
+    except OSError as error:
+        cause = error.strerror
+    logger.warning(
+        "Cannot use a file in %s (%s), so the packed weights take %s of memory. %s",
+        *(cache_root(), cause, gigabytes(packer.size), CURE),
+    )
+    return in_memory(packer)
 
 
 def in_memory(packer: Packer) -> Packed:
@@ -81,12 +101,46 @@ def in_memory(packer: Packer) -> Packed:
     return Packed(blob, packer.index)
 
 
-def _write(entry: Path, packer: Packer, key: Json) -> None:
-    """It needs no flush: if a power cut loses a part, the sum shows that."""
+def _unkept(packer: Packer) -> Packed:
+    if packer.size < free_memory():
+        return in_memory(packer)
+    say(
+        f"The packed weights ({gigabytes(packer.size)}) are more than the free memory, so they "
+        f"need a file in {cache_root()} while the model runs."
+    )
+    return in_passing_file(packer)
+
+
+def _make(entry: Path, key: Json, packer: Packer) -> Packed:
+    folder = entry.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if packed := _open(entry, key):  # another process has made it meanwhile
+            return packed
+        for useless in entry, folder / _PARTIAL:  # a process that was killed leaves the second
+            useless.unlink(missing_ok=True)
+        _remove_orphans(folder)
+        index = _index_of(packer, key)
+        limits.make_room(folder, size := packer.size + index.size + _WORD)
+        say(
+            f"Keeping a packed copy of the weights ({gigabytes(size)}) in {folder}, which "
+            f"{limits.VARIABLE} bounds to {gigabytes(limits.bound())}."
+        )
+        _write(entry, packer, index)
+        if packed := _open(entry, key):  # under the lock, or the next writer might drop it
+            return packed
+    raise OSError(errno.EIO, "it does not read back")
+
+
+def _index_of(packer: Packer, key: Json) -> Bytes:
     text = json.dumps(packer.index | {"key": key}).encode()
     text += b" " * (-len(text) % _WORD)
-    index = np.frombuffer(text + len(text).to_bytes(_WORD, "little"), np.uint8)
-    partial, total = entry.with_name("partial"), 0
+    return np.frombuffer(text + len(text).to_bytes(_WORD, "little"), np.uint8)
+
+
+def _write(entry: Path, packer: Packer, index: Bytes) -> None:
+    """It needs no flush: if a power cut loses a part, the sum shows that."""
+    partial, total = entry.with_name(_PARTIAL), 0
     try:
         with partial.open("wb") as file:
             for pieces in packer.pieces(), [index]:
@@ -112,6 +166,7 @@ def _open(entry: Path, key: Json) -> Packed | None:
 def _map(entry: Path) -> Packed | None:
     try:
         with entry.open("rb") as file:
+            limits.hold(file)
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         length = min(int.from_bytes(memory[-2 * _WORD : -_WORD], "little"), _MOST_INDEX_BYTES)
         index = dict(json.loads(memory[-2 * _WORD - length : -2 * _WORD]))

@@ -17,6 +17,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from intel_spec.errors import UsageError
+from intel_spec.models.storage.recency import entries_of, shrink
 
 logger = logging.getLogger(__name__)
 
@@ -107,13 +108,7 @@ class EntryFolder:
                 os.utime(self._file(name), ns=(now, now - 1000 * age))
 
     def _trim(self, needed: int) -> None:
-        files = []
-        for file in self._path.glob(f"*{_SUFFIX}"):
-            with contextlib.suppress(FileNotFoundError):
-                files.append(((status := file.stat()).st_mtime_ns, status.st_size, file))
-        for _, size, file in sorted(files, reverse=True):
-            if (needed := needed + size) > self.most_bytes:
-                file.unlink(missing_ok=True)
+        shrink(entries_of(self._path.glob(f"*{_SUFFIX}")), max(self.most_bytes - needed, 0))
 
     def _file(self, name: str) -> Path:
         return self._path / f"{name}{_SUFFIX}"

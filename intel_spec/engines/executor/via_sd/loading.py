@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,10 +16,11 @@ from intel_spec.engines.executor.via_sd.runner import TieredRunner
 from intel_spec.environment import cache_root
 from intel_spec.errors import UsageError
 from intel_spec.models.storage.bundle import ModelFolder
-from intel_spec.models.storage.writing import writing
 from intel_spec.progress import stage
 from intel_spec.routing.options import ViaSd
 from intel_spec.text.loading import load_tokenizer
+
+logger = logging.getLogger(__name__)
 
 _TEXT = """The river rises in the hills and reaches the sea after 240 kilometres. If a boat covers
 30 kilometres a day, the whole journey takes 8 days. Here is a function that works this out:
@@ -68,9 +70,11 @@ def _kept_choice(
             return known
     with stage(f"Choosing the {count} layers that VIA-SD skips, which later starts will reuse"):
         skipped = choose_skipped(runner, text, count)
-    with writing(entry):
+    try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         entry.write_text(json.dumps(skipped), encoding="utf-8")
+    except OSError as error:
+        logger.warning("Cannot write %s (%s), so each start chooses again.", entry, error.strerror)
     return skipped
 
 
