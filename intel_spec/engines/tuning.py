@@ -87,8 +87,7 @@ def answer_seconds(runner: Runner) -> float:
 def verdict_file(folder: ModelFolder) -> Path:
     """The winner depends on the cores at hand, on OpenVINO, and on the model's size."""
     machine = cpu.cpu_name(), len(cpu.allowed_cpus()), cpu.default_threads()
-    weights = next(iter(folder.gguf_files), folder.graph.with_suffix(".bin"))
-    model = folder.model_type, weights.stat().st_size
+    model = folder.model_type, folder.weight_files[0].stat().st_size
     key = repr((machine, importlib.metadata.version("openvino"), model))
     return cache_root() / "tuned" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 

@@ -161,4 +161,6 @@ def _best_device(
     def rank(device: Device) -> tuple[bool, int]:
         return device.kind != info.planned_kind, _BEST_FIRST.index(device.kind)
 
-    return min(filter(suits, machine.devices(backends)), key=rank)
+    best = min(filter(suits, machine.devices(backends)), key=rank)
+    # OpenVINO's accelerators would need an export, which rounds the weights a second time.
+    return machine.cpu if info.scheme and TORCH not in backends_of(best.kind) else best

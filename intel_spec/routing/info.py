@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from intel_spec.models.families import describe
+from intel_spec.models.families import describe, scheme_of
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.families.schemes import Scheme
 from intel_spec.models.head_folders import BuiltInFolder
 from intel_spec.models.heads import is_head
 from intel_spec.models.layers.description import Description
@@ -33,6 +34,7 @@ class ModelInfo:
     gguf_name: str = ""
     description: Description | None = field(default=None, compare=False, repr=False)
     undescribed: str | None = None  # why no family describes it
+    scheme: Scheme | None = None  # of a quantized checkpoint that a family describes
 
     @property
     def is_exported(self) -> bool:
@@ -64,7 +66,13 @@ def read_info(folder: ModelFolder) -> ModelInfo:
         next((file.name for file in folder.gguf_files), ""),
         description,
         undescribed,
+        _scheme(folder) if description or isinstance(folder, BuiltInFolder) else None,
     )
+
+
+def _scheme(folder: ModelFolder) -> Scheme | None:
+    """An export keeps its checkpoint's config, and a built-in head lies among its target's."""
+    return None if folder.is_exported else scheme_of(ModelFolder(folder.path).config)
 
 
 def _form_by_config(folder: ModelFolder) -> Form:

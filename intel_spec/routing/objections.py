@@ -40,6 +40,8 @@ def to_executor(info: ModelInfo, options: LoadOptions) -> str | None:
     for name, value in options.ov_config.items():
         if not name.startswith("NPU") and str(value) != _TRUE_ON_EXECUTOR.get(name):
             return f"ov_config sets {name}"
+    if info.scheme and info.scheme.reorders and _has_experts(info) and not options.weight_format:
+        return "each of its experts orders its inputs in its own way, by desc_act or actorder"
     return _floats(info, options)
 
 

@@ -77,10 +77,11 @@ class Route:
         return {name: reason for name, reason in found.items() if reason}
 
     @property
-    def reads_gguf(self) -> bool:
-        """Only the executor runs a GGUF file as it is. For anything else the file is exported."""
+    def runs_as_it_is(self) -> bool:
+        """Only the executor reads GGUF files and quantized checkpoints. Others get an export."""
         is_plain = self.options.kernels != "stock" and not self.options.weight_format
-        return self.info.storage == "GGUF" and is_plain and self.is_on_openvino_cpu
+        is_readable = self.info.storage == "GGUF" or self.info.scheme is not None
+        return is_readable and is_plain and self.is_on_openvino_cpu
 
     @property
     def torch_format(self) -> str:
@@ -135,8 +136,13 @@ class Route:
         """If nothing else can run the model as asked, this says what to change."""
         if named := self.options.given(*EXECUTOR_OPTIONS):
             return f"Only the executor takes {named[0]}, so drop that."
-        if self.reads_gguf:
+        if self.runs_as_it_is and self.info.scheme:
+            return "Choose the weight format int8, to which it is then exported."
+        if self.runs_as_it_is:
             return f"Choose the kernels 'stock', for which {self.info.gguf_name} is exported."
-        if self.lender and (self.info.is_built_in or self.lender.storage == "GGUF"):
+        lender = self.lender if self.backend == OPENVINO else None
+        if (self.lender and self.info.is_built_in) or (
+            lender and (lender.storage == "GGUF" or lender.scheme)
+        ):
             return "Only the executor reads this head's weights."
         return None

@@ -21,7 +21,7 @@ class Row:
     kernels: str
     forms: tuple[Form, ...]
     objection: Callable[[ModelInfo, LoadOptions], str | None] | None = None
-    is_executor: bool = False  # which alone reads GGUF files, and takes EXECUTOR_OPTIONS
+    is_executor: bool = False  # which alone needs no export, and takes EXECUTOR_OPTIONS
     shards: bool = False
 
 

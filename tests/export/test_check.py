@@ -63,7 +63,7 @@ def test_memory_is_close_to_the_export_and_the_graph_outranks_the_config(
         ("llava", {}, "nested in text_config"),
         ("qwen3_next", {}, "recurrent state"),
         ("doge", {}, "cannot export doge"),
-        ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "by GPTQ"),
+        ("llama", {"quantization_config": {"quant_method": "hqq", "bits": 4}}, "by HQQ"),
     ],
 )
 def test_what_export_refuses_is_unusable(cli, tmp_path, model_type, changes, reason):

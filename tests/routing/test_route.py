@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from intel_spec.errors import UsageError
+from intel_spec.models.families.schemes import Scheme
 from intel_spec.routing.choice import route, route_draft
 from intel_spec.routing.info import ModelInfo
 from intel_spec.routing.options import LoadOptions
@@ -28,6 +29,7 @@ MODELS = {
     "hybrid": replace(IR, form="unpageable model"),
     "whisper": replace(FOREIGN, config={"model_type": "whisper"}, form="encoder-decoder"),
     "gguf": GGUF,
+    "gptq": replace(CHECKPOINT, scheme=Scheme("GPTQ", (4,), ((1, 128),), "gptq")),
     "foreign gguf": replace(GGUF, undescribed="gpt2 models have no family"),
     "for xpu": replace(CHECKPOINT, storage="safetensors", planned_kind="xpu"),
     "head": replace(IR, form="head"),
@@ -68,6 +70,10 @@ def summary(found):
         ("gguf", [ARC], {}, "cpu: executor"),
         ("gguf", [], {"kernels": "stock"}, "cpu: stock paged"),
         ("gguf", [], {"weight_format": "int4"}, f"cpu: {ALL_THREE}"),
+        ("gptq", [ARC, NPU, XPU], {}, "cpu: executor"),
+        ("gptq", [ARC], {"device": "gpu"}, "gpu:1: stock paged"),
+        ("gptq", [ARC, HPU], {}, "hpu: torch"),
+        ("gptq", [XPU], {"backend": "torch"}, "xpu:0: torch"),
         ("checkpoint", [], {}, f"cpu: {ALL_THREE}"),
         ("checkpoint", [], {"weight_format": "fp32"}, "cpu: stock paged"),
         ("checkpoint", [ARC, HPU], {}, "hpu: torch"),

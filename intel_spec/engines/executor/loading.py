@@ -15,10 +15,13 @@ from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.hardware import cpu
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
+from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.readers.heads import choose_head_tensors
 from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.ir import IrWeights
+from intel_spec.models.readers.safetensors import choose_tensors, read_checkpoint
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.routing.route import Route
 
@@ -61,7 +64,7 @@ def load_head_on_executor(
         route.lender.folder,
         target.model,
     )
-    if not folder.gguf_files:
+    if folder.is_exported:
         head = head.with_own(IrWeights(folder.graph).holds)
 
     def plan() -> Packer:
@@ -76,11 +79,16 @@ def load_head_on_executor(
 
 
 def _read(folder: ModelFolder, description: Description) -> TensorIndex:
-    if not folder.gguf_files:
-        return IrWeights(folder.graph, folder.embedding_graphs).index(description)
-    from intel_spec.models.gguf.weights import index_gguf
+    if folder.gguf_files:
+        from intel_spec.models.gguf.weights import index_gguf
 
-    return index_gguf(folder, description)
+        return index_gguf(folder, description)
+    if folder.is_exported:
+        return IrWeights(folder.graph, folder.embedding_graphs).index(description)
+    held = read_checkpoint(folder.path, name := str(folder.path))
+    if isinstance(description, DraftHead):  # which is then built in
+        return choose_head_tensors(held, name, description, is_built_in=True).tensors
+    return choose_tensors(held, name, description)
 
 
 def _pack(
@@ -92,7 +100,8 @@ def _pack(
 ) -> Packed:
     sources = []
     for each in folders:
-        sources += each.gguf_files or [f for g in each.graphs for f in (g, g.with_suffix(".bin"))]
+        graphs = [f for g in each.graphs for f in (g, g.with_suffix(".bin"))]
+        sources += graphs if each.is_exported else each.weight_files
         sources.append(each.path / "config.json")
     # A process that is bound to a node needs the weights in that node's memory.
     if route.keeps_packed and route.options.numa_node is None and all(map(Path.exists, sources)):

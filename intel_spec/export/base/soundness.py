@@ -75,6 +75,8 @@ def _matrices(tensor: Tensor) -> Iterator[tuple[str, NDArray[Any]]]:
         yield "f32", (tensor.floats() + np.float32(0)).view(np.uint32)  # which makes -0 into 0
     elif tensor.kind in BITS:
         yield from ((tensor.kind, each.view(f"u{each.itemsize}")) for each in tensor.pieces())
+    elif tensor.kind == "i32":  # into which smaller integers are packed
+        yield "i32", tensor.data.view(np.uint32).reshape(tensor.shape)
 
 
 def _fault(name: str, kind: str, words: NDArray[Any]) -> str | None:

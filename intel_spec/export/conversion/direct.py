@@ -10,6 +10,7 @@ from intel_spec.export.conversion.compress import save_compressed
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.export.direct.vision import build_vision
+from intel_spec.models.families import scheme_of
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.families.vision import describe_vision
 from intel_spec.models.sources import Source
@@ -25,6 +26,9 @@ def write_direct(
     quantization: Quantization,
     calibration: Sequence[list[int]],
 ) -> None:
+    is_quantized = not source.head and scheme_of(source.folder.config)
+    if is_quantized and quantization.weight_format not in FLOAT_FORMATS:
+        say(f"  {source.name} is rounded a second time. Its original would do better.")
     with checkpoint.as_graph(widens=quantization.weight_format in FLOAT_FORMATS) as model:
         _save(model, folder / GRAPH, quantization, calibration)
     del model

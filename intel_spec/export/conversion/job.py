@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from intel_spec.environment import cache_root, require_full_install
-from intel_spec.errors import UsageError
+from intel_spec.errors import ModelError, UsageError
 from intel_spec.export.base.cache import (
     build_once,
     cache_entry,
@@ -28,8 +28,9 @@ from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
 from intel_spec.export.writing.corpus import Corpus
 from intel_spec.hardware.profiles import OPENVINO, TORCH, profile_of
-from intel_spec.models.families import describe_or_none
+from intel_spec.models.families import describe_or_none, scheme_of
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.families.schemes import UnreadableSchemeError
 from intel_spec.models.pairing import unfit_reason
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import Bundle, open_bundle, write_manifest
@@ -106,6 +107,8 @@ class Job:
 
                 check_readable(source.folder, source.name)
             return cls(source, quantization, backend)
+        if exporter != "optimum":
+            _check_scheme(source)
         if missing := {"openvino", "nncf"} - library_versions().keys():
             raise UsageError(
                 f"Exporting needs {min(missing)}. Install intel-spec's openvino extra."
@@ -202,6 +205,7 @@ class Job:
             is_widened = (
                 self.source.folder.gguf_files
                 or self.adapter
+                or (not self.source.head and scheme_of(self.source.folder.config))
                 or self.quantization.weight_format in FLOAT_FORMATS
             )
             spilled = (
@@ -301,6 +305,16 @@ def spare_small_target(source: Source, default: Quantization, kind: str) -> Quan
     if is_per_channel and read_facts(source).layer_weights <= _NPU_GROUPED_WEIGHTS:
         return replace(default, weight_format="int8")
     return default
+
+
+def _check_scheme(source: Source) -> None:
+    try:
+        scheme_of(source.folder.config)
+    except UnreadableSchemeError as reason:
+        raise ModelError(
+            f"{source.name} is quantized in a way that we cannot read: {reason}. "
+            "Name a checkpoint with another setting, or the original checkpoint."
+        ) from None
 
 
 def _check_format(source: Source, weight_format: str, kind: str, backend: str) -> None:

@@ -15,7 +15,7 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
     if part.kind != "cpu":
         return "stock", f"the native kernels are for a CPU, and it goes to {part.kind}"
     route = route_here(folder, device="cpu", keeps_packed=False)
-    if folder.is_ir and can_load and not part.source.head:
+    if (folder.is_ir or route.info.scheme) and can_load and not part.source.head:
         tuning = Tuning.load(folder)
         engine = load_runner(tuning.apply(route) if tuning else route)[1]
         return engine.kernels, engine.reason
@@ -30,6 +30,8 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         return "stock", "the model has float weights"
     if part.source.head:
         return "native", f"{instruction_set}, if its target runs on the executor"
+    if route.info.scheme:
+        return "native", f"{instruction_set}, with its own {route.info.scheme.name} weights"
     is_covered = folder.model_type in COVERED_TYPES or (part.job and not part.job.detour)
     if is_covered and part.job and not (folder.is_prequantized and part.job.detour):
         return "native", f"{instruction_set}, as {part.job.quantization.weight_format}"

@@ -1,5 +1,6 @@
 """Finds what `intel-spec check` reports. It downloads no weights, and reads those that are here."""
 
+import math
 from dataclasses import replace
 
 from intel_spec.errors import IntelSpecError, ModelError
@@ -15,9 +16,11 @@ from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.models.storage.bundle import Json, open_bundle
 from intel_spec.models.storage.contents import changed_files, damaged, holds_checkpoint, is_editable
 from intel_spec.routing.choice import default_export_kind
+from intel_spec.routing.info import read_info
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 
 _LOADING_FACTOR = 2  # the weights as they are stored, and as they are packed or merged
+_GROUP_BYTES = 3  # of a scale and a zero point
 
 
 def inspect_models(name: str, draft_name: str | None, trusted: bool, context: int) -> Json:
@@ -46,6 +49,8 @@ def inspect_models(name: str, draft_name: str | None, trusted: bool, context: in
             can_load = _can_load(part)
             if part.job and can_load and not part.source.folder.is_prequantized:
                 part.job.check_tensors()
+            elif can_load and read_info(part.source.folder).scheme:
+                check_stored(part.source.folder, part.source.name)
             kernels, reason = forecast_kernels(part, can_load)
             found["memory"][role] = part.memory(context)
             found["kernels"][role] = {"kernels": kernels, "reason": reason}
@@ -69,7 +74,17 @@ def _plan(sources: dict[str, Source]) -> dict[str, Part]:
     parts = {"target": plan_part(target, defaults.target_quantization, kinds["target"])}
     if draft:
         parts["draft"] = plan_part(draft, defaults.draft_quantization, kinds["draft"])
-    return parts
+    return {role: _without_needless_export(part) for role, part in parts.items()}
+
+
+def _without_needless_export(part: Part) -> Part:
+    """On a CPU, a quantized checkpoint keeps its own weights. Its embeddings are mostly floats."""
+    if part.kind != "cpu" or not (scheme := read_info(part.source.folder).scheme):
+        return part
+    facts, group = part.facts, scheme.blocks[0][1] or math.inf
+    each = (0.5 if scheme.bits[0] <= 4 else 1) + _GROUP_BYTES / group
+    size = round(each * facts.layer_weights + 2 * facts.other_weights)
+    return replace(part, job=None, facts=replace(facts, stored_bytes=size))
 
 
 def _can_load(part: Part) -> bool:

@@ -15,6 +15,7 @@ from intel_spec.models.families import (
     starcoder2,
 )
 from intel_spec.models.families.config import Config, UndescribedError
+from intel_spec.models.families.schemes import Scheme, read_scheme
 from intel_spec.models.layers.description import Description
 from intel_spec.models.storage.bundle import Json
 
@@ -65,6 +66,8 @@ def describe(entries: Json) -> Description:
     if not (family := FAMILIES.get(str(entries.get("model_type")))):
         raise UndescribedError(f"{entries.get('model_type')} models have no family")
     config = Config(entries)
+    if read_scheme(entries):
+        config.ignore("quantization_config")
     description = family(config)
     config.check_all_is_read()
     return description
@@ -75,6 +78,11 @@ def describe_or_none(entries: Json) -> Description | None:
         return describe(entries)
     except UndescribedError:
         return None
+
+
+def scheme_of(entries: Json) -> Scheme | None:
+    """Says how a checkpoint is quantized. It raises UnreadableSchemeError, as `describe` does."""
+    return read_scheme(language_config(entries))
 
 
 def is_recurrent(entries: Json) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the float weights of a checkpoint in safetensors, which may be in shards."""
+"""Reads the weights of a checkpoint in safetensors, which may be in shards."""
 
 import itertools
 import json
@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from intel_spec.errors import ModelError
+from intel_spec.models.families import scheme_of
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
+from intel_spec.models.readers.layouts import decode_modules
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.stacks import SCALES, find_stacks
 from intel_spec.models.readers.tensors import (
@@ -19,9 +21,10 @@ from intel_spec.models.readers.tensors import (
     damaged,
     map_file,
 )
-from intel_spec.models.storage.bundle import read_json
+from intel_spec.models.storage.bundle import ModelFolder, read_json
 
 _KINDS = {"F32": "f32", "F16": "f16", "BF16": "bf16", "U8": "u8", "I64": "i64", "I32": "i32"}
+_KINDS |= {"I8": "i8", "F8_E4M3": "f8e4m3", "F8_E8M0": "f8e8m0"}
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _NAMED_TENSORS = 3
@@ -46,6 +49,14 @@ def read_all(folder: Path) -> dict[str, Tensor]:
     """Maps every tensor of a checkpoint, by its usual name."""
     found = (read_tensors(file) for file in _files(folder))
     return {usual_name(name): tensor for each in found for name, tensor in each.items()}
+
+
+def read_checkpoint(folder: Path, name: str) -> dict[str, Tensor]:
+    """Gives each quantized matrix as one tensor, under the name that it had as floats."""
+    if not has_safetensors(folder):
+        raise ModelError(f"{name} has no {_SINGLE}. Save it in that format.")
+    held, scheme = read_all(folder), scheme_of(ModelFolder(folder).config)
+    return decode_modules(held, scheme, name) if scheme else held
 
 
 def choose_tensors(held: Mapping[str, Tensor], name: str, description: Description) -> TensorIndex:

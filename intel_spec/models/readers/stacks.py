@@ -1,16 +1,20 @@
 """Finds the experts' gate, up and down matrices, in whichever way a checkpoint holds them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from intel_spec.kernels.arithmetic import Matrix
+from intel_spec.kernels.builds import NotCoveredError
+from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Tensor
+from intel_spec.models.readers.coded import with_offsets
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Quantized, Tensor
 
 SCALES = ".scales"  # follows the name of MXFP4 weights
 
@@ -48,7 +52,11 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Tens
             (f"{name}_scales", (*whole, groups), f".weight{SCALES}", "f8e8m0"),
         ):
             tensor = found.get(theirs)
-            if tensor and tensor.shape == shape and (tensor.kind == "u8") == bool(kind):
+            if (
+                tensor
+                and tensor.shape == shape
+                and tensor.kind in (["u8"] if kind else FLOAT_KINDS)
+            ):
                 words = (
                     tensor.words.swapaxes(1, 2) if is_gpt_oss and theirs == name else tensor.words
                 )
@@ -76,4 +84,23 @@ def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Tensor | None:
         (found[n].kind, found[n].shape) != (kind, linear.shape[1:]) for n in names
     ):
         return None
-    return Tensor(kind, linear.shape, lambda: (found[name].words for name in names))
+    experts = [found[name] for name in names]
+    quantized = partial(_stacked, experts, linear) if any(e.quantized for e in experts) else None
+    return Tensor(kind, linear.shape, lambda: (each.words for each in experts), quantized)
+
+
+def _stacked(experts: Sequence[Tensor], linear: Linear) -> Quantized:
+    parts = [each.quantized() for each in experts if each.quantized]
+    # One scale that is no float16 gives its expert offsets, and so all the others.
+    form = max((each.format for each in parts), key=lambda each: each.type.has_offsets)
+    narrow = form._replace(type=WeightType[form.type.name.removeprefix("OFFSET_")])
+    if len(parts) < len(experts) or any(each.format not in (form, narrow) for each in parts):
+        raise NotCoveredError(f"the experts of {linear.name} are not all quantized alike")
+
+    def read_expert(rows: slice) -> Matrix:
+        expert, first = divmod(rows.start, linear.rows)
+        assert (first, rows.stop - rows.start) == (0, linear.rows), "A stack is read by experts."
+        matrix = parts[expert].read()
+        return matrix if matrix.format == form else with_offsets(matrix, form)
+
+    return Quantized(form, linear.name, read_expert)

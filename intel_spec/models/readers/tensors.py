@@ -18,6 +18,7 @@ Floats = NDArray[np.float32]
 
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
 BITS |= {"f4e2m1": 4, "f8e8m0": 8}  # MXFP4's values and scales
+BITS |= {"f8e4m3": 8}
 INDEX_KINDS = {"i32": 32, "i64": 64}  # of a head's map of tokens
 FLOAT_KINDS = ("f32", "f16", "bf16")
 GET_AGAIN = "Export or download the model again."

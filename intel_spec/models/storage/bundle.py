@@ -83,7 +83,18 @@ class ModelFolder:
     @property
     def sees(self) -> bool:
         """Whether it has a vision encoder of a kind that we can run."""
-        return self.model_type in SEEING and (self.path / VISION_GRAPHS[0]).is_file()
+        has_encoder = bool(self.projector) or (self.path / VISION_GRAPHS[0]).is_file()
+        return self.model_type in SEEING and has_encoder
+
+    @property
+    def projector(self) -> Path | None:
+        """The mmproj file that holds a GGUF file's vision encoder."""
+        return Path(name) if (name := self._gguf.get("projector")) else None
+
+    @property
+    def blindness(self) -> str | None:
+        """Says why a GGUF file has no projector."""
+        return self._gguf.get("blindness")
 
     @property
     def is_encoder_decoder(self) -> bool:
@@ -127,6 +138,12 @@ class ModelFolder:
     @property
     def _gguf(self) -> Json:
         return read_json(file) if (file := self.path / GGUF_POINTER).exists() else {}
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """Lists those of a GGUF file, of a checkpoint, or of an IR's decoder."""
+        shards = [] if self.is_exported else sorted(self.path.glob("*.safetensors"))
+        return self.gguf_files or shards or [self.graph.with_suffix(".bin")]
 
     @property
     def is_prequantized(self) -> bool:

@@ -1,10 +1,13 @@
 """Gives a route the folder that its engines can load. Only this file calls the exporter."""
 
 import logging
+from typing import Any
 
 from intel_spec.errors import UsageError
 from intel_spec.hardware.profiles import OPENVINO
+from intel_spec.models.families.vision import Vision
 from intel_spec.models.head_folders import BuiltInFolder, find_built_in
+from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder, describe_bundle, open_bundle
 from intel_spec.routing.route import Route
@@ -16,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 def convert(source: Source, route: Route) -> ModelFolder:
     """For OpenVINO, a checkpoint is exported on first use."""
-    if route.reads_gguf:
+    if route.runs_as_it_is:
+        source.download_weights()
         return source.folder
     if not source.folder.is_exported:
         from intel_spec.export.on_demand import make_loadable
@@ -50,6 +54,13 @@ def convert_target(source: Source, route: Route, compression: Compression) -> Mo
     from intel_spec.export.on_demand import requantize
 
     return requantize(source, config)
+
+
+def build_encoder(vision: Vision, weights: dict[str, Tensor]) -> dict[str, Any]:
+    """Gives the graphs of an encoder that no export has written, over the weights' own memory."""
+    from intel_spec.export.on_demand import encoder_graphs
+
+    return encoder_graphs(vision, weights)
 
 
 def for_bundle(

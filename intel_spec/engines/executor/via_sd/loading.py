@@ -58,8 +58,7 @@ def with_slim_tier(
 def _kept_choice(
     runner: ExecutorRunner, folder: ModelFolder, text: Sequence[int], count: int
 ) -> list[int]:
-    files = folder.gguf_files or [folder.graph.with_suffix(".bin")]
-    stamps = [(str(each.resolve()), each.stat().st_mtime_ns) for each in files]
+    stamps = [(str(each.resolve()), each.stat().st_mtime_ns) for each in folder.weight_files]
     key = hashlib.sha256(repr((stamps, text, count)).encode()).hexdigest()[:24]
     entry, layers = (
         cache_root() / "slim" / f"{key}.json",

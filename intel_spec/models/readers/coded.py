@@ -1,0 +1,95 @@
+"""A checkpoint's quantized matrix in one form, whichever tool has packed it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+from intel_spec.kernels.weight_types import WeightType
+from intel_spec.models.families.schemes import GROUP_STEP
+from intel_spec.models.readers import mxfp4
+from intel_spec.models.readers.tensors import Floats, Quantized, Tensor
+
+Integers = NDArray[np.int16]
+Order = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Codes with the scales of their groups, all of which are read only when they are needed."""
+
+    coding: Literal["integer", "fp8", "mxfp4", "nvfp4"]
+    bits: int
+    shape: tuple[int, int]
+    group: int  # inputs that share a scale, of which the last group may have fewer
+    codes: Callable[[], Bytes]  # each row as a stream of bits, the lowest first
+    scales: Callable[[], NDArray[Any]]  # [rows, groups]: floats, or the bytes of an FP4 format
+    zero_points: Callable[[], Integers] | None = None  # likewise, if not the middle code
+    order: Order | None = None  # the inputs, sorted by their groups
+    factor: float = 1.0  # of all of NVFP4's scales
+
+    def as_tensor(self, name: str) -> Tensor:
+        return Tensor("f32", self.shape, self._floats, partial(self._quantized, name), name)
+
+    def _quantized(self, name: str) -> Quantized:
+        form = self._format()
+        return Quantized(form, name, partial(self._matrix, form))
+
+    def _floats(self) -> Floats:
+        floats = self._matrix(self._format(), slice(None)).floats()
+        return floats if self.order is None else floats.take(np.argsort(self.order), axis=1)
+
+    def _format(self) -> WeightFormat:
+        inputs = self.shape[1]
+        # The kernels pad a row by less than a step, so a short last group makes all groups short.
+        padded = inputs + -inputs % GROUP_STEP
+        group = padded if self.group >= inputs else math.gcd(self.group, padded)
+        match self.coding:
+            case "mxfp4":
+                return mxfp4.format_of(inputs)
+            case _:
+                with np.errstate(over="ignore"):
+                    are_halves = ((scales := self.scales()).astype(np.float16) == scales).all()
+                name = f"{'' if are_halves else 'OFFSET_'}INT{4 if self.bits <= 4 else 8}"
+                return WeightFormat(WeightType[name], inputs, group)
+
+    def _matrix(self, form: WeightFormat, rows: slice) -> Matrix:
+        codes, scales = self.codes()[rows], self.scales()[rows]
+        if self.coding == "mxfp4":
+            return mxfp4.matrix_of(codes, scales)
+        inputs, bits = form.inputs, form.type.bits
+        if bits != self.bits or self.order is not None or codes.shape[1] * 8 != inputs * bits:
+            values = unpack(codes, self.bits, inputs)
+            values = values if self.order is None else values.take(self.order, axis=1)
+            codes = values if bits == 8 else values[:, ::2] | values[:, 1::2] << 4
+        groups = np.arange(0, inputs, form.group) // self.group
+        scales = scales.take(groups, axis=1)
+        if self.zero_points:
+            zero_points = self.zero_points()[rows].take(groups, axis=1)
+        else:
+            zero_points = np.full(scales.shape, 1 << (self.bits - 1), np.int16)
+        if bits == 8:  # which the kernels hold signed
+            codes, zero_points = codes ^ 128, zero_points - 128
+        matrix = Matrix(form, bits == 8, codes.ravel(), scales, zero_points)
+        return with_offsets(matrix, form) if form.type.has_offsets else matrix
+
+
+def with_offsets(matrix: Matrix, form: WeightFormat) -> Matrix:
+    """Gives the weights of a matrix with zero points, in a format that has offsets instead."""
+    return replace(matrix, format=form, zero_points=matrix.zero_points * matrix.scales)
+
+
+def unpack(rows: Bytes, bits: int, count: int) -> Bytes:
+    """Gives the first codes of each row, one to a byte."""
+    if 8 % bits == 0:
+        fields = [rows >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+        return np.stack(fields, axis=2).reshape(len(rows), -1)[:, :count]
+    starts = np.arange(count) * bits
+    low, high = (rows.take(starts // 8 + n, axis=1, mode="clip").astype(np.uint16) for n in (0, 1))
+    codes = (low | high << 8) >> (starts % 8).astype(np.uint16)
+    return np.asarray(codes & (1 << bits) - 1, np.uint8)
