@@ -6,6 +6,8 @@ from intel_spec.environment import require_full_install
 from intel_spec.export.base.quantization import default_quantization
 from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.hardware.profiles import OPENVINO
+from intel_spec.models.families.vision import Vision
+from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.progress import quiet
@@ -23,6 +25,12 @@ def requantize(source: Source, config: Any) -> ModelFolder:
     from intel_spec.export.conversion import requantize
 
     return requantize.requantize(source, config)
+
+
+def encoder_graphs(vision: Vision, weights: dict[str, Tensor]) -> dict[str, Any]:
+    from intel_spec.export.direct.vision import build_vision
+
+    return build_vision(vision, weights)
 
 
 def make_loadable(source: Source, route: Route) -> ModelFolder:

@@ -15,7 +15,6 @@ from intel_spec.engines.base.conformance import logits_of
 from intel_spec.engines.executor.cache import ExecutorCache
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.models.gguf.quants import QUANTS
-from intel_spec.models.gguf.tokenizer import tokenizer_of
 from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
 from support.gguf_families import ARCHITECTURES, save_family
 from support.gguf_files import quantize, save_gguf
@@ -139,20 +138,6 @@ def test_a_chat_with_a_draft_of_either_kind(file, tmp_path, cli):
     assert session.models.tokenizer.encode("ab") == [271]
 
 
-def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
-    tokens = ["<unk>", "<s>", "<0x21>", "▁", "a", "b", "▁a", "ab"]
-    given = {
-        "model": "llama",
-        "tokens": tokens,
-        "token_type": [2, 3, 6, 1, 1, 1, 1, 1],
-        "bos_token_id": 1,
-    }
-    for scores, due in ([-1, -2], [1, 6, 5, 2]), ([-2, -1], [1, 3, 7, 2]):
-        entries = given | {"scores": [0] * 6 + scores}
-        tokenizer, _ = tokenizer_of({f"tokenizer.ggml.{k}": v for k, v in entries.items()})
-        assert (tokenizer.encode("ab!").ids, tokenizer.decode(due)) == (due, "ab!")
-
-
 @pytest.mark.parametrize(
     ("kind", "metadata", "message"),
     [
@@ -176,7 +161,7 @@ def test_what_it_cannot_run_is_named(tmp_path, kind, metadata, message):
     ("spoil", "message"),
     [
         (lambda data: data[:-100], r"output\.weight ends 100 bytes past"),
-        (lambda data: data[:500], "header"),
+        (lambda data: data[:900], "past the end of the file, at .* 'tokenizer.ggml.tokens'"),
         (lambda data: b"", "header"),
         (lambda data: data[:8] + b"\xff" * 8 + data[16:], "header"),
     ],

@@ -12,7 +12,7 @@ import pytest
 
 from intel_spec import IntelSpecError, Session
 from intel_spec.models.gguf.file import read_gguf
-from intel_spec.models.gguf.tokenizer import tokenizer_of
+from intel_spec.models.gguf.tokenizer import Vocabulary
 from intel_spec.models.readers.tensors import map_file
 from support.gguf_files import finish
 
@@ -89,9 +89,9 @@ def test_a_header_reads_as_in_the_gguf_package(tmp_path):
 
 
 def test_an_endless_token_is_refused():
-    given = {"model": "llama", "tokens": ["a", "a" * 10_000], "scores": [0, 0]}
+    given = {"model": "llama", "tokens": ["a", "b", "a" * 10_000], "scores": [0, 0, 0]}
     with pytest.raises(Exception, match="over 256 characters"):
-        tokenizer_of({f"tokenizer.ggml.{name}": value for name, value in given.items()})
+        Vocabulary({f"tokenizer.ggml.{name}": value for name, value in given.items()}).tokenizer()
 
 
 DEEP = json.loads("[" * 600 + "]" * 600)

@@ -18,13 +18,13 @@ _THETA = 10_000.0
 class VisionEncoder:
     """A model's vision graphs. Only optimum-intel's take the masks and the patches' numbers."""
 
-    def __init__(self, route: Route, vision: Vision) -> None:
+    def __init__(self, route: Route, vision: Vision, built: dict[str, ov.Model] | None) -> None:
+        """`built` has the graphs of a model whose folder does not, by the names of their files."""
         folder, device, core = route.folder, route.device, ov.Core()
         settings = device.openvino_name, *plugin_config(device, route.options)
         names = VISION_GRAPHS[:1] if vision.is_tiled else VISION_GRAPHS
-        self._graphs = [
-            compile_model(core, read_graph(core, folder.path / n), *settings) for n in names
-        ]
+        graphs = (built[n] if built else read_graph(core, folder.path / n) for n in names)
+        self._graphs = [compile_model(core, each, *settings) for each in graphs]
         self._vision = vision
 
     def encode(self, pixels: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Opens a GGUF file, with its other parts if it is split, and checks every tensor's place."""
 
+import itertools
 import math
 import re
 from dataclasses import astuple, dataclass
@@ -53,9 +54,27 @@ def read_gguf(parts: list[Path]) -> tuple[Json, dict[str, GgufTensor]]:
             entries, places, size = read_header(data)
         except ValueError as fault:
             raise damaged(file, f"its header {fault}") from None
+        _check_part(file, entries, parts)
+        if twice := tensors.keys() & {place.name for place in places}:
+            raise damaged(file, f"another part holds {min(twice)} too")
         metadata |= entries
         tensors |= {place.name: _cut(file, data[size:], place) for place in places}
+        for first, second in itertools.pairwise(sorted(places, key=lambda each: each.begin)):
+            if first.begin + tensors[first.name].data.size > second.begin:
+                raise damaged(file, f"{first.name} and {second.name} overlap")
+    if len(parts) > 1 and (due := metadata.get("split.tensors.count")) not in (None, len(tensors)):
+        raise damaged(parts[0], f"split.tensors.count is {due}, and its parts hold {len(tensors)}")
     return metadata, tensors
+
+
+def _check_part(file: Path, entries: Json, parts: list[Path]) -> None:
+    """A file that was merged from parts counts 0 of them."""
+    count, number = entries.get("split.count") or 1, entries.get("split.no", 0)
+    if (count, number) != (len(parts), parts.index(file)):
+        raise ModelError(
+            f"{file} has split.no={number!r:.20} and split.count={count!r:.20}, unlike its name. "
+            "Put all parts in one folder, named as in model-00001-of-00002.gguf."
+        )
 
 
 def _cut(file: Path, data: Bytes, place: Place) -> GgufTensor:

@@ -1,6 +1,7 @@
 """Reads a GGUF file's header. The gguf package's reader would believe any count in it."""
 
 import struct
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,11 @@ _CODES = {
     "FLOAT64": "d",
     "BOOL": "?",
 }
+_LENGTH = struct.Struct("<Q")
+
+
+class CutShortError(ValueError):
+    """The bytes end within the header."""
 
 
 @dataclass(frozen=True)
@@ -46,29 +52,34 @@ def read_header(file: Bytes) -> tuple[Json, list[Place], int]:
         raise ValueError("is not that of GGUF 2 or 3, in little-endian order")
     _limit(tensors, MAX_TENSORS, "tensors")
     _limit(entries, MAX_ENTRIES, "entries")
-    metadata = {reader.text(): reader.value() for _ in range(entries)}
-    places = [reader.place() for _ in range(tensors)]
-    if len(metadata) < entries or len({each.name for each in places}) < tensors:
-        raise ValueError("holds a name twice")
+    try:
+        pairs = [(reader.name("key"), reader.value()) for _ in range(entries)]
+        places = [reader.place() for _ in range(tensors)]
+    except ValueError as fault:
+        raise type(fault)(f"{fault}, {reader.where}") from None
+    for names in (name for name, _ in pairs), (each.name for each in places):
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                raise ValueError(f"holds {name[:100]} twice")
+    metadata = dict(pairs)
     alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
     if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
-        raise ValueError("has an alignment that is no power of two")
+        raise ValueError("has a general.alignment that is no power of two")
     return metadata, places, reader.at + -reader.at % alignment
 
 
 class _Reader:
     def __init__(self, file: Bytes) -> None:
         self.at = self._values = 0
-        self._file = file.data
+        self._file, self.where = file.data, "at its first name"
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self._take(struct.calcsize(f"<{layout}")))
 
-    def text(self) -> str:
-        try:
-            return str(self._take(int.from_bytes(self._take(8), "little")), "utf-8")
-        except UnicodeDecodeError:
-            raise ValueError("holds a text that is not UTF-8") from None
+    def name(self, kind: str) -> str:
+        [name] = self._texts(1)
+        self.where = f"at or after the {kind} {name[:100]!r}"
+        return name
 
     def value(self) -> Any:
         if (kind := self._kind()) != "ARRAY":
@@ -81,7 +92,7 @@ class _Reader:
         return self._items(kind, count)
 
     def place(self) -> Place:
-        name, [rank] = self.text(), self.unpack("I")
+        name, [rank] = self.name("tensor"), self.unpack("I")
         _limit(rank, _MAX_DIMENSIONS, "dimensions for a tensor")
         *sizes, code, begin = self.unpack(f"{rank}QIQ")
         return Place(name, code, tuple(reversed(sizes)), begin)
@@ -93,13 +104,28 @@ class _Reader:
 
     def _items(self, kind: str, count: int) -> list[Any]:
         if kind == "STRING":
-            return [self.text() for _ in range(count)]
+            return self._texts(count)
         return list(self.unpack(f"{count}{_CODES[kind]}"))
+
+    def _texts(self, count: int) -> list[str]:
+        """A vocabulary has most of a million, so the bounds are checked without a call."""
+        file, end, texts, length_at = self._file, self.at, [], _LENGTH.unpack_from
+        last = min(len(file), MAX_BYTES)
+        try:
+            for _ in range(count):
+                start = end = end + 8
+                if end > last or (end := start + length_at(file, start - 8)[0]) > last:
+                    break
+                texts.append(str(file[start:end], "utf-8"))
+        except UnicodeDecodeError:
+            raise ValueError("holds a text that is not UTF-8") from None
+        self._take(end - self.at)
+        return texts
 
     def _take(self, size: int) -> memoryview:
         start, self.at = self.at, self.at + size
         if self.at > len(self._file):
-            raise ValueError("runs past the end of the file")
+            raise CutShortError("runs past the end of the file")
         if self.at > MAX_BYTES:
             raise ValueError(f"is over {MAX_BYTES >> 20} MiB, which is the limit")
         return self._file[start : self.at]

@@ -1,5 +1,6 @@
 """Undoes what llama.cpp's converter does to a checkpoint: its names, joins, orders and offsets."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from intel_spec.errors import ModelError
 from intel_spec.models.gguf.file import GgufTensor
+from intel_spec.models.gguf.rope import DIVISORS, LONGROPE
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.weights import Norm
@@ -34,8 +36,10 @@ _HEAD_MODULES = {
     "pre_fc_norm_hidden": "hnorm",
     "norm": "shared_head_norm",
 }
-# Tensors that may hold two, each of which has some rows of every matrix in them.
+_INTERLEAVED = "llama", "granite", "smollm3"  # in the two halves of each query and key
+# Tensors that may hold several, each of which has some rows of every matrix in them.
 _JOINS = {
+    "attn_qkv": ("attn_q", "attn_k", "attn_v"),
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
     "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
     "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
@@ -66,7 +70,7 @@ class Restored:
     def in_order(self, order: Order) -> "Restored":
         """Reorders its first axis. A vector is one row."""
         if len(self.shape) == 1:
-            return replace(self, columns=order)
+            return replace(self, columns=order if self.columns is None else self.columns[order])
         return replace(self, rows=order if self.rows is None else self.rows[order])
 
 
@@ -109,8 +113,8 @@ def restore(
         if norm.offset:  # which the file's weights include
             name = f"{norm.name}.weight"
             tensors[name] = replace(tensors[name], undo=partial(np.add, np.float32(-norm.offset)))
-    for mixer in description.attentions.values() if architecture == "llama" else ():
-        for linear in mixer.query, mixer.key:  # whose heads have their two halves interleaved
+    for mixer in description.attentions.values() if architecture in _INTERLEAVED else ():
+        for linear in mixer.query, mixer.key:
             order = (
                 np.arange(linear.rows).reshape(-1, mixer.head_size // 2, 2).swapaxes(1, 2).ravel()
             )
@@ -144,22 +148,24 @@ def _part_joins(
 ) -> dict[str, Restored]:
     found = {name: Restored(name, tensor, tensor.shape) for name, tensor in held.items()}
     for name, tensor in held.items():
-        kind = name.removesuffix(".weight").rpartition(".")[2]
+        kind = name.rpartition(".")[0].rpartition(".")[2]
         parts = [name.replace(kind, part) for part in _JOINS.get(kind, ())]
         if not parts or not wanted.keys() >= set(parts):
             continue
-        *stack, first, inputs = wanted[parts[0]]
-        if tensor.shape == (*stack, first + wanted[parts[1]][-2], inputs):
-            rows = np.arange(len(tensor.data)).reshape(math.prod(stack), -1)
-            for part, own in zip(parts, np.hsplit(rows, [first]), strict=True):
-                found[part] = Restored(name, tensor, wanted[part], own.ravel())
+        shape = list(wanted[parts[0]])
+        axis = max(len(shape) - 2, 0)  # of the rows, or a bias's only one
+        *cuts, shape[axis] = itertools.accumulate(wanted[part][axis] for part in parts)
+        if tensor.shape == tuple(shape):
+            places = np.arange(math.prod(shape[: axis + 1])).reshape(-1, shape[axis])
+            for part, own in zip(parts, np.hsplit(places, cuts), strict=True):
+                found[part] = Restored(name, tensor, wanted[part]).in_order(own.ravel())
     return found
 
 
 def _is_spare(name: str, description: Description) -> bool:
     """A drafting head follows the last block, and a layer that shares keys may keep its own."""
     if not (found := re.fullmatch(r"blk\.(\d{1,9})\.(.*)", name)):
-        return name == "rope_freqs.weight"
+        return name in (DIVISORS, *LONGROPE.values())
     mixer = description.attentions.get(int(found[1]))
     if mixer and mixer.source is not None:
         return found[2].startswith(("attn_k", "attn_v"))

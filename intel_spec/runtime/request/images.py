@@ -17,7 +17,9 @@ from intel_spec.images.cutting import Cut, cut_into_tiles, pixels_of, scale_whol
 from intel_spec.images.files import data_of, read_image
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.families.vision import describe_vision
+from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.storage.bundle import Json, read_json
+from intel_spec.runtime.opening.converting import build_encoder
 from intel_spec.runtime.opening.models import Models
 from intel_spec.text.template import Message
 
@@ -31,10 +33,20 @@ class Images:
 
     def __init__(self, models: Models) -> None:
         self._models, folder = models, models.folder
+        if why := models.source.folder.blindness:
+            raise UsageError(
+                f"{_cannot_see(models)}, since {why}. "
+                "Send text alone, or use a model that has its own mmproj file in its folder."
+            )
         try:
             self._vision = describe_vision(folder.config)
         except UndescribedError as reason:
             raise UsageError(f"{_cannot_see(models)}, since {reason}. Send text alone.") from None
+        if models.route.info.scheme and models.route.runs_as_it_is:
+            raise UsageError(
+                f"{_cannot_see(models)}, since it runs without an export. "
+                "Choose the weight format int8, or send text alone."
+            )
         if not folder.sees:
             raise UsageError(
                 f"{_cannot_see(models)}, since it lacks its encoder. Name its whole checkpoint."
@@ -117,7 +129,17 @@ class Images:
 
     @functools.cached_property
     def _encoder(self) -> VisionEncoder:
-        return VisionEncoder(self._models.route, self._vision)
+        graphs = build_encoder(self._vision, self._weights) if self._weights else None
+        return VisionEncoder(self._models.route, self._vision, graphs)
+
+    @functools.cached_property
+    def _weights(self) -> dict[str, Tensor] | None:
+        """Those of an mmproj file, which must outlive the graphs that are built over them."""
+        if not (file := self._models.folder.projector):
+            return None
+        from intel_spec.models.gguf.projector import read_encoder
+
+        return read_encoder(file, self._vision)
 
 
 def _source_of(part: Message) -> Any:
