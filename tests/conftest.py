@@ -57,6 +57,7 @@ def user_cache(tmp_path_factory):
         # Parallel workers share it, so that a real model is exported once.
         folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared-cache"
         patch.setenv("INTEL_SPEC_CACHE", str(folder))
+        patch.setenv("OLLAMA_MODELS", str(base / "no-ollama"))
         yield folder
 
 

@@ -10,8 +10,8 @@ _CONTEXT = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a hub id, a folder or a bundle")
-    parser.add_argument("draft", nargs="?", metavar="DRAFT", help="a hub id, a folder, or `self`")
+    parser.add_argument("target", metavar="TARGET", help="a path, a hub id or an Ollama model")
+    parser.add_argument("draft", nargs="?", metavar="DRAFT", help="the same, or `self`")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--trust-remote-code", action="store_true", help="run a model's own code")
 

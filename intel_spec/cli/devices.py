@@ -16,7 +16,8 @@ def run(arguments: argparse.Namespace) -> None:
     from intel_spec.routing.machine import Machine
     from intel_spec.routing.options import LoadOptions
 
-    target, draft = find_source(arguments.model).open_folders() if arguments.model else (None, None)
+    source = find_source(arguments.model, needs="header") if arguments.model else None
+    target, draft = source.open_folders() if source else (None, None)
     for device in find_devices():
         print(f"{device.label:7}{device.name}")
         if device.kind == "cpu":

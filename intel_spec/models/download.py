@@ -7,10 +7,11 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import HfApi, constants, hf_hub_download
+from huggingface_hub import HfApi, constants, get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
@@ -18,6 +19,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from tqdm import tqdm
 
 from intel_spec.environment import cache_root
@@ -27,6 +29,10 @@ from intel_spec.progress import meter, quiet, say, stage
 
 if TYPE_CHECKING:
     from intel_spec.models.sources import Hub
+
+
+class RangeError(ModelError):
+    """A part of a file did not come, though the whole file still might."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,10 @@ class Listing:
     def folder(self) -> Path:
         return _storage(self.name, self.hub) / "snapshots" / self.commit
 
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.hub.local_files_only or constants.HF_HUB_OFFLINE)
+
     def find(self, patterns: Iterable[str], nested: bool = True) -> list[str]:
         """Patterns and names count from the subfolder."""
         prefix, patterns = posixpath.join(self.hub.subfolder, ""), list(patterns)
@@ -78,7 +88,7 @@ class Listing:
         total = sum(self.sizes[file] or 0 for file in due)
         with contextlib.ExitStack() as stack:
             advance = None
-            if due and has_weights and not (self.hub.local_files_only or constants.HF_HUB_OFFLINE):
+            if due and has_weights and not self.is_offline:
                 size = f" ({total / 1e6:,.0f} MB)" if total else ""
                 stack.enter_context(stage(f"Downloading {self.name}{size}"))
                 advance = stack.enter_context(meter(total or None, "B"))
@@ -88,6 +98,41 @@ class Listing:
         branch = _branch_file(self.name, self.hub)
         if files and branch.name != self.commit and (has_weights or not branch.exists()):
             _write_if_possible(branch, self.commit)
+
+    def lacks(self, names: Iterable[str]) -> bool:
+        return any(self._is_due(posixpath.join(self.hub.subfolder, name)) for name in names)
+
+    def size_of(self, name: str) -> int:
+        if (size := self.sizes[posixpath.join(self.hub.subfolder, name)]) is None:
+            raise RangeError(
+                f"The hub lists no size for {name} in {self.name}. Download the model."
+            )
+        return size
+
+    def read(self, name: str, begin: int, end: int) -> bytes:
+        """Fetches a range of a file, and keeps nothing."""
+        file = posixpath.join(self.hub.subfolder, name)
+        headers = build_hf_headers(token=self.hub.token)
+        headers |= {"Range": f"bytes={begin}-{end - 1}", "Accept-Encoding": "identity"}
+        try:
+            with (
+                quiet(),
+                _get(hf_hub_url(self.name, file, revision=self.commit), headers) as answer,
+            ):
+                hf_raise_for_status(answer)
+                if answer.status_code != HTTPStatus.PARTIAL_CONTENT:  # the whole file would follow
+                    raise ValueError("the server sends no parts of files")
+                data = answer.read() if hasattr(answer, "read") else answer.content
+            if len(data) != end - begin:
+                raise ValueError(f"{len(data)} of {end - begin} bytes came")
+        except GatedRepoError as error:
+            raise _explain(self.name, self.hub, error) from None
+        except Exception as error:  # the hub's HTTP client has errors of its own
+            raise RangeError(
+                f"The hub did not supply the header of {file} in {self.name} "
+                f"({summarize(error)}). Check the connection, or download the model."
+            ) from error
+        return bytes(data)
 
     def _is_due(self, file: str) -> bool:
         if self.hub.force_download:
@@ -105,7 +150,7 @@ class Listing:
         except GatedRepoError as error:
             raise _explain(self.name, self.hub, error) from None
         except Exception as error:  # the hub's HTTP client has errors of its own
-            if self.hub.local_files_only or constants.HF_HUB_OFFLINE:
+            if self.is_offline:
                 raise ModelError(
                     f"The download of {self.name} is not whole: it lacks {file}. "
                     "Run this once with a connection, without local_files_only or HF_HUB_OFFLINE."
@@ -152,6 +197,15 @@ class Listing:
                 f"({reason}). Run this again with a connection."
             ),
         )
+
+
+def _get(url: str, headers: dict[str, str]) -> Any:
+    """Leaves the body unread. The hub's library uses httpx from 1.0, and requests before."""
+    client: Any = get_session()
+    options = {"headers": headers, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
+    if callable(client.stream):
+        return client.stream("GET", url, **options)
+    return client.get(url, stream=True, **options)
 
 
 def _storage(name: str, hub: "Hub") -> Path:

@@ -1,20 +1,22 @@
-"""Finds a model by its hub id or folder. Weights are downloaded only when they are needed."""
+"""Finds a model on disk, on the hub or in Ollama. Weights are downloaded only when needed."""
 
-import glob
+import functools
 import hashlib
+import logging
 import os
 import re
-from dataclasses import dataclass, field
-from fnmatch import fnmatch
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from intel_spec.errors import ModelError, UsageError
+from intel_spec.models import ollama, tags
 from intel_spec.models.storage.bundle import (
     DECODER_GRAPH,
     DRAFT_FOLDER,
     GRAPH,
     LANGUAGE_GRAPH,
+    MANIFEST,
     MTP_GRAPH,
     TEMPLATES_FOLDER,
     ModelFolder,
@@ -28,6 +30,8 @@ from intel_spec.models.storage.writing import has_too_long_name
 if TYPE_CHECKING:
     from intel_spec.models.download import Listing
     from intel_spec.models.heads.description import DraftHead
+
+logger = logging.getLogger(__name__)
 
 SELF = "self"  # as the name of a draft: a copy of the target
 _SMALL_FILES = [
@@ -43,10 +47,18 @@ _SMALL_FILES = [
     LANGUAGE_GRAPH,
     MTP_GRAPH,
 ]
-_TAGGED = re.compile(r"([\w.-]+/[\w.-]+):(\w+)")
+_HOSTS = "|".join(map(re.escape, ollama.HUB_HOSTS))
+_ON_HUB = re.compile(rf"(?:(?:https?://)?(?:{_HOSTS})/)?([\w.-]+/[\w.-]+)/?(?::(.+))?")
+_HUB_ID = re.compile(r"[\w.-]+(/[\w.-]+(:.+)?)?")  # Ollama may have a model of such a name too
+_BLOB = re.compile(r"sha256-[0-9a-f]{64}")  # a file in Ollama's store
+_MOST_LISTED = 30
 _TEMPLATES = f"{TEMPLATES_FOLDER}/*"
 _EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*", _TEMPLATES]
 _CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+_OTHER_WEIGHTS = [*_CHECKPOINT_FILES, "openvino_*.xml", MANIFEST]  # which win over GGUF files
+
+# How much of a GGUF model to download: only its header, its weights, or its projector too.
+Needs = Literal["header", "text", "images"]
 
 
 @dataclass(frozen=True)
@@ -123,74 +135,113 @@ class Source:
 
 
 def find_source(
-    name: str | os.PathLike[str], trusted: bool = False, hub: Hub | None = None
+    name: str | os.PathLike[str],
+    trusted: bool = False,
+    hub: Hub | None = None,
+    needs: Needs = "images",
 ) -> Source:
-    if not os.fspath(name).strip():
+    """A path comes first. Then comes the hub for a name that it could have, and then Ollama."""
+    if not (text := os.fspath(name)).strip():
         raise ModelError("The model's name is empty. Give a hub id or a folder.")
-    path, hub, listing = Path(name).expanduser(), hub or Hub(), None
+    path, hub = Path(name).expanduser(), hub or Hub()
     if has_too_long_name(path / hub.subfolder):
         raise ModelError(
             f"The name {path / hub.subfolder} is too long for a folder or a hub id. Check it."
         )
-    if file := _find_gguf(os.fspath(name), path, hub):
-        from intel_spec.models.gguf.folder import folder_for  # --help must not wait for numpy
-
-        return Source(os.fspath(name), folder_for(file), None, trusted, hub)
     recover(path / hub.subfolder)
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises inside a folder that is closed to us
-        name = path / hub.subfolder
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises inside a folder that is closed to us
+        return replace(_find_on_disk(text, path, hub), trusted=trusted)
+    names_hub_files = hub.revision or hub.subfolder or hub.gguf_file
+    manifest = None if names_hub_files else ollama.find_manifest(text)
+    if manifest and not _HUB_ID.fullmatch(text):
+        return _find_in_ollama(text, manifest, trusted, hub)
+    try:
+        listing, model = _find_on_hub(text, hub)
+    except ModelError as error:
+        if manifest:
+            return _find_in_ollama(text, manifest, trusted, hub)
+        if names_hub_files or not (absence := ollama.absence(text)):
+            raise
+        raise ModelError(f"{error} {absence}") from error
+    if manifest:
+        _warn_once(
+            f"{text} is taken from the hub. For Ollama's model, name {ollama.full_name(manifest)}."
+        )
+    if model:
+        from intel_spec.models.hub_gguf import open_on_hub
+
+        return Source(text, open_on_hub(listing, model, needs), None, trusted, hub)
+    listing.fetch(listing.find(_SMALL_FILES, nested=False), has_weights=False)
+    folder = describe_bundle(listing.folder / hub.subfolder).target
+    if listing.if_partial and not _is_whole(folder):
+        raise listing.if_partial
+    return _checked(Source(text, folder, listing.commit, trusted, hub, listing=listing))
+
+
+def _find_on_disk(name: str, path: Path, hub: Hub) -> Source:
+    if path.is_dir() and not hub.gguf_file:
         if hub.revision not in (None, "main"):
             raise UsageError(f"{path} is a folder, which has no revision. Drop the revision.")
-    elif os.path.exists(path):  # noqa: PTH110
+        path /= hub.subfolder
+        return _checked(Source(str(path), describe_bundle(path).target, None, hub=hub))
+    if hub.gguf_file and path.is_dir():
+        path = path / hub.subfolder / hub.gguf_file
+        if not os.path.isfile(path):  # noqa: PTH113
+            raise ModelError(f"{name} has no GGUF file {hub.gguf_file}. Check gguf_file.")
+    elif not (path.is_file() and (path.suffix.lower() == ".gguf" or _BLOB.fullmatch(path.name))):
         raise ModelError(
             f"{path} is a file. Name the folder that holds the model, or a .gguf file."
         )
-    else:
-        listing = _list(os.fspath(name), hub)
-        listing.fetch(listing.find(_SMALL_FILES, nested=False), has_weights=False)
-        path = listing.folder
-    path /= hub.subfolder
-    folder, commit = describe_bundle(path).target, listing.commit if listing else None
-    if listing and listing.if_partial and not _is_whole(folder):
-        raise listing.if_partial
-    source = Source(os.fspath(name), folder, commit, trusted, hub, listing=listing)
-    if not source.folder.is_exported and not (path / "config.json").exists():
+    from intel_spec.models.gguf.folder import folder_for  # --help must not wait for numpy
+
+    return Source(name, folder_for(path), None, hub=hub)
+
+
+def _find_on_hub(name: str, hub: Hub) -> tuple["Listing", str | None]:
+    """Also gives the GGUF file that the name means, if it means one."""
+    found = _ON_HUB.fullmatch(name)
+    listing, tag = _list(found[1] if found else name, hub), found[2] if found else None
+    if tag and hub.gguf_file:
+        raise UsageError(f"Both gguf_file and the tag in {name} choose a file. Drop one.")
+    files, wanted = listing.find(["*.gguf"]), hub.gguf_file or tag
+    if not wanted and (not files or listing.find(_OTHER_WEIGHTS, nested=False)):
+        return listing, None
+    model = tags.choose_model(files, wanted)
+    if not model and wanted == "latest":  # Ollama's word for no tag
+        model = tags.choose_model(files, None)
+    if not model:
+        others = ", ".join(tags.list_models(files)[:_MOST_LISTED])
+        cure = (
+            f"Name one of its files, or a word of one: {others}." if others else "Check the name."
+        )
+        raise listing.if_partial or ModelError(
+            f"{listing.name} has no GGUF file that matches {wanted or 'a model'}. {cure}"
+        )
+    return listing, model
+
+
+def _find_in_ollama(name: str, manifest: Path, trusted: bool, hub: Hub) -> Source:
+    folder, left_out = ollama.open_model(manifest, name)
+    if left_out:
+        _warn_once(f"Ollama's {name} runs without these: {', '.join(left_out)}.")
+    elif _HUB_ID.fullmatch(name):
+        _warn_once(f"The hub did not supply {name}, so Ollama's model of that name serves.")
+    return Source(name, folder, None, trusted, hub)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """A command may look a name up several times."""
+    logger.warning("%s", message)
+
+
+def _checked(source: Source) -> Source:
+    if not source.folder.is_exported and not (source.folder.path / "config.json").exists():
         raise ModelError(
             f"{source.name} holds no model: it has no config.json. "
-            "Name a bundle, an OpenVINO export or a transformers checkpoint."
+            "Name a bundle, an OpenVINO export, a transformers checkpoint or a .gguf file."
         )
     return source
-
-
-def _find_gguf(name: str, path: Path, hub: Hub) -> Path | None:
-    """Takes a file, a folder or a hub id with gguf_file, or a name such as org/model:Q4_K_M."""
-    if path.suffix.lower() == ".gguf" and os.path.isfile(path):  # noqa: PTH113
-        return path
-    tagged = None if os.path.exists(path) else _TAGGED.fullmatch(name)  # noqa: PTH110
-    if hub.gguf_file:
-        patterns = [_all_parts(hub.gguf_file)]
-    elif tagged:
-        tags = {tagged[2].upper(), tagged[2].lower()}
-        patterns = [f"*[-._]{tag}{part}.gguf" for tag in tags for part in ("", "-*-of-*")]
-    else:
-        return None
-    listing = None if os.path.isdir(path) else _list(tagged[1] if tagged else name, hub)  # noqa: PTH112
-    folder = (listing.folder if listing else path) / hub.subfolder
-    here = (each.relative_to(folder).as_posix() for each in folder.rglob("*.gguf"))
-    names = listing.find(["*.gguf"]) if listing else here
-    found = [n for n in names if "mmproj" not in n and any(fnmatch(n, each) for each in patterns)]
-    if not found:
-        raise (listing and listing.if_partial) or ModelError(
-            f"{name} has no GGUF file that matches {min(patterns)}. Name one with gguf_file."
-        )
-    first = min(found, key=lambda each: (len(each), each))
-    if listing:
-        listing.fetch(listing.find([_all_parts(first)]), has_weights=True)
-    return folder / first
-
-
-def _all_parts(gguf_file: str) -> str:
-    return re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(gguf_file))
 
 
 def find_files(name: str, files: list[str]) -> Path:

@@ -38,7 +38,8 @@ def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Tokenizer:
         templates = _read_templates(folder) or config.get("chat_template")
         # A processor keeps its template in a file of its own.
         templates = templates or _read(folder / "chat_template.json").get("chat_template")
-        return FastTokenizer(backend, roles, template_of(templates, roles))
+        template = template_of(templates, roles, config.get("default_messages") or ())
+        return FastTokenizer(backend, roles, template)
 
 
 @contextlib.contextmanager

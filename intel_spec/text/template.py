@@ -31,6 +31,14 @@ class ChatTemplate:
 
     sources: Mapping[str, str]  # by name: "default", and perhaps "tool_use" and others
     tokens: Mapping[str, str]  # such as bos_token
+    default_messages: Sequence[Message] = ()  # which open every conversation
+
+    def opened(self, messages: Sequence[Message]) -> list[Message]:
+        """A system message at the conversation's start takes the place of the default one."""
+        if not messages or messages[0]["role"] != "system":
+            return [*self.default_messages, *messages]
+        examples = (each for each in self.default_messages if each["role"] != "system")
+        return [messages[0], *examples, *messages[1:]]
 
     def mentions(self, text: str) -> bool:
         return any(text in source for source in self.sources.values())
@@ -57,13 +65,14 @@ class ChatTemplate:
             ) from None
 
 
-def template_of(given: Any, tokens: Mapping[str, str]) -> ChatTemplate | None:
+def template_of(given: Any, tokens: Mapping[str, str], messages: Any = ()) -> ChatTemplate | None:
     """Takes one template, or several by name in a mapping or in a list, as configs hold them."""
     if isinstance(given, list):
         given = {each["name"]: each["template"] for each in given}
     if not given:
         return None
-    return ChatTemplate({"default": given} if isinstance(given, str) else given, tokens)
+    opening = [{"role": str(each["role"]), "content": str(each["content"])} for each in messages]
+    return ChatTemplate({"default": given} if isinstance(given, str) else given, tokens, opening)
 
 
 class _GenerationBlock(jinja2.ext.Extension):

@@ -1,5 +1,6 @@
 """A small hub on the loopback, for the real huggingface_hub client."""
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -16,6 +17,7 @@ class LocalHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.commit = repositories, None
         self.listed, self.fetched, self.tokens = [], [], set()
+        self.ranges, self.serves_ranges = [], True
         self.refuses = lambda kind, name: None
         self.address = f"http://127.0.0.1:{self.server_port}"
         template = self.address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -59,7 +61,11 @@ class _Handler(BaseHTTPRequestHandler):
         if parts[3] != commit or not (folder / name).is_file():
             return self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         data = (folder / name).read_bytes()
-        if self.command == "GET":
+        if (asked := self.headers["Range"]) and hub.serves_ranges:
+            first, last = map(int, asked.removeprefix("bytes=").split("-"))
+            hub.ranges.append((name, len(part := data[first : last + 1])))
+            return self._answer(206, {"Content-Range": f"bytes {first}-{last}/{len(data)}"}, part)
+        if self.command == "GET" and not asked:
             hub.fetched.append(name)
         tag = hashlib.sha256(data + commit.encode()).hexdigest()
         return self._answer(200, {"ETag": f'"{tag}"', "X-Repo-Commit": commit}, data)
@@ -72,7 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            with contextlib.suppress(ConnectionError):  # a client may not want the body
+                self.wfile.write(body)
 
     def log_message(self, *_):
         pass

@@ -19,7 +19,7 @@ _DEVICE = (
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = False) -> None:
-    group, text = parser.add_argument_group("model"), "a bundle, an IR, a checkpoint or GGUF"
+    group, text = parser.add_argument_group("model"), "a path, a hub id or an Ollama model"
     if positional:
         group.add_argument("model", metavar="MODEL", help=text)
     else:

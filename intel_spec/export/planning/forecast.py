@@ -30,6 +30,8 @@ def forecast_kernels(part: Part, can_load: bool) -> tuple[str, str]:
         return "stock", "the model has float weights"
     if part.source.head:
         return "native", f"{instruction_set}, if its target runs on the executor"
+    if folder.is_quantized_gguf:
+        return "native", f"{instruction_set}, with its own GGUF weights"
     if route.info.scheme:
         return "native", f"{instruction_set}, with its own {route.info.scheme.name} weights"
     is_covered = folder.model_type in COVERED_TYPES or (part.job and not part.job.detour)

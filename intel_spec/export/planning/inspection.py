@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from intel_spec.errors import IntelSpecError, ModelError
 from intel_spec.export.base.soundness import check_stored
@@ -25,11 +26,12 @@ _GROUP_BYTES = 3  # of a scale and a zero point
 
 def inspect_models(name: str, draft_name: str | None, trusted: bool, context: int) -> Json:
     """With no draft named, a bundle is judged with its own, and its checksums are verified."""
-    target = find_source(name, trusted)
+    find = partial(find_source, trusted=trusted, needs="header")
+    target = find(name)
     sources = {"target": target}
     if draft_name is not None:
         is_self = draft_name == SELF
-        sources["draft"] = target.as_own_draft() if is_self else find_source(draft_name, trusted)
+        sources["draft"] = target.as_own_draft() if is_self else find(draft_name)
     elif (own := target.open_folders()[1]) and not target.revision:
         sources["draft"] = replace(target, name=str(own.path), folder=own)
     found: Json = {"verdict": "usable", "reason": f"{target.name} can be a target or a draft."}
@@ -78,7 +80,10 @@ def _plan(sources: dict[str, Source]) -> dict[str, Part]:
 
 
 def _without_needless_export(part: Part) -> Part:
-    """On a CPU, a quantized checkpoint keeps its own weights. Its embeddings are mostly floats."""
+    """On a CPU, a quantized file keeps its weights. A checkpoint's embeddings are mostly floats."""
+    if part.kind == "cpu" and (folder := part.source.folder).is_quantized_gguf:
+        size = 0 if part.source.head else folder.gguf_bytes  # a built-in head is in its target's
+        return replace(part, job=None, facts=replace(part.facts, stored_bytes=size))
     if part.kind != "cpu" or not (scheme := read_info(part.source.folder).scheme):
         return part
     facts, group = part.facts, scheme.blocks[0][1] or math.inf

@@ -117,7 +117,7 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
     if options.draft_model == SELF:
         return target.as_own_draft(), False
     if options.draft_model:
-        draft = find_source(options.draft_model, target.trusted)
+        draft = find_source(options.draft_model, target.trusted, needs="text")
         translates = check_pair(target, draft).translates
         return as_draft_of(draft, target), translates
     if options.train_head:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from intel_spec.models.storage.bundle import Json
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+
+Part = tuple[Json, list[Place], Bytes]  # a file's metadata, its tensors, and all after its header
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,26 @@ def parts_of(file: Path) -> list[Path]:
     return parts or [file]
 
 
-def read_gguf(parts: list[Path]) -> tuple[Json, dict[str, GgufTensor]]:
+def _map_part(file: Path) -> Part:
+    entries, places, size = read_header(data := map_file(file))
+    return entries, places, data[size:]
+
+
+def read_gguf(
+    parts: list[Path], read_part: Callable[[Path], Part] = _map_part
+) -> tuple[Json, dict[str, GgufTensor]]:
     """Returns the metadata and the tensors."""
     metadata, tensors = Json(), dict[str, GgufTensor]()
     for file in reversed(parts):
-        data = map_file(file)
         try:
-            entries, places, size = read_header(data)
+            entries, places, data = read_part(file)
         except ValueError as fault:
             raise damaged(file, f"its header {fault}") from None
         _check_part(file, entries, parts)
         if twice := tensors.keys() & {place.name for place in places}:
             raise damaged(file, f"another part holds {min(twice)} too")
         metadata |= entries
-        tensors |= {place.name: _cut(file, data[size:], place) for place in places}
+        tensors |= {place.name: _cut(file, data, place) for place in places}
         for first, second in itertools.pairwise(sorted(places, key=lambda each: each.begin)):
             if first.begin + tensors[first.name].data.size > second.begin:
                 raise damaged(file, f"{first.name} and {second.name} overlap")

@@ -7,6 +7,8 @@ import logging
 import math
 import re
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,8 @@ from intel_spec.errors import ModelError
 from intel_spec.models.families import describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.storage.bundle import GGUF_POINTER, Json, ModelFolder, read_json
+from intel_spec.models.storage.recency import mark_used
+from intel_spec.models.storage.room import made_where_possible
 from intel_spec.models.storage.writing import writing
 
 if TYPE_CHECKING:
@@ -24,12 +28,17 @@ logger = logging.getLogger(__name__)
 
 _MOST_FLOATS = 1 << 25  # in one matrix
 
+# It changes the folder's files, which it takes by their names. Its repr tells it from another.
+Amendment = Callable[[dict[str, str]], dict[str, str]]
 
-def folder_for(file: Path, projector: Path | None = None) -> ModelFolder:
+
+def folder_for(
+    file: Path, projector: Path | None = None, amend: Amendment | None = None
+) -> ModelFolder:
     """Only the first start builds the tokenizer. Without a `projector`, one beside it is taken."""
     beside = (each for each in file.parent.glob("*.gguf") if "mmproj" in each.name.lower())
     projectors = [each.absolute() for each in ([projector] if projector else sorted(beside))]
-    folder = _cached_folder(file, projectors)
+    folder = _cached_folder(file, projectors, amend)
     if keys := read_json(folder.path / GGUF_POINTER).get("unused_keys"):
         shown = ", ".join(key[:100] for key in keys[:20])
         logger.warning(
@@ -38,27 +47,50 @@ def folder_for(file: Path, projector: Path | None = None) -> ModelFolder:
     return folder
 
 
-def _cached_folder(file: Path, projectors: list[Path]) -> ModelFolder:
-    name = hashlib.sha256(str(file.absolute()).encode(errors="replace")).hexdigest()[:16]
-    folder = ModelFolder(
-        cache_root() / "gguf" / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', file.stem)[:60]}-{name}"
-    )
+def takes_projector(folder: ModelFolder) -> bool:
+    """Whether the model has none, and could see with one."""
+    return not folder.projector and "projectors" in read_json(folder.path / GGUF_POINTER)
+
+
+def preview_files(sizes: dict[Path, int], metadata: Json, tensors: "Tensors") -> dict[str, str]:
+    """Gives the folder's files for a model of which only the header is here."""
+    with _refusing(next(iter(sizes))):
+        return files_of(metadata, tensors) | {GGUF_POINTER: json.dumps(_pointer(sizes, tensors))}
+
+
+def _cached_folder(file: Path, projectors: list[Path], amend: Amendment | None) -> ModelFolder:
+    key = hashlib.sha256(ascii((str(file.absolute()), amend)).encode()).hexdigest()[:16]
+    name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', file.stem)[:60]}-{key}"
+    folder = ModelFolder(cache_root() / "gguf" / name)
     with contextlib.suppress(ModelError, OSError, KeyError):
         pointer = read_json(folder.path / GGUF_POINTER)
         sees_the_same = pointer.get("projectors") in (None, _stamp_projectors(projectors))
         if sees_the_same and pointer["stamp"] == _stamp(folder.gguf_files):
+            mark_used(folder.path)
             return folder
-    try:
+    with _refusing(file):
         files = _files(file.absolute(), projectors)
+    files = amend(files) if amend else files
+    what, size = f"the config and the tokenizer of {file.name}", sum(map(len, files.values()))
+    return made_where_possible(what, "gguf", size, partial(_write, name, files))
+
+
+@contextlib.contextmanager
+def _refusing(file: Path) -> Iterator[None]:
+    try:
+        yield
     except UndescribedError as reason:
         raise ModelError(f"intel-spec cannot run {file}: {reason}. Use its checkpoint.") from None
-    with writing(folder.path):
-        folder.path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.path.parent) as work:
+
+
+def _write(name: str, files: dict[str, str]) -> ModelFolder:
+    with writing(folder := cache_root() / "gguf" / name):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
             for each, text in files.items():  # the pointer comes last, and says that all is there
                 Path(work, each).write_text(text, encoding="utf-8")
-                Path(work, each).replace(folder.path / each)
-    return ModelFolder(folder.path)
+                Path(work, each).replace(folder / each)
+    return ModelFolder(folder)
 
 
 def _stamp(parts: list[Path]) -> list[object]:
@@ -92,8 +124,17 @@ def files_of(metadata: Json, tensors: "Tensors") -> dict[str, str]:
     return {name: json.dumps(each, ensure_ascii=False) for name, each in entries.items()}
 
 
+def _pointer(sizes: dict[Path, int], tensors: "Tensors") -> Json:
+    from intel_spec.models.gguf.file import FLOAT_TYPES
+
+    has_floats = any(
+        _is_heavy(name, t.shape) and t.kind in FLOAT_TYPES for name, t in tensors.items()
+    )
+    return {"files": list(map(str, sizes)), "bytes": sum(sizes.values()), "has_floats": has_floats}
+
+
 def _files(file: Path, projectors: list[Path]) -> dict[str, str]:
-    from intel_spec.models.gguf.file import FLOAT_TYPES, parts_of, read_gguf
+    from intel_spec.models.gguf.file import parts_of, read_gguf
     from intel_spec.models.gguf.keys import foreign_keys
     from intel_spec.models.gguf.projector import can_see, choose_projector
     from intel_spec.models.gguf.sampling import sampling_of
@@ -101,10 +142,7 @@ def _files(file: Path, projectors: list[Path]) -> dict[str, str]:
     stamp, others = _stamp(parts := parts_of(file)), _stamp_projectors(projectors)
     metadata, tensors = read_gguf(parts)
     files = files_of(metadata, tensors)
-    has_floats = any(
-        _is_heavy(name, t.shape) and t.kind in FLOAT_TYPES for name, t in tensors.items()
-    )
-    pointer: Json = {"files": list(map(str, parts)), "stamp": stamp, "has_floats": has_floats}
+    pointer = _pointer({each: each.stat().st_size for each in parts}, tensors) | {"stamp": stamp}
     pointer["unused_keys"] = sampling_of(metadata)[1] + foreign_keys(metadata)
     if can_see(metadata):
         pointer["projectors"] = others

@@ -132,6 +132,10 @@ class ModelFolder:
         return list(map(Path, self._gguf.get("files", ())))
 
     @property
+    def gguf_bytes(self) -> int:
+        return int(self._gguf.get("bytes", 0))
+
+    @property
     def is_quantized_gguf(self) -> bool:
         return bool(self._gguf) and not self._gguf["has_floats"]
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from intel_spec.environment import cache_moved_to, cache_root
 from intel_spec.errors import summarize
-from intel_spec.models.storage.writing import WriteError
+from intel_spec.models.storage.writing import WriteError, writing
 from intel_spec.progress import gigabytes
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,17 @@ def existing_or_writable(what: str, folder: Path) -> Path:
         return folder
     name = folder.relative_to(cache_root())
     return made_where_possible(what, name.parts[0], 0, lambda: cache_root() / name)
+
+
+def passing_folder(files: dict[str, str]) -> Path:
+    """Writes these texts, by their names, into a folder that goes when the process ends."""
+    if not (root := _passing_root(sum(map(len, files.values())))):
+        raise WriteError("No temporary folder has room. Set TMPDIR to one that you can write.")
+    with writing(root):
+        folder = Path(tempfile.mkdtemp(dir=root))
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    return folder
 
 
 def is_passing(path: Path) -> bool:

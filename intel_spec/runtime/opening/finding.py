@@ -36,7 +36,7 @@ def find(name: Name, options: LoadOptions, hub: Hub, compression: Compression) -
     if options.draft_model == SELF:
         return Sources(target, as_draft_of(target.as_own_draft(), target), False, compression)
     hub = replace(hub, revision=None, subfolder="", gguf_file=None)  # those name the target's files
-    draft = find_source(options.draft_model, target.trusted, hub)
+    draft = find_source(options.draft_model, target.trusted, hub, needs="text")
     translates = check_pair(target, draft).translates
     return Sources(target, as_draft_of(draft, target), translates, compression)
 

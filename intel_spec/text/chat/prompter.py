@@ -59,6 +59,7 @@ class Prompter:
         self, messages: Sequence[Message], tools: Sequence[Json], variables: Json, continues: bool
     ) -> list[int]:
         """Takes the messages of `for_template`. If it `continues`, it ends within the last."""
+        messages = self._tokenizer.require_template().opened(messages)
         if continues:
             if messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]:
                 raise UsageError(
