@@ -22,13 +22,13 @@ from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.readers.heads import choose_head_tensors
 from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.safetensors import (
-    check_shapes,
+    choose_encoder,
     choose_tensors,
     has_safetensors,
-    read_all,
+    read_checkpoint,
 )
 from intel_spec.models.readers.stacks import SCALES, alternate
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Tensor, map_open_file
+from intel_spec.models.readers.tensors import Tensor, map_open_file
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder
 
@@ -61,16 +61,21 @@ class DirectCheckpoint:
         source.download_weights()
         vision = None
         if source.folder.gguf_files:
+            from intel_spec.models.gguf.projector import read_encoder
             from intel_spec.models.gguf.weights import index_gguf
 
             tensors = index_gguf(source.folder, description)
+            if (file := source.folder.projector) and not source.head:
+                encoder = describe_vision(source.folder.config)
+                vision = encoder, read_encoder(file, encoder)
         elif source.head:
             is_built_in = isinstance(source.folder, BuiltInFolder)
             own = choose_head_tensors(_read_head(source), source.name, source.head, is_built_in)
             return cls(own.head, own.tensors, {}, token_ids=own.token_ids)
         elif has_safetensors(source.folder.path):
-            tensors = choose_tensors(read_all(source.folder.path), source.name, description)
-            vision = _read_vision(source)
+            held = read_checkpoint(source.folder.path, source.name)
+            tensors = choose_tensors(held, source.name, description)
+            vision = _read_vision(source, held)
         else:
             raise UndescribedError("its weights are not in safetensors")
         return cls(description, tensors, adapter.updates(tensors) if adapter else {}, vision)
@@ -116,7 +121,7 @@ class DirectCheckpoint:
 
 def _read_head(source: Source) -> dict[str, Tensor]:
     if has_safetensors(source.folder.path):
-        return read_all(source.folder.path)
+        return read_checkpoint(source.folder.path, source.name)
     require_full_install(f"{source.name} is not in safetensors. Reading it")
     from intel_spec.export.base.pickles import read_pickles
 
@@ -132,14 +137,11 @@ def _join_alternating(tensors: dict[str, Tensor], experts: Experts) -> None:
             tensors[joined.name + part] = alternate(*stacks)
 
 
-def _read_vision(source: Source) -> tuple[Vision, dict[str, Tensor]] | None:
-    """Some checkpoints keep the config of an encoder whose weights they have dropped."""
+def _read_vision(
+    source: Source, held: dict[str, Tensor]
+) -> tuple[Vision, dict[str, Tensor]] | None:
     try:
         vision = describe_vision(source.folder.config)
     except UndescribedError:
         return None
-    held, shapes = read_all(source.folder.path), vision.shapes()
-    if not held.keys() & shapes.keys():
-        return None
-    check_shapes(source.name, {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}, shapes)
-    return vision, {name: held[name] for name in shapes}
+    return (vision, own) if (own := choose_encoder(held, source.name, vision)) else None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from intel_spec.errors import ModelError
 from intel_spec.models.families import scheme_of
+from intel_spec.models.families.vision import Vision
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Norm, Vector
@@ -70,6 +71,15 @@ def choose_tensors(held: Mapping[str, Tensor], name: str, description: Descripti
     check_shapes(name, found, shapes)
     names = (n for each in shapes for n in (each, each + SCALES))
     return TensorIndex((n, found[n]) for n in names if n in found)
+
+
+def choose_encoder(held: Mapping[str, Tensor], name: str, vision: Vision) -> dict[str, Tensor]:
+    """Some checkpoints keep the config of a vision encoder whose weights they have dropped."""
+    if not held.keys() & (shapes := vision.shapes()).keys():
+        return {}
+    check_shapes(name, {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}, shapes)
+    # A graph needs memory that lasts, so a quantized matrix is decoded here.
+    return {n: Tensor(held[n].kind, held[n].shape, held[n].data) for n in shapes}
 
 
 def check_shapes(

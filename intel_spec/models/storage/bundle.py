@@ -84,7 +84,9 @@ class ModelFolder:
     def sees(self) -> bool:
         """Whether it has a vision encoder of a kind that we can run."""
         has_encoder = bool(self.projector) or (self.path / VISION_GRAPHS[0]).is_file()
-        return self.model_type in SEEING and has_encoder
+        return self.model_type in SEEING and (
+            has_encoder or (self.is_prequantized and not self.is_exported)
+        )
 
     @property
     def projector(self) -> Path | None:

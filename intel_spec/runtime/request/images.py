@@ -17,6 +17,7 @@ from intel_spec.images.cutting import Cut, cut_into_tiles, pixels_of, scale_whol
 from intel_spec.images.files import data_of, read_image
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.families.vision import describe_vision
+from intel_spec.models.readers.safetensors import choose_encoder, read_checkpoint
 from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.storage.bundle import Json, read_json
 from intel_spec.runtime.opening.converting import build_encoder
@@ -42,12 +43,7 @@ class Images:
             self._vision = describe_vision(folder.config)
         except UndescribedError as reason:
             raise UsageError(f"{_cannot_see(models)}, since {reason}. Send text alone.") from None
-        if models.route.info.scheme and models.route.runs_as_it_is:
-            raise UsageError(
-                f"{_cannot_see(models)}, since it runs without an export. "
-                "Choose the weight format int8, or send text alone."
-            )
-        if not folder.sees:
+        if not folder.sees or (models.route.info.scheme and not self._weights):
             raise UsageError(
                 f"{_cannot_see(models)}, since it lacks its encoder. Name its whole checkpoint."
             )
@@ -134,7 +130,10 @@ class Images:
 
     @functools.cached_property
     def _weights(self) -> dict[str, Tensor] | None:
-        """Those of an mmproj file, which must outlive the graphs that are built over them."""
+        """Those that no export holds, which must outlive the graphs that are built over them."""
+        if self._models.route.info.scheme:
+            held = read_checkpoint(self._models.folder.path, name := self._models.source.name)
+            return choose_encoder(held, name, self._vision)
         if not (file := self._models.folder.projector):
             return None
         from intel_spec.models.gguf.projector import read_encoder
