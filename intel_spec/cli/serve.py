@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(group, ServerOptions, *ServerOptions.declared(), is_strict=True)
     parser.set_defaults(max_batch=None)  # if it is given, it also sizes the model's static shapes
     add = group.add_argument
-    add("--served-model-name", metavar="NAME", help="default: the hub id or the folder's name")
+    add("--served-model-name", metavar="NAME", help="default: the model's or its folder's name")
     add_speaker_pipeline(add)
     add_speculation_arguments(parser)
 

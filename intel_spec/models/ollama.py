@@ -171,10 +171,8 @@ def _take_parameters(layers: Layers) -> tuple[Json, list[str]]:
     if not (isinstance(stops, list) and all(isinstance(each, str) for each in stops)):
         raise ValueError("its stop is no list of strings")
     entries = {_PARAMETERS[name]: value for name, value in given.items() if name in _PARAMETERS}
-    if given.get("temperature") == 0:  # transformers refuses that, and warns of idle filters
-        entries = {k: v for k, v in entries.items() if k not in _FILTERS} | {"do_sample": False}
-    elif given.keys() & _FILTERS:
-        entries["do_sample"] = True
+    if given.keys() & _FILTERS:
+        entries["do_sample"] = given.get("temperature") != 0
     return entries, [f"{name}={value}" for name, value in given.items() if name not in _PARAMETERS]
 
 

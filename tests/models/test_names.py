@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from intel_spec import IntelSpecError, Session
+from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM, export_bundle
 from intel_spec.models import ollama, sources, tags
 from intel_spec.models.gguf import remote
 from intel_spec.models.gguf.file import read_gguf
@@ -263,6 +263,17 @@ def test_a_modelfile_s_settings_count_or_are_named(library, create, file, caplog
     system, own = ({"role": "system", "content": text} for text in (f"Sé {control}", "Mine"))
     assert prompt(session, HELLO) == prompt(plain, [system, *example, *HELLO])
     assert prompt(session, [own, *HELLO]) == prompt(plain, [own, *example, *HELLO])
+
+
+def test_the_settings_reach_the_model_classes_and_a_bundle(library, create, tmp_path):
+    create(params={"temperature": 0, "top_k": 9, "seed": 7, "stop": ["User:"]}, system=b"Be brief.")
+    config = SpeculativeModelForCausalLM.from_pretrained("tiny3.2", compile=False).generation_config
+    assert (config.do_sample, config.stop_strings) == (False, ["User:"])
+    bundle = export_bundle(tmp_path / "out", model="tiny3.2", report=False)
+    ours, exported = (Session(name, threads=1).requests for name in ("tiny3.2", bundle))
+    assert ours.defaults == exported.defaults
+    assert ours.build(HELLO, {"do_sample": True}).sampling.temperature == 0  # as the server asks
+    assert ours.build(HELLO, {}).prompt == exported.build(HELLO, {}).prompt
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.storage.bundle import Json, ModelFolder
+from intel_spec.models.storage.room import existing_or_writable
 from intel_spec.models.storage.writing import writing
 
 _AWQ_PARTS = "qweight", "qzeros", "scales"
@@ -136,6 +137,7 @@ def _cache_entry(folder: ModelFolder, device: torch.device) -> Path:
     names = importlib.metadata.packages_distributions().get("neural_compressor", [])
     versions = " ".join(map(importlib.metadata.version, names))
     entries = compiled_cache(f"neural-compressor {device.type}", versions)
+    entries = existing_or_writable("packed weights", entries)
     return entries / hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 

@@ -232,6 +232,8 @@ class Job:
         name, (memory, disk) = self.source.name, self.needs(read_facts(self.source))
 
         def export() -> Bundle:
+            if self.is_done:  # in the passing folder
+                return open_bundle(self.entry)
             reuse = "" if is_passing(self.entry) else " Later runs reuse it."
             say(f"Exporting {name} into {self.entry}.{reuse}")
             check_resources({f"Converting {name}": memory}, {cache_root(): disk}, refuse=True)

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TypeVar
 
 from intel_spec.environment import cache_moved_to, cache_root
 from intel_spec.errors import summarize
+from intel_spec.hardware.memory import free_memory
 from intel_spec.models.storage.writing import WriteError, writing
 from intel_spec.progress import gigabytes
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 CURE = "Set INTEL_SPEC_CACHE to a folder that you can write, on a disk with room."
 # This one lies in memory, so it serves when the only disk is full, and in a read-only container.
-_IN_MEMORY = ["/dev/shm"] if sys.platform == "linux" else []
+_IN_MEMORY = "/dev/shm"
 
 _passing_folders: dict[str, Path] = {}  # by their parents
 
@@ -77,7 +77,7 @@ def _obstacle(folder: Path, size: float) -> str | None:
 
 
 def _passing_root(size: float) -> Path | None:
-    parents = list(_IN_MEMORY)
+    parents = [_IN_MEMORY] if Path(_IN_MEMORY).is_dir() and size < free_memory() else []
     with contextlib.suppress(FileNotFoundError):  # none of the usual folders can be written
         parents.insert(0, tempfile.gettempdir())
     for parent in parents:
