@@ -60,8 +60,6 @@ def step_bytes(model: ExecutorModel, unread: Collection[Linear] = ()) -> int:
     entries.append((description.output, packed.coarse_head or packed.matrix(description.output)))
 
     def size(linear: Linear, entry: Json) -> int:
-        if not entry["type"]:
-            return 4 * linear.inputs * entry["rows"]
         form = WeightFormat(WeightType[entry["type"]], linear.inputs, entry["group"])
         count = chosen[linear.stack[0]] if linear.stack else 1
         return count * load_executor().packed_bytes(form, entry["rows"])

@@ -21,7 +21,7 @@ PAGE_TOKENS = 32
 LANES = 16
 AMX = "amx"
 INSTRUCTION_SETS = (AMX, "avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first
-_GROUP_STEP = 32
+GROUP_STEP = 32
 
 Bytes = NDArray[np.uint8]
 
@@ -36,12 +36,12 @@ class WeightFormat(NamedTuple):
     @classmethod
     def of(cls, bits: int, inputs: int, group: int) -> "WeightFormat":
         """Gives the format of NNCF's integers."""
-        if group != inputs and group % _GROUP_STEP:
+        if group != inputs and group % GROUP_STEP:
             raise NotCoveredError(
                 f"the model's weights are in groups of {group}; "
-                f"export it with a group size that is a multiple of {_GROUP_STEP}"
+                f"export it with a group size that is a multiple of {GROUP_STEP}"
             )
-        return cls(WeightType[f"INT{bits}"], inputs, -(-group // _GROUP_STEP) * _GROUP_STEP)
+        return cls(WeightType[f"INT{bits}"], inputs, -(-group // GROUP_STEP) * GROUP_STEP)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,6 @@ class Matrix:
     def floats(self) -> NDArray[np.float32]:
         kind, inputs, _ = self.format
         values = integer_values(self.weights, kind.bits, self.signed, self.rows, inputs)
-        values = np.array(kind.codebook, np.int16)[values] if kind.codebook else values
         groups = values.reshape(*self.scales.shape, -1)
         scales, points = (e[..., None].astype(np.float32) for e in (self.scales, self.zero_points))
         floats = groups * scales - points if kind.has_offsets else (groups - points) * scales
@@ -102,6 +101,10 @@ class Arithmetic:
         self._pack = self.functions.intel_spec_pack
         self._pack.argtypes = [*form, *source, array_of(np.int64), size, array_of(np.uint8)]
         self._pack.restype = None
+
+        self._unpack = self.functions.intel_spec_unpack
+        given = [array_of(np.uint16), array_of(np.uint8), size]
+        self._unpack.argtypes, self._unpack.restype = [*form, *given, array_of(np.float32)], None
 
         self.supports, self.agrees = (
             self.functions.intel_spec_supports,
@@ -147,15 +150,27 @@ class Arithmetic:
         source = matrix.weights, matrix.signed, scales, zero_points
         self._pack(*self.numbers_of(matrix.format), *source, rows, len(rows), panels)
 
+    def unpack(
+        self, form: WeightFormat, grid: NDArray[np.uint16], panels: Bytes, rows: int
+    ) -> NDArray[np.float32]:
+        weights = np.empty((rows, form.inputs), np.float32)
+        self._unpack(*self.numbers_of(form), grid, panels, rows, weights)
+        return weights
+
 
 def array_of(dtype: type | None) -> Any:
     return ndpointer(dtype, flags=["C", "A"])
+
+
+def nibbles_of(data: Bytes) -> Bytes:
+    """Gives each nibble as a byte, the low one first."""
+    words = data.astype(np.uint16)
+    return np.asarray((words | words << 4) & 0x0F0F).view(np.uint8)
 
 
 def integer_values(data: Bytes, bits: int, is_signed: bool, *shape: int) -> NDArray[np.int16]:
     count = math.prod(shape)
     if bits == 8:
         return (data.view(np.int8) if is_signed else data)[:count].astype(np.int16).reshape(shape)
-    pairs = data[: -(-count // 2)]
-    values = np.stack([pairs & 15, pairs >> 4], axis=1).reshape(-1)[:count].astype(np.int16)
+    values = nibbles_of(data[: -(-count // 2)])[:count].astype(np.int16)
     return ((values ^ 8) - 8 if is_signed else values).reshape(shape)

@@ -34,7 +34,7 @@ class Operation(ctypes.Structure):
 
     _fields_ = (
         *_fields(c_int64, "kind output input other third weights bias"),
-        *_fields(c_int64, "weight_type group rows has_byte_inputs size cache window"),
+        *_fields(c_int64, "type group rows grid has_byte_inputs size cache window"),
         *_fields(c_int64, "mask count normalizes state replay"),
         *_fields(c_float, "factor cap"),
     )
@@ -119,8 +119,8 @@ class Executor(Arithmetic):
 
     def operation(self, kind: str, output: int, **fields: Any) -> Operation:
         """Takes the names of an OpCode, as "RmsNorm" for kRmsNorm, and of a WeightType."""
-        if name := fields.pop("type", None):
-            fields["weight_type"] = self.type_codes[WeightType[name]]
+        if isinstance(name := fields.get("type"), str):
+            fields["type"] = self.type_codes[WeightType[name]]
         return Operation(self._op_codes[kind], output, **fields)
 
 

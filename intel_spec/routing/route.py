@@ -80,7 +80,9 @@ class Route:
     def runs_as_it_is(self) -> bool:
         """Only the executor reads GGUF files and quantized checkpoints. Others get an export."""
         is_plain = self.options.kernels != "stock" and not self.options.weight_format
-        is_readable = self.info.storage == "GGUF" or self.info.scheme is not None
+        # Rounding a draft changes no text, and makes it several times faster.
+        kinds = ["GGUF"] if self.drafts and not self.head else ["GGUF", "float GGUF"]
+        is_readable = self.info.storage in kinds or self.info.scheme is not None
         return is_readable and is_plain and self.is_on_openvino_cpu
 
     @property
@@ -142,7 +144,7 @@ class Route:
             return f"Choose the kernels 'stock', for which {self.info.gguf_name} is exported."
         lender = self.lender if self.backend == OPENVINO else None
         if (self.lender and self.info.is_built_in) or (
-            lender and (lender.storage == "GGUF" or lender.scheme)
+            lender and (lender.gguf_name or lender.scheme)
         ):
             return "Only the executor reads this head's weights."
         return None

@@ -27,7 +27,7 @@ endif()
 # copies of inline functions.
 add_library(arithmetic STATIC
   arithmetic/instruction_sets.cpp arithmetic/pack.cpp arithmetic/reference.cpp
-  arithmetic/self_check.cpp)
+  arithmetic/reference_linear.cpp arithmetic/self_check.cpp)
 
 function(add_instruction_set name gnu_flags msvc_flag)
   if(MSVC)

@@ -17,7 +17,7 @@ from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.readers.tensors import Floats, damaged, map_file
 from intel_spec.models.storage.bundle import Json
 
-FLOAT_TYPES = ("F32", "F16", "BF16")
+_KINDS = {quant.number: kind for kind, quant in QUANTS.items()}
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
 Part = tuple[Json, list[Place], Bytes]  # a file's metadata, its tensors, and all after its header
@@ -32,7 +32,11 @@ class GgufTensor:
     data: Bytes  # [rows, bytes]
 
     def floats(self) -> Floats:
-        values = gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.kind])
+        """The gguf package needs no compiled kernels, but lacks the newest types."""
+        try:
+            values = gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.kind])
+        except (KeyError, NotImplementedError):
+            values = QUANTS[self.kind].matrix(self.data).floats()
         return np.asarray(values, np.float32).reshape(self.shape)
 
 
@@ -88,13 +92,12 @@ def _check_part(file: Path, entries: Json, parts: list[Path]) -> None:
 
 def _cut(file: Path, data: Bytes, place: Place) -> GgufTensor:
     name, code, shape, begin = astuple(place)
-    kind = next((each.name for each in gguf.GGMLQuantizationType if each == code), f"type {code}")
-    if kind not in (*QUANTS, *FLOAT_TYPES):
+    if not (kind := _KINDS.get(code)):
         raise ModelError(
-            f"{file} holds {name[:100]} as {kind}, which intel-spec does not read. "
-            "Use a file of the type Q4_K_M, Q5_K_M, Q6_K, Q4_0, Q8_0, MXFP4, F16 or BF16."
+            f"{file} holds {name[:100]} in type {code}, which is none of llama.cpp's types of "
+            "weights. A fork may have written it. Use a file that llama.cpp itself reads."
         )
-    weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(code)]
+    weights, size = QUANTS[kind].block, QUANTS[kind].block_bytes
     if not shape or not all(shape) or shape[-1] % weights:
         raise damaged(file, f"{name} has the shape {shape}, which {kind} cannot hold")
     rows, row_bytes = math.prod(shape[:-1]), shape[-1] // weights * size

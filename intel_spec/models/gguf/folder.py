@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_FLOATS = 1 << 25  # in one matrix
-
 # It changes the folder's files, which it takes by their names. Its repr tells it from another.
 Amendment = Callable[[dict[str, str]], dict[str, str]]
 
@@ -101,19 +99,15 @@ def _stamp_projectors(files: list[Path]) -> Json:
     return {str(each): _stamp([each]) for each in files if each.is_file()}
 
 
-def _is_heavy(name: str, shape: tuple[int, ...]) -> bool:
-    """Quantized files keep routers and other small matrices as floats, and so can the executor."""
-    is_integral = name.endswith(("embd.weight", "_exps.weight")) or name == "output.weight"
-    return is_integral or math.prod(shape) > _MOST_FLOATS
-
-
 def files_of(metadata: Json, tensors: "Tensors") -> dict[str, str]:
     """Gives the texts of the configs and the tokenizer by their names, and touches no disk."""
     from intel_spec.models.gguf.config import config_of
+    from intel_spec.models.gguf.rotations import read_rotations
     from intel_spec.models.gguf.sampling import sampling_of
     from intel_spec.models.gguf.tokenizer import Vocabulary
 
     describe(config := config_of(metadata, tensors))
+    read_rotations(metadata, tensors)
     vocabulary = Vocabulary(metadata)
     entries = {
         "config.json": config,
@@ -125,11 +119,9 @@ def files_of(metadata: Json, tensors: "Tensors") -> dict[str, str]:
 
 
 def _pointer(sizes: dict[Path, int], tensors: "Tensors") -> Json:
-    from intel_spec.models.gguf.file import FLOAT_TYPES
-
-    has_floats = any(
-        _is_heavy(name, t.shape) and t.kind in FLOAT_TYPES for name, t in tensors.items()
-    )
+    weights = sum(math.prod(each.shape) for each in tensors.values())
+    floats = sum(math.prod(t.shape) for t in tensors.values() if t.kind in ("F32", "F16", "BF16"))
+    has_floats = 10 * floats > 9 * weights
     return {"files": list(map(str, sizes)), "bytes": sum(sizes.values()), "has_floats": has_floats}
 
 

@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 
 from intel_spec.errors import ModelError
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
+from intel_spec.kernels.fields import FieldMatrix
+from intel_spec.models.readers.rotation import Rotation
 
 Floats = NDArray[np.float32]
+AnyMatrix = Matrix | FieldMatrix
 
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "i8": 8, "u4": 4, "i4": 4}
 BITS |= {"f4e2m1": 4, "f8e8m0": 8}  # MXFP4's values and scales
@@ -26,13 +29,18 @@ GET_AGAIN = "Export or download the model again."
 
 @dataclass(frozen=True)
 class Quantized:
-    """A matrix's own integers, which have been checked, and are read only when they are needed."""
+    """A matrix's own numbers, which have been checked, and are read only when they are needed.
+
+    Its columns meet the inputs in the `order`, and after the `rotation`, if it has those.
+    """
 
     format: WeightFormat
     place: Hashable  # equal for the same bytes of a file, as of a tied head and its embedding
-    read_rows: Callable[[slice], Matrix]  # those of a stack are counted through all its matrices
+    read_rows: Callable[[slice], AnyMatrix]  # those of a stack are counted through all its matrices
+    order: NDArray[Any] | None = None
+    rotation: Rotation | None = None
 
-    def read(self) -> Matrix:
+    def read(self) -> AnyMatrix:
         return self.read_rows(slice(None))
 
 

@@ -1,15 +1,16 @@
 """A 4-bit copy of a draft's head. It finds the likeliest tokens, and the head then scores those."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.weight_types import WeightType
-from intel_spec.models.readers.tensors import Quantized
+from intel_spec.models.readers.tensors import AnyMatrix, Quantized
 
 REFINED = 16  # of its best columns, with their neighbours
 _LEAST_ROWS = 4096  # below which the second reading would cost as much as the copy saves
 _GROUP, _STEPS = 64, 15
-_ROWS_AT_ONCE = 2048
 
 
 def coarse_copy(head: Quantized, rows: int) -> Quantized | None:
@@ -17,23 +18,21 @@ def coarse_copy(head: Quantized, rows: int) -> Quantized | None:
     if head.format.type.bits <= 4 or rows < _LEAST_ROWS or head.format.inputs % _GROUP:
         return None
     form = WeightFormat(WeightType.INT4, head.format.inputs, _GROUP)
-    return Quantized(
-        form, (head.place, "coarse"), lambda rows: _round_again(head.read_rows(rows), form)
-    )
+
+    def read_rows(rows: slice) -> Matrix:
+        return _round_again(head.read_rows(rows), form)
+
+    return replace(head, format=form, place=(head.place, "coarse"), read_rows=read_rows)
 
 
-def _round_again(head: Matrix, form: WeightFormat) -> Matrix:
-    parts = []
-    for first in range(0, head.rows, _ROWS_AT_ONCE):
-        with np.errstate(invalid="ignore"):  # a damaged weight becomes zero
-            floats = head.part(slice(first, first + _ROWS_AT_ONCE)).floats()
-        groups = np.nan_to_num(floats, posinf=0, neginf=0).reshape(-1, _GROUP)
-        low, high = np.minimum(groups.min(axis=1), 0), np.maximum(groups.max(axis=1), 0)
-        scales = np.maximum((high - low) / _STEPS, np.finfo(np.float16).tiny)
-        zero_points = np.rint(-low / scales)
-        steps = np.rint(groups / scales[:, None] + zero_points[:, None]).clip(0, _STEPS)
-        nibbles = steps.astype(np.uint8).reshape(-1, 2)
-        parts.append((nibbles[:, 0] | nibbles[:, 1] << 4, scales, zero_points))
-    weights, scales, zero_points = map(np.concatenate, zip(*parts, strict=True))
-    shape = head.rows, -1
+def _round_again(head: AnyMatrix, form: WeightFormat) -> Matrix:
+    with np.errstate(invalid="ignore"):  # a damaged weight becomes zero
+        floats = head.floats()
+    groups = np.nan_to_num(floats, posinf=0, neginf=0).reshape(-1, _GROUP)
+    low, high = np.minimum(groups.min(axis=1), 0), np.maximum(groups.max(axis=1), 0)
+    scales = np.maximum((high - low) / _STEPS, np.finfo(np.float16).tiny)
+    zero_points = np.rint(-low / scales)
+    steps = np.rint(groups / scales[:, None] + zero_points[:, None]).clip(0, _STEPS)
+    nibbles, shape = steps.astype(np.uint8).reshape(-1, 2), (head.rows, -1)
+    weights = nibbles[:, 0] | nibbles[:, 1] << 4
     return Matrix(form, False, weights, scales.reshape(shape), zero_points.reshape(shape))

@@ -41,6 +41,7 @@ class ExecutorOps(Ops[Value]):
         self._steps: list[Step] = []
         self._angles: dict[Rope, Value] = {}
         self._new: dict[Attention, tuple[Value, Value]] = {}
+        self._reordered: dict[tuple[object, ...], Value] = {}
         self._routes: Value | None = None  # of the latest experts
 
     def program(self, results: Sequence[Value]) -> tuple[Program, list[int]]:
@@ -55,12 +56,17 @@ class ExecutorOps(Ops[Value]):
         return self._emit("Insert", Value(width))
 
     def embed(self, table: Linear) -> Value:
-        return self._emit("Embed", Value(table.inputs), **self._packed.matrix(table))
+        rows = self._emit("Embed", Value(table.inputs), **self._packed.matrix(table))
+        if not (fields := self._packed.reordering(table)):
+            return rows
+        rows = self._update("Hadamard", rows, size=fields.pop("block"))  # which is its own inverse
+        return self._emit("Reorder", _like(rows), input=rows, **fields)
 
     def insert(self, embeddings: Value) -> Value:
         return self._update("Insert", embeddings)
 
     def linear(self, matrix: Linear, x: Value) -> Value:
+        x = self._as_stored(matrix, x)
         bias = self._packed.bias(matrix) if matrix.has_bias else NONE
         fields: dict[str, Any] = self._packed.matrix(matrix) | {"bias": bias, "input": x}
         fields["has_byte_inputs"] = self._model.has_byte_inputs
@@ -72,8 +78,7 @@ class ExecutorOps(Ops[Value]):
         if matrix == self._model.description.output and (coarse := self._packed.coarse_head):
             rough = self._emit("Product", _like(x, coarse["rows"]), **fields | coarse)
             return self._update("Refine", rough, size=REFINED, **fields)
-        kind = "Product" if fields["type"] else "FloatProduct"
-        return self._emit(kind, _like(x, fields["rows"]), **fields)
+        return self._emit("Product", _like(x, fields["rows"]), **fields)
 
     def norm(self, norm: Norm, x: Value) -> Value:
         kind = "LayerNorm" if norm.is_centred else "RmsNorm"
@@ -168,6 +173,16 @@ class ExecutorOps(Ops[Value]):
 
     def pick(self, x: Value) -> Value:
         return x if x.is_picked else self._emit("Pick", Value(x.width, True), input=x)
+
+    def _as_stored(self, matrix: Linear, x: Value) -> Value:
+        """Gives the inputs as the matrix's columns expect them. Its siblings share the work."""
+        if not (fields := self._packed.reordering(matrix)):
+            return x
+        if (key := (x, *fields.values())) not in self._reordered:
+            block = fields.pop("block", None)
+            x = self._emit("Reorder", _like(x), input=x, **fields)
+            self._reordered[key] = self._update("Hadamard", x, size=block) if block else x
+        return self._reordered[key]
 
     def _cache(self, layer: Attention) -> int:
         return self._layout.caches[self._model.description.holder_of(layer)]

@@ -125,7 +125,7 @@ INTEL_SPEC_INLINE void multiply_run_on_tiles(const Band& band, const Run& run) {
 template <class Simd, const Kernels& kVectors>
 void multiply_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t count,
                        const Activations& slab, PanelResult* results) {
-  if (slab.tokens < kLeastTileTokens || format.type.coding != Coding::kInteger)
+  if (slab.tokens < kLeastTileTokens || format.type.family != Family::kIntegers)
     return kVectors.multiply(format, panels, count, slab, results);
   const size_t stride = count == 1 ? 0 : format.panel_bytes();
   with_pairing<Simd>(format, [&](auto pairing) {
@@ -149,7 +149,7 @@ Kernels with_tiles() {
                         size_t token) {
     if (slab.tokens < kLeastTileTokens) return kVectors.quantize(format, inputs, slab, token);
     quantize(format, inputs, slab, token);
-    if (format.type.bits == 8) split_words(format, slab, token);
+    if (format.holds_integers(8)) split_words(format, slab, token);
   };
   return kernels;
 }

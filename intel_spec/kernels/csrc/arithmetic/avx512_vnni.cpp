@@ -7,6 +7,8 @@ namespace intel_spec {
 namespace {
 
 struct Avx512Vnni : Avx512 {
+  static constexpr bool kFusesDots = true;
+
   static Ints dot_words(Ints sums, Ints weights, int32_t two_inputs) {
     return pinned(_mm512_dpwssd_epi32(sums, weights, _mm512_set1_epi32(two_inputs)));
   }
@@ -15,7 +17,6 @@ struct Avx512Vnni : Avx512 {
   }
   static Ints byte_dots(Ints sums) { return sums; }
 
-  static Ints splat_int(int32_t value) { return _mm512_set1_epi32(value); }
   static Ints load_raised_quads(const uint8_t* from) {
     const Ints rows = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     const Ints pairs = _mm512_or_si512(rows, _mm512_slli_epi32(add(rows, splat_int(16)), 16));

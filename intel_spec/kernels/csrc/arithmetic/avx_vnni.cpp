@@ -7,6 +7,8 @@ namespace intel_spec {
 namespace {
 
 struct AvxVnni : Avx2 {
+  static constexpr bool kFusesDots = true;
+
   static Ints dot_words(Ints sums, Ints weights, int32_t two_inputs) {
     const __m256i inputs = _mm256_set1_epi32(two_inputs);
     return {pinned(_mm256_dpwssd_avx_epi32(sums.low, weights.low, inputs)),
@@ -19,9 +21,6 @@ struct AvxVnni : Avx2 {
   }
   static Ints byte_dots(Ints sums) { return sums; }
 
-  static Ints splat_int(int32_t value) {
-    return {_mm256_set1_epi32(value), _mm256_set1_epi32(value)};
-  }
   // Four 8-bit weights of each row, each plus 128.
   static Ints load_raised_quads(const uint8_t* from) {
     const auto quads = [](const uint8_t* pairs) {

@@ -43,6 +43,8 @@ struct Kernels {
   void (*gelu)(float* values, size_t count);
   // values = limit * tanh(values / limit)
   void (*cap)(float* values, size_t count, float limit);
+  // The orthonormal Walsh-Hadamard transform, in place. The count is a power of two.
+  void (*hadamard)(float* values, size_t count);
   // Finds the `wanted` largest logits, the first of equals first, and their softmax probabilities.
   // Those are NaN unless the largest is finite, and are left out if null.
   void (*rank)(const float* logits, size_t count, size_t wanted, int32_t* columns,
@@ -58,6 +60,10 @@ const Kernels& modelled_amx_kernels();
 // code over a software model of its instructions. Null if the CPU or build lacks it.
 const Kernels* find_kernels(const char* instruction_set);
 
+// The reference's.
+void multiply_plainly(const WeightFormat& format, const uint8_t* panels, size_t count,
+                      const Activations& slab, PanelResult* results);
+
 bool multiplies_as_the_reference(const Kernels& kernels);
 
 // A matrix as NNCF stores it: row-major, with the low nibble first. With offsets, 8-bit weights
@@ -69,7 +75,7 @@ struct SourceMatrix {
   const void* zero_points;  // [row][group]: i16, or the offsets in f32
 };
 
-// Lays the given rows out as panels, into zeroed memory. Every value is kept exactly.
+// Lays the given rows of integers out as panels, into zeroed memory. Every value is kept exactly.
 void pack(const WeightFormat& format, const SourceMatrix& source, const int64_t* rows, size_t count,
           uint8_t* panels);
 

@@ -6,100 +6,129 @@
 #include <cstdint>
 #include <iterator>
 
+#include "codings.hpp"
+
 namespace intel_spec {
 
-using std::size_t;
 using Half = uint16_t;  // the bits of an IEEE binary16
 
 constexpr size_t ceil_div(size_t value, size_t step) { return (value + step - 1) / step; }
 constexpr size_t round_up(size_t value, size_t step) { return ceil_div(value, step) * step; }
 
-constexpr size_t kLineBytes = 64;
-
-// Every instruction set computes on vectors of this many lanes.
-constexpr size_t kLanes = 16;
-
 // A matrix is a run of panels, each of 16 output rows, one row to a lane. A panel is a run of
-// groups, so that a product reads memory as one forward stream. A group is:
+// groups, so that a product reads memory as one forward stream. There are three families of types.
 //
-//   16 scales (f16) | 16 zero points (i8) | weights
+// A group of integers is 16 scales (f16) | 16 zero points (i8) | weights:
 //
 //   8 bits: [inputs / 2][16 rows][2]  signed bytes
 //   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
 //
-// In a type with offsets, a group begins with 16 scales and 16 offsets, all f32. Its weights stand
-// for weight * scale - offset, as the K-quants of GGUF do.
-constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
-constexpr size_t kMinBlock = 32;
-constexpr size_t kHalfBlock = 16;  // for groups of that many 8-bit weights
-// Twice each value, plus a zero point of 12.
-alignas(16) constexpr uint8_t kFp4Weights[16] = {12, 13, 14, 15, 16, 18, 20, 24,
-                                                 12, 11, 10, 9,  8,  6,  4,  0};
+// In a type with offsets, it begins with 16 scales and 16 offsets, all f32, and its weights stand
+// for weight * scale - offset.
+//
+// A group of floats is 16 scales (f32) | [input][16 rows]. codings.hpp has the coded types.
+enum class Family { kIntegers, kFloats, kCoded };
 
-// What a weight's bits stand for: themselves, or their entry in kFp4Weights.
-enum class Coding { kInteger, kFp4 };
+constexpr size_t kZeroPointsOffset = kLanes * sizeof(Half);
+
+enum class Float { kF32, kF16, kBf16, kFp8 };  // an E4M3 stands for kFp8Share of its value
+constexpr size_t kFloatKinds = 4;
+constexpr size_t bits_of(Float kind) {
+  return kind == Float::kF32 ? 32 : kind == Float::kFp8 ? 8 : 16;
+}
 
 struct WeightType {
   const char* name;  // by which kernels/weight_types.py finds it
+  Family family;
   size_t bits;
-  Coding coding;
-  bool has_offsets;
+  bool has_offsets = false;  // of integers
+  Float floats = Float::kF32;
+  const Coding* coding = nullptr;
 };
 
-constexpr WeightType kInt8{"INT8", 8, Coding::kInteger, false};
-constexpr WeightType kInt4{"INT4", 4, Coding::kInteger, false};
-// A type's code is its place here.
-constexpr WeightType kWeightTypes[] = {
+constexpr WeightType float_type(const char* name, Float kind) {
+  return {name, Family::kFloats, bits_of(kind), false, kind};
+}
+
+constexpr WeightType kInt8{"INT8", Family::kIntegers, 8};
+constexpr WeightType kInt4{"INT4", Family::kIntegers, 4};
+constexpr WeightType kUncodedTypes[] = {
     kInt8,
     kInt4,
-    {"OFFSET_INT8", 8, Coding::kInteger, true},
-    {"OFFSET_INT4", 4, Coding::kInteger, true},
-    {"MXFP4", 4, Coding::kFp4, false},
+    {"OFFSET_INT8", Family::kIntegers, 8, true},
+    {"OFFSET_INT4", Family::kIntegers, 4, true},
+    float_type("F32", Float::kF32),
+    float_type("F16", Float::kF16),
+    float_type("BF16", Float::kBf16),
+    float_type("FP8", Float::kFp8),
 };
-constexpr bool is_weight_type(size_t code) { return code < std::size(kWeightTypes); }
+
+// A type's number is its place there, and the codings follow.
+constexpr bool is_weight_type(size_t number) {
+  return number < std::size(kUncodedTypes) + std::size(kCodings);
+}
+constexpr WeightType weight_type(size_t number) {
+  if (number < std::size(kUncodedTypes)) return kUncodedTypes[number];
+  const Coding& coding = kCodings[number - std::size(kUncodedTypes)];
+  return {coding.name, Family::kCoded, coding.bits, false, Float::kF32, &coding};
+}
 
 struct WeightFormat {
   WeightType type;
   size_t inputs;  // the length of a row
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
-  bool has_byte_inputs = false;  // 8-bit weights then meet activations that are rounded to 8 bits
+  bool has_byte_inputs = false;  // 8-bit integers then meet activations that are rounded to 8 bits
+  const uint16_t* grid = nullptr;  // of a coding that has one
 
-  // Inputs that share an activation scale. 4-bit weights meet 8-bit activations, which need short
-  // blocks to stay accurate. 8-bit weights meet 16-bit ones, and 128 such products fit an int32.
+  constexpr bool holds_integers(size_t bits) const {
+    return type.family == Family::kIntegers && type.bits == bits;
+  }
+  constexpr bool meets_words() const { return holds_integers(8) && !has_byte_inputs; }
+  // Inputs that share an activation scale. 8-bit activations need short blocks to stay accurate,
+  // and 128 products of 16-bit ones fit an int32.
   constexpr size_t block() const {
-    if (group == kHalfBlock) return kHalfBlock;
-    if (type.bits == 4 || has_byte_inputs) return kMinBlock;
+    if (!meets_words()) return kMinBlock;
     return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
   }
-  constexpr float largest_input() const { return type.bits == 4 || has_byte_inputs ? 127 : 32767; }
+  constexpr float largest_input() const { return meets_words() ? 32767 : 127; }
   constexpr size_t groups() const { return ceil_div(inputs, group); }
   constexpr size_t blocks() const { return groups() * group / block(); }
-  constexpr size_t block_bytes() const { return kLanes * block() * type.bits / 8; }
   constexpr size_t header_bytes() const {
+    if (type.family == Family::kFloats) return kLanes * sizeof(float);
     return type.has_offsets ? 2 * kLanes * sizeof(float) : kZeroPointsOffset + kLanes;
   }
-  constexpr size_t group_bytes() const { return header_bytes() + kLanes * group * type.bits / 8; }
-  constexpr size_t panel_bytes() const { return groups() * group_bytes(); }
-  constexpr size_t activation_bytes() const { return block() * type.bits / 4; }
+  constexpr size_t group_bytes() const {
+    return type.coding ? type.coding->group_bytes()
+                       : header_bytes() + field_bytes(group, type.bits);
+  }
+  constexpr size_t panel_bytes() const {
+    return (type.coding ? type.coding->groups_at() : 0) + groups() * group_bytes();
+  }
+  // Of one token's block.
+  constexpr size_t activation_bytes() const {
+    switch (type.family) {
+      case Family::kFloats:
+        return kMinBlock * sizeof(float);
+      case Family::kCoded:
+        return sizeof(CodedInputs);
+      case Family::kIntegers:
+        break;
+    }
+    return block() * type.bits / 4;
+  }
+  // Whether a slab that was written for the other serves this too.
+  constexpr bool shares_inputs(const WeightFormat& other) const {
+    return type.family == other.type.family && type.bits == other.type.bits &&
+           type.coding == other.type.coding && group == other.group &&
+           has_byte_inputs == other.has_byte_inputs;
+  }
 
-  // The byte, from the start of a group's weights, that holds a row's input.
+  // The byte, from the start of a group's integers, that holds a row's input.
   constexpr size_t weight_offset(size_t row, size_t input) const {
     if (type.bits == 8) return (input / 2 * kLanes + row) * 2 + input % 2;
     return (input / 8 * kLanes + row) * 4 + input % 4;
   }
   static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
-  // An input's weight, from the byte that holds it.
-  constexpr int weight(uint8_t byte, size_t input) const {
-    if (type.bits == 8) return static_cast<int8_t>(byte);
-    const int nibble = byte >> nibble_shift(input) & 15;
-    switch (type.coding) {
-      case Coding::kFp4:
-        return kFp4Weights[nibble];
-      case Coding::kInteger:
-        break;
-    }
-    return nibble;
-  }
 };
 
 // The most tokens and the most panels that meet at once.
@@ -111,7 +140,7 @@ constexpr size_t kSlackTokens = 15;
 
 using PanelResult = float[kSlabTokens][kLanes];
 
-// A slab of quantized tokens.
+// A slab of tokens. Floats meet floats, coded types meet CodedInputs, and only integers need more.
 struct Activations {
   size_t tokens;
   uint8_t* values;  // [block][token][input], int8 for 4-bit weights and int16 for 8-bit ones

@@ -30,6 +30,14 @@ constexpr T larger(T a, T b) {
 
 constexpr bool is_nan(float value) { return value != value; }
 
+// Exact, and by way of no subnormal float.
+inline float from_half(Half half) {
+  const uint32_t exponent = half >> 10 & 31, fraction = half & 1023;
+  const uint32_t widened = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+  const float magnitude = exponent ? bit_cast<float>(widened) : fraction * 0x1p-24f;
+  return half & 0x8000 ? -magnitude : magnitude;
+}
+
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits. Unlike a cast, it is defined on
 // NaN.
 constexpr float kRounder = 12582912.0f;
@@ -106,14 +114,72 @@ inline void quantize_as(const WeightFormat& format, const float* inputs, const A
   }
 }
 
+inline void quantize_for_codes(const WeightFormat& format, const float* inputs,
+                               const Activations& slab, size_t token) {
+  const Coding& coding = *format.type.coding;
+  CodedInputs* block = reinterpret_cast<CodedInputs*>(slab.values) + token;
+  for (size_t start = 0; start < format.inputs; start += kMinBlock, block += slab.tokens) {
+    float unused = 0;
+    block->scale = quantize_block(inputs + start, kMinBlock, kMinBlock, 127, block->values, unused);
+    int32_t sums[2] = {};
+    for (size_t half = 0; half < 2; ++half)
+      for (size_t i = 0; i < kMinBlock / 2; ++i)
+        sums[half] += block->values[half * kMinBlock / 2 + i];
+    if (coding.parts.inputs == kMinBlock) sums[0] += sums[1];
+    for (size_t part = 0; part < 2; ++part) {
+      block->starts[part] = -coding.levels.zero * sums[part];
+      block->sums[part] = static_cast<float>(sums[part]) * block->scale;
+    }
+  }
+}
+
+inline void copy_floats(const WeightFormat& format, const float* inputs, const Activations& slab,
+                        size_t token) {
+  float* block = reinterpret_cast<float*>(slab.values) + token * kMinBlock;
+  for (size_t start = 0, end = format.blocks() * kMinBlock; start < end; start += kMinBlock) {
+    for (size_t i = 0; i < kMinBlock; ++i)
+      block[i] = start + i < format.inputs ? inputs[start + i] : 0;
+    block += slab.tokens * kMinBlock;
+  }
+}
+
 inline void quantize(const WeightFormat& format, const float* inputs, const Activations& slab,
                      size_t token) {
+  switch (format.type.family) {
+    case Family::kFloats:
+      return copy_floats(format, inputs, slab, token);
+    case Family::kCoded:
+      return quantize_for_codes(format, inputs, slab, token);
+    case Family::kIntegers:
+      break;
+  }
   if (format.type.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
   if (format.block() == 128) return quantize_as<int16_t, 128>(format, inputs, slab, token);
   if (format.block() == 64) return quantize_as<int16_t, 64>(format, inputs, slab, token);
-  if (format.block() == kHalfBlock)
-    return quantize_as<int16_t, kHalfBlock>(format, inputs, slab, token);
   quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
+}
+
+inline void butterflies(float* values, size_t count, size_t apart) {
+  for (float* run = values; run < values + count; run += 2 * apart)
+    for (size_t i = 0; i < apart; ++i) {
+      const float first = run[i], second = run[apart + i];
+      run[i] = first + second;
+      run[apart + i] = first - second;
+    }
+}
+
+inline void hadamard(float* values, size_t count) {
+  size_t apart = 1;
+  if (count >= kLanes) {  // with constant distances, the short steps are vectorized too
+    butterflies(values, count, 1);
+    butterflies(values, count, 2);
+    butterflies(values, count, 4);
+    butterflies(values, count, 8);
+    apart = kLanes;
+  }
+  for (; apart < count; apart *= 2) butterflies(values, count, apart);
+  const float scale = 1 / sqrtf(static_cast<float>(count));
+  for (size_t i = 0; i < count; ++i) values[i] *= scale;
 }
 
 // Returns the scale. A NaN counts as the lowest value, so the scale is always finite.

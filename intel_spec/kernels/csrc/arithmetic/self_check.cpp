@@ -39,11 +39,8 @@ void multiply_sample(const Kernels& kernels, const WeightFormat& format, PanelRe
 }  // namespace
 
 bool multiplies_as_the_reference(const Kernels& kernels) {
-  for (const auto& [type, group] : {std::pair<WeightType, size_t>{kInt4, 64},
-                                    {kInt8, 16},
-                                    {kInt8, 32},
-                                    {kInt8, 64},
-                                    {kInt8, 384}}) {
+  for (const auto& [type, group] :
+       {std::pair<WeightType, size_t>{kInt4, 64}, {kInt8, 32}, {kInt8, 64}, {kInt8, 384}}) {
     PanelResult due[kBandPanels] = {}, found[kBandPanels] = {};
     multiply_sample(kReference, {type, kInputs, group}, due);
     multiply_sample(kernels, {type, kInputs, group}, found);

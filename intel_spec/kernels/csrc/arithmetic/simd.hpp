@@ -13,11 +13,17 @@
 #define INTEL_SPEC_INLINE __forceinline
 #define INTEL_SPEC_FLATTEN
 #define INTEL_SPEC_PIN(vector)
+#define INTEL_SPEC_ROLLED
+#define INTEL_SPEC_UNROLLED
 #else
 #define INTEL_SPEC_INLINE inline __attribute__((always_inline))
 #define INTEL_SPEC_FLATTEN __attribute__((flatten, noinline))
 // Stops GCC from regrouping a running integer sum, which makes it spill registers.
 #define INTEL_SPEC_PIN(vector) asm("" : "+v"(vector))
+// Keeps the loop that follows as one, since its body is long already.
+#define INTEL_SPEC_ROLLED _Pragma("GCC unroll 1")
+// As `unrolled`, for a body that needs no constant. It compiles in much less time.
+#define INTEL_SPEC_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
 namespace intel_spec {
@@ -52,6 +58,13 @@ INTEL_SPEC_INLINE int32_t load_int32(const void* address) {
   int32_t value;
   memcpy(&value, address, sizeof value);
   return value;
+}
+
+// Sixteen E4M3 bytes in the bits of f16, which has one more bit of exponent.
+INTEL_SPEC_INLINE __m256i fp8_as_halves(const uint8_t* from) {
+  const __m256i words =
+      _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  return _mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(words, 7));
 }
 
 inline Half to_half(float value) {

@@ -17,7 +17,7 @@ struct ByteBlock {
 };
 
 constexpr bool meets_bytes(const WeightFormat& format) {
-  return format.type.bits == 8 && format.has_byte_inputs && format.block() == kMinBlock;
+  return format.holds_integers(8) && format.has_byte_inputs;
 }
 
 inline void quantize_to_bytes(const WeightFormat& format, const float* inputs,

@@ -2,7 +2,8 @@
 // tokens, so that a few tokens cost about as much as one.
 #pragma once
 
-#include "simd.hpp"
+#include "simd_coded_linear.hpp"
+#include "simd_float_linear.hpp"
 
 namespace intel_spec {
 namespace {
@@ -35,25 +36,11 @@ struct Nibbles {
   static Ints finish(Ints sums) { return Simd::byte_dots(sums); }
 };
 
-// These weights reach 24, so a block's sum would overflow an int16.
-template <class Simd>
-struct Fp4 : Nibbles<Simd> {
-  using Ints = typename Simd::Ints;
-  static Ints unpack(const uint8_t* line, size_t step) {
-    return Simd::look_up(kFp4Weights, Simd::load_nibbles(line, step));
-  }
-  static Ints dot(Ints sums, Ints weights, int32_t inputs) {
-    return Simd::add(sums, Simd::byte_dots(Simd::dot_bytes(Simd::no_ints(), weights, inputs)));
-  }
-  static Ints finish(Ints sums) { return sums; }
-};
-
 template <class Simd, class Body>
 void with_pairing(const WeightFormat& format, const Body& body) {
   if (format.type.bits == 4) return body(Nibbles<Simd>{});
   if (format.block() == 128) return body(Words<Simd, 128>{});
   if (format.block() == 64) return body(Words<Simd, 64>{});
-  if (format.block() == kHalfBlock) return body(Words<Simd, kHalfBlock>{});
   body(Words<Simd, kMinBlock>{});
 }
 
@@ -229,10 +216,12 @@ void multiply_as(const WeightFormat& format, const uint8_t* panels, size_t count
 template <class Simd>
 void multiply(const WeightFormat& format, const uint8_t* panels, size_t count,
               const Activations& slab, PanelResult* results) {
-  switch (format.type.coding) {
-    case Coding::kFp4:
-      return multiply_as<Simd, Fp4<Simd>>(format, panels, count, slab, results);
-    case Coding::kInteger:
+  switch (format.type.family) {
+    case Family::kFloats:
+      return multiply_floats<Simd>(format, panels, count, slab, results);
+    case Family::kCoded:
+      return multiply_coded<Simd>(format, panels, count, slab, results);
+    case Family::kIntegers:
       return with_pairing<Simd>(format, [&](auto pairing) {
         multiply_as<Simd, decltype(pairing)>(format, panels, count, slab, results);
       });

@@ -17,8 +17,6 @@ class Checker {
 
   void check() const {
     const Buffer& output = buffer(op_.output);
-    // A product of floats looks its type up too.
-    require(is_weight_type(op_.weight_type), "its weights have an unknown type");
     switch (op_.kind) {
       case OpCode::kEmbed:
         require(!output.is_picked, "it needs a row for each token");
@@ -37,13 +35,10 @@ class Checker {
       case OpCode::kRefine:
         require(is_size(op_.size) && op_.size <= op_.rows, "its size does not fit");
         [[fallthrough]];
-      case OpCode::kFloatProduct:
       case OpCode::kProduct:
         require(op_.rows == output.width, "its output does not fit");
         if (op_.other != kNone) check_alike(op_.other);
         check_optional_floats(op_.bias, op_.rows);
-        if (op_.kind == OpCode::kFloatProduct)
-          return check_floats(op_.weights, op_.rows * apart(op_.input).width);
         return check_matrix(apart(op_.input).width);
       case OpCode::kRotate:
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
@@ -69,6 +64,15 @@ class Checker {
       case OpCode::kSlice:
         return require(op_.size >= 0 && op_.size <= apart(op_.input).width - output.width,
                        "its input does not fit");
+      case OpCode::kReorder:
+        require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
+        require(apart(op_.input).width == output.width, "its input does not fit");
+        check_optional_floats(op_.bias, op_.size);
+        return check_floats(op_.weights, op_.size);
+      case OpCode::kHadamard:
+        return require(
+            is_size(op_.size) && output.width % op_.size == 0 && !(op_.size & (op_.size - 1)),
+            "its size does not fit");
       case OpCode::kSigmoidGate:
         if (buffer(op_.input).width != 1 || op_.input == op_.output) return check_alike(op_.input);
         apart(op_.input);
@@ -163,10 +167,15 @@ class Checker {
   }
 
   void check_matrix(int64_t inputs, int64_t count = 1) const {
-    const bool is_half = kWeightTypes[op_.weight_type].bits == 8 && op_.group == kHalfBlock;
-    require(is_size(op_.rows) && is_size(op_.group) && (op_.group % kMinBlock == 0 || is_half),
+    require(is_weight_type(op_.type), "its weights have an unknown type");
+    require(is_size(op_.rows) && is_size(op_.group) && op_.group % kMinBlock == 0,
             "its matrix has no valid size");
-    const WeightFormat format = op_.format(inputs);
+    if (const Coding* coding = weight_type(op_.type).coding) {
+      require(size_t(op_.group) == coding->group && inputs % op_.group == 0,
+              "its groups are not those of its type");
+      if (coding->has_grid()) check_bytes(op_.grid, coding->grid_bytes());
+    }
+    const WeightFormat format = program_.format(op_, inputs);
     require(format.groups() * format.group - format.inputs <= format.block(),
             "its last group has too much padding");
     const size_t bytes = ceil_div(op_.rows, kLanes) * format.panel_bytes();

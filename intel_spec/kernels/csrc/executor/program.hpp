@@ -32,7 +32,8 @@ INTEL_SPEC_OP_CODES(
   kRefine,     // output = matrix * input + bias, but only around its `size` largest values
   kInsert,     // output = the embedding that a token brings along, if it does
   kSlice,      // output = the input from its element `size` on
-  kFloatProduct,  // as kProduct, with a matrix of floats
+  kReorder,    // output = each `size` of the input, at the places in weights, * bias
+  kHadamard,   // transforms each `size` of the output
   kSigmoidGate,   // output *= sigmoid(input), which may have one element for all
   kLimitedGate,   // output = (output + 1) * input * sigmoid(factor * input), within the cap
   kConvolve,      // output = each channel's last `size` inputs * weights + bias
@@ -62,7 +63,7 @@ struct Operation {
   OpCode kind;
   int64_t output, input, other, third;  // buffers
   int64_t weights, bias;                // offsets into the blob: of panels or of floats
-  int64_t weight_type, group, rows;     // of a matrix
+  int64_t type, group, rows, grid;      // of a matrix; the last is an offset
   int64_t has_byte_inputs;              // of a product
   int64_t size;                         // of a head, or of what a norm covers
   int64_t cache, window;                // of attention
@@ -71,10 +72,6 @@ struct Operation {
   int64_t normalizes;     // whether a route's shares sum to 1
   int64_t state, replay;  // a recurrent layer's offsets
   float factor, cap;
-
-  WeightFormat format(size_t inputs) const {
-    return {kWeightTypes[weight_type], inputs, size_t(group), has_byte_inputs != 0};
-  }
 };
 
 // What a layer's cache must hold for each token, and which of a pass's page tables finds it.
@@ -123,6 +120,12 @@ class Program {
     return offset < kBorrowed ? offset : offset - kBorrowed;
   }
   const uint8_t* weights(int64_t offset) const { return blob_of(offset).data + start_of(offset); }
+  WeightFormat format(const Operation& op, size_t inputs) const {
+    WeightFormat format{weight_type(op.type), inputs, size_t(op.group), op.has_byte_inputs != 0};
+    if (format.type.coding && format.type.coding->has_grid())
+      format.grid = reinterpret_cast<const uint16_t*>(weights(op.grid));
+    return format;
+  }
 
   const Kernels& kernels_;
   std::vector<Operation> operations_;

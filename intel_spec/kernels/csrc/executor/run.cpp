@@ -59,8 +59,6 @@ class Execution {
         return multiply_sibling_experts(&op);
       case OpCode::kRefine:
         return refine(kernels_, data_[op.input], rows(op.input), product(op), op.size);
-      case OpCode::kFloatProduct:
-        return multiply_floats(kernels_, data_[op.input], rows(op.input), product(op));
       case OpCode::kAttend:
         return attend(op);
       case OpCode::kRemember:
@@ -75,7 +73,8 @@ class Execution {
         return each_row([&](size_t row, float* output) {
           require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
                   "a token lies outside the vocabulary");
-          unpack_row(op.format(count), program_.weights(op.weights), pass_.token_ids[row], output);
+          unpack_row(program_.format(op, count), program_.weights(op.weights), pass_.token_ids[row],
+                     output);
         });
       case OpCode::kAngles:
         return each_row([&](size_t row, float* output) {
@@ -121,6 +120,14 @@ class Execution {
       case OpCode::kSlice:
         return each_row(
             [&](size_t row, float* output) { std::copy_n(input(row) + size, count, output); });
+      case OpCode::kReorder:
+        return each_row([&](size_t row, float* output) {
+          for (size_t i = 0; i < count; i += size) reorder(op, input(row) + i, output + i);
+        });
+      case OpCode::kHadamard:
+        return each_row([&](size_t, float* output) {
+          for (size_t i = 0; i < count; i += size) kernels_.hadamard(output + i, size);
+        });
       case OpCode::kJoin:
         return each_row([&](size_t row, float* output) {
           std::copy_n(at(op.other, row), width(op.other),
@@ -143,6 +150,14 @@ class Execution {
     }
   }
 
+  void reorder(const Operation& op, const float* input, float* output) const {
+    const uint32_t* places = reinterpret_cast<const uint32_t*>(floats(op.weights));
+    const uint32_t last = static_cast<uint32_t>(op.size - 1);
+    for (size_t i = 0; i <= last; ++i) output[i] = input[std::min(places[i], last)];
+    if (const float* signs = floats(op.bias))
+      for (size_t i = 0; i <= last; ++i) output[i] *= signs[i];
+  }
+
   static Offsets offsets(const Operation& op) { return {size_t(op.state), size_t(op.replay)}; }
 
   DeltaNet delta_net(const Operation& op) const {
@@ -153,7 +168,7 @@ class Execution {
 
   // Each row of the input is that of `sharers` products.
   Product product(const Operation& op, size_t sharers = 1) const {
-    return {op.format(width(op.input) / sharers),
+    return {program_.format(op, width(op.input) / sharers),
             size_t(op.rows),
             program_.weights(op.weights),
             data_[op.output],

@@ -12,7 +12,7 @@ std::vector<Product> describe(const std::vector<int64_t>& matrices) {
   for (size_t i = 0; i + kNumbersPerMatrix <= matrices.size(); i += kNumbersPerMatrix) {
     const auto number = [&](size_t index) { return static_cast<size_t>(matrices[i + index]); };
     OPENVINO_ASSERT(is_weight_type(number(0)), "a matrix has an unknown type");
-    products.push_back({{kWeightTypes[number(0)], number(1), number(2)}, number(3), nullptr});
+    products.push_back({{weight_type(number(0)), number(1), number(2)}, number(3), nullptr});
   }
   return products;
 }

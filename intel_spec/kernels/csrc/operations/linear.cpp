@@ -145,9 +145,7 @@ template <class Body>
 void for_alike(const Product* products, size_t count, const Body& body) {
   for (const Product* end = products + count; products < end;) {
     const Product* unlike = std::find_if(products, end, [&](const Product& other) {
-      return other.format.type.bits != products->format.type.bits ||
-             other.format.group != products->format.group ||
-             other.format.has_byte_inputs != products->format.has_byte_inputs;
+      return !other.format.shares_inputs(products->format);
     });
     body(products, static_cast<size_t>(unlike - products));
     products = unlike;
@@ -172,20 +170,6 @@ void multiply_experts(const Kernels& kernels, const float* input, const Routing&
             [&](size_t a, size_t b) { return routing.experts[a] < routing.experts[b]; });
   for_alike(products, count, [&](const Product* alike, size_t size) {
     multiply_alike_experts(kernels, input, routing, order, alike, size);
-  });
-}
-
-void multiply_floats(const Kernels& kernels, const float* input, size_t tokens,
-                     const Product& product) {
-  const size_t inputs = product.format.inputs;
-  const float* weights = reinterpret_cast<const float*>(product.panels);
-  const size_t grain = ceil_div(2 * kGrainBytes, inputs * sizeof(float));
-  parallel_ranges(product.rows, grain, [&](size_t begin, size_t end) {
-    for (size_t token = 0; token < tokens; ++token)
-      for (size_t row = begin; row < end; ++row) {
-        float result = kernels.dot(weights + row * inputs, input + token * inputs, inputs);
-        deliver(product, token, row, size_t{1}, &result);
-      }
   });
 }
 

@@ -35,10 +35,6 @@ struct Routing {
 void multiply_experts(const Kernels& kernels, const float* input, const Routing& routing,
                       const Product* products, size_t count);
 
-// Here the panels are plain floats, [row][input], and the inputs are not rounded.
-void multiply_floats(const Kernels& kernels, const float* input, size_t tokens,
-                     const Product& product);
-
 // The output holds estimates. This puts the product itself in place of each token's `count`
 // largest, and of their neighbours.
 void refine(const Kernels& kernels, const float* input, size_t tokens, const Product& product,
