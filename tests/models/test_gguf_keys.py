@@ -161,7 +161,6 @@ def test_no_merge_spells_a_control_token():
         ("llama", PIECES | {"metaspace.prepend_scheme": "first"}, "a</s>a", "<s> ▁a </s> a"),
         ("gemma3", PIECES | {"add_space_prefix": False, "add_eos_token": True}, "a", "<s> a </s>"),
         ("llama", BYTES | {"normalizer.nfc": True}, "e\u0301", "Ã ©"),
-        ("qwen2", BYTES | {"pre": "qwen2"}, "e\u0301", "Ã ©"),
         (
             "llama",
             BYTES | {"normalizer.lowercase": True, "normalizer.strip_accents": True},

@@ -21,7 +21,6 @@ class Splitting:
     ends_as_gpt2: bool = False  # with GPT-2's own pattern
     takes_whole_words: bool = False  # which it looks up before it merges
     adds_bos: bool = False  # unless the file says otherwise
-    composes: bool = False  # accents with their letters, which older files do not say
 
     def pre_tokenizer(self) -> pre_tokenizers.PreTokenizer:
         steps = [pre_tokenizers.Split(Regex(each), "isolated") for each in self.patterns]
@@ -42,10 +41,8 @@ _BY_NAMES = {
     ),
     "dbrx smaug-bpe": Splitting(_LLAMA3),  # Phi-4, Granite 4 and SmolLM3
     "minicpm5": Splitting((_DIGITS, *_any_of(_WORDS, r"\p{N}+", _SIGNS)), takes_whole_words=True),
-    "qwen2 deepseek-r1-qwen": Splitting(_any_of(_WORDS, _DIGIT, _SIGNS), composes=True),
-    "qwen35": Splitting(
-        _any_of(_ACCENTED_WORDS, _DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"), composes=True
-    ),
+    "qwen2 deepseek-r1-qwen": Splitting(_any_of(_WORDS, _DIGIT, _SIGNS)),
+    "qwen35": Splitting(_any_of(_ACCENTED_WORDS, _DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*")),
     "seed-coder": Splitting(_any_of(_WORDS, _DIGIT, r" ?[^\s\p{L}\p{N}]+")),
     "gpt-4o": Splitting(
         _any_of(*(f"{each}{_ENDINGS}?" for each in _CASED_WORDS), _DIGITS, _SLASHED_SIGNS)

@@ -98,7 +98,7 @@ class Vocabulary:
     def _id(self, role: str) -> int | None:
         usual = _USUAL_IDS.get(role) if self._kind == "llama" else None
         token = self._given.get(name := f"{role}_token_id", usual)
-        if token is None or (role == "padding" and token in (-1, 2**32 - 1)):
+        if token in (None, -1, 2**32 - 1):  # as llama.cpp spells none
             return None
         if type(token) is not int or not 0 <= token < len(self._tokens):
             raise self._given.unknown(name)
@@ -129,9 +129,9 @@ class Vocabulary:
             raise self._given.unknown("pre")
         return splitting
 
-    def _normalizers(self, composes: bool) -> list[Any]:
+    def _normalizers(self) -> list[Any]:
         given, steps = self._given, list[Any]()
-        if given.get("normalizer.nfc", composes):
+        if given.get("normalizer.nfc"):
             steps.append(normalizers.NFC())
         if given.get("normalizer.strip_accents"):
             steps += [normalizers.NFD(), normalizers.StripAccents()]
@@ -141,7 +141,7 @@ class Vocabulary:
 
     def _byte_level(self, splitting: Splitting) -> Tokenizer:
         tokenizer = Tokenizer(models.BPE(ignore_merges=splitting.takes_whole_words))
-        if steps := self._normalizers(splitting.composes):
+        if steps := self._normalizers():
             tokenizer.normalizer = normalizers.Sequence(steps)
         tokenizer.pre_tokenizer, tokenizer.decoder = splitting.pre_tokenizer(), decoders.ByteLevel()
         return tokenizer
@@ -152,7 +152,7 @@ class Vocabulary:
         tokenizer = Tokenizer(models.BPE(byte_fallback=True, fuse_unk=True, **unknown))
         self._given.only("metaspace.prepend_scheme", "never", "first", "always")
         scheme = self._given.get("metaspace.prepend_scheme")
-        steps = [*self._normalizers(composes=False), normalizers.Replace(" ", "▁")]
+        steps = [*self._normalizers(), normalizers.Replace(" ", "▁")]
         unspaced: list[Any] = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
         if scheme != "never" and self._given.get("add_space_prefix", self._kind == "llama"):
             unspaced.append(decoders.Strip(" ", left=1))
@@ -176,7 +176,7 @@ class Vocabulary:
         return merges
 
     def _scored_merges(self) -> list[tuple[str, str]]:
-        """Any two tokens that spell a third merge, the best scored first, unless it is a control."""
+        """Any two tokens merge that spell a third which is no control, the best scored first."""
         tokens, ids = self._tokens, self._ids
         if max(map(len, tokens)) > _LONGEST_TOKEN:
             raise UndescribedError(
