@@ -42,6 +42,8 @@ def objection_to(folder: ModelFolder) -> str | None:
         packing = str(config.get("version", "gemm")).lower()
     elif method != "gptq":
         return f"it is quantized by {method}"
+    if config.get("rotation"):
+        return "its quantization_config has a rotation"
     if packing not in ("gptq", "gemm"):
         return f"it is packed as {packing}"
     return None if config.get("bits", 4) == 4 else f"it has {config['bits']} bits"

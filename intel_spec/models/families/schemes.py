@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from intel_spec.kernels.arithmetic import GROUP_STEP
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.storage.bundle import Json
 
@@ -18,7 +19,6 @@ Packing = Literal["gptq", "gptq, by words", "gptq_v2", "awq"]
 Block = tuple[int, int]  # the rows and the inputs that share a scale
 
 WHOLE = 0  # as a side of a block
-GROUP_STEP = 32  # of the executor's groups
 _KEY = "quantization_config"
 _ROTATES = re.compile(r"rotation.*|(transform|spinquant|hadamard|moe_sparsity)_config")
 _GPTQ_BITS = 2, 3, 4, 8  # the tools do not agree on how to pack the others

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from intel_spec.errors import ModelError
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.families.schemes import WHOLE, Block, Packing, Scheme
-from intel_spec.models.readers import mxfp4
+from intel_spec.models.readers import mxfp4, nvfp4
 from intel_spec.models.readers.coded import Coded, Integers, Order, unpack
 from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
 
 _WORD = 32  # bits
 _AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # of eight outputs, among a word's nibbles
-_NVFP4_GROUP = 16
 _DTYPES = {"i32": np.int32, "i64": np.int64, "i8": np.int8}
 _SIGNS = {"qweight", "qzeros", "weight_packed", "weight_scale", "weight_scale_inv"}
 _PARTS = _SIGNS | {"weight", "scales", "g_idx", "weight_g_idx", "weight_shape"}
@@ -99,19 +98,21 @@ class _Module:
             raise self.fault(part, f"does not give each group {group} inputs")
         return order
 
-    def floats(self, part: str) -> Floats:
-        tensor = self.parts[part]
-        if tensor.kind in FLOAT_KINDS:
-            values = tensor.floats()
+    def floats(self, part: str, words: NDArray[Any]) -> Floats:
+        """Takes some of the part's elements."""
+        if (kind := self.parts[part].kind) in FLOAT_KINDS:
+            values = Tensor(kind, words.shape, lambda: words).floats()
         else:  # powers of two, the last of which stands for NaN
             with np.errstate(over="ignore"):
-                values = np.ldexp(np.float32(1), tensor.words.astype(np.int32) - 127)
+                values = np.ldexp(np.float32(1), words.astype(np.int32) - 127)
         if not np.isfinite(values).all():
             raise self.fault(part, "holds a NaN or an infinity")
         return values
 
-    def fp8_bytes(self, part: str) -> Bytes:
-        if ((codes := self.parts[part].words) | 128).max() == 255:
+    def small_floats(self, part: str, rows: slice) -> Bytes:
+        """In E4M3 and in E8M0, a NaN has every bit set but the sign."""
+        codes, sign = self.parts[part].words[rows], 128 if self.parts[part].kind == "f8e4m3" else 0
+        if (codes | sign).max() == 255:
             raise self.fault(part, "holds a NaN")
         return codes
 
@@ -155,30 +156,46 @@ def _read_qweight(module: _Module, packing: Packing) -> Coded:
         raise module.misshapen("qweight")
     group = module.block("scales", (rows, groups), rows, inputs)[1]
 
-    def codes() -> Bytes:
+    def codes(taken: slice) -> Bytes:
         if not is_awq:
-            return _bytes(_integers(weights).T)
-        words = _bytes(_integers(weights))
+            return _bytes(_integers(weights)[:, taken].T)
+        span, own = _words_of(taken, bits)
+        words = _bytes(_integers(weights)[:, span])
         even, odd = words[::2], words[1::2]
-        pairs = np.stack([(even & 15 | odd << 4).T, (even >> 4 | odd & 240).T], axis=1)
-        return pairs.reshape(rows, -1)[_awq_places(rows)]
+        pairs = np.stack([((even & 15) | odd << 4).T, (even >> 4 | (odd & 240)).T], axis=1)
+        return _in_order_of_awq(pairs.reshape(-1, inputs // 2))[own]
 
-    def zero_points() -> Integers:
-        words, most, is_low = _integers(zeros).view(np.uint32), (1 << bits) - 1, packing == "gptq"
-        if packing == "gptq, by words" and not (is_low := bool(_WORD % bits)):
-            words = words + np.uint32(0xFFFFFFFF // most)
-        values = unpack(_bytes(words), bits, rows).T.astype(np.int16)
-        return values[_awq_places(rows)] if is_awq else (values + 1) & most if is_low else values
+    def zero_points(taken: slice) -> Integers:
+        span, own = _words_of(taken, bits)
+        return _zero_points(_integers(zeros)[:, span], bits, packing)[own]
 
-    def scales() -> Floats:
-        return module.floats("scales").T
+    def scales(taken: slice) -> Floats:
+        return module.floats("scales", module.parts["scales"].words[:, taken].T)
 
     order = module.order("g_idx", inputs, group)
     return Coded("integer", bits, (rows, inputs), group, codes, scales, zero_points, order)
 
 
-def _awq_places(rows: int) -> NDArray[np.intp]:
-    return (np.arange(0, rows, 8)[:, None] + _AWQ_PLACES).ravel()
+def _zero_points(words: NDArray[Any], bits: int, packing: Packing) -> Integers:
+    """Takes [groups, words], and gives [rows, groups]."""
+    most, is_low = 2**bits - 1, packing in ("gptq", "gptq, by words")
+    if packing == "gptq, by words" and _WORD % bits == 0:
+        words, is_low = words.view(np.uint32) + np.uint32(0xFFFFFFFF // most), False
+    values = unpack(_bytes(words), bits, words.shape[1] * _WORD // bits).T.astype(np.int16)
+    if packing == "awq":
+        return _in_order_of_awq(values)
+    return (values + 1) & most if is_low else values
+
+
+def _words_of(rows: slice, bits: int) -> tuple[slice, slice]:
+    """Gives some words that hold these rows' codes, and the rows' places among all of theirs."""
+    first, end = rows.start // _WORD, _ceiling(rows.stop, _WORD)
+    own = slice(rows.start - first * _WORD, rows.stop - first * _WORD)
+    return slice(first * bits, end * bits), own
+
+
+def _in_order_of_awq(rows: NDArray[Any]) -> NDArray[Any]:
+    return rows.reshape(-1, 8, rows.shape[1])[:, _AWQ_PLACES].reshape(rows.shape)
 
 
 def _read_packed(module: _Module) -> Coded:
@@ -188,73 +205,74 @@ def _read_packed(module: _Module) -> Coded:
     if rows != weights.shape[0] or inputs % 2:
         raise module.fault("weight_shape", "does not fit weight_packed")
     bits = module.bits("weight_packed", weights.shape[1], inputs)
-    return _with_scales(module, bits, (rows, inputs), lambda: _bytes(_integers(weights)))
+    return _with_scales(module, bits, (rows, inputs), weights.data.reshape(rows, -1).__getitem__)
 
 
 def _read_bytes(module: _Module) -> Coded:
     weights = module.need("weight", "i8", "f8e4m3", shape=(None, None))
     shape = weights.shape[0], weights.shape[1]
     if weights.kind == "i8":
-        return _with_scales(module, 8, shape, lambda: weights.words ^ 128)
-    group, scales = _read_scales(module, *shape)
-    return Coded("fp8", 8, shape, group, partial(module.fp8_bytes, "weight"), scales)
+        return _with_scales(module, 8, shape, lambda taken: weights.words[taken] ^ 128)
+    block, scales = _read_scales(module, *shape)
+    return Coded("fp8", 8, shape, block[1], partial(module.small_floats, "weight"), scales)
 
 
 def _with_scales(
-    module: _Module, bits: int, shape: tuple[int, int], codes: Callable[[], Bytes]
+    module: _Module, bits: int, shape: tuple[int, int], codes: Callable[[slice], Bytes]
 ) -> Coded:
     (rows, inputs), part = shape, "weight_zero_point"
-    group, scales = _read_scales(module, rows, inputs)
+    (height, group), scales = _read_scales(module, rows, inputs)
     order = module.order("weight_g_idx", inputs, group)
     if part not in module.parts and not module.scheme.is_asymmetric:
         return Coded("integer", bits, shape, group, codes, scales, order=order)
     held = module.need(part, "i32", "i8")
     if is_packed := held.kind == "i32":
         module.need(part, "i32", shape=(_ceiling(rows * bits, _WORD), _ceiling(inputs, group)))
-    elif held.shape != module.need("weight_scale", *FLOAT_KINDS).shape:
+    elif module.block(part, held.shape, rows, inputs) != (height, group):
         raise module.misshapen(part)
 
-    def zero_points() -> Integers:
+    def zero_points(taken: slice) -> Integers:
         if is_packed:
-            return unpack(_bytes(_integers(held).T), bits, rows).T.astype(np.int16)
-        height = module.block(part, held.shape, rows, inputs)[0]
-        return _for_each_row(_integers(held).astype(np.int16), rows, height) + (1 << (bits - 1))
+            span, own = _words_of(taken, bits)
+            return _zero_points(_integers(held)[span].T, bits, "gptq_v2")[own]
+        signed = _for_each_row(_integers(held), rows, height, taken)
+        return np.asarray(signed.astype(np.int16) + 2 ** (bits - 1))
 
     return Coded("integer", bits, shape, group, codes, scales, zero_points, order)
 
 
-def _read_scales(module: _Module, rows: int, inputs: int) -> tuple[int, Callable[[], Floats]]:
-    """Gives the size of a group too. weight_scale_inv multiplies, despite its name."""
-    part = "weight_scale_inv" if module.scheme.name == "FP8" else "weight_scale"
-    part = next((n for n in ("weight_scale_inv", "weight_scale") if n in module.parts), part)
+def _read_scales(
+    module: _Module, rows: int, inputs: int
+) -> tuple[Block, Callable[[slice], Floats]]:
+    """weight_scale_inv multiplies, despite its name."""
+    usual = "weight_scale_inv" if module.scheme.name == "FP8" else "weight_scale"
+    part = next((n for n in ("weight_scale_inv", "weight_scale") if n in module.parts), usual)
     held = module.need(part, *FLOAT_KINDS, "u8", "f8e8m0")
-    height, width = module.block(part, held.shape, rows, inputs)
-    return width, lambda: _for_each_row(module.floats(part), rows, height)
+    block = module.block(part, held.shape, rows, inputs)
+    return block, lambda taken: module.floats(
+        part, _for_each_row(held.words, rows, block[0], taken)
+    )
 
 
 def _read_fp4(module: _Module) -> Coded:
     weights = module.parts["weight_packed"]
     rows, inputs = shape = weights.shape[0], 2 * weights.shape[1]
     is_nv = module.need("weight_scale", "u8", "f8e8m0", "f8e4m3").kind == "f8e4m3"
-    group = _NVFP4_GROUP if is_nv else mxfp4.GROUP
+    group = nvfp4.PART if is_nv else mxfp4.GROUP
     if inputs % group or module.parts["weight_scale"].shape != (rows, inputs // group):
         raise module.misshapen("weight_scale")
-
-    def exponents() -> Bytes:
-        module.floats("weight_scale")  # which refuses a NaN
-        return module.parts["weight_scale"].words
-
+    codes, scales = weights.words.__getitem__, partial(module.small_floats, "weight_scale")
     if not is_nv:
-        return Coded("mxfp4", 4, shape, group, lambda: weights.words, exponents)
-    part = "weight_global_scale"
-    if module.need(part, *FLOAT_KINDS).size != 1 or (divisor := module.floats(part).item()) <= 0:
+        return Coded("mxfp4", 4, shape, group, codes, scales)
+    held = module.need(part := "weight_global_scale", *FLOAT_KINDS)
+    if held.size != 1 or (divisor := module.floats(part, held.words).item()) <= 0:
         raise module.fault(part, "is not one positive number")
-    scales = partial(module.fp8_bytes, "weight_scale")
-    return Coded("nvfp4", 4, shape, group, lambda: weights.words, scales, factor=1 / divisor)
+    return Coded("nvfp4", 4, shape, group, codes, scales, factor=1 / divisor)
 
 
-def _for_each_row(values: NDArray[Any], rows: int, height: int) -> NDArray[Any]:
-    return values.reshape(_ceiling(rows, height), -1)[np.arange(rows) // height]
+def _for_each_row(values: NDArray[Any], rows: int, height: int, taken: slice) -> NDArray[Any]:
+    blocks = values.reshape(_ceiling(rows, height), -1)
+    return blocks.take(np.arange(taken.start, taken.stop) // height, axis=0)
 
 
 def _integers(tensor: Tensor) -> NDArray[Any]:

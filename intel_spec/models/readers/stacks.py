@@ -14,7 +14,7 @@ from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.coded import with_offsets
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Quantized, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, AnyMatrix, Quantized, Tensor
 
 SCALES = ".scales"  # follows the name of MXFP4 weights
 
@@ -96,11 +96,16 @@ def _stacked(experts: Sequence[Tensor], linear: Linear) -> Quantized:
     narrow = form._replace(type=WeightType[form.type.name.removeprefix("OFFSET_")])
     if len(parts) < len(experts) or any(each.format not in (form, narrow) for each in parts):
         raise NotCoveredError(f"the experts of {linear.name} are not all quantized alike")
+    if any(each.order is not None for each in parts):
+        raise NotCoveredError(f"each expert of {linear.name} orders its inputs in its own way")
 
-    def read_expert(rows: slice) -> Matrix:
+    def read_rows(rows: slice) -> AnyMatrix:
         expert, first = divmod(rows.start, linear.rows)
-        assert (first, rows.stop - rows.start) == (0, linear.rows), "A stack is read by experts."
-        matrix = parts[expert].read()
-        return matrix if matrix.format == form else with_offsets(matrix, form)
+        end = first + rows.stop - rows.start
+        assert end <= linear.rows, "A stack is read an expert at a time."
+        matrix = parts[expert].read_rows(slice(first, end))
+        if isinstance(matrix, Matrix) and matrix.format != form:
+            return with_offsets(matrix, form)
+        return matrix
 
-    return Quantized(form, linear.name, read_expert)
+    return Quantized(form, linear.name, read_rows)

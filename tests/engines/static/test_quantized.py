@@ -68,6 +68,7 @@ def test_a_bundle_keeps_it_as_it_is_and_compiles_it(
     [
         ("gptq", {"bits": 8}, "it has 8 bits"),
         ("gptq", {"checkpoint_format": "gptq_v2"}, "packed as gptq_v2"),
+        ("gptq", {"rotation": "hadamard"}, "has a rotation"),
         ("awq", {"version": "GEMV"}, "packed as gemv"),
         ("gptq", {"quant_method": "bitsandbytes"}, "quantized by bitsandbytes"),
     ],
