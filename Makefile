@@ -17,7 +17,7 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
 .PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \
-  test-gguf test-habana test-ipex check-images check-mingw
+  test-gguf test-quantizers test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -74,6 +74,15 @@ test-newest: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/newest 'transformers==5.27.*'
 	PYTHONPATH=build/newest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_families.py \
 	  tests/images -k "direct_ir or float_export" $(PYTEST_ARGS)
+
+# The quantizers get only what they lack, so no second torch. GPTQModel would compile its own kernels.
+test-quantizers: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/quantizers 'transformers==5.21.0'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/quantizers --no-deps \
+	  'auto-round==0.16.1' 'llmcompressor==0.15.0' 'compressed-tensors==0.20.1' 'gptqmodel==7.7.0' \
+	  loguru nvidia-ml-py defuser device-smi logbar pypcre tokenicer
+	PYTHONPATH=$(abspath build/quantizers) TORCHDYNAMO_DISABLE=1 GPTQMODEL_DISABLE_PACK_EXT=1 GPTQMODEL_CPU_WORKERS=2 \
+	  $(QUICK) $(BIN)/pytest -q tests/models/test_quantizers.py $(PYTEST_ARGS)
 
 # The last release with a contrastive search of its own, which is the reference for ours.
 test-oldest: $(VENV)/installed

@@ -20,6 +20,7 @@ from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_checkpoint
 from support.checks import assert_accepted_and_rejected, median_kl, open_runner
 from support.heads import add_built_in
+from support.hub import LocalHub
 from support.quantized import awq, fp4, fp8, gptq, int8, packed, save_floats, save_packed
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
 
@@ -164,6 +165,15 @@ def test_it_sees_with_its_own_encoder(library, tmp_path, no_slow_work):
     model = type(model).from_pretrained(save_floats(source, tmp_path / "floats", floats))
     due = greedy_tokens(model, processor, chat := chat_about(picture()), 8)[1]
     assert Session(tmp_path / "packed").generate(chat, max_new_tokens=8).token_ids == due
+
+
+def test_a_hub_name_is_checked_without_its_weights_and_then_runs(
+    library, cli, saved, monkeypatch, tmp_path
+):
+    with LocalHub({"org/awq": saved("awq")}, monkeypatch, tmp_path / "hub"):
+        assert "with its own AWQ weights" in cli("check", "org/awq")[1]
+        assert not list((tmp_path / "hub").rglob("*.safetensors"))
+        assert "executor" in Session("org/awq").engine.reason
 
 
 def test_it_needs_no_torch_and_no_exporter(library, saved):

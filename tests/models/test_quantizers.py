@@ -127,7 +127,7 @@ def case(write, *arguments, **options):
     return pytest.param(lambda folder: write(folder, *arguments, **options), id=name)
 
 
-MIXED = {"up_proj": {"bits": 3}, "down_proj": {"group_size": 64}}
+MIXED = {"model.layers.9.mlp.up_proj": {"bits": 3}, "down_proj": {"group_size": 64}}
 CASES = [
     case(by_auto_round, "auto_gptq", "W4A16"),
     case(by_auto_round, "auto_awq", "W4A16", sym=False, group_size=64),
@@ -167,7 +167,7 @@ def test_it_has_the_tools_weights_and_speculates_exactly(library, draft, tmp_pat
     assert {f"{n}.weight" for n in weights} == {n for n, each in held.items() if each.quantized}
     assert len(weights) == 7 * 30
     for name, due in weights.items():
-        # A tool rounds each product to 16 bits, and NVFP4's scales too. A code is worth far more.
+        # A tool rounds each product to 16 bits, and NVFP4's scales too.
         ours, due = held[f"{name}.weight"].floats(), due.detach().float().numpy()
         assert (np.abs(ours - due) <= 2**-7 * np.abs(due) + 2**-24).all(), name
 

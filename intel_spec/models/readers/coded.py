@@ -87,7 +87,7 @@ class Coded:
             zero_points = np.full(scales.shape, 1 << (self.bits - 1), np.int16)
         codes = self._as_held(codes, form)
         if is_signed := form.type.bits == 8:  # as the kernels hold bytes
-            codes, zero_points = codes ^ 128, zero_points - 128
+            codes, zero_points = codes ^ np.uint8(128), zero_points - 128
         matrix = Matrix(form, is_signed, codes.ravel(), scales, zero_points)
         return with_offsets(matrix, form) if form.type.has_offsets else matrix
 
@@ -98,7 +98,7 @@ class Coded:
             return codes[:, : inputs * bits // 8]
         values = unpack(codes, self.bits, inputs)
         values = values if self.order is None else values.take(self.order, axis=1)
-        return values if bits == 8 else values[:, ::2] | values[:, 1::2] << 4
+        return values if bits == 8 else np.asarray(values[:, ::2] | values[:, 1::2] << 4)
 
 
 def with_offsets(matrix: Matrix, form: WeightFormat) -> Matrix:

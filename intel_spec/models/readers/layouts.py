@@ -28,7 +28,7 @@ _UNUSED = ("input_", "output_", "activation_scale", "k_scale", "v_scale", "kv_sc
 
 def decode_modules(held: Mapping[str, Tensor], scheme: Scheme, model: str) -> dict[str, Tensor]:
     """Puts one `weight` in place of the parts of each quantized module. Checks every shape."""
-    modules, found = defaultdict[str, dict[str, Tensor]](dict), {}
+    modules, found = defaultdict[str, dict[str, Tensor]](dict), dict[str, Tensor]()
     for name, tensor in held.items():
         module, _, part = name.rpartition(".")
         modules[module][part] = tensor

@@ -103,7 +103,7 @@ def _stacked(experts: Sequence[Tensor], linear: Linear) -> Quantized:
         expert, first = divmod(rows.start, linear.rows)
         end = first + rows.stop - rows.start
         assert end <= linear.rows, "A stack is read an expert at a time."
-        matrix = parts[expert].read_rows(slice(first, end))
+        matrix: AnyMatrix = parts[expert].read_rows(slice(first, end))
         if isinstance(matrix, Matrix) and matrix.format != form:
             return with_offsets(matrix, form)
         return matrix
