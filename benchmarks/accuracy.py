@@ -8,13 +8,14 @@ llama-perplexity must lie beside each llama-server.
 import argparse
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import openvino as ov
 import torch
 from peers import add_peer_arguments
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from intel_spec.bench.prompts import choose_entries
 from intel_spec.decoding.runner import Feed, Runner
@@ -22,11 +23,27 @@ from intel_spec.engines.dispatch import load_runner
 from intel_spec.export.conversion.compress import model_inputs
 from intel_spec.models.storage.bundle import open_bundle
 from intel_spec.routing.choice import route_here
-from intel_spec.text.loading import load_tokenizer
 
 # llama-perplexity scores the second half of each chunk, down to 16 nats below the best token.
 CHUNK, CHUNKS, DEPTH = 256, 2, 16
 SCORED = slice(CHUNK // 2, CHUNK - 1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    chunks: list[list[int]]
+    expected: np.ndarray  # the float32 checkpoint's logits at the scored positions
+
+
+def read_sample(checkpoint: str, prompts: str) -> Sample:
+    text = "\n\n".join(entry.messages[0][1] for entry in choose_entries(prompts, 1))
+    tokens = AutoTokenizer.from_pretrained(checkpoint).encode(text)
+    chunks = [tokens[n * CHUNK : (n + 1) * CHUNK] for n in range(CHUNKS)]
+    with torch.no_grad():
+        model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
+        expected = model(torch.tensor(chunks)).logits[:, SCORED].flatten(0, 1).numpy()
+    return Sample(text, chunks, expected)
 
 
 def logits_of(runner: Runner, tokens: list[int], step: int = CHUNK) -> np.ndarray:
@@ -39,16 +56,16 @@ def logits_of(runner: Runner, tokens: list[int], step: int = CHUNK) -> np.ndarra
     return np.array(rows)
 
 
-def llama_logits(paths: list[Path], text: str, chunks: list[list[int]], *flags: str) -> np.ndarray:
+def llama_logits(paths: list[Path], sample: Sample, *flags: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "text"), Path(folder, "logits")
-        source.write_text(text, encoding="utf-8")
+        source.write_text(sample.text, encoding="utf-8")
         command = [paths[0].with_name("llama-perplexity"), "-m", paths[1], "-f", source, *flags]
         command += ["-c", str(CHUNK), "--chunks", str(CHUNKS), "--kl-divergence-base", result]
         subprocess.run(command, check=True, capture_output=True)
         data = result.read_bytes()[len("_logits_") :]
     _, vocabulary, _, *tokens = np.frombuffer(data, np.int32, 3 + CHUNK * CHUNKS)
-    if tokens != [token for chunk in chunks for token in chunk]:
+    if tokens != [token for chunk in sample.chunks for token in chunk]:
         raise SystemExit(f"{paths[0]} cuts the text into other tokens.")
     row = [("scale", "f4"), ("least", "f4"), ("steps", "u2", (vocabulary + vocabulary % 2,))]
     rows = np.frombuffer(data, row, offset=4 * (3 + len(tokens)))
@@ -70,14 +87,8 @@ def main() -> None:
     add_peer_arguments(parser)
     arguments = parser.parse_args()
     bundle = open_bundle(arguments.bundle)
-    text = "\n\n".join(entry.messages[0][1] for entry in choose_entries(arguments.prompts, 1))
-    tokens = load_tokenizer(arguments.bundle).encode(text)
-    chunks = [tokens[n * CHUNK : (n + 1) * CHUNK] for n in range(CHUNKS)]
-    source = bundle.manifest["target"]["source"]
-    with torch.no_grad():
-        model = AutoModelForCausalLM.from_pretrained(source, dtype="float32")
-        expected = model(torch.tensor(chunks)).logits[:, SCORED].flatten(0, 1).numpy()
-    del model
+    sample = read_sample(bundle.manifest["target"]["source"], arguments.prompts)
+    chunks, expected = sample.chunks, sample.expected
 
     print("| Engine | Mean KL from float32 | 64 at once equal 64 steps |\n|---|---|---|")
     for formats in {}, *({name: "int8"} for name in ("cache_format", "activation_format")):
@@ -93,9 +104,7 @@ def main() -> None:
     peers = ("llama.cpp", arguments.llama_cpp), ("ik_llama.cpp", arguments.ik_llama_cpp, "-rtr")
     for name, paths, *flags in peers:
         if paths:
-            print(
-                f"| {name} | {mean_kl(expected, llama_logits(paths, text, chunks, *flags)):.5f} | |"
-            )
+            print(f"| {name} | {mean_kl(expected, llama_logits(paths, sample, *flags)):.5f} | |")
 
 
 if __name__ == "__main__":

@@ -4,16 +4,21 @@ python benchmarks/compare.py --prompts PROMPTS.jsonl BUNDLE --ik-llama-cpp SERVE
 """
 
 import argparse
-import functools
 import json
 import statistics
 from pathlib import Path
 
 from common import add_prompt_arguments, read_prompts
-from engines import IntelSpec
+from engines import IntelSpec, Setting
 from kernels import memory_reader
-from peers import Setting, add_peer_arguments, best_setting, settings_by_mode
-from workers import Worker
+from peers import (
+    add_peer_arguments,
+    add_trial_arguments,
+    bundle_settings,
+    choose_settings,
+    llama_settings,
+)
+from workers import running
 
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
@@ -31,24 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     add_prompt_arguments(parser)
     parser.add_argument("--threads", type=int, default=default_threads())
     add_peer_arguments(parser)
-    parser.add_argument("--settings", type=Path, help="a JSON file that keeps each trial's winner")
-    parser.add_argument("--skip", nargs="+", default=[], metavar="MODE")
+    add_trial_arguments(parser)
     parser.add_argument("--speeds", type=Path, help="a JSON file to write, for chart.py")
     return parser.parse_args()
-
-
-def choose_settings(arguments: argparse.Namespace, warm_up: list[int]) -> dict[str, Setting]:
-    file, chosen = arguments.settings, {}
-    trial, _ = read_prompts(arguments.bundle, None, 1)
-    winners = json.loads(file.read_text(encoding="utf-8")) if file and file.exists() else {}
-    for name, candidates in settings_by_mode(arguments).items():
-        known = [each for each in candidates if str(each) == winners.get(name)]
-        chosen[name] = best_setting(known or candidates, trial, warm_up)
-        winners[name] = str(chosen[name])
-        print(f"{name}: {chosen[name]}", flush=True)
-        if file:
-            file.write_text(json.dumps(winners, indent=1), encoding="utf-8")
-    return chosen
 
 
 def print_long_prompts(modes: dict[str, Decode], prompts: list[Prompt], warm_up: list[int]) -> None:
@@ -70,30 +60,23 @@ def main() -> None:
     prompts, warm_up = read_prompts(bundle, arguments.prompts, arguments.per_kind)
     ours = IntelSpec(bundle, threads)
     settings = {OURS: Setting(ours), OUR_PLAIN: Setting(ours, {"speculate": False})}
-    settings |= choose_settings(arguments, warm_up)
+    peers = bundle_settings(arguments) | llama_settings(arguments)
+    settings |= choose_settings(peers, arguments, bundle)
+    read, bandwidths = memory_reader(threads), []
+    with running(settings) as (modes, workers):
+        plain = modes[OUR_PLAIN]
 
-    workers = {engine: Worker(engine) for engine in {each.engine for each in settings.values()}}
-    modes = {
-        name: functools.partial(workers[each.engine].decode, **each.options)
-        for name, each in settings.items()
-    }
-    read, bandwidths, plain = memory_reader(threads), [], modes[OUR_PLAIN]
+        def plain_beside_bandwidth(prompt: list[int], limit: int) -> Run:
+            bandwidths.append(max(read() for _ in range(5)))
+            return plain(prompt, limit)
 
-    def plain_beside_bandwidth(prompt: list[int], limit: int) -> Run:
-        bandwidths.append(max(read() for _ in range(5)))
-        return plain(prompt, limit)
-
-    modes[OUR_PLAIN] = plain_beside_bandwidth
-    try:
+        modes[OUR_PLAIN] = plain_beside_bandwidth
         runs = interleave(modes, prompts, arguments.max_new_tokens, warm_up)
         summary = summarize_runs(prompts, runs, OUR_PLAIN)
         print(f"\n{cpu_name()}, {threads} threads")
         for kind, rows in summary.items():
             print(f"\n{format_table(rows, kind)}", flush=True)
         print_long_prompts({n: modes[n] for n in modes if n != OUR_PLAIN}, prompts, warm_up)
-    finally:
-        for worker in workers.values():
-            worker.close()
 
     speeds = {name: row.tokens_per_second for name, row in summary[ALL].items()}
     weights, bandwidth = (bundle / WEIGHTS).stat().st_size, statistics.median(bandwidths)

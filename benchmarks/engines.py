@@ -13,7 +13,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +33,10 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class IntelSpec:
     bundle: Path
     threads: int
+    draft: Path | None = None
 
     def start(self) -> Decode:
-        session = Session(self.bundle, threads=self.threads)
+        session = Session(self.bundle, draft_model=self.draft, threads=self.threads)
         return functools.partial(runs.decode, session, do_sample=False)
 
 
@@ -215,3 +216,9 @@ def _generate(model: Any, prompt: list[int], limit: int, **options: Any) -> Run:
 
 
 Engine = IntelSpec | GenAI | LlamaCpp | OptimumIntel | Assisted
+
+
+@dataclass(frozen=True)
+class Setting:
+    engine: Engine
+    options: dict[str, Any] = field(default_factory=dict)

@@ -3,12 +3,13 @@
 import argparse
 import functools
 import itertools
+import json
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines import Assisted, Engine, GenAI, LlamaCpp, OptimumIntel
+from common import read_prompts
+from engines import Assisted, GenAI, LlamaCpp, OptimumIntel, Setting
 from workers import Worker
 
 from intel_spec.bench.prompts import Prompt
@@ -37,19 +38,18 @@ _IK_DRAFTS = (
 )
 
 
-@dataclass(frozen=True)
-class Setting:
-    engine: Engine
-    options: dict[str, Any] = field(default_factory=dict)
-
-
 def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
     for name in "--llama-cpp", "--ik-llama-cpp":
         text = "its llama-server, the target as GGUF, and any drafts"
         parser.add_argument(name, nargs="+", type=Path, metavar="PATH", help=text)
 
 
-def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
+def add_trial_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--settings", type=Path, help="a JSON file that keeps each trial's winner")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="MODE")
+
+
+def bundle_settings(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
     import openvino as ov
 
     bundle, threads = arguments.bundle, arguments.threads
@@ -65,13 +65,17 @@ def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
     manifest = open_bundle(bundle).manifest
     sources = [manifest[role]["source"] for role in ("target", "draft")]
     dtype = "bfloat16" if usual == "bf16" else "float32"
-    modes = {
+    return {
         "GenAI": genai("plain", {}),
         "GenAI, draft": genai("draft", *lengths, {"assistant_confidence_threshold": 0.4}),
         "GenAI, lookup": genai("lookup", *(each | {"max_ngram_size": 3} for each in lengths[:2])),
         "optimum-intel": [Setting(OptimumIntel(bundle, threads, each)) for each in precisions],
         "transformers, draft": [Setting(Assisted(*sources, threads, dtype))],
     }
+
+
+def llama_settings(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
+    modes, threads = {}, arguments.threads
 
     def llama(paths: list[Path], *choices: str, drafts: bool = False) -> list[Setting]:
         server, target, *files = paths
@@ -86,7 +90,26 @@ def settings_by_mode(arguments: argparse.Namespace) -> dict[str, list[Setting]]:
     if paths := arguments.ik_llama_cpp:  # -rtr repacks its weights at load
         modes["ik_llama.cpp"] = llama(paths, "-rtr", "-rtr -fa off", "")
         modes["ik_llama.cpp, draft"] = llama(paths, *(f"-rtr {e}" for e in _IK_DRAFTS), drafts=True)
-    return {name: each for name, each in modes.items() if each and name not in arguments.skip}
+    return modes
+
+
+def choose_settings(
+    modes: dict[str, list[Setting]], arguments: argparse.Namespace, folder: Path
+) -> dict[str, Setting]:
+    """The folder has the target's tokenizer."""
+    file, chosen = arguments.settings, {}
+    trial, warm_up = read_prompts(folder, None, 1)
+    winners = json.loads(file.read_text(encoding="utf-8")) if file and file.exists() else {}
+    for name, candidates in modes.items():
+        if not candidates or name in arguments.skip:
+            continue
+        known = [each for each in candidates if str(each) == winners.get(name)]
+        chosen[name] = best_setting(known or candidates, trial, warm_up)
+        winners[name] = str(chosen[name])
+        print(f"{name}: {chosen[name]}", flush=True)
+        if file:
+            file.write_text(json.dumps(winners, indent=1), encoding="utf-8")
+    return chosen
 
 
 def best_setting(settings: list[Setting], prompts: list[Prompt], warm_up: list[int]) -> Setting:

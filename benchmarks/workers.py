@@ -1,13 +1,16 @@
 """Runs an engine in a process of its own, and watches its memory from outside."""
 
+import contextlib
+import functools
 import multiprocessing
 import os
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import psutil
 from common import private_bytes
-from engines import Decode, Engine
+from engines import Decode, Engine, Setting
 
 from intel_spec.bench.runs import Run
 
@@ -43,3 +46,18 @@ class Worker:
         while wait([future], timeout=0.5).not_done:
             self.peak_bytes = max(self.peak_bytes, private_bytes(self._process))
         return future.result()
+
+
+@contextlib.contextmanager
+def running(
+    settings: Mapping[str, Setting],
+) -> Iterator[tuple[dict[str, Decode], dict[Engine, Worker]]]:
+    """Gives how to decode in each mode, and the workers, which modes of one engine share."""
+    with contextlib.ExitStack() as stack:
+        engines = dict.fromkeys(each.engine for each in settings.values())
+        workers = {each: stack.enter_context(contextlib.closing(Worker(each))) for each in engines}
+        modes: dict[str, Decode] = {
+            name: functools.partial(workers[each.engine].decode, **each.options)
+            for name, each in settings.items()
+        }
+        yield modes, workers

@@ -1,10 +1,7 @@
 """GGUF files against transformers, on the weights that the gguf package reads out of them."""
 
 import contextlib
-from dataclasses import replace
 
-import gguf
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,13 +9,9 @@ from hypothesis import strategies as st
 
 from intel_spec import IntelSpecError, Session
 from intel_spec.engines.base.conformance import logits_of
-from intel_spec.engines.executor.cache import ExecutorCache
-from intel_spec.engines.executor.runner import ExecutorRunner
-from intel_spec.models.gguf.quants import QUANTS
 from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
 from support.gguf_families import ARCHITECTURES, save_family
-from support.gguf_files import quantize, save_gguf
-from support.instruction_sets import each_vector_set
+from support.gguf_files import save_gguf
 from support.tiny import byte_tokenizer
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -41,42 +34,11 @@ def file(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("kind", QUANTS)
-def test_each_decoder_gives_the_floats_of_the_gguf_package(kind):
-    rows = quantize(np.random.default_rng(0).normal(size=(6, 512)).astype(np.float32), kind)
-    due = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
-    np.testing.assert_array_equal(QUANTS[kind].matrix(rows, 512).floats(), due)
-
-
-@pytest.mark.parametrize("kind", QUANTS)
-def test_each_type_keeps_its_own_integers(tmp_path, kind):
-    """Only 4-bit weights meet 8-bit activations."""
+@pytest.mark.parametrize("kind", ["BF16", "Q8_0", "Q4_0", "Q4_1"])
+def test_a_file_keeps_its_own_numbers(tmp_path, kind):
+    """Only weights of fewer than 8 bits meet 8-bit activations."""
     reference = save_gguf(tmp_path / "a.gguf", kind)
-    assert distance(reference, open_runner(tmp_path / "a.gguf")) < (
-        1e-3 if QUANTS[kind].type.bits == 4 else 1e-6
-    )
-
-
-@each_vector_set
-@pytest.mark.parametrize("kind", ["Q4_K", "Q5_K", "Q6_K", "MXFP4"])
-def test_k_quants_and_mxfp4_equal_the_reference_for_any_number_of_tokens(
-    tmp_path, instruction_set, kind
-):
-    save_gguf(tmp_path / "a.gguf", kind)
-    runner, results = open_runner(tmp_path / "a.gguf"), []
-    for name, step in (
-        ("reference", None),
-        (instruction_set, None),
-        (instruction_set, 1),
-        (instruction_set, 7),
-    ):
-        model = replace(runner.model, instruction_set=name)
-        results.append(
-            logits_of(
-                ExecutorRunner(model, runner.limits, ExecutorCache(model.description)), TOKENS, step
-            )
-        )
-        np.testing.assert_array_equal(results[-1], results[0])
+    assert distance(reference, open_runner(tmp_path / "a.gguf")) < (1e-3 if "4" in kind else 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -97,9 +59,9 @@ def test_each_architecture_in_a_split_file(tmp_path, model_type, config):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [("F16", {}), ("BF16", {}), ("Q4_0", {"kernels": "stock"})]
+    ("kind", "options"), [("F16", {"weight_format": "int8"}), ("Q4_0", {"kernels": "stock"})]
 )
-def test_floats_and_other_kernels_go_through_an_export(tmp_path, kind, options):
+def test_other_formats_and_other_kernels_go_through_an_export(tmp_path, kind, options):
     reference = save_gguf(tmp_path / "a.gguf", kind)
     session = Session(tmp_path / "a.gguf", **options)
     assert session.models.folder.is_ir
@@ -141,7 +103,6 @@ def test_a_chat_with_a_draft_of_either_kind(file, tmp_path, cli):
 @pytest.mark.parametrize(
     ("kind", "metadata", "message"),
     [
-        ("Q4_1", {}, "as Q4_1, which"),
         ("Q8_0", {"llama.expert_group_count": 8}, "expert_group_count=8"),
         (
             "Q8_0",

@@ -256,8 +256,8 @@ def test_a_fuzzed_pass_is_refused_or_stays_in_its_memory(parts):
     ("change", "message"),
     [
         ({"weights": 2**40}, "outside the blob"),
-        ({"weight_type": len(WeightType)}, "unknown type"),
-        ({"weight_type": -1}, "unknown type"),
+        ({"type": len(WeightType)}, "unknown type"),
+        ({"type": -1}, "unknown type"),
         ({"kind": 99}, "kind is unknown"),
         ({"output": 99}, "buffer"),
         ({"group": 512}, "padding"),

@@ -4,25 +4,11 @@ import gguf
 import numpy as np
 import torch
 
+from intel_spec.models.gguf.quants import QUANTS
 from support.tiny import CHAT_TEMPLATE, byte_tokenizer, tiny_model
 
 Kind = gguf.GGMLQuantizationType
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "initializer_range": 0.05}
-# Where the f16 factors of a block lie, and a size for each that gives usual weights.
-_FACTORS = {"Q4_K": {0: 3e-4, 2: 2e-3}, "Q5_K": {0: 1.5e-4, 2: 2e-3}, "Q6_K": {208: 4e-5}}
-
-
-def quantize(values, kind):
-    """The package cannot round to K-quants, so their blocks are random."""
-    if kind not in _FACTORS:
-        return gguf.quantize(values, Kind[kind])
-    size = gguf.GGML_QUANT_SIZES[Kind[kind]][1]
-    random = np.random.default_rng(abs(int(values.sum() * 1e3)))
-    blocks = random.integers(0, 256, (values.size // 256, size), np.uint8)
-    for at, factor in _FACTORS[kind].items():
-        halves = (factor * random.uniform(0.5, 1, (len(blocks), 1))).astype(np.float16)
-        blocks[:, at : at + 2] = halves.view(np.uint8)
-    return blocks.reshape(len(values), -1)
 
 
 def interleaved(values, heads):
@@ -65,10 +51,29 @@ def save_gguf(file, kind, model_type="llama", metadata=None, split=0, **config):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[model_type.upper()], 2)
     for name, weight in model.named_parameters():
         own = kind if weight.ndim == 2 else "F32"
-        data = quantize(weight.numpy().copy(), own)
+        data = gguf.quantize(weight.numpy().copy(), Kind[own])
         weight.copy_(torch.tensor(gguf.dequantize(data, Kind[own])))
         if model_type == "llama" and (heads := {"q_proj": 4, "k_proj": 2}.get(name.split(".")[-2])):
             data = interleaved(data, heads)
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), data, raw_dtype=Kind[own])
     finish(writer)
     return model
+
+
+def rewrite(source, file, change, metadata=None):
+    """change(name, floats) gives the tensors that take its place, each with its type."""
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(file, reader.fields["general.architecture"].contents())
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(name, field.contents(), *field.types[:2])
+    for name, value in (metadata or {}).items():
+        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+    for tensor in reader.tensors:
+        floats = gguf.dequantize(tensor.data, tensor.tensor_type)
+        for name, (data, kind) in change(tensor.name, floats).items():
+            quant, data = QUANTS[kind], np.ascontiguousarray(data).view(np.uint8)
+            shape = *data.shape[:-1], data.shape[-1] // quant.block_bytes * quant.block
+            # As int8 and by number, since the package does not know the newest types.
+            writer.add_tensor(name, data.view(np.int8), shape, raw_dtype=quant.number)
+    finish(writer)

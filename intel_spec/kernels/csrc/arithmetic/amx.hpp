@@ -122,11 +122,65 @@ INTEL_SPEC_INLINE void multiply_run_on_tiles(const Band& band, const Run& run) {
   }
 }
 
+// Adds the products of one part of a span, for sixteen tokens from the `first` on.
+template <class Simd>
+INTEL_SPEC_INLINE void add_part_on_tiles(const Coding& coding, const Span& span, size_t part,
+                                         const CodedInputs* inputs, size_t first, size_t tokens,
+                                         PanelResult& result) {
+  const size_t input = part * coding.parts.inputs, block = input / kMinBlock;
+  const size_t within = input % kMinBlock, half = within / coding.parts.inputs;
+  inputs += block * tokens;
+  alignas(64) uint8_t sums[kTileRows][kLineBytes];
+  _tile_zero(0);
+  _tile_loadd(4, inputs[first].values + within, sizeof(CodedInputs));
+  _tile_loadd(6, span.bytes[block][within / 4], kTileBytes);
+  if (span.is_signed)
+    _tile_dpbssd(0, 4, 6);
+  else
+    _tile_dpbsud(0, 4, 6);
+  _tile_stored(0, sums, kTileBytes);
+  for (size_t token = first; token < smaller(tokens, first + kTileRows); ++token) {
+    const CodedInputs& own = inputs[token];
+    const auto sum = Simd::add(Simd::load_ints(sums[token - first]),
+                               Simd::splat_int(span.is_signed ? 0 : own.starts[half]));
+    const auto scale = Simd::multiply(Simd::load(span.scales[part]), Simd::splat(own.scale));
+    auto total = Simd::fma(Simd::to_floats(sum), scale, Simd::load(result[token]));
+    if (coding.parts.has_offsets)
+      total =
+          Simd::less_product(Simd::load(span.offsets[part]), Simd::splat(own.sums[half]), total);
+    Simd::store(result[token], total);
+  }
+}
+
+template <class Simd, const Kernels& kVectors>
+void multiply_coded_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t count,
+                             const Activations& slab, PanelResult* results) {
+  static constexpr TileConfig kForHalves = tiles_for(kMinBlock / 2),
+                              kForBlocks = tiles_for(kMinBlock);
+  const Coding& coding = *format.type.coding;
+  _tile_loadconfig(coding.parts.inputs == kMinBlock ? &kForBlocks : &kForHalves);
+  for (size_t panel = 0; panel < count; ++panel)
+    memset(results[panel], 0, slab.tokens * sizeof results[panel][0]);
+  Span spans[kBandPanels];
+  for (size_t input = 0; input < format.inputs; input += kMostGroup) {
+    kVectors.decode(format, panels, count, input, spans);
+    finish_stores();
+    for (size_t panel = 0; panel < count; ++panel)
+      for (size_t first = 0; first < slab.tokens; first += kTileRows)
+        for (size_t part = 0; part < spans->blocks * kMinBlock / coding.parts.inputs; ++part)
+          add_part_on_tiles<Simd>(coding, spans[panel], part, inputs_from(slab, input), first,
+                                  slab.tokens, results[panel]);
+  }
+  _tile_release();
+}
+
 template <class Simd, const Kernels& kVectors>
 void multiply_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t count,
                        const Activations& slab, PanelResult* results) {
-  if (slab.tokens < kLeastTileTokens || format.type.family != Family::kIntegers)
+  if (slab.tokens < kLeastTileTokens || format.type.family == Family::kFloats)
     return kVectors.multiply(format, panels, count, slab, results);
+  if (format.type.coding)
+    return multiply_coded_on_tiles<Simd, kVectors>(format, panels, count, slab, results);
   const size_t stride = count == 1 ? 0 : format.panel_bytes();
   with_pairing<Simd>(format, [&](auto pairing) {
     using Pairing = decltype(pairing);

@@ -25,6 +25,7 @@ constexpr size_t kLineBytes = 64;
 constexpr size_t kLanes = 16;
 
 constexpr size_t kMinBlock = 32;  // the fewest inputs that share an activation scale
+constexpr size_t kBlockSteps = kMinBlock / 4;
 constexpr size_t kMostGroup = 256, kMostParts = 16;
 
 constexpr size_t first_plane(size_t bits) {
@@ -177,6 +178,14 @@ struct CodedInputs {
   // bytes, and the sum that an offset multiplies.
   int32_t starts[2];
   float sums[2];
+};
+
+// Up to kMostGroup inputs of one panel, decoded.
+struct Span {
+  alignas(64) uint8_t bytes[kMostGroup / kMinBlock][kBlockSteps][kLineBytes];
+  alignas(64) float scales[kMostParts][kLanes], offsets[kMostParts][kLanes];
+  size_t blocks;
+  bool is_signed;  // or else the bytes are levels plus the zero
 };
 
 }  // namespace intel_spec

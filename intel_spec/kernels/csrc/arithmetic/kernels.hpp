@@ -13,6 +13,10 @@ struct Kernels {
   // Multiplies up to kBandPanels neighbouring panels by a slab. It may write all those results.
   void (*multiply)(const WeightFormat& format, const uint8_t* panels, size_t count,
                    const Activations& slab, PanelResult* results);
+  // Decodes a span of such panels, of a coded type, from an input on. AMX borrows it, and the
+  // reference has none.
+  void (*decode)(const WeightFormat& format, const uint8_t* panels, size_t count, size_t input,
+                 Span* spans);
   // Writes one token's key and value into the cache.
   void (*remember)(const HeadCache& cache, size_t token, const float* key, const float* value);
   // Attention takes three steps, and threads may share each without changing a bit. The first

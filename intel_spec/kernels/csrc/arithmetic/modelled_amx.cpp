@@ -34,8 +34,8 @@ class TileUnit {
       memcpy(static_cast<uint8_t*>(base) + row * stride, from.data[row], from.row_bytes);
   }
 
-  // The left bytes are of type Left, and the right ones are signed. Sums wrap.
-  template <class Left>
+  // The left bytes are of type Left, and the right ones of type Right. Sums wrap.
+  template <class Left, class Right = int8_t>
   void dot(int sums, int left, int right) {
     Tile& c = tile(sums);
     const Tile &a = tile(left), &b = tile(right);
@@ -47,7 +47,7 @@ class TileUnit {
       for (size_t k = 0; k < a.row_bytes; ++k)
         for (size_t n = 0; n < c.row_bytes / 4; ++n)
           row[n] +=
-              static_cast<Left>(a.data[m][k]) * static_cast<int8_t>(b.data[k / 4][4 * n + k % 4]);
+              static_cast<Left>(a.data[m][k]) * static_cast<Right>(b.data[k / 4][4 * n + k % 4]);
       memcpy(c.data[m], row, sizeof row);
     }
   }
@@ -79,6 +79,7 @@ thread_local TileUnit unit;
 #undef _tile_stored
 #undef _tile_dpbssd
 #undef _tile_dpbusd
+#undef _tile_dpbsud
 #define _tile_loadconfig unit.configure
 #define _tile_release unit.release
 #define _tile_zero unit.zero
@@ -86,6 +87,7 @@ thread_local TileUnit unit;
 #define _tile_stored unit.store
 #define _tile_dpbssd unit.dot<int8_t>
 #define _tile_dpbusd unit.dot<uint8_t>
+#define _tile_dpbsud unit.dot<int8_t, uint8_t>
 
 #include "amx.hpp"
 

@@ -82,23 +82,15 @@ void advance(const DeltaStep& step, const float* before, float* after, float* ou
 
 }  // namespace
 
-const Kernels kReference = {quantize,
-                            multiply_plainly,
-                            remember<to_half>,
-                            score,
-                            weigh,
-                            mix,
-                            normalize,
-                            rotate,
-                            gate,
-                            sigmoid_gate,
-                            limited_gate,
-                            add_products,
-                            dot,
-                            advance,
-                            gelu,
-                            cap,
-                            hadamard,
+const Kernels kReference = {quantize,     multiply_plainly,
+                            nullptr,      remember<to_half>,
+                            score,        weigh,
+                            mix,          normalize,
+                            rotate,       gate,
+                            sigmoid_gate, limited_gate,
+                            add_products, dot,
+                            advance,      gelu,
+                            cap,          hadamard,
                             rank};
 
 }  // namespace intel_spec

@@ -8,23 +8,19 @@
 namespace intel_spec {
 namespace {
 
-constexpr size_t kInputs = 384, kTokens = 21;
+constexpr size_t kInputs = 256, kTokens = 21;
+
+// Arbitrary panels. No byte has the top bit of an f16's exponent, so all factors are finite.
+std::vector<uint8_t> sample_panels(const WeightFormat& format, std::minstd_rand& random) {
+  std::vector<uint8_t> panels(kBandPanels * format.panel_bytes());
+  for (uint8_t& byte : panels) byte = static_cast<uint8_t>(random() >> 8 & 0xbf);
+  return panels;
+}
 
 // The same arbitrary product each time.
 void multiply_sample(const Kernels& kernels, const WeightFormat& format, PanelResult* results) {
   std::minstd_rand random;
-  const size_t groups = kBandPanels * kLanes * format.groups();
-  std::vector<uint8_t> weights(kBandPanels * kLanes * kInputs),
-      panels(kBandPanels * format.panel_bytes());
-  std::vector<int64_t> rows(kBandPanels * kLanes);
-  for (uint8_t& weight : weights) weight = static_cast<uint8_t>(random() >> 8);
-  for (size_t row = 0; row < rows.size(); ++row) rows[row] = static_cast<int64_t>(row);
-  constexpr Half kOne = 0x3c00;
-  const std::vector<Half> scales(groups, kOne);
-  const std::vector<int16_t> zero_points(groups, 3);
-  pack(format, {weights.data(), true, scales.data(), zero_points.data()}, rows.data(), rows.size(),
-       panels.data());
-
+  const std::vector<uint8_t> panels = sample_panels(format, random);
   std::vector<int16_t> values((kTokens + kSlackTokens) * kInputs);
   std::vector<float> inputs(kInputs), floats(2 * kTokens * format.blocks());
   const Activations slab{kTokens, reinterpret_cast<uint8_t*>(values.data()), floats.data(),
@@ -39,11 +35,15 @@ void multiply_sample(const Kernels& kernels, const WeightFormat& format, PanelRe
 }  // namespace
 
 bool multiplies_as_the_reference(const Kernels& kernels) {
-  for (const auto& [type, group] :
-       {std::pair<WeightType, size_t>{kInt4, 64}, {kInt8, 32}, {kInt8, 64}, {kInt8, 384}}) {
+  std::vector<WeightFormat> formats = {
+      {kInt4, kInputs, 64}, {kInt8, kInputs, 32}, {kInt8, kInputs, 64}, {kInt8, kInputs, 256}};
+  for (size_t number = 0; is_weight_type(number); ++number)
+    if (const Coding* coding = weight_type(number).coding; coding && coding->parts.bits == 6)
+      formats.push_back({weight_type(number), kInputs, coding->group});  // Q3_K, Q4_K and Q5_K
+  for (const WeightFormat& format : formats) {
     PanelResult due[kBandPanels] = {}, found[kBandPanels] = {};
-    multiply_sample(kReference, {type, kInputs, group}, due);
-    multiply_sample(kernels, {type, kInputs, group}, found);
+    multiply_sample(kReference, format, due);
+    multiply_sample(kernels, format, found);
     if (std::memcmp(due, found, sizeof due)) return false;
   }
   return true;

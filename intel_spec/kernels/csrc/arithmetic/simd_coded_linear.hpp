@@ -135,30 +135,19 @@ INTEL_SPEC_FLATTEN void multiply_as_decoded(const CodedPanels panels, const Acti
     Simd::store(results[i % kPanels][first + i / kPanels], totals[i]);
 }
 
-// Up to kMostGroup inputs of one panel, decoded.
-template <class Simd>
-struct Span {
-  alignas(64) uint8_t bytes[kMostGroup / kMinBlock][kBlockSteps][kLineBytes];
-  alignas(64) float scales[kMostParts][kLanes], offsets[kMostParts][kLanes];
-
-  template <size_t Step>
-  auto weights(size_t block) const {
-    return Simd::load_ints(bytes[block][Step]);
-  }
-  auto scale(size_t part) const { return Simd::load(scales[part]); }
-  auto offset(size_t part) const { return Simd::load(offsets[part]); }
-};
-
-// Returns the number of blocks.
-template <class Simd, size_t Type, size_t Panels>
-INTEL_SPEC_FLATTEN size_t decode_spans(const CodedPanels panels, size_t begin, size_t end,
-                                       Span<Simd> (&spans)[Panels]) {
+// Decodes the span that begins at this input.
+template <class Simd, size_t Type>
+INTEL_SPEC_FLATTEN void decode_spans(const CodedPanels panels, size_t input, Span* spans) {
   using Shape = ShapeOf<Simd, Type>;
+  constexpr Coding kCoding = kCodings[Type];
+  constexpr size_t kBytes = kMostGroup / kCoding.group * kCoding.group_bytes();
+  constexpr size_t kPanels = Simd::kTilePanels;
+  const size_t begin = kCoding.groups_at() + input / kMostGroup * kBytes;
   size_t done = 0;
-  walk_blocks<Simd, Type, Panels>(panels, begin, end, [&](const auto& groups, size_t block) {
+  const auto store = [&](const auto& groups, size_t block) {
     INTEL_SPEC_UNROLLED
-    for (size_t panel = 0; panel < Panels; ++panel) {
-      Span<Simd>& span = spans[panel];
+    for (size_t panel = 0; panel < kPanels; ++panel) {
+      Span& span = spans[panel];
       unrolled<kBlockSteps>([&](auto step) {
         Simd::store_ints(span.bytes[done][step], groups[panel].template weights<step>(block));
       });
@@ -169,90 +158,108 @@ INTEL_SPEC_FLATTEN size_t decode_spans(const CodedPanels panels, size_t begin, s
       }
     }
     ++done;
-  });
-  return done;
-}
-
-// Calls body(spans, blocks, inputs) for each span of the panels, with results that start at zero.
-template <class Simd, size_t Type, size_t Panels, class Body>
-inline void walk_spans(const CodedPanels& panels, const Activations& slab, PanelResult* results,
-                       const Body& body) {
-  constexpr Coding kCoding = kCodings[Type];
-  constexpr size_t kBytes = kMostGroup / kCoding.group * kCoding.group_bytes();
-  for (size_t panel = 0; panel < Panels; ++panel)
-    memset(results[panel], 0, slab.tokens * sizeof results[panel][0]);
-  const CodedInputs* inputs = reinterpret_cast<const CodedInputs*>(slab.values);
-  Span<Simd> spans[Panels];
-  for (size_t at = kCoding.groups_at(); at < panels.bytes; at += kBytes) {
-    const size_t end = smaller(at + kBytes, panels.bytes);
-    const size_t blocks = decode_spans<Simd, Type>(panels, at, end, spans);
-    body(spans, blocks, inputs);
-    inputs += blocks * slab.tokens;
+  };
+  walk_blocks<Simd, Type, kPanels>(panels, begin, smaller(begin + kBytes, panels.bytes), store);
+  for (size_t panel = 0; panel < kPanels; ++panel) {
+    spans[panel].blocks = done;
+    spans[panel].is_signed = Shape::kSums == Sums::kSigned;
   }
 }
 
-// Half the accumulators hold integers, and half floats.
+// Reads a span as a CodedGroup is read.
 template <class Simd>
-constexpr size_t kCodedTile = Simd::kAccumulators / 2 / Simd::kTilePanels;
+struct SpanReader {
+  const Span* span;
+
+  template <size_t Step>
+  auto weights(size_t block) const {
+    return Simd::load_ints(span->bytes[block][Step]);
+  }
+  auto scale(size_t part) const { return Simd::load(span->scales[part]); }
+  auto offset(size_t part) const { return Simd::load(span->offsets[part]); }
+};
+
+// Half the accumulators hold integers, and half floats. Where a product takes several
+// instructions, three tokens are enough to share the decoding.
+template <class Simd>
+constexpr size_t kCodedTile = Simd::kFusesDots ? Simd::kAccumulators / 2 / Simd::kTilePanels : 3;
 
 template <class Simd, class Shape, size_t Tokens>
-INTEL_SPEC_FLATTEN void add_tile(const Span<Simd> (&spans)[Simd::kTilePanels], size_t blocks,
-                                 const CodedInputs* inputs, size_t first, size_t tokens,
-                                 PanelResult* results) {
+INTEL_SPEC_FLATTEN void add_tile(const Span* spans, const CodedInputs* inputs, size_t first,
+                                 size_t tokens, PanelResult* results) {
   constexpr size_t kPanels = Simd::kTilePanels, kCells = Tokens * kPanels;
+  SpanReader<Simd> readers[kPanels];
+  for (size_t panel = 0; panel < kPanels; ++panel) readers[panel].span = spans + panel;
   const auto result = [&](size_t i) { return results[i % kPanels][first + i / kPanels]; };
   typename Simd::Floats totals[kCells];
   INTEL_SPEC_UNROLLED
   for (size_t i = 0; i < kCells; ++i) totals[i] = Simd::load(result(i));
   INTEL_SPEC_ROLLED
-  for (size_t block = 0; block < blocks; ++block)
-    add_block<Simd, Shape>(spans, block, inputs + block * tokens + first, totals);
+  for (size_t block = 0; block < spans->blocks; ++block)
+    add_block<Simd, Shape>(readers, block, inputs + block * tokens + first, totals);
   INTEL_SPEC_UNROLLED
   for (size_t i = 0; i < kCells; ++i) Simd::store(result(i), totals[i]);
 }
 
-template <class Simd, class Shape>
-INTEL_SPEC_FLATTEN void add_spans(const Span<Simd> (&spans)[Simd::kTilePanels], size_t blocks,
-                                  const CodedInputs* inputs, size_t tokens, PanelResult* results) {
-  for (size_t first = 0; first < tokens; first += kCodedTile<Simd>)
-    with_constant<kCodedTile<Simd>>(smaller(tokens - first, kCodedTile<Simd>), [&](auto count) {
-      add_tile<Simd, Shape, count>(spans, blocks, inputs, first, tokens, results);
-    });
+// The slab's blocks from this input on.
+inline const CodedInputs* inputs_from(const Activations& slab, size_t input) {
+  return reinterpret_cast<const CodedInputs*>(slab.values) + input / kMinBlock * slab.tokens;
 }
 
 template <class Simd, size_t Type>
-void multiply_panels(const CodedPanels& panels, const Activations& slab, PanelResult* results) {
-  // Decoding planes twice costs less than storing them. Expanding codes twice does not.
-  constexpr size_t kTile = kCodedTile<Simd>, kTiles = kCodings[Type].codes == Codes::kPlain ? 2 : 1;
-  if (slab.tokens <= kTiles * kTile) {
-    const size_t size = slab.tokens <= kTile ? kTile : ceil_div(slab.tokens, 2);
+void multiply_panels(const CodedPanels& panels, size_t inputs, const Activations& slab,
+                     PanelResult* results) {
+  constexpr size_t kTile = kCodedTile<Simd>;
+  const auto for_tiles = [&](size_t size, const auto& body) {
     for (size_t first = 0; first < slab.tokens; first += size)
-      with_constant<kTile>(smaller(size, slab.tokens - first), [&](auto tokens) {
-        multiply_as_decoded<Simd, Type, tokens>(panels, slab, first, results);
-      });
-    return;
+      with_constant<kTile>(smaller(size, slab.tokens - first),
+                           [&](auto tokens) { body(first, tokens); });
+  };
+  // Decoding planes twice costs less than storing them. Expanding codes twice does not.
+  if (slab.tokens <= (kCodings[Type].codes == Codes::kPlain ? 2 * kTile : kTile))
+    return for_tiles(slab.tokens <= kTile ? kTile : ceil_div(slab.tokens, 2),
+                     [&](size_t first, auto tokens) {
+                       multiply_as_decoded<Simd, Type, tokens>(panels, slab, first, results);
+                     });
+  for (size_t panel = 0; panel < Simd::kTilePanels; ++panel)
+    memset(results[panel], 0, slab.tokens * sizeof results[panel][0]);
+  Span spans[Simd::kTilePanels];
+  for (size_t input = 0; input < inputs; input += kMostGroup) {
+    decode_spans<Simd, Type>(panels, input, spans);
+    for_tiles(kTile, [&](size_t first, auto tokens) {
+      add_tile<Simd, ShapeOf<Simd, Type>, tokens>(spans, inputs_from(slab, input), first,
+                                                  slab.tokens, results);
+    });
   }
-  walk_spans<Simd, Type, Simd::kTilePanels>(
-      panels, slab, results, [&](const auto& spans, size_t blocks, const CodedInputs* inputs) {
-        add_spans<Simd, ShapeOf<Simd, Type>>(spans, blocks, inputs, slab.tokens, results);
-      });
 }
 
-// Calls body(Size<its place in kCodings>).
-template <class Body>
-inline void with_coding(const WeightFormat& format, const Body& body) {
-  with_constant<std::size(kCodings)>(static_cast<size_t>(format.type.coding - kCodings) + 1,
-                                     [&](auto number) { body(Size<number - 1>{}); });
+// Calls body(Size<place in kCodings>, panels, number of the first) for as many as meet at once.
+template <class Simd, class Body>
+inline void for_panels(const WeightFormat& format, const uint8_t* panels, size_t count,
+                       const Body& body) {
+  // A lone panel stands in for its missing neighbour.
+  const size_t bytes = format.panel_bytes(), stride = count == 1 ? 0 : bytes;
+  const size_t place = static_cast<size_t>(format.type.coding - kCodings);
+  with_constant<std::size(kCodings)>(place + 1, [&](auto number) {
+    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
+      body(Size<number - 1>{}, CodedPanels{panels + panel * stride, stride, bytes, format.grid},
+           panel);
+  });
 }
 
 template <class Simd>
 void multiply_coded(const WeightFormat& format, const uint8_t* panels, size_t count,
                     const Activations& slab, PanelResult* results) {
-  const size_t bytes = format.panel_bytes(), stride = count == 1 ? 0 : bytes;
-  with_coding(format, [&](auto type) {
-    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
-      multiply_panels<Simd, type>({panels + panel * stride, stride, bytes, format.grid}, slab,
-                                  results + panel);
+  for_panels<Simd>(format, panels, count, [&](auto type, const CodedPanels& own, size_t panel) {
+    multiply_panels<Simd, type>(own, format.inputs, slab, results + panel);
+  });
+}
+
+template <class Simd>
+void decode(const WeightFormat& format, const uint8_t* panels, size_t count, size_t input,
+            Span* spans) {
+  for_panels<Simd>(format, panels, count, [&](auto type, const CodedPanels& own, size_t panel) {
+    decode_spans<Simd, type>(own, input, spans + panel);
   });
 }
 

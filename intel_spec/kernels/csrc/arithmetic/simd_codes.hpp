@@ -6,8 +6,6 @@
 namespace intel_spec {
 namespace {
 
-constexpr size_t kBlockSteps = kMinBlock / 4;
-
 constexpr int32_t in_each_byte(size_t byte) { return static_cast<int32_t>(byte * 0x01010101u); }
 
 // Moves bit `From` of each lane to bit `To`.
@@ -91,6 +89,30 @@ INTEL_SPEC_FLATTEN void expand_trits(const uint8_t* lines, uint8_t* plane) {
   });
 }
 
+template <class Simd>
+INTEL_SPEC_INLINE auto read_factor(const uint8_t* group, size_t which) {
+  return Simd::load_halves(reinterpret_cast<const Half*>(group) + which * kLanes);
+}
+
+// Writes the scale of each part, and then any offsets.
+template <class Simd, size_t Type>
+INTEL_SPEC_FLATTEN void read_part_scales(const uint8_t* group, typename Simd::Floats* numbers) {
+  constexpr Parts kParts = kCodings[Type].parts;
+  constexpr size_t kCount = kCodings[Type].scale_count(), kScales = kCodings[Type].part_count();
+  const auto step = Simd::multiply(read_factor<Simd>(group, 0), Simd::splat(kParts.step));
+  const auto base = Simd::multiply(read_factor<Simd>(group, 0), Simd::splat(kParts.base));
+  const auto second = read_factor<Simd>(group, kParts.has_offsets ? 1 : 0);
+  unrolled<kCount / 4>([&](auto quad) {
+    constexpr size_t kFirst = 4 * quad;
+    auto bytes = read_step<Simd, kCount, kParts.bits, quad>(group + kCodings[Type].scales_at());
+    INTEL_SPEC_UNROLLED
+    for (size_t at = kFirst; at < kFirst + 4; ++at, bytes = moved<Simd, 8, 0>(bytes)) {
+      const auto value = Simd::to_floats(Simd::both(bytes, Simd::splat_int(255)));
+      numbers[at] = at < kScales ? Simd::fma(value, step, base) : Simd::multiply(value, second);
+    }
+  });
+}
+
 struct ByteTable {
   alignas(16) uint8_t bytes[16];
 };
@@ -142,9 +164,6 @@ class CodedGroup {
   static constexpr size_t kGroup = kCoding.group, kLowBits = kCoding.low_bits();
 
   INTEL_SPEC_INLINE void read_scales(const uint8_t* panel, const uint8_t* group) {
-    const auto half = [&](size_t which) {
-      return Simd::load_halves(reinterpret_cast<const Half*>(group) + which * kLanes);
-    };
     if constexpr (kParts.factor == Factor::kExponent) {
       numbers_[0] = Simd::multiply(Simd::load_exponents(group), Simd::splat(kParts.base));
     } else if constexpr (kParts.factor == Factor::kFp8) {
@@ -154,22 +173,10 @@ class CodedGroup {
         numbers_[part] = Simd::multiply(Simd::load_fp8(group + part * kLanes), factor);
       });
     } else if constexpr (!kParts.bits) {
-      unrolled<kParts.has_offsets ? 2 : 1>([&](auto which) { numbers_[which] = half(which); });
+      unrolled<kParts.has_offsets ? 2 : 1>(
+          [&](auto which) { numbers_[which] = read_factor<Simd>(group, which); });
     } else {
-      const Floats step = Simd::multiply(half(0), Simd::splat(kParts.step));
-      const Floats base = Simd::multiply(half(0), Simd::splat(kParts.base));
-      const Floats second = half(kParts.has_offsets ? 1 : 0);
-      constexpr size_t kCount = kCoding.scale_count();
-      unrolled<kCount / 4>([&](auto quad) {
-        auto bytes = read_step<Simd, kCount, kParts.bits, quad>(group + kCoding.scales_at());
-        constexpr size_t kFirst = 4 * quad;
-        INTEL_SPEC_UNROLLED
-        for (size_t at = kFirst; at < kFirst + 4; ++at, bytes = moved<Simd, 8, 0>(bytes)) {
-          const Floats value = Simd::to_floats(Simd::both(bytes, Simd::splat_int(255)));
-          numbers_[at] =
-              at < kScales ? Simd::fma(value, step, base) : Simd::multiply(value, second);
-        }
-      });
+      read_part_scales<Simd, Type>(group, numbers_);
     }
   }
 

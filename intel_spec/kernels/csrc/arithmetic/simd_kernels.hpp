@@ -11,12 +11,16 @@ namespace {
 
 template <class Simd>
 constexpr Kernels kernels_of() {
-  return {quantize,     multiply<Simd>, remember<to_half>,
-          score<Simd>,  weigh<Simd>,    mix<Simd>,
-          normalize,    rotate,         gate,
-          sigmoid_gate, limited_gate,   add_products,
-          dot,          advance<Simd>,  gelu,
-          cap,          hadamard,       rank};
+  return {quantize,      multiply<Simd>,
+          decode<Simd>,  remember<to_half>,
+          score<Simd>,   weigh<Simd>,
+          mix<Simd>,     normalize,
+          rotate,        gate,
+          sigmoid_gate,  limited_gate,
+          add_products,  dot,
+          advance<Simd>, gelu,
+          cap,           hadamard,
+          rank};
 }
 
 }  // namespace

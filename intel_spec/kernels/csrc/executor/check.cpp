@@ -176,7 +176,8 @@ class Checker {
       if (coding->has_grid()) check_bytes(op_.grid, coding->grid_bytes());
     }
     const WeightFormat format = program_.format(op_, inputs);
-    require(format.groups() * format.group - format.inputs <= format.block(),
+    require(format.type.family == Family::kFloats ||
+                format.groups() * format.group - format.inputs <= format.block(),
             "its last group has too much padding");
     const size_t bytes = ceil_div(op_.rows, kLanes) * format.panel_bytes();
     check_bytes(op_.weights, (count - 1) * round_up(bytes, kLineBytes) + bytes);
