@@ -1,6 +1,5 @@
 """Matrices of floats and of coded types, which csrc/arithmetic/codings.hpp describes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from intel_spec.kernels.arithmetic import LANES, Bytes, WeightFormat
 from intel_spec.kernels.executor import load_executor
 from intel_spec.kernels.grids import packed_grid
 
-Lines = NDArray[np.uint32]  # [group, line]: the four bytes that a row has in each
+Fields = list[NDArray[Any]]  # each [row and group, number], where a line's number is four bytes
 
 _PAIRS_IN_WORD, _TRIT_LINES = 5, 13
 
@@ -22,18 +21,23 @@ class FieldMatrix:
 
     format: WeightFormat
     rows: int
-    fields: Sequence[NDArray[Any]]  # each [row and group, number]
+    fields: Fields
     factors: NDArray[np.float32] | None = None  # [row], with which a panel begins
+
+    def every_other(self, first: int) -> "FieldMatrix":
+        by_row = (each.reshape(self.rows, -1, each.shape[1]) for each in self.fields)
+        fields = [each[first::2].reshape(-1, each.shape[2]) for each in by_row]
+        factors = None if self.factors is None else self.factors[first::2]
+        return FieldMatrix(self.format, len(range(first, self.rows, 2)), fields, factors)
 
     def panels(self, rows: NDArray[np.int64]) -> Bytes:
         taken = np.pad(rows, (0, -len(rows) % LANES), "edge")
         count, groups = len(taken) // LANES, -(-self.format.inputs // self.format.group)
         panels = np.empty((count, load_executor().packed_bytes(self.format, LANES)), np.uint8)
-        body, at = panels, 0
+        start, at = 0 if self.factors is None else LANES * self.factors.itemsize, 0
         if self.factors is not None:
-            body = panels[:, 4 * LANES :]
-            panels[:, : 4 * LANES].view(np.float32)[:] = self.factors[taken].reshape(count, LANES)
-        body = body.reshape(count, groups, -1)
+            panels[:, :start].view(np.float32)[:] = self.factors[taken].reshape(count, LANES)
+        body = panels[:, start:].reshape(count, groups, -1)
         for field in self.fields:
             numbers = field.reshape(self.rows, -1)[taken].reshape(count, LANES, groups, -1)
             place = body[..., at : (at := at + LANES * numbers[0, 0, 0].nbytes)].view(field.dtype)
@@ -47,9 +51,9 @@ class FieldMatrix:
         return load_executor().unpack(self.format, grid, panels, self.rows)
 
 
-def planes(values: Bytes, bits: int) -> list[Lines]:
+def planes(values: NDArray[Any], bits: int) -> Fields:
     """Lays a field out. The values are [group, value], and have at most 8 bits."""
-    steps = np.ascontiguousarray(values).view(np.uint32)
+    steps = np.ascontiguousarray(values, np.uint8).view(np.uint32)
     found, done = [], 0
     while done < bits:
         width = 1 << (bits - done).bit_length() - 1
@@ -62,7 +66,7 @@ def planes(values: Bytes, bits: int) -> list[Lines]:
     return found
 
 
-def trit_lines(trits: Bytes) -> Lines:
+def trit_lines(trits: Bytes) -> NDArray[np.uint32]:
     """Lays groups of 256 trits out."""
     steps = np.ascontiguousarray(trits).view(np.uint32)
     pairs = (steps[:, ::2] + 3 * steps[:, 1::2]).view(np.uint8)

@@ -18,7 +18,7 @@ def grid_codes(kind: WeightType) -> NDArray[np.uint8]:
 
     source = getattr(gguf.quants, kind.name)
     source.init_grid()
-    return np.searchsorted(source.grid_map, source.grid[0, 0]).astype(np.uint8)
+    return np.asarray(np.searchsorted(source.grid_map, source.grid[0, 0]), np.uint8)
 
 
 @functools.cache

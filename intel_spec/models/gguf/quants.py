@@ -9,13 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
-from intel_spec.kernels.fields import FieldMatrix, planes, trit_lines
+from intel_spec.kernels.fields import FieldMatrix, Fields, planes, trit_lines
 from intel_spec.kernels.grids import grid_codes
 from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.readers import floats
 from intel_spec.models.readers.tensors import AnyMatrix, Floats
-
-Fields = list[NDArray[Any]]  # of blocks, as csrc/arithmetic/codings.hpp lists them
 
 
 @dataclass(frozen=True)
@@ -155,10 +153,10 @@ def _iq1_s(blocks: Bytes) -> Fields:
 def _iq1_m(blocks: Bytes) -> Fields:
     """Each of four words has four scales, and a nibble of the factor."""
     nibbles, words = _bits(blocks[:, 32:48], 4), _halves(blocks, 48, 4).view(np.uint16)
-    factors = np.bitwise_or.reduce(words >> 12 << np.arange(0, 16, 4, np.uint16), axis=1)
-    scales = np.stack([words >> shift & 7 for shift in range(0, 12, 3)], axis=2).astype(np.uint8)
+    factors = np.bitwise_or.reduce(words >> 12 << np.arange(0, 16, 4, dtype=np.uint16), axis=1)
+    scales = np.stack([words >> shift & 7 for shift in range(0, 12, 3)], axis=2)
     trits = _vectors(WeightType.IQ1_M, blocks[:, :32], nibbles & 7)
-    header = factors[:, None], *planes(scales.reshape(len(blocks), -1), 4)
+    header = [factors[:, None], *planes(scales.reshape(len(blocks), -1), 4)]
     return [*header, trit_lines(trits), *planes(nibbles >> 3, 1)]
 
 
@@ -173,7 +171,7 @@ def _scales_and_signs(data: Bytes) -> tuple[Fields, Fields]:
     """Each four bytes have the signs of four vectors, and a scale."""
     words = np.ascontiguousarray(data).reshape(len(data), -1).view(np.uint32)
     sevens = np.stack([words >> shift & 127 for shift in range(0, 28, 7)], axis=2)
-    return planes((words >> 28).astype(np.uint8), 4), _signs(sevens.reshape(len(data), -1))
+    return planes(words >> 28, 4), _signs(sevens.reshape(len(data), -1))
 
 
 def _iq2_xxs(blocks: Bytes) -> Fields:
@@ -185,13 +183,13 @@ def _iq2_xxs(blocks: Bytes) -> Fields:
 
 def _iq2_xs(blocks: Bytes) -> Fields:
     low, high = blocks[:, 2:66:2], blocks[:, 3:66:2]
-    header = _halves(blocks, 0), *planes(_bits(blocks[:, 66:], 4), 4)
+    header = [_halves(blocks, 0), *planes(_bits(blocks[:, 66:], 4), 4)]
     return [*header, *planes(low, 8), *planes(high & 1, 1), *_signs(high >> 1)]
 
 
 def _iq2_s(blocks: Bytes) -> Fields:
     trits = _vectors(WeightType.IQ2_S, blocks[:, 2:34], _bits(blocks[:, 66:74], 2))
-    header = _halves(blocks, 0), *planes(_bits(blocks[:, 74:], 4), 4)
+    header = [_halves(blocks, 0), *planes(_bits(blocks[:, 74:], 4), 4)]
     return [*header, trit_lines(trits), *planes(_bits(blocks[:, 34:66], 1), 1)]
 
 
@@ -201,8 +199,8 @@ def _iq3_xxs(blocks: Bytes) -> Fields:
 
 
 def _iq3_s(blocks: Bytes) -> Fields:
-    header = _halves(blocks, 0), *planes(_bits(blocks[:, 106:], 4), 4)
-    indices = *planes(blocks[:, 2:66], 8), *planes(_bits(blocks[:, 66:74], 1), 1)
+    header = [_halves(blocks, 0), *planes(_bits(blocks[:, 106:], 4), 4)]
+    indices = [*planes(blocks[:, 2:66], 8), *planes(_bits(blocks[:, 66:74], 1), 1)]
     return [*header, *indices, *planes(_bits(blocks[:, 74:106], 1), 1)]
 
 

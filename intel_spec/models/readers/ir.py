@@ -25,7 +25,7 @@ from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.index import EMBEDDING_SCALE, ROPE, TensorIndex
 from intel_spec.models.readers.ir_graph import Node, read_nodes, unlike
 from intel_spec.models.readers.names import usual_name
-from intel_spec.models.readers.tensors import BITS, Floats, Quantized, Tensor
+from intel_spec.models.readers.tensors import BITS, AnyMatrix, Floats, Quantized, Tensor
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ class IrWeights:
         if half is None:
             return stored
 
-        def read_half(rows: slice) -> Matrix:
+        def read_half(rows: slice) -> AnyMatrix:
             first, end, _ = rows.indices(math.prod(linear.shape[:-1]))
             return stored.read_rows(slice(2 * first, 2 * end)).every_other(half)
 
