@@ -13,7 +13,7 @@ from intel_spec.errors import ModelError
 from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.families.schemes import WHOLE, Block, Packing, Scheme
 from intel_spec.models.readers import mxfp4, nvfp4
-from intel_spec.models.readers.coded import Coded, Integers, Order, unpack
+from intel_spec.models.readers.scaled import Integers, Order, ScaledCodes, unpack
 from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
 
 _WORD = 32  # bits
@@ -129,7 +129,7 @@ class _Module:
         )
 
 
-def _read(module: _Module) -> Coded:
+def _read(module: _Module) -> ScaledCodes:
     for part, tensor in module.parts.items():
         if part not in {*_PARTS, "bias"} and not part.startswith(_UNUSED) and tensor.data.any():
             raise ModelError(
@@ -144,7 +144,7 @@ def _read(module: _Module) -> Coded:
     return _read_fp4(module) if is_fp4 else _read_packed(module)
 
 
-def _read_qweight(module: _Module, packing: Packing) -> Coded:
+def _read_qweight(module: _Module, packing: Packing) -> ScaledCodes:
     """GPTQ packs a word along the inputs, and AWQ along the outputs."""
     groups, rows = module.need("scales", *FLOAT_KINDS, shape=(None, None)).shape
     zeros = module.need("qzeros", "i32", shape=(groups, None))
@@ -173,7 +173,7 @@ def _read_qweight(module: _Module, packing: Packing) -> Coded:
         return module.floats("scales", module.parts["scales"].words[:, taken].T)
 
     order = module.order("g_idx", inputs, group)
-    return Coded("integer", bits, (rows, inputs), group, codes, scales, zero_points, order)
+    return ScaledCodes("integer", bits, (rows, inputs), group, codes, scales, zero_points, order)
 
 
 def _zero_points(words: NDArray[Any], bits: int, packing: Packing) -> Integers:
@@ -198,7 +198,7 @@ def _in_order_of_awq(rows: NDArray[Any]) -> NDArray[Any]:
     return rows.reshape(-1, 8, rows.shape[1])[:, _AWQ_PLACES].reshape(rows.shape)
 
 
-def _read_packed(module: _Module) -> Coded:
+def _read_packed(module: _Module) -> ScaledCodes:
     """compressed-tensors packs integers along the inputs, and zero points along the outputs."""
     rows, inputs = map(int, _integers(module.need("weight_shape", "i64", "i32", shape=(2,))))
     weights = module.parts["weight_packed"]
@@ -208,23 +208,23 @@ def _read_packed(module: _Module) -> Coded:
     return _with_scales(module, bits, (rows, inputs), weights.data.reshape(rows, -1).__getitem__)
 
 
-def _read_bytes(module: _Module) -> Coded:
+def _read_bytes(module: _Module) -> ScaledCodes:
     weights = module.need("weight", "i8", "f8e4m3", shape=(None, None))
     shape = weights.shape[0], weights.shape[1]
     if weights.kind == "i8":
         return _with_scales(module, 8, shape, lambda taken: weights.words[taken] ^ 128)
     block, scales = _read_scales(module, *shape)
-    return Coded("fp8", 8, shape, block[1], partial(module.small_floats, "weight"), scales)
+    return ScaledCodes("fp8", 8, shape, block[1], partial(module.small_floats, "weight"), scales)
 
 
 def _with_scales(
     module: _Module, bits: int, shape: tuple[int, int], codes: Callable[[slice], Bytes]
-) -> Coded:
+) -> ScaledCodes:
     (rows, inputs), part = shape, "weight_zero_point"
     (height, group), scales = _read_scales(module, rows, inputs)
     order = module.order("weight_g_idx", inputs, group)
     if part not in module.parts and not module.scheme.is_asymmetric:
-        return Coded("integer", bits, shape, group, codes, scales, order=order)
+        return ScaledCodes("integer", bits, shape, group, codes, scales, order=order)
     held = module.need(part, "i32", "i8")
     if is_packed := held.kind == "i32":
         module.need(part, "i32", shape=(_ceiling(rows * bits, _WORD), _ceiling(inputs, group)))
@@ -238,7 +238,7 @@ def _with_scales(
         signed = _for_each_row(_integers(held), rows, height, taken)
         return np.asarray(signed.astype(np.int16) + 2 ** (bits - 1))
 
-    return Coded("integer", bits, shape, group, codes, scales, zero_points, order)
+    return ScaledCodes("integer", bits, shape, group, codes, scales, zero_points, order)
 
 
 def _read_scales(
@@ -254,7 +254,7 @@ def _read_scales(
     )
 
 
-def _read_fp4(module: _Module) -> Coded:
+def _read_fp4(module: _Module) -> ScaledCodes:
     weights = module.parts["weight_packed"]
     rows, inputs = shape = weights.shape[0], 2 * weights.shape[1]
     is_nv = module.need("weight_scale", "u8", "f8e8m0", "f8e4m3").kind == "f8e4m3"
@@ -263,11 +263,11 @@ def _read_fp4(module: _Module) -> Coded:
         raise module.misshapen("weight_scale")
     codes, scales = weights.words.__getitem__, partial(module.small_floats, "weight_scale")
     if not is_nv:
-        return Coded("mxfp4", 4, shape, group, codes, scales)
+        return ScaledCodes("mxfp4", 4, shape, group, codes, scales)
     held = module.need(part := "weight_global_scale", *FLOAT_KINDS)
     if held.size != 1 or (divisor := module.floats(part, held.words).item()) <= 0:
         raise module.fault(part, "is not one positive number")
-    return Coded("nvfp4", 4, shape, group, codes, scales, factor=1 / divisor)
+    return ScaledCodes("nvfp4", 4, shape, group, codes, scales, factor=1 / divisor)
 
 
 def _for_each_row(values: NDArray[Any], rows: int, height: int, taken: slice) -> NDArray[Any]:

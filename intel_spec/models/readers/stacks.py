@@ -13,7 +13,7 @@ from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
-from intel_spec.models.readers.coded import with_offsets
+from intel_spec.models.readers.scaled import with_offsets
 from intel_spec.models.readers.tensors import FLOAT_KINDS, AnyMatrix, Quantized, Tensor
 
 SCALES = ".scales"  # follows the name of MXFP4 weights

@@ -21,10 +21,10 @@ Order = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Coded:
+class ScaledCodes:
     """Codes with the scales of their groups. Each function reads a slice of the rows."""
 
-    coding: Literal["integer", "fp8", "mxfp4", "nvfp4"]
+    kind: Literal["integer", "fp8", "mxfp4", "nvfp4"]
     bits: int
     shape: tuple[int, int]
     group: int  # inputs that share a scale, of which the last group may have fewer
@@ -38,14 +38,14 @@ class Coded:
         return Tensor("f32", self.shape, self._floats, partial(self._quantized, name), name)
 
     def _quantized(self, name: str) -> Quantized:
-        if self.coding == "nvfp4" and self.shape[1] % nvfp4.GROUP:
+        if self.kind == "nvfp4" and self.shape[1] % nvfp4.GROUP:
             raise NotCoveredError(f"the rows of {name} are no multiple of {nvfp4.GROUP}")
         form = self._format()
         return Quantized(form, name, partial(self._matrix, form), self.order)
 
     def _floats(self) -> Floats:
         form, inputs = self._format(), self.shape[1]
-        if self.coding == "integer":  # whose floats need whole groups
+        if self.kind == "integer":  # whose floats need whole groups
             form = form._replace(group=math.gcd(self.group, inputs))
         floats = self._matrix(form, slice(None)).floats()[:, :inputs]
         return floats if self.order is None else floats.take(np.argsort(self.order), axis=1)
@@ -55,7 +55,7 @@ class Coded:
         # The kernels pad a row by less than a step, so a short last group makes all groups short.
         padded = inputs + -inputs % GROUP_STEP
         group = padded if self.group >= inputs else math.gcd(self.group, padded)
-        match self.coding:
+        match self.kind:
             case "mxfp4":
                 return mxfp4.format_of(inputs)
             case "nvfp4":
@@ -70,16 +70,16 @@ class Coded:
     def _matrix(self, form: WeightFormat, rows: slice) -> AnyMatrix:
         rows = slice(*rows.indices(self.shape[0]))
         codes, scales = self.codes(rows), self.scales(rows)
-        if self.coding == "mxfp4":
+        if self.kind == "mxfp4":
             return mxfp4.matrix_of(codes, scales)
-        if self.coding == "nvfp4":
+        if self.kind == "nvfp4":
             spare = -form.inputs % nvfp4.GROUP
             codes = np.pad(codes, ((0, 0), (0, spare // 2)))
             scales = np.pad(scales, ((0, 0), (0, spare // nvfp4.PART)))
             return nvfp4.matrix_of(codes, scales, self.factor)
         groups = np.arange(0, form.inputs, form.group) // self.group
         scales = scales.take(groups, axis=1)
-        if self.coding == "fp8":
+        if self.kind == "fp8":
             return fp8_matrix(codes, scales, form.group)
         if self.zero_points:
             zero_points = self.zero_points(rows).take(groups, axis=1)
