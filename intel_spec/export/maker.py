@@ -40,7 +40,8 @@ class Maker:
         if not part.job:
             return _ready(part)
         job = part.job
-        if self._calibrates(job):  # a plain INT8 export writes the text for its own betterment
+        if self._options.calibrates(job.quantization):
+            # A plain INT8 export writes the text for its own betterment.
             writer = _converted(replace(job, quantization=Quantization("int8")))
             job = job.calibrated(self._corpus_of(writer), self._options.num_samples)
         return _converted(job)
@@ -73,7 +74,7 @@ class Maker:
 
             source, notes["healing"] = distil(source, self.corpus, healing)
         job = replace(part.job, source=source)
-        if self._calibrates(job):
+        if self._options.calibrates(job.quantization):
             job = job.calibrated(self.corpus, options.num_samples)
         made = _converted(job)
         trained = source.folder.path if "healing" in notes else None
@@ -87,11 +88,6 @@ class Maker:
             return None
         samples = self.corpus.calibration(self._options.num_samples)
         return likeliest_tokens(samples, count, vocabulary, self.target.folder.eos_token_ids)
-
-    def _calibrates(self, job: Job) -> bool:
-        # As in optimum-cli, a dataset also guides which layers stay INT8.
-        mixes = job.quantization.ratio is not None and bool(self._options.dataset)
-        return job.quantization.needs_text or mixes
 
     def _corpus_of(self, writer: Made) -> Corpus:
         plan = self._plan

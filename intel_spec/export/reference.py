@@ -107,7 +107,7 @@ def _through_openvino(
     vocabulary = checkpoint.description.vocabulary
     with contextlib.ExitStack() as stack:
         with budget.part(0.5).enforced():  # compiling cannot be cut short
-            model = stack.enter_context(checkpoint.as_graph())
+            model = checkpoint.graph_over(stack.enter_context(checkpoint.mapped_tensors()))
         request = ov.Core().compile_model(model, "CPU", exact).create_infer_request()
         stack.callback(_stop, request)  # before the weights go
         for sample in samples:

@@ -14,6 +14,7 @@ class Profile:
     draft_format: str
     formats: tuple[str, ...]  # all that it takes
     symmetric: bool = False  # whether INT4 must be
+    mean_bits: float | None = None  # of an INT4 target's layers, if their precisions may differ
     # Static shapes. No widths means that the device takes any shape.
     widths: tuple[int, ...] = ()
     chunk: int = 0
@@ -23,12 +24,13 @@ class Profile:
 
 _IR_FORMATS = ("int8", "int4", "fp16", "fp32")
 _FLOAT_FORMATS = ("bf16", "fp16", "fp32")
+_MEAN_BITS = 4.35  # which with INT8 embeddings takes no more than llama.cpp's Q4_0
 
 # By device and backend. A device's first entry is its default.
 PROFILES = {
     # Rounding to INT4 costs a small target much accuracy, and checking on a CPU is compute-bound.
-    ("cpu", OPENVINO): Profile("int8", "int4", (*_IR_FORMATS, "w8a8")),
-    ("gpu", OPENVINO): Profile("int4", "int4", _IR_FORMATS),
+    ("cpu", OPENVINO): Profile("int8", "int4", (*_IR_FORMATS, "w8a8"), mean_bits=_MEAN_BITS),
+    ("gpu", OPENVINO): Profile("int4", "int4", _IR_FORMATS, mean_bits=_MEAN_BITS),
     ("npu", OPENVINO): Profile(
         "int4", "int4", _IR_FORMATS, symmetric=True, widths=(8,), chunk=256, max_context=2048
     ),

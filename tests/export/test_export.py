@@ -8,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import nncf
 import pytest
 from filelock import FileLock
 from transformers import AutoTokenizer
@@ -19,6 +18,7 @@ from intel_spec.export.base import resources
 from intel_spec.export.base.cache import build_once
 from intel_spec.export.base.quantization import Quantization, fit_group_size
 from intel_spec.export.conversion import job
+from intel_spec.export.rounding import graph
 from intel_spec.models.storage.staging import staged
 from support.checks import manifest_of, new_ids
 
@@ -101,6 +101,10 @@ def test_a_group_size_that_does_not_fit_fails_early(checkpoint, tmp_path, no_slo
         ({"weight_format": "fp16", "sym": True}, "does not apply to fp16"),
         ({"weight_format": "int4", "group_size": 0}, "positive"),
         ({"weight_format": "int4", "group_size": "64"}, "whole number"),
+        ({"mean_bits": 4.67}, "does not apply to int8"),
+        ({"weight_format": "int4", "mean_bits": 4}, "from 4.2 to 8"),
+        ({"weight_format": "int4", "mean_bits": 5, "ratio": 0.8}, "exclude each other"),
+        ({"device": "npu", "mean_bits": 5}, "the NPU wants one"),
         ({"draft_weight_format": "int8"}, "needs a draft"),
         ({"prune_layers": 1}, "needs a draft"),
         ({"awq": True}, "does not apply to int8"),
@@ -146,7 +150,7 @@ def test_a_failure_midway_leaves_the_earlier_bundle(
         raise error
 
     before = digest(earlier)
-    monkeypatch.setattr(nncf, "compress_weights", fail)
+    monkeypatch.setattr(graph, "round_rows", fail)
     with pytest.raises((KeyboardInterrupt, ModelError)) as raised:
         export_bundle(earlier, model=checkpoint(), weight_format="int4", overwrite=True)
     if isinstance(error, OSError):
@@ -248,10 +252,10 @@ def test_data_aware_methods(library, checkpoint, exported, method, kernels):
     folder = exported(checkpoint(), num_samples=3, report=True, **method)
     report = manifest_of(folder)["report"]
     assert report["agreement"]["target"]["kl"] < 0.2
-    graph = (folder / "openvino_model.xml").read_text()
+    text = (folder / "openvino_model.xml").read_text()
     for name in method.keys() & {"awq", "scale_estimation", "gptq", "all_layers"}:
-        assert f'<{name} value="True"' in graph
-    assert ("FakeQuantize" in graph) == ("quant_mode" in method)
+        assert f'<{name} value="True"' in text
+    assert ("FakeQuantize" in text) == ("quant_mode" in method)
     assert load(folder).engine.kernels == kernels
 
 

@@ -10,7 +10,7 @@ from support.messages import assert_only_our_progress
 ROOT = Path(__file__).parents[2]
 WITHOUT_TORCH = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "optimum", "torchvision", "torchao"]))
+sys.modules.update(dict.fromkeys(["torch", "optimum", "torchvision", "torchao", "nncf"]))
 from intel_spec.cli.main import main
 sys.exit(main(sys.argv[1:]))
 """
@@ -31,6 +31,7 @@ def test_the_two_distributions_agree():
         assert slim["project"][name] == full["project"][name]
     left_out = set(full["project"]["dependencies"]) - set(slim["project"]["dependencies"])
     assert [each[:5] for each in left_out] == ["torch"]
+    assert not [each for each in slim["project"]["dependencies"] if each.startswith("nncf")]
 
 
 def test_an_export_with_its_report_needs_no_torch(checkpoint, noisy_draft, tmp_path, empty_cache):
@@ -43,10 +44,11 @@ def test_an_export_with_its_report_needs_no_torch(checkpoint, noisy_draft, tmp_p
     assert run("check", tmp_path)[0] == run("devices")[0] == 0
 
 
-def test_what_needs_torch_names_the_install_that_has_it(checkpoint, tmp_path, empty_cache):
+def test_what_needs_torch_or_nncf_names_the_install_that_has_it(checkpoint, tmp_path, empty_cache):
     for arguments in (
         ["export", "-m", checkpoint("gpt2"), tmp_path],
         ["export", "-m", checkpoint(), "--draft-model", "self", tmp_path],
+        ["export", "-m", checkpoint(), "--weight-format", "int4", "--awq", tmp_path],
         ["generate", "-m", checkpoint(), "--backend", "torch", "-p", "a"],
     ):
         status, messages = run(*arguments)

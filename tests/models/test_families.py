@@ -10,9 +10,12 @@ import transformers
 
 from intel_spec import IntelSpecError, Session, export_bundle
 from intel_spec.engines.base.conformance import logits_of
+from intel_spec.export.direct.checkpoint import DirectCheckpoint
+from intel_spec.export.rounding.probe import NumpyOps
 from intel_spec.models.families import FAMILIES, describe
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.sources import find_source
 from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import manifest_of, mean_kl, median_kl, open_runner
 from support.tiny import save_checkpoint
@@ -93,6 +96,16 @@ def test_the_direct_ir_gives_the_logits_of_transformers(sources, exported, famil
     assert manifest_of(folder)["target"]["exporter"] == "direct"
     expected = logits_by_transformers(sources(family))
     np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS, 30), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("family", [name for name in CASES if name != "gpt_oss"])
+def test_the_probe_computes_the_logits_of_transformers(sources, family):
+    checkpoint = DirectCheckpoint.open(find_source(str(sources(family)), False), None)
+    with checkpoint.mapped_tensors() as tensors:
+        ops = NumpyOps(checkpoint.description, tensors, np.array([TOKENS, TOKENS[::-1]]))
+        [logits] = checkpoint.description.forward(ops)
+    assert logits.dtype == np.float32
+    np.testing.assert_allclose(logits[0], logits_by_transformers(sources(family)), atol=2e-3)
 
 
 @each_family

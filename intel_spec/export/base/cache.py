@@ -25,7 +25,7 @@ _LIBRARIES = (
     *("openvino", "openvino-tokenizers", "optimum", "optimum-intel", "nncf"),
     *("transformers", "tokenizers", "torch"),
 )
-_GENERATION = 3  # raise it when a fix changes what is cached, so that nothing older is reused
+_GENERATION = 4  # raise it when a fix changes what is cached, so that nothing older is reused
 
 
 def library_versions() -> dict[str, str]:

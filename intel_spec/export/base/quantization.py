@@ -11,6 +11,7 @@ from intel_spec.models.storage.bundle import Json
 FLOAT_FORMATS = ("fp16", "fp32")  # of an IR
 PER_CHANNEL = -1
 NATIVE_GROUP_SIZES = (128, 64, 32)
+GROUP_BITS = 24  # of a scale and a zero point, as the kernels pack them
 _WIDTH_NAMES = (
     *("hidden_size", "n_embd", "d_model", "word_embed_proj_dim"),
     *("intermediate_size", "moe_intermediate_size", "ffn_dim"),
@@ -24,6 +25,7 @@ class Quantization:
 
     weight_format: str  # one of WEIGHT_FORMATS, or "w8a8"
     group_size: int | None = None  # None picks one that fits
+    mean_bits: float | None = None  # up to which the sensitive matrices are refined
     sym: bool = False
     ratio: float | None = None
     all_layers: bool = False
@@ -42,7 +44,11 @@ def default_quantization(
 ) -> Quantization:
     profile = profile_of(kind, backend)
     weight_format = weight_format or (profile.draft_format if drafts else profile.target_format)
-    return Quantization(weight_format, sym=profile.symmetric and weight_format in ("int4", "int8"))
+    return Quantization(
+        weight_format,
+        mean_bits=profile.mean_bits if weight_format == "int4" and not drafts else None,
+        sym=profile.symmetric and weight_format in ("int4", "int8"),
+    )
 
 
 QUANTIZATION_NAMES = tuple(each.name for each in fields(Quantization))
@@ -75,11 +81,14 @@ def fit_group_size(
             f"A group size of {asked} does not divide {name}'s width of {width}. "
             f"Use {fitting}, or leave the size out."
         )
-    return replace(quantization, group_size=asked or fitting)
+    size, bits = asked or fitting, quantization.mean_bits
+    has_room = bits and (size == PER_CHANNEL or bits > 4 + GROUP_BITS / size)
+    return replace(quantization, group_size=size, mean_bits=bits if has_room else None)
 
 
 def describe(quantization: Quantization) -> str:
     size = quantization.group_size
     if size is None or quantization.weight_format != "int4":
         return quantization.weight_format
-    return "int4 per channel" if size == PER_CHANNEL else f"int4 in groups of {size}"
+    text = "int4 per channel" if size == PER_CHANNEL else f"int4 in groups of {size}"
+    return f"{text}, refined to {bits:g} bits" if (bits := quantization.mean_bits) else text

@@ -1,14 +1,17 @@
-"""Weight compression through NNCF."""
+"""Compresses a graph's weights: by our own rounding, or through NNCF where there is text."""
 
 import gc
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from intel_spec.errors import ModelError, summarize
 from intel_spec.export.base.quantization import Quantization, describe
 from intel_spec.models.readers.ir import KEPT_SUFFIX
 from intel_spec.models.storage.bundle import ENCODER_GRAPH, ModelFolder
+
+if TYPE_CHECKING:
+    from intel_spec.export.rounding.graph import Guide
 
 
 def compress(folder: Path, quantization: Quantization, calibration: Sequence[list[int]]) -> None:
@@ -26,30 +29,32 @@ def compress(folder: Path, quantization: Quantization, calibration: Sequence[lis
 
 
 def save_compressed(
-    model: Any, destination: Path, quantization: Quantization, calibration: Sequence[list[int]]
+    model: Any,
+    destination: Path,
+    quantization: Quantization,
+    calibration: Sequence[list[int]],
+    guide: "Guide | None" = None,
 ) -> None:
     """The model is of no use afterwards."""
     import openvino as ov
 
-    from intel_spec.export.conversion.piecewise import rounding_in_pieces
+    from intel_spec.export.rounding.graph import Guide, rounded
 
-    with rounding_in_pieces(model):
-        compressed = _compress_model(model, quantization, calibration)
-        ov.save_model(compressed, destination, compress_to_fp16=False)
+    if calibration:
+        calibrated = _calibrate(model, quantization, calibration)
+        ov.save_model(calibrated, destination, compress_to_fp16=False)
+        return
+    with rounded(model, quantization, guide or Guide()):
+        ov.save_model(model, destination, compress_to_fp16=False)
 
 
-def _compress_model(
-    model: Any, quantization: Quantization, calibration: Sequence[list[int]]
-) -> Any:
+def _calibrate(model: Any, quantization: Quantization, calibration: Sequence[list[int]]) -> Any:
     import nncf
 
-    data: dict[str, Any] = {}
-    if calibration:
-        dataset = nncf.Dataset([model_inputs(tokens, model) for tokens in calibration])
-        data = {"dataset": dataset, "subset_size": len(calibration)}
+    dataset = nncf.Dataset([model_inputs(tokens, model) for tokens in calibration])
     method = _smooth_quant if quantization.weight_format == "w8a8" else _compress_weights
     try:
-        return method(model, quantization, **data)
+        return method(model, quantization, dataset=dataset, subset_size=len(calibration))
     except (
         nncf.ValidationError,
         nncf.InvalidGroupSizeError,
@@ -67,8 +72,6 @@ def _compress_weights(model: Any, quantization: Quantization, **data: Any) -> An
     mode = f"{quantization.weight_format}_{'sym' if quantization.sym else 'asym'}"
     names = ("group_size", "ratio", "all_layers", "awq", "scale_estimation", "gptq")
     options = {name: getattr(quantization, name) for name in names}
-    if quantization.weight_format == "int8":
-        options = {}
     if kept := _kept(model):
         options["ignored_scope"] = nncf.IgnoredScope(names=kept)
     return nncf.compress_weights(model, mode=nncf.CompressWeightsMode(mode), **options, **data)

@@ -10,9 +10,16 @@ from intel_spec.export.conversion.compress import save_compressed
 from intel_spec.export.conversion.text_files import convert_tokenizer, copy_text_files
 from intel_spec.export.direct.checkpoint import DirectCheckpoint
 from intel_spec.export.direct.vision import build_vision
+from intel_spec.export.rounding.graph import Guide
+from intel_spec.export.rounding.inputs import Inputs
+from intel_spec.export.rounding.mix import harms_of
+from intel_spec.export.rounding.probe import probe
 from intel_spec.models.families import scheme_of
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.families.vision import describe_vision
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.ops import LackingError
+from intel_spec.models.readers.tensors import Tensor
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import GRAPH
 from intel_spec.models.storage.contents import copy_files
@@ -29,9 +36,13 @@ def write_direct(
     is_quantized = not source.head and scheme_of(source.folder.config)
     if is_quantized and quantization.weight_format not in FLOAT_FORMATS:
         say(f"  {source.name} is rounded a second time. Its original would do better.")
-    with checkpoint.as_graph(widens=quantization.weight_format in FLOAT_FORMATS) as model:
-        _save(model, folder / GRAPH, quantization, calibration)
-    del model
+    with checkpoint.mapped_tensors(widens=quantization.weight_format in FLOAT_FORMATS) as tensors:
+        probes = quantization.weight_format == "int4" and not (calibration or source.head)
+        description = checkpoint.description
+        inputs = _probe(description, tensors, source) if probes else {}
+        guide = Guide(description.output.name, harms_of(description), inputs)
+        _save(checkpoint.graph_over(tensors), folder / GRAPH, quantization, calibration, guide)
+    del tensors
     if source.head:
         checkpoint.write_head_files(source, folder)
         return
@@ -47,13 +58,29 @@ def write_direct(
     convert_tokenizer(source, folder)
 
 
+def _probe(
+    description: Description, tensors: dict[str, Tensor], source: Source
+) -> dict[str, Inputs]:
+    first = source.folder.text_config.get("bos_token_id")
+    is_token = isinstance(first, int) and 0 <= first < description.vocabulary
+    try:
+        return probe(description, tensors, first if is_token else None)
+    except LackingError as lack:
+        say(f"  It is rounded by its weights alone, since the probe of its inputs lacks {lack}.")
+        return {}
+
+
 def _save(
-    model: ov.Model, file: Path, quantization: Quantization, calibration: Sequence[list[int]]
+    model: ov.Model,
+    file: Path,
+    quantization: Quantization,
+    calibration: Sequence[list[int]],
+    guide: Guide | None = None,
 ) -> None:
     if quantization.weight_format in FLOAT_FORMATS:
         ov.save_model(model, file, compress_to_fp16=quantization.weight_format == "fp16")
     else:
-        save_compressed(model, file, quantization, calibration)
+        save_compressed(model, file, quantization, calibration, guide)
 
 
 def _blindness(source: Source) -> str:

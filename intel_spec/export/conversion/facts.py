@@ -47,6 +47,8 @@ class Facts:
         )
 
     def layer_bytes(self, quantization: Quantization) -> float:
+        if quantization.mean_bits:
+            return self.layer_weights * quantization.mean_bits / 8
         share = 1 if quantization.ratio is None else quantization.ratio
         return self.layer_weights * (
             share * _BYTES_PER_WEIGHT[quantization.weight_format] + 1 - share

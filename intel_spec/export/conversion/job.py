@@ -109,10 +109,8 @@ class Job:
             return cls(source, quantization, backend)
         if exporter != "optimum":
             _check_scheme(source)
-        if missing := {"openvino", "nncf"} - library_versions().keys():
-            raise UsageError(
-                f"Exporting needs {min(missing)}. Install intel-spec's openvino extra."
-            )
+        if "openvino" not in library_versions():
+            raise UsageError("Exporting needs openvino. Install intel-spec's openvino extra.")
         sizes: tuple[int, ...] = NATIVE_GROUP_SIZES
         if kind == "npu":
             is_large = read_facts(source).layer_weights > _NPU_GROUPED_WEIGHTS

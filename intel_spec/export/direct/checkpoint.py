@@ -87,11 +87,8 @@ class DirectCheckpoint:
             ModelFolder(folder).write_output_ids(self.token_ids)
 
     @contextlib.contextmanager
-    def as_graph(self, widens: bool = False) -> Iterator[Any]:
+    def mapped_tensors(self, widens: bool = False) -> Iterator[dict[str, Tensor]]:
         """What is stacked, merged, dequantized or, if it `widens`, made float32 waits in a file."""
-        from intel_spec.export.direct.graph import build_graph
-        from intel_spec.export.direct.head import build_head_graph
-
         tensors = dict(self.tensors)
         for experts in self.description.parts(Experts):
             _join_alternating(tensors, experts)
@@ -113,10 +110,15 @@ class DirectCheckpoint:
             data = map_open_file(spill)
             for name, (kind, place) in places.items():
                 tensors[name] = Tensor(kind, tensors[name].shape, data[place])
-            if isinstance(self.description, DraftHead):
-                yield build_head_graph(self.description, tensors)
-            else:
-                yield build_graph(self.description, tensors, bool(self.vision))
+            yield tensors
+
+    def graph_over(self, tensors: dict[str, Tensor]) -> Any:
+        from intel_spec.export.direct.graph import build_graph
+        from intel_spec.export.direct.head import build_head_graph
+
+        if isinstance(self.description, DraftHead):
+            return build_head_graph(self.description, tensors)
+        return build_graph(self.description, tensors, bool(self.vision))
 
 
 def _read_head(source: Source) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The nodes that read a checkpoint's tensors, named so that NNCF and our reader find them."""
+"""The nodes that read a checkpoint's tensors, named so that rounding and reading find them."""
 
 from collections.abc import Mapping
 

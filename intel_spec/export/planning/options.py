@@ -25,10 +25,14 @@ from intel_spec.options import (
     matching,
     one_of,
     option,
+    real,
     whole,
 )
 
 AUTO = "auto"
+
+_METHODS = ("awq", "scale_estimation", "gptq")  # which calibrate on text
+_UNREFINED = ("group_size", "ratio", *_METHODS)  # which settle each matrix's precision themselves
 
 # Of each pair, one at most may be given.
 EXCLUSIVE = (
@@ -36,6 +40,7 @@ EXCLUSIVE = (
     ("heal_minutes", "heal_tokens"),
     ("weight_format", "quant_mode"),
     ("draft_model", "train_head"),
+    *((each + "mean_bits", each + name) for each in ("", "draft_") for name in _UNREFINED),
 )
 
 _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the rest: int4
@@ -43,6 +48,7 @@ _APPLIES_TO = {"sym": ("int4", "int8"), "smooth_quant_alpha": ("w8a8",)}  # the 
 _SWITCH = ValueRule("true or false", lambda value: type(value) is bool, bool)
 _NAME = ValueRule("a name or a path", lambda value: isinstance(value, str) and bool(value.strip()))
 _GROUP = whole("a positive whole number, or -1", lambda value: value > 0 or value == PER_CHANNEL)
+_BITS = real("a number from 4.2 to 8", lambda value: 4.2 <= value <= 8)
 _FORMAT = one_of(*WEIGHT_FORMATS, spell=str)
 _DEVICE = matching("one of auto, " + ", ".join(KINDS), rf"(?i)auto|({'|'.join(KINDS)})([.:]\d+)?")
 _DEPTH = matching("a number of layers, or auto", rf"\d{{1,4}}|{AUTO}")
@@ -85,6 +91,9 @@ class ExportOptions(OptionGroup):
     group_size: int | None = _target(
         None, _GROUP, "inputs that share an INT4 scale; -1 is per channel (default: one that fits)"
     )
+    mean_bits: float | None = _target(
+        None, _BITS, "refine the sensitive INT4 matrices up to this mean (default: 4.35)"
+    )
     sym: bool | None = _target(None, _SWITCH, "quantize symmetrically (default: on npu)")
     ratio: float | None = _target(None, FRACTION, "the share in INT4; the rest is INT8")
     all_layers: bool = _target(False, _SWITCH, "INT4 for the embeddings and the head too")
@@ -98,6 +107,7 @@ class ExportOptions(OptionGroup):
 
     draft_weight_format: str | None = _draft(None, _FORMAT, "default: int4, and bf16 on a Gaudi")
     draft_group_size: int | None = _draft(None, _GROUP, "as --group-size")
+    draft_mean_bits: float | None = _draft(None, _BITS, "as --mean-bits (default: none is refined)")
     draft_sym: bool | None = _draft(None, _SWITCH, "as --sym")
     draft_ratio: float | None = _draft(None, FRACTION, "as --ratio")
     draft_all_layers: bool = _draft(False, _SWITCH, "as --all-layers")
@@ -176,6 +186,16 @@ class ExportOptions(OptionGroup):
     def heals(self) -> bool:
         return bool(self.heal_minutes or self.heal_tokens)
 
+    def calibrates(self, quantization: Quantization) -> bool:
+        """As in optimum-cli, a dataset also guides which matrices stay INT8."""
+        return quantization.needs_text or bool(self.dataset and quantization.ratio is not None)
+
+    def calibrating_flags(self) -> list[str]:
+        names = self.given(*(each + name for each in ("", "draft_") for name in _METHODS))
+        ratios = self.given("ratio", "draft_ratio") if self.dataset else []
+        flags = map(flag, names + self.given("quant_mode"))
+        return [*flags, *(f"{flag(name)} with --dataset" for name in ratios)]
+
     def kind(self, prefix: str = "") -> str:
         """Of the target's device, or with "draft_" of the draft's. Until auto is settled, a CPU."""
         name = (getattr(self, prefix + "device") or self.device or AUTO).lower()
@@ -183,6 +203,8 @@ class ExportOptions(OptionGroup):
 
     def _quantization(self, prefix: str, weight_format: str | None) -> Quantization:
         default = default_quantization(self.kind(prefix), None, bool(prefix), weight_format)
+        if self.given(*(prefix + name for name in _UNREFINED)):
+            default = replace(default, mean_bits=None)
         given = self.given(*(prefix + name for name in QUANTIZATION_NAMES[1:]))
         return replace(
             default, **{name.removeprefix(prefix): getattr(self, name) for name in given}
@@ -193,6 +215,11 @@ class ExportOptions(OptionGroup):
         if self.kind(prefix) == "npu" and chosen.weight_format == "int4" and not chosen.sym:
             raise UsageError(
                 f"Asymmetric INT4 can abort the NPU's compiler. Use {flag(prefix + 'sym')}."
+            )
+        if self.kind(prefix) == "npu" and chosen.mean_bits:
+            raise UsageError(
+                f"{flag(prefix + 'mean_bits')} mixes sizes of groups, and the NPU wants one. "
+                f"Drop it, or use {flag(prefix + 'ratio')}."
             )
         tuning = self.given(*(prefix + name for name in QUANTIZATION_NAMES[1:]))
         if tuning and backends_of(self.kind(prefix))[0] == TORCH:
@@ -236,10 +263,7 @@ class ExportOptions(OptionGroup):
             raise UsageError("--full-report and --no-report exclude each other. Drop one.")
         if self.heal_loss and not self.heals:
             raise UsageError("--heal-loss needs a budget. Add --heal-minutes or --heal-tokens.")
-        calibrates = self.depth != 0 or any(
-            each.needs_text or (self.dataset and each.ratio is not None)
-            for each in (self.target_quantization, self.draft_quantization)
-        )
+        calibrates = self.depth != 0 or self.calibrating_flags()
         if self.num_samples and not calibrates:
             raise UsageError("Nothing here calibrates, so --num-samples has no use. Drop it.")
         if self.dataset and not (calibrates or self.heals or self.draft_vocab_size or self.report):

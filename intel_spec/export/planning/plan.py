@@ -81,6 +81,8 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
     if not draft_source:
         options.check_without_draft()
     options = _check_without_text(options, source, translates)
+    if flags := options.calibrating_flags():
+        require_full_install(flags[0], "nncf")
     if draft_source and draft_source.head:
         _check_for_head(options, source, draft_source.head)
     elif draft_source and (options.heals or options.depth != 0 or options.dropped_layers):

@@ -1,0 +1,211 @@
+"""Runs a float model once over random tokens, to see what each of its matrices is multiplied by.
+
+A model's loud channels, and the directions that all its tokens share, come from its weights and
+show on any tokens. The pass holds a part of one matrix at a time, so the model need not fit.
+"""
+
+from collections.abc import Mapping
+from typing import Any, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intel_spec.export.rounding.inputs import Inputs
+from intel_spec.models.layers.attention import Attention
+from intel_spec.models.layers.convolution import Convolution
+from intel_spec.models.layers.delta_net import DeltaNet
+from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.ops import Ops
+from intel_spec.models.layers.weights import Linear, Norm, Vector
+from intel_spec.models.readers.index import TensorIndex
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
+
+_TEXTS, _TOKENS = 4, 128
+_COMMON_TOKENS = 200  # a vocabulary lists its common tokens first, so ids follow Zipf's law
+_PIECE_WEIGHTS = 1 << 22
+
+
+def probe(
+    description: Description, tensors: Mapping[str, Tensor], first_token: int | None
+) -> dict[str, Inputs]:
+    """Gives the inputs by the matrices' names. Half of the texts begin with the `first_token`."""
+    spread = description.vocabulary / _COMMON_TOKENS + 1
+    chances = np.random.default_rng(0).random((_TEXTS, _TOKENS))
+    tokens = (_COMMON_TOKENS * (spread**chances - 1)).astype(np.int64)
+    if first_token is not None:
+        tokens[::2, 0] = first_token
+    ops = _WatchingOps(description, tensors, tokens)
+    with np.errstate(all="ignore"):  # inputs that overflow are left out
+        description.forward(ops)
+    return ops.seen
+
+
+def floats_of(kind: str, words: NDArray[Any]) -> Floats:
+    return Tensor(kind, words.shape, np.ravel(words).view(np.uint8)).floats()
+
+
+class NumpyOps(Ops[Floats]):
+    """Computes whole texts with no cache. A value is [text, token, width]."""
+
+    def __init__(
+        self, description: Description, tensors: Mapping[str, Tensor], tokens: NDArray[np.int64]
+    ) -> None:
+        self._description, self._tensors, self._tokens = description, TensorIndex(tensors), tokens
+        self._expert = 0  # whose matrices the stacks stand for
+        self._shared = {each.source for each in description.attentions.values()}
+        self._new: dict[int, tuple[Floats, Floats]] = {}  # by block, of those that are shared
+
+    def embed(self, table: Linear) -> Floats:
+        tensor = self._tensors.matrix(table)
+        return floats_of(tensor.kind, tensor.words.reshape(table.shape)[self._tokens])
+
+    def linear(self, matrix: Linear, x: Floats) -> Floats:
+        tensor, own = self._tensors.matrix(matrix), self._expert if matrix.stack else ...
+        if tensor.kind not in FLOAT_KINDS:
+            self._lacks("weights in MXFP4")
+        words, rows = tensor.words.reshape(matrix.shape)[own], np.asarray(matrix.taken)
+        flat, step = x.reshape(-1, matrix.inputs), max(1, _PIECE_WEIGHTS // matrix.inputs)
+        pieces = (words[rows[first : first + step]] for first in range(0, len(rows), step))
+        result = np.hstack([flat @ floats_of(tensor.kind, each).T for each in pieces])
+        if matrix.has_bias:
+            result += self._tensors.bias(matrix)[own][rows]
+        return result.reshape(*x.shape[:-1], -1)
+
+    def norm(self, norm: Norm, x: Floats) -> Floats:
+        runs = x.reshape(-1, norm.size)
+        if norm.is_centred:
+            runs = runs - runs.mean(1, keepdims=True)
+        runs = runs / np.sqrt(np.square(runs).mean(1, keepdims=True) + norm.epsilon)
+        if norm.has_weights:
+            runs *= self._tensors.norm_weights(norm)
+        if norm.is_centred:
+            runs += self._tensors.bias(norm)
+        return runs.reshape(x.shape)
+
+    def activate(self, kind: Activation, gates: Floats, ups: Floats | None) -> Floats:
+        match kind:
+            case Limited():
+                self._lacks("limited activations")
+            case "silu":
+                opening = gates
+            case "gelu":
+                opening = (8 / np.pi) ** 0.5 * gates * (1 + 0.044715 * gates * gates)
+            case _:
+                assert_never(kind)
+        return self.gate(gates if ups is None else gates * ups, opening)
+
+    def gate(self, x: Floats, gates: Floats) -> Floats:
+        return np.asarray(x * _sigmoid(gates))
+
+    def rotate(self, layer: Attention, heads: Floats) -> Floats:
+        assert layer.rope
+        angles = np.outer(np.arange(heads.shape[1]), layer.rope.frequencies)[:, None]
+        waves = (layer.rope.factor * wave(angles) for wave in (np.cos, np.sin))
+        (cosines, sines), pairs = (each.astype(np.float32) for each in waves), angles.shape[-1]
+        split = heads.reshape(*heads.shape[:2], -1, layer.head_size)
+        first, second, rest = np.split(split, [pairs, 2 * pairs], -1)
+        turned = first * cosines - second * sines, second * cosines + first * sines
+        return np.concatenate([*turned, rest], -1).reshape(heads.shape)
+
+    def attend(
+        self, layer: Attention, queries: Floats, new: tuple[Floats, Floats] | None
+    ) -> Floats:
+        if layer.sinks:
+            self._lacks("attention sinks")
+        holder = self._description.holder_of(layer)
+        new = new or self._new[holder]
+        if holder in self._shared:
+            self._new[holder] = new
+        texts, tokens, _ = queries.shape
+        shape = texts, tokens, layer.kv_heads, -1, layer.head_size
+        # [text, key head, its query head, token, element]
+        asking, keys, values = (np.moveaxis(each.reshape(shape), 1, 3) for each in (queries, *new))
+        scores = asking @ keys.swapaxes(-1, -2) * layer.scale
+        scores = self.cap(scores, layer.cap) if layer.cap else scores
+        ages = np.subtract.outer(np.arange(tokens), np.arange(tokens))
+        scores = np.where((ages >= 0) & (ages < (layer.window or tokens)), scores, -np.inf)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        mixed = (weights @ values / weights.sum(-1, keepdims=True)).transpose(0, 3, 1, 2, 4)
+        return np.asarray(mixed.reshape(queries.shape))
+
+    def convolve(self, layer: Convolution, x: Floats) -> Floats:
+        taps = self._tensors.vector(layer.weights).reshape(layer.channels, layer.taps).T
+        padded, result = np.pad(x, [(0, 0), (layer.taps - 1, 0), (0, 0)]), np.zeros_like(x)
+        for first, tap in enumerate(taps):
+            result += padded[:, first : first + x.shape[1]] * tap
+        return result + self._tensors.vector(layer.bias) if layer.bias else result
+
+    def delta_rule(
+        self, layer: DeltaNet, joined: Floats, times: Floats, strengths: Floats
+    ) -> Floats:
+        (texts, tokens, _), width = joined.shape, layer.key_heads * layer.key_size
+        both = joined[..., : 2 * width].reshape(texts, tokens, -1, 1, layer.key_size)
+        both = both / np.sqrt(np.square(both).sum(-1, keepdims=True) + layer.epsilon)
+        queries, keys = np.split(both.repeat(layer.heads // layer.key_heads, 2), 2, 2)
+        values = joined[..., 2 * width :].reshape(texts, tokens, layer.heads, 1, -1)
+        times = np.logaddexp(0, times + self._tensors.vector(layer.time_biases))
+        fadings = np.exp(-self._tensors.vector(layer.rates) * times)[..., None, None]
+        strengths = _sigmoid(strengths)[..., None, None]
+        state = np.zeros((texts, layer.heads, layer.key_size, layer.value_size), np.float32)
+        mixed = np.empty_like(values)
+        for n in range(tokens):
+            state *= fadings[:, n]
+            change = (values[:, n] - keys[:, n] @ state) * strengths[:, n]
+            state += keys[:, n].swapaxes(-1, -2) * change
+            mixed[:, n] = queries[:, n] @ state
+        return self.scale(mixed.reshape(texts, tokens, -1), layer.key_size**-0.5)
+
+    def experts(self, layer: Experts, asked: Floats, given: Floats) -> Floats:
+        scores = self.linear(layer.router, asked) * layer.router_scale
+        shares = np.exp(scores - scores.max(-1, keepdims=True))
+        is_chosen = scores >= np.sort(scores)[..., -layer.chosen, None]
+        totals = (shares * is_chosen if layer.normalizes else shares).sum(-1, keepdims=True)
+        shares *= (self._tensors.vector(layer.scales) if layer.scales else 1) / totals
+        result = np.zeros_like(given)
+        for expert in np.flatnonzero(is_chosen.any((0, 1))):
+            self._expert, own = int(expert), is_chosen[..., expert]
+            result[own] += shares[own, expert, None] * layer.each.forward(self, given[own])
+        return result
+
+    def add(self, x: Floats, y: Floats, factor: float = 1.0) -> Floats:
+        return x + self.scale(y, factor)
+
+    def multiply(self, x: Floats, y: Floats) -> Floats:
+        return x * y
+
+    def scale(self, x: Floats, factor: float) -> Floats:
+        return x if factor == 1 else x * np.float32(factor)
+
+    def weigh(self, x: Floats, scalar: Vector) -> Floats:
+        return x * self._tensors.vector(scalar)
+
+    def cap(self, x: Floats, limit: float) -> Floats:
+        return self.scale(np.tanh(self.scale(x, 1 / limit)), limit)
+
+    def slice(self, x: Floats, start: int, width: int) -> Floats:
+        return x[..., start : start + width]
+
+
+class _WatchingOps(NumpyOps):
+    """An expert meets too few of the tokens for its inputs to tell anything."""
+
+    def __init__(
+        self, description: Description, tensors: Mapping[str, Tensor], tokens: NDArray[np.int64]
+    ) -> None:
+        super().__init__(description, tensors, tokens)
+        self.seen: dict[str, Inputs] = {}
+        self._last: tuple[Floats, Inputs | None] | None = None
+
+    def linear(self, matrix: Linear, x: Floats) -> Floats:
+        if not (matrix.stack or matrix.keeps_floats):
+            if not self._last or self._last[0] is not x:
+                self._last = x, Inputs.of(x)
+            if inputs := self._last[1]:
+                self.seen[matrix.tied_to or matrix.name] = inputs
+        # Nothing reads the logits.
+        return x if matrix == self._description.output else super().linear(matrix, x)
+
+
+def _sigmoid(x: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
