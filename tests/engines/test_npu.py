@@ -169,6 +169,6 @@ def test_fatal_weights_never_reach_the_compiler(checkpoint, exported, tmp_path):
         export_bundle(tmp_path, model=grouped, device="npu")
     with pytest.raises(UsageError, match="abort the NPU's compiler"):
         export_bundle(tmp_path, model=checkpoint(), device="npu", sym=False)
-    one_group = exported(checkpoint(), weight_format="int4", sym=True)
+    one_group = exported(checkpoint(), weight_format="int4", sym=True, group_size=128)
     with pytest.raises(UsageError, match="as wide as a whole row"):
         load(one_group, **NPUW_ON_CPU)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intel_spec.models.readers.tensors import Floats
 
@@ -18,7 +19,7 @@ _SINGLE_COLUMNS, _STEP_COLUMNS = 16, 32
 class Step:
     """Some columns that are rounded together."""
 
-    columns: np.ndarray
+    columns: NDArray[np.intp]
     directions: Floats  # [direction, column]: what their errors add to each direction's
     response: Floats  # [column, direction]: how far they move against each direction's error
 
@@ -46,9 +47,10 @@ class Inputs:
         others', and every later token attends to it.
         """
         firsts, others = values[:, 0], values[:, 1:].reshape(-1, values.shape[-1])
-        if not (np.isfinite(_energies(values)).all() and (usual := np.median(_energies(others)))):
+        usual = float(np.median(_energies(others)))
+        if not (usual and np.isfinite(_energies(values)).all()):
             return None
-        unit = np.sqrt(usual * len(others) / values.shape[-1])
+        unit = (usual * len(others) / values.shape[-1]) ** 0.5
         others = _limited(others, _LOUDEST_TOKEN * usual) / unit
         firsts = _limited(firsts * _FIRST_TOKENS**0.5, _LOUDEST_FIRST * usual * len(others)) / unit
         energies = _energies(others.T)

@@ -72,7 +72,8 @@ def round_rows(weights: Floats, precision: Precision, feedback: Feedback | None 
 
 def _grid(low: Floats, high: Floats, share: float, precision: Precision) -> tuple[Floats, Floats]:
     if precision.is_symmetric:  # the sign of a scale gives the longer side the extra step
-        scales = _storable(np.where(-low >= high, -low, -high) * (share / precision.middle))
+        peaks: Floats = np.where(-low >= high, low, high)
+        scales = _storable(peaks * np.float32(-share / precision.middle))
         return scales, np.full_like(scales, precision.middle)
     low, high = np.minimum(low, 0), np.maximum(high, 0)
     scales = _storable((high - low) * (share / precision.top))

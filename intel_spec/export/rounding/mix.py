@@ -1,7 +1,7 @@
 """Chooses which matrices get finer groups or 8 bits."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -48,7 +48,7 @@ class Candidate:
 
 def harms_of(description: Description) -> dict[str, float]:
     """Says by each matrix's name how much its rounding adds to the KL, against an `up` matrix's."""
-    harms: dict[str, float] = Counter()
+    harms: dict[str, float] = defaultdict(float)
     last = len(description.blocks) - 1
     for number, block in enumerate(description.blocks):
         mixing, feeding = (

@@ -81,7 +81,7 @@ class NumpyOps(Ops[Floats]):
             runs *= self._tensors.norm_weights(norm)
         if norm.is_centred:
             runs += self._tensors.bias(norm)
-        return runs.reshape(x.shape)
+        return np.asarray(runs.reshape(x.shape))
 
     def activate(self, kind: Activation, gates: Floats, ups: Floats | None) -> Floats:
         match kind:
