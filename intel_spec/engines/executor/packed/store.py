@@ -6,13 +6,14 @@ An entry is one file: the blob, its index as JSON, the index's length, and a sum
 import contextlib
 import errno
 import hashlib
+import itertools
 import json
 import logging
 import mmap
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 _WORD = 8
 _PARTIAL = "partial"
 _MOST_INDEX_BYTES = 1 << 24
+_WRITTEN_AT_ONCE = 4 << 20  # bytes
 _SUMMED_AT_ONCE = 8 << 20  # words
 
 
@@ -76,7 +78,7 @@ def in_passing_file(packer: Packer) -> Packed:
         cache_root().mkdir(parents=True, exist_ok=True)
         limits.check_disk(cache_root(), packer.size)
         with tempfile.TemporaryFile(dir=cache_root()) as file:
-            file.writelines(piece.data for piece in packer.pieces())
+            file.writelines(block.data for block in _in_blocks(packer.pieces()))
             file.flush()
             return Packed(map_open_file(file), packer.index)
     except ModelError:  # of the weights, and not of the cache
@@ -143,14 +145,25 @@ def _write(entry: Path, packer: Packer, index: Bytes) -> None:
     partial, total = entry.with_name(_PARTIAL), 0
     try:
         with partial.open("wb") as file:
-            for pieces in packer.pieces(), [index]:
-                for piece in pieces:
-                    file.write(piece.data)
-                    total += _sum(piece)
+            for block in _in_blocks(itertools.chain(packer.pieces(), [index])):
+                file.write(block.data)
+                total += _sum(block)
             file.write((total % 2**64).to_bytes(_WORD, "little"))
         partial.replace(entry)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _in_blocks(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
+    """Linux maps a new file in huge pages, which read faster, only if each write covers them."""
+    block, filled = np.empty(_WRITTEN_AT_ONCE, np.uint8), 0
+    for piece in pieces:
+        for part in np.split(piece, range(block.size - filled, piece.size, block.size)):
+            block[filled : (filled := filled + part.size)] = part
+            if filled == block.size:
+                yield block
+                filled = 0
+    yield block[:filled]
 
 
 def _open(entry: Path, key: Json) -> Packed | None:

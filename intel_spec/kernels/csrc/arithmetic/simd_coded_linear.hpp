@@ -116,23 +116,22 @@ INTEL_SPEC_INLINE void walk_blocks(const CodedPanels& panels, size_t begin, size
   }
 }
 
-// Multiplies by Tokens tokens, from the `first` on.
+// Multiplies one panel by Tokens tokens, from the `first` on. Panels follow each other, so a thread
+// reads one stream, which memory serves faster than two.
 template <class Simd, size_t Type, size_t Tokens>
-INTEL_SPEC_FLATTEN void multiply_as_decoded(const CodedPanels panels, const Activations slab,
-                                            size_t first, PanelResult* results) {
-  constexpr size_t kPanels = Simd::kTilePanels, kCells = Tokens * kPanels;
+INTEL_SPEC_FLATTEN void multiply_as_decoded(const CodedPanels panel, const Activations slab,
+                                            size_t first, PanelResult& result) {
   const CodedInputs* inputs = reinterpret_cast<const CodedInputs*>(slab.values) + first;
-  typename Simd::Floats totals[kCells];
+  typename Simd::Floats totals[Tokens];
   INTEL_SPEC_UNROLLED
-  for (size_t i = 0; i < kCells; ++i) totals[i] = Simd::splat(0);
-  walk_blocks<Simd, Type, kPanels>(
-      panels, kCodings[Type].groups_at(), panels.bytes, [&](const auto& groups, size_t block) {
-        add_block<Simd, ShapeOf<Simd, Type>>(groups, block, inputs, totals);
-        inputs += slab.tokens;
-      });
+  for (size_t i = 0; i < Tokens; ++i) totals[i] = Simd::splat(0);
+  walk_blocks<Simd, Type, 1>(panel, kCodings[Type].groups_at(), panel.bytes,
+                             [&](const auto& groups, size_t block) {
+                               add_block<Simd, ShapeOf<Simd, Type>>(groups, block, inputs, totals);
+                               inputs += slab.tokens;
+                             });
   INTEL_SPEC_UNROLLED
-  for (size_t i = 0; i < kCells; ++i)
-    Simd::store(results[i % kPanels][first + i / kPanels], totals[i]);
+  for (size_t i = 0; i < Tokens; ++i) Simd::store(result[first + i], totals[i]);
 }
 
 // Decodes the span that begins at this input.
@@ -179,11 +178,6 @@ struct SpanReader {
   auto offset(size_t part) const { return Simd::load(span->offsets[part]); }
 };
 
-// Half the accumulators hold integers, and half floats. Where a product takes several
-// instructions, three tokens are enough to share the decoding.
-template <class Simd>
-constexpr size_t kCodedTile = Simd::kFusesDots ? Simd::kAccumulators / 2 / Simd::kTilePanels : 3;
-
 template <class Simd, class Shape, size_t Tokens>
 INTEL_SPEC_FLATTEN void add_tile(const Span* spans, const CodedInputs* inputs, size_t first,
                                  size_t tokens, PanelResult* results) {
@@ -206,60 +200,72 @@ inline const CodedInputs* inputs_from(const Activations& slab, size_t input) {
   return reinterpret_cast<const CodedInputs*>(slab.values) + input / kMinBlock * slab.tokens;
 }
 
+// Calls body(first, Size<count>) for runs of `size` tokens, which is at most Most.
+template <size_t Most, class Body>
+inline void for_tiles(size_t tokens, size_t size, const Body& body) {
+  for (size_t first = 0; first < tokens; first += size)
+    with_constant<Most>(smaller(size, tokens - first), [&](auto count) { body(first, count); });
+}
+
+// Calls body(Size<place in kCodings>).
+template <class Body>
+inline void with_coding(const WeightFormat& format, const Body& body) {
+  with_constant<std::size(kCodings)>(static_cast<size_t>(format.type.coding - kCodings) + 1,
+                                     [&](auto number) { body(Size<number - 1>{}); });
+}
+
+// A lone panel stands in for its missing neighbour.
+inline CodedPanels panels_from(const WeightFormat& format, const uint8_t* panels, size_t count,
+                               size_t first) {
+  const size_t bytes = format.panel_bytes();
+  return {panels + first * bytes, count == 1 ? 0 : bytes, bytes, format.grid};
+}
+
 template <class Simd, size_t Type>
-void multiply_panels(const CodedPanels& panels, size_t inputs, const Activations& slab,
-                     PanelResult* results) {
-  constexpr size_t kTile = kCodedTile<Simd>;
-  const auto for_tiles = [&](size_t size, const auto& body) {
-    for (size_t first = 0; first < slab.tokens; first += size)
-      with_constant<kTile>(smaller(size, slab.tokens - first),
-                           [&](auto tokens) { body(first, tokens); });
-  };
-  // Decoding planes twice costs less than storing them. Expanding codes twice does not.
-  if (slab.tokens <= (kCodings[Type].codes == Codes::kPlain ? 2 * kTile : kTile))
-    return for_tiles(slab.tokens <= kTile ? kTile : ceil_div(slab.tokens, 2),
-                     [&](size_t first, auto tokens) {
-                       multiply_as_decoded<Simd, Type, tokens>(panels, slab, first, results);
-                     });
+void multiply_through_spans(const CodedPanels& panels, size_t inputs, const Activations& slab,
+                            PanelResult* results) {
+  // Half the accumulators hold integers, and half floats.
+  constexpr size_t kTile = Simd::kAccumulators / 2 / Simd::kTilePanels;
   for (size_t panel = 0; panel < Simd::kTilePanels; ++panel)
     memset(results[panel], 0, slab.tokens * sizeof results[panel][0]);
   Span spans[Simd::kTilePanels];
   for (size_t input = 0; input < inputs; input += kMostGroup) {
     decode_spans<Simd, Type>(panels, input, spans);
-    for_tiles(kTile, [&](size_t first, auto tokens) {
+    for_tiles<kTile>(slab.tokens, kTile, [&](size_t first, auto tokens) {
       add_tile<Simd, ShapeOf<Simd, Type>, tokens>(spans, inputs_from(slab, input), first,
                                                   slab.tokens, results);
     });
   }
 }
 
-// Calls body(Size<place in kCodings>, panels, number of the first) for as many as meet at once.
-template <class Simd, class Body>
-inline void for_panels(const WeightFormat& format, const uint8_t* panels, size_t count,
-                       const Body& body) {
-  // A lone panel stands in for its missing neighbour.
-  const size_t bytes = format.panel_bytes(), stride = count == 1 ? 0 : bytes;
-  const size_t place = static_cast<size_t>(format.type.coding - kCodings);
-  with_constant<std::size(kCodings)>(place + 1, [&](auto number) {
-    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
-      body(Size<number - 1>{}, CodedPanels{panels + panel * stride, stride, bytes, format.grid},
-           panel);
-  });
-}
-
 template <class Simd>
 void multiply_coded(const WeightFormat& format, const uint8_t* panels, size_t count,
                     const Activations& slab, PanelResult* results) {
-  for_panels<Simd>(format, panels, count, [&](auto type, const CodedPanels& own, size_t panel) {
-    multiply_panels<Simd, type>(own, format.inputs, slab, results + panel);
+  // Where a product takes several instructions, fewer tokens are enough to share the decoding.
+  constexpr size_t kTile = smaller<size_t>(Simd::kAccumulators / 2, Simd::kFusesDots ? 8 : 4);
+  // Decoding planes twice costs less than storing them. Expanding codes twice does not.
+  const size_t tiles = ceil_div(slab.tokens, kTile);
+  const bool is_short = tiles <= (format.type.coding->codes == Codes::kPlain ? 2 : 1);
+  with_coding(format, [&](auto type) {
+    constexpr size_t kType = type;
+    for (size_t panel = 0; panel < count; panel += is_short ? 1 : Simd::kTilePanels) {
+      const CodedPanels own = panels_from(format, panels, count, panel);
+      if (is_short)
+        for_tiles<kTile>(slab.tokens, ceil_div(slab.tokens, tiles), [&](size_t first, auto tokens) {
+          multiply_as_decoded<Simd, kType, tokens>(own, slab, first, results[panel]);
+        });
+      else
+        multiply_through_spans<Simd, kType>(own, format.inputs, slab, results + panel);
+    }
   });
 }
 
 template <class Simd>
 void decode(const WeightFormat& format, const uint8_t* panels, size_t count, size_t input,
             Span* spans) {
-  for_panels<Simd>(format, panels, count, [&](auto type, const CodedPanels& own, size_t panel) {
-    decode_spans<Simd, type>(own, input, spans + panel);
+  with_coding(format, [&](auto type) {
+    for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
+      decode_spans<Simd, type>(panels_from(format, panels, count, panel), input, spans + panel);
   });
 }
 
