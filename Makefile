@@ -13,7 +13,7 @@ QUICK := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
 IN_PARALLEL := -q -rfEs --numprocesses 2 --dist loadfile -m "not slow"
 TORCH_TESTS := tests/engines/static tests/engines/test_runners.py -k "static or torch"
 test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
-  tests/native_kernels/test_attention_kernel.py
+  tests/native_kernels/test_attention_kernel.py tests/native_kernels/test_weight_types.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
 .PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \

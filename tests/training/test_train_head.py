@@ -12,7 +12,7 @@ from intel_spec.models.sources import find_source
 from intel_spec.training.distil import Trainer
 from intel_spec.training.heads.network import Network
 from intel_spec.training.heads.trainable import bebop_loss
-from support.checks import assert_accepted_and_rejected, manifest_of
+from support.checks import manifest_of
 from support.heads import add_built_in, first_logits, relative_error, save_head
 from support.tiny import byte_tokenizer, tiny_model
 
@@ -87,14 +87,19 @@ def test_a_trained_head_guesses_better_and_leaves_the_text_as_it_is(
     assert (manifest["draft"]["head"], healing["loss"]) == (kind, loss)
     assert healing["acceptance_after"] > healing["acceptance_before"] + 0.05
     assert manifest["report"]["acceptance"] == pytest.approx(healing["acceptance_after"], abs=0.08)
-    chat = [{"role": "user", "content": "Explain why"}]
     for sampling in {}, {"seed": 1, "temperature": 0.7}:
-        plain, fast = (
-            session.generate(chat, max_new_tokens=200, **each, **sampling)
-            for each in ({"speculate": False}, {"num_assistant_tokens": 2})
-        )
-        assert fast.token_ids == plain.token_ids
-        assert_accepted_and_rejected(fast.stats)
+        accepted = drafted = 0
+        # The tiny target is nearly flat, so a greedy guess is right about once in a hundred.
+        for text in "Explain why", "Explain how", "Why is", "Tell me":
+            chat = [{"role": "user", "content": text}]
+            plain, fast = (
+                session.generate(chat, max_new_tokens=200, **each, **sampling)
+                for each in ({"speculate": False}, {"num_assistant_tokens": 2})
+            )
+            assert fast.token_ids == plain.token_ids
+            accepted += fast.stats.accepted_tokens
+            drafted += fast.stats.drafted_tokens
+        assert 0 < accepted < drafted
 
 
 @pytest.mark.parametrize(

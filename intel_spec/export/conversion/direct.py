@@ -33,8 +33,8 @@ def write_direct(
     quantization: Quantization,
     calibration: Sequence[list[int]],
 ) -> None:
-    is_quantized = not source.head and scheme_of(source.folder.config)
-    if is_quantized and quantization.weight_format not in FLOAT_FORMATS:
+    is_quantized = source.folder.is_quantized_gguf or scheme_of(source.folder.config)
+    if is_quantized and not source.head and quantization.weight_format not in FLOAT_FORMATS:
         say(f"  {source.name} is rounded a second time. Its original would do better.")
     with checkpoint.mapped_tensors(widens=quantization.weight_format in FLOAT_FORMATS) as tensors:
         probes = quantization.weight_format == "int4" and not (calibration or source.head)

@@ -273,8 +273,6 @@ class Job:
         if checkpoint:
             from intel_spec.export.conversion.direct import write_direct
 
-            if source.folder.is_quantized_gguf:
-                say(f"{source.name} is rounded a second time. Its checkpoint would do better.")
             name = f"the {source.head.kind} head of {source.name}" if source.head else source.name
             with stage(f"Writing {name} as {describe(quantization)}"):
                 write_direct(checkpoint, source, folder, quantization, calibration)

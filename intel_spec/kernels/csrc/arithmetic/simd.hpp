@@ -16,8 +16,13 @@
 #define INTEL_SPEC_ROLLED
 #define INTEL_SPEC_UNROLLED
 #else
+#ifdef __OPTIMIZE__
 #define INTEL_SPEC_INLINE inline __attribute__((always_inline))
 #define INTEL_SPEC_FLATTEN __attribute__((flatten, noinline))
+#else  // as for the sanitizers, whose build would take minutes longer
+#define INTEL_SPEC_INLINE inline
+#define INTEL_SPEC_FLATTEN
+#endif
 // Stops GCC from regrouping a running integer sum, which makes it spill registers.
 #define INTEL_SPEC_PIN(vector) asm("" : "+v"(vector))
 // Keeps the loop that follows as one, since its body is long already.
