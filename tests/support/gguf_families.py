@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import torch
 
+from support.gguf_dense import USUAL
 from support.gguf_files import Kind, add_tokenizer, finish
 from support.tiny import tiny_model
 
@@ -80,15 +81,7 @@ def save_family(file, architecture, mtp=None):
     """
     model_type, own = ARCHITECTURES[architecture]
     model, writer = tiny_model(model_type), gguf.GGUFWriter(file, architecture)
-    usual = {
-        "block_count": model.config.num_hidden_layers,
-        "context_length": 512,
-        "embedding_length": 128,
-        "feed_forward_length": 256,
-        "attention.head_count": 4,
-        "attention.head_count_kv": 2,
-        "attention.layer_norm_rms_epsilon": 1e-6,
-    }
+    usual = USUAL | {"block_count": model.config.num_hidden_layers}
     if mtp:
         usual["block_count"] += 1
         own = own | {

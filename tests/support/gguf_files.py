@@ -68,7 +68,10 @@ def rewrite(source, file, change, metadata=None):
         if not name.startswith(("GGUF.", "general.architecture")):
             writer.add_key_value(name, field.contents(), *field.types[:2])
     for name, value in (metadata or {}).items():
-        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+        held = gguf.GGUFValueType
+        writer.add_key_value(
+            name, value, held.UINT32 if type(value) is int else held.get_type(value)
+        )
     for tensor in reader.tensors:
         floats = gguf.dequantize(tensor.data, tensor.tensor_type)
         for name, (data, kind) in change(tensor.name, floats).items():
