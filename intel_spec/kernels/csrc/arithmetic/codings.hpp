@@ -60,7 +60,7 @@ enum class Codes {
   kGrid,  // an index names a vector of codes
   // Each uint16 of a row's line has five pairs of trits, as the digits of a fraction in base 9.
   // They are the nibbles of a plane of 2 bits, in the order of its lines. Grids of trits with over
-  // 512 entries are held so too, which takes up to a sixth more bytes and half the time.
+  // 512 entries are held so too, which takes about a sixth more bytes and half the time.
   kTrits,
 };
 
