@@ -168,6 +168,12 @@ def nibbles_of(data: Bytes) -> Bytes:
     return np.asarray((words | words << 4) & 0x0F0F).view(np.uint8)
 
 
+def paired_nibbles(nibbles: Bytes) -> Bytes:
+    """Undoes `nibbles_of`, along the last axis."""
+    words = np.ascontiguousarray(nibbles).view("<u2")
+    return np.asarray((words | words >> 4).astype(np.uint8))
+
+
 def integer_values(data: Bytes, bits: int, is_signed: bool, *shape: int) -> NDArray[np.int16]:
     count = math.prod(shape)
     if bits == 8:

@@ -133,7 +133,8 @@ def test_each_group_of_fp8_has_its_own_scale(instruction_set):
     rows, random = random_rows("F8_E4M3", ROWS, 288), np.random.default_rng(0)
     scales, x = random.uniform(1, 2, (ROWS, 3)).astype(np.float32), random.normal(size=(7, 288))
     weights = dequantize(rows, "F8_E4M3") * scales.repeat(128, axis=1)[:, :288]
-    actual = product(instruction_set, floats.fp8_matrix(rows, scales, 128), x)
+    matrix = floats.matrix_of(floats.format_of(WeightType.FP8, 288, 128), rows, scales)
+    actual = product(instruction_set, matrix, x)
     np.testing.assert_allclose(actual, x @ weights.T, atol=1e-5)
 
 

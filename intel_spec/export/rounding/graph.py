@@ -23,10 +23,9 @@ from intel_spec.export.base.quantization import PER_CHANNEL, Quantization
 from intel_spec.export.rounding.inputs import Inputs
 from intel_spec.export.rounding.matrix import Precision, Rounded, round_rows
 from intel_spec.export.rounding.mix import SPARED, Candidate, choose_precisions
-from intel_spec.export.rounding.probe import floats_of
-from intel_spec.kernels.arithmetic import Bytes
+from intel_spec.kernels.arithmetic import Bytes, paired_nibbles
 from intel_spec.models.readers.ir import CONSTANT_PREFIX, KEPT_SUFFIX
-from intel_spec.models.readers.tensors import FLOAT_KINDS, map_open_file
+from intel_spec.models.readers.tensors import FLOAT_KINDS, floats_of, map_open_file
 
 _PIECE_WEIGHTS = {8: 1 << 20, 4: 1 << 22}  # by bits; a search needs many rows to be quick
 _MOST_THREADS = 4  # beyond which they wait for Python's lock
@@ -166,8 +165,7 @@ def _packed(integers: NDArray[np.uint8], precision: Precision) -> Bytes:
     flat = np.ravel(integers ^ np.uint8(precision.middle) if precision.is_symmetric else integers)
     if precision.bits == 8:
         return flat
-    pairs = (np.append(flat, np.uint8(0)) if flat.size % 2 else flat).view("<u2")
-    return np.asarray((pairs | pairs >> 4).astype(np.uint8))
+    return paired_nibbles(np.append(flat, np.uint8(0)) if flat.size % 2 else flat)
 
 
 def _widening(weight: _Weight, precision: Precision, parts: list[Bytes]) -> ov.Node:

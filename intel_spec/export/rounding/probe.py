@@ -5,7 +5,7 @@ show on any tokens. The pass holds a part of one matrix at a time, so the model 
 """
 
 from collections.abc import Mapping
-from typing import Any, assert_never
+from typing import assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor, floats_of
 
 _TEXTS, _TOKENS = 4, 128
 _COMMON_TOKENS = 200  # a vocabulary lists its common tokens first, so ids follow Zipf's law
@@ -39,10 +39,6 @@ def probe(
     with np.errstate(all="ignore"):  # inputs that overflow are left out
         description.forward(ops)
     return ops.seen
-
-
-def floats_of(kind: str, words: NDArray[Any]) -> Floats:
-    return Tensor(kind, words.shape, np.ravel(words).view(np.uint8)).floats()
 
 
 class NumpyOps(Ops[Floats]):

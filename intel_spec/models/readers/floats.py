@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.kernels.arithmetic import GROUP_STEP, Bytes, WeightFormat
+from intel_spec.kernels.arithmetic import GROUP_STEP, WeightFormat
 from intel_spec.kernels.fields import FieldMatrix
 from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.readers.tensors import Floats, Quantized, Tensor
@@ -28,14 +28,6 @@ def matrix_of(form: WeightFormat, rows: NDArray[Any], scales: Floats) -> FieldMa
     share = np.float32(_FP8_SHARE if form.type is WeightType.FP8 else 1)
     header = np.asarray(scales, np.float32).reshape(-1, 1) / share
     return FieldMatrix(form, len(rows), [header, values.reshape(-1, form.group)])
-
-
-def fp8_format(inputs: int, group: int) -> WeightFormat:
-    return format_of(WeightType.FP8, inputs, group)
-
-
-def fp8_matrix(rows: Bytes, scales: Floats, group: int) -> FieldMatrix:
-    return matrix_of(fp8_format(rows.shape[1], group), rows, scales)
 
 
 def float_weights(tensor: Tensor) -> Quantized:

@@ -14,7 +14,7 @@ from intel_spec.kernels.arithmetic import Bytes
 from intel_spec.models.families.schemes import WHOLE, Block, Packing, Scheme
 from intel_spec.models.readers import mxfp4, nvfp4
 from intel_spec.models.readers.scaled import Integers, Order, ScaledCodes, unpack
-from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
+from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor, floats_of
 
 _WORD = 32  # bits
 _AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # of eight outputs, among a word's nibbles
@@ -101,7 +101,7 @@ class _Module:
     def floats(self, part: str, words: NDArray[Any]) -> Floats:
         """Takes some of the part's elements."""
         if (kind := self.parts[part].kind) in FLOAT_KINDS:
-            values = Tensor(kind, words.shape, lambda: words).floats()
+            values = floats_of(kind, words)
         else:  # powers of two, the last of which stands for NaN
             with np.errstate(over="ignore"):
                 values = np.ldexp(np.float32(1), words.astype(np.int32) - 127)

@@ -9,11 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.kernels.arithmetic import GROUP_STEP, Bytes, Matrix, WeightFormat
+from intel_spec.kernels.arithmetic import GROUP_STEP, Bytes, Matrix, WeightFormat, paired_nibbles
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.weight_types import WeightType
-from intel_spec.models.readers import mxfp4, nvfp4
-from intel_spec.models.readers.floats import fp8_format, fp8_matrix
+from intel_spec.models.readers import floats, mxfp4, nvfp4
 from intel_spec.models.readers.tensors import AnyMatrix, Floats, Quantized, Tensor
 
 Integers = NDArray[np.int16]
@@ -47,8 +46,8 @@ class ScaledCodes:
         form, inputs = self._format(), self.shape[1]
         if self.kind == "integer":  # whose floats need whole groups
             form = form._replace(group=math.gcd(self.group, inputs))
-        floats = self._matrix(form, slice(None)).floats()[:, :inputs]
-        return floats if self.order is None else floats.take(np.argsort(self.order), axis=1)
+        rows = self._matrix(form, slice(None)).floats()[:, :inputs]
+        return rows if self.order is None else rows.take(np.argsort(self.order), axis=1)
 
     def _format(self) -> WeightFormat:
         inputs = self.shape[1]
@@ -61,7 +60,7 @@ class ScaledCodes:
             case "nvfp4":
                 return nvfp4.format_of(inputs)
             case "fp8":
-                return fp8_format(inputs, group)
+                return floats.format_of(WeightType.FP8, inputs, group)
         scales = self.scales(slice(0, self.shape[0]))
         with np.errstate(over="ignore"):
             prefix = "" if (scales.astype(np.float16) == scales).all() else "OFFSET_"
@@ -80,7 +79,7 @@ class ScaledCodes:
         groups = np.arange(0, form.inputs, form.group) // self.group
         scales = scales.take(groups, axis=1)
         if self.kind == "fp8":
-            return fp8_matrix(codes, scales, form.group)
+            return floats.matrix_of(form, codes, scales)
         if self.zero_points:
             zero_points = self.zero_points(rows).take(groups, axis=1)
         else:
@@ -98,7 +97,7 @@ class ScaledCodes:
             return codes[:, : inputs * bits // 8]
         values = unpack(codes, self.bits, inputs)
         values = values if self.order is None else values.take(self.order, axis=1)
-        return values if bits == 8 else np.asarray(values[:, ::2] | values[:, 1::2] << 4)
+        return values if bits == 8 else paired_nibbles(values)
 
 
 def with_offsets(matrix: Matrix, form: WeightFormat) -> Matrix:

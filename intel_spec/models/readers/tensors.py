@@ -99,6 +99,11 @@ class Tensor:
         return values.reshape(self.shape)
 
 
+def floats_of(kind: str, words: NDArray[Any]) -> Floats:
+    """Takes some of a tensor's words, and gives floats that may be overwritten."""
+    return Tensor(kind, words.shape, np.ravel(words).view(np.uint8)).floats()
+
+
 def map_open_file(handle: IO[bytes]) -> Bytes:
     if not os.fstat(handle.fileno()).st_size:
         return np.zeros(0, np.uint8)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from intel_spec.kernels.arithmetic import Matrix, WeightFormat
+from intel_spec.kernels.arithmetic import Matrix, WeightFormat, paired_nibbles
 from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.readers.tensors import AnyMatrix, Quantized
 
@@ -33,6 +33,5 @@ def _round_again(head: AnyMatrix, form: WeightFormat) -> Matrix:
     scales = np.maximum((high - low) / _STEPS, np.finfo(np.float16).tiny)
     zero_points = np.rint(-low / scales)
     steps = np.rint(groups / scales[:, None] + zero_points[:, None]).clip(0, _STEPS)
-    nibbles, shape = steps.astype(np.uint8).reshape(-1, 2), (head.rows, -1)
-    weights = nibbles[:, 0] | nibbles[:, 1] << 4
+    weights, shape = paired_nibbles(steps.astype(np.uint8)).ravel(), (head.rows, -1)
     return Matrix(form, False, weights, scales.reshape(shape), zero_points.reshape(shape))
