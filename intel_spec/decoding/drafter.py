@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.lookahead import Lookahead
-from intel_spec.decoding.prefixes import Lease
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.scopes import Scope
 from intel_spec.decoding.verification import Guess, Rule

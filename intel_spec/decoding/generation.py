@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from intel_spec.decoding.drafter import Draft, DraftRequest, Guide
+from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.lookahead import Lookahead
-from intel_spec.decoding.prefixes import Lease
 from intel_spec.decoding.runner import (
     Feed,
     Floats,

@@ -1,45 +1,17 @@
 """Hands out a runner's slots, and keeps finished ones for prompts that begin alike."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from typing import Protocol, cast
 
-from intel_spec.decoding.runner import (
-    SLOT_SLACK,
-    ForkingRunner,
-    ResumingRunner,
-    Runner,
-    Slot,
-    TreeRunner,
-)
-from intel_spec.decoding.scopes import Scope, is_kept, share_all, share_whole_parts
+from intel_spec.decoding.leases import Lease
+from intel_spec.decoding.runner import SLOT_SLACK, ForkingRunner, ResumingRunner, Runner, TreeRunner
+from intel_spec.decoding.scopes import Scope, is_kept, share_all
 from intel_spec.errors import UsageError
 
 _MOST_KEPT = 32
-
-
-@dataclass(eq=False)
-class Lease:
-    """A lease is a slot of the cache, with the text that it holds."""
-
-    slot: Slot
-    scope: Scope | None
-    tokens: Sequence[int]  # the holder's own list, which may grow
-    cached: int  # how many of them the slot holds; the holder keeps it true
-    evict: Callable[[], None] | None = None  # makes the holder give it back
-    part_ends: set[int] = field(default_factory=set)  # where a stranger's reuse of it may end
-
-    def shares(self, tokens: Sequence[int], scope: Scope | None) -> int:
-        """Gives how many of its tokens a sequence of that scope may take for its own."""
-        is_trusted = share_all(self.scope, scope)
-        if not (is_trusted or share_whole_parts(self.scope, scope)):
-            return 0
-        length = common_length(tokens, self.tokens, len(tokens))
-        return length if is_trusted else max((n for n in self.part_ends if n <= length), default=0)
-
-    def note_part_ends(self) -> None:
-        if self.scope and self.scope.client:
-            self.part_ends |= self.scope.client.part_ends(self.tokens)
+# A prefix outlasts newer ones until this many times its own length has been read for others. So an
+# agent's long conversation outlasts its side requests, and one that has ended goes in the end.
+_PATIENCE = 4
 
 
 class Archive(Protocol):
@@ -54,11 +26,6 @@ class Archive(Protocol):
         """Waits until all that it was given is safe."""
 
 
-def common_length(first: Sequence[int], second: Sequence[int], limit: int) -> int:
-    pairs = zip(range(limit), first, second, strict=False)
-    return next((n for n, a, b in pairs if a != b), min(limit, len(first), len(second)))
-
-
 def _serves_all_who_used(old: Lease, new: Lease) -> bool:
     is_named = new.scope and new.scope.client and new.scope.client.is_named
     return new.part_ends <= old.part_ends and (not is_named or share_all(old.scope, new.scope))
@@ -68,12 +35,13 @@ class PrefixCache:
     """This owns a runner's slots, and starts each lease from the longest known prefix."""
 
     def __init__(self, runner: Runner, kept_tokens: int = 0) -> None:
-        """Idle prefixes hold at most `kept_tokens` together, or one alone may be longer."""
+        """Beside the longest one, idle prefixes hold at most `kept_tokens` together."""
         self.kept_tokens = kept_tokens
         self.archive: Archive | None = None
         self._runner = runner
         self._held: list[Lease] = []
         self._idle: list[Lease] = []  # the longest unused first
+        self._read = 0  # tokens, by the leases that have been given back
 
     def fitting(self, lengths: Sequence[int], own: Collection[Lease] = ()) -> int:
         """How many of these sequences, from the first, can hold slots if `own` are given back."""
@@ -97,21 +65,23 @@ class PrefixCache:
         limits = self._runner.limits
         match, length = self._best_match(tokens, scope, len(tokens) - fresh)
         is_full = len(self._held) + len(self._idle) == limits.slots
+        spare = self._least_missed(self._idle) if is_full else None
         if match in self._idle and (
-            length == match.cached
-            or (is_full if limits.forks else is_full or 2 * length >= match.cached)
+            match is spare or match.cached <= (length if limits.forks else 2 * length)
         ):
             self._idle.remove(match)
             slot = match.slot
         else:
-            if is_full:
-                self._drop(self._idle[0])
+            if spare:
+                self._drop(spare)
             if match and limits.forks:
                 assert isinstance(self._runner, ForkingRunner)
                 slot = self._runner.fork(match.slot, length)
             else:
-                slot, length = self._runner.open(scope.encoder_input if scope else None), 0
-        self._held.append(lease := Lease(slot, scope, tokens, length))
+                match, length = None, 0
+                slot = self._runner.open(scope.encoder_input if scope else None)
+        self._held.append(lease := Lease(slot, scope, tokens, length, reused=length))
+        lease.ancestors = match.lineage(length) if match else {}
         lease.part_ends = {end for end in match.part_ends if end <= length} if match else set()
         lease.note_part_ends()
         if self.archive and is_kept(scope):
@@ -129,22 +99,19 @@ class PrefixCache:
         self._held.remove(lease)
         lease.tokens, lease.evict = lease.tokens[: lease.cached], None
         lease.note_part_ends()
-        self._idle.append(lease)
+        self._read += max(0, lease.cached - lease.reused)
+        self._use(lease)
         if self.archive and is_kept(lease.scope):
             self.archive.keep(lease)
         if not lease.cached or not self.kept_tokens or self._is_repeat(lease):
             self._drop(lease)
-        states = self._runner.limits.slot_tokens
-        while len(self._idle) > _MOST_KEPT or (
-            len(self._idle) > 1
-            and sum(each.cached + states for each in self._idle) > self.kept_tokens
-        ):
-            self._drop(self._idle[0])
+        while len(self._idle) > _MOST_KEPT or self._tokens_beside_longest() > self.kept_tokens:
+            self._drop(self._least_missed(self._idle[:-1]))
 
     def make_room(self) -> None:
         """Drops idle prefixes until every held sequence can take its next pass."""
         while self._idle and not self._fit([len(each.tokens) for each in self._held + self._idle]):
-            self._drop(self._idle[0])
+            self._drop(self._least_missed(self._idle))
 
     def end(self, scope: Scope | None) -> None:
         """After a scope's last sequence: drops its prefixes, unless they are for later calls."""
@@ -189,9 +156,23 @@ class PrefixCache:
             is_as_useful = is_alike and _serves_all_who_used(other, lease)
             if is_same and is_as_useful and self._resumable(other, lease.cached) == lease.cached:
                 self._idle.remove(other)
-                self._idle.append(other)
+                self._use(other)
                 return True
         return False
+
+    def _use(self, lease: Lease) -> None:
+        lease.last_used = self._read
+        self._idle.append(lease)
+
+    def _tokens_beside_longest(self) -> int:
+        """Shared pages count once."""
+        leases = sorted(self._idle, key=lambda each: -each.cached)
+        states = self._runner.limits.slot_tokens
+        return sum(leases[n].own_tokens(leases[:n]) + states for n in range(1, len(leases)))
+
+    def _least_missed(self, leases: Sequence[Lease]) -> Lease:
+        others = self._held + self._idle
+        return min(leases, key=lambda each: each.last_used + _PATIENCE * each.own_tokens(others))
 
     def _drop(self, lease: Lease) -> None:
         self._idle.remove(lease)

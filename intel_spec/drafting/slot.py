@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from intel_spec.decoding.prefixes import PrefixCache, common_length
+from intel_spec.decoding.leases import common_length
+from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Feed
 from intel_spec.decoding.scopes import Scope
 

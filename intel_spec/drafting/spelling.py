@@ -3,7 +3,7 @@
 import bisect
 import math
 
-from intel_spec.decoding.prefixes import common_length
+from intel_spec.decoding.leases import common_length
 from intel_spec.text.byte_tokens import ByteVocabulary
 
 _LOOKBEHIND = 8  # the most tokens that are split again, to reach the start of a word

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -72,7 +73,45 @@ def test_a_scope_shares_nothing_with_others_and_leaves_nothing():
 
 
 def test_the_longest_unused_prefix_goes_first():
-    chat, texts = Chat(kept=150, forks=True), [[n, *SYSTEM] for n in range(3)]
+    chat, texts = Chat(kept=80, forks=True), [[n, *SYSTEM] for n in range(3)]
     for text in texts[0], texts[1], texts[0], texts[2]:
         chat.ask(text)
     assert [chat.prefixes.reusable(text, None) for text in texts] == [60, 0, 60]
+
+
+def text_of(name, length):
+    """Texts of different names have only their first two tokens in common."""
+    return [0, 0, name % 7, name // 7 % 7, *(n % 5 for n in range(length))]
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"kept": 100, "forks": True},
+        {"kept": 10_000, "forks": True},
+        {"kept": 700, "forks": True, "cache_tokens": 800},
+        {"kept": 10_000, "slots": 2},
+    ],
+)
+def test_a_long_conversation_outlasts_its_side_requests(limits):
+    chat, text = Chat(context=2000, **limits), text_of(48, 500)
+    for _ in range(2):
+        [turn] = chat.ask(text)
+        for name in range(40):
+            chat.ask(text_of(name, 10))
+        text = [*turn.tokens, 1, 2]
+        assert chat.prefixes.reusable(text, None) == len(turn.tokens) - 1
+
+
+def test_a_long_conversation_that_has_ended_makes_way():
+    chat, text = Chat(kept=100, forks=True, context=2000), text_of(48, 300)
+    chat.ask(text)
+    for name in range(40):
+        chat.ask(text_of(name, 40))
+    assert chat.prefixes.reusable(text, None) == 2
+
+
+def test_shared_pages_count_once():
+    chat, opening = Chat(kept=200, forks=True, context=2000), text_of(48, 500)
+    answers = [chat.ask([*opening, name, name, 1])[0].tokens for name in range(5)]
+    assert all(chat.prefixes.reusable([*each, 1], None) == len(each) - 1 for each in answers)

@@ -89,6 +89,19 @@ def test_a_later_turn_reads_only_itself_and_so_does_an_edited_one(open_pair, fam
 
 
 @pytest.mark.parametrize("family", FORGETTING)
+def test_a_long_message_is_read_again_from_near_its_change(checkpoint, exported, family):
+    session = Session(exported(checkpoint(family, max_position_embeddings=4096)))
+    new = {"max_new_tokens": 8}
+    text = "".join(random.Random(0).choices("abcdefgh ", k=2060))
+    session.generate(turns(text, "A question."), **new)
+    for kept in 2050, 1500:
+        changed = turns(text[:kept] + "Another end.", "A question.")
+        answer = session.generate(changed, **new)
+        assert answer.stats.cached_tokens >= kept - max(192, len(text) - kept)
+        assert answer.token_ids == session.generate(changed, use_cache=False, **new).token_ids
+
+
+@pytest.mark.parametrize("family", FORGETTING)
 def test_raw_text_resumes_at_the_end_of_its_prompt_and_of_its_answer(open_pair, family):
     session, new = open_pair(family), {"max_new_tokens": 150}
     first, again = (session.generate(PROMPT, **new) for _ in range(2))
@@ -163,9 +176,9 @@ def test_windows_hold_no_more_than_they_need_at_8000_tokens(checkpoint, exported
     answer = session.generate(np.random.default_rng(0).integers(3, 259, 7900), max_new_tokens=100)
     full, windowed = (pool.pages for pool in session.models.pair().target.runner.cache.pools)
     assert full.pages_in_use * PAGE_TOKENS >= answer.stats.prompt_tokens + 99
-    # Its end and the prompt's end can each go on. A pass writes 192 tokens.
-    assert windowed.pages_in_use * PAGE_TOKENS <= 2 * (128 + PAGE_TOKENS) + 64
-    assert windowed.capacity * PAGE_TOKENS <= 1.5 * (128 + 64 + 192 + 2 * PAGE_TOKENS)
+    # It can go on from its end, the prompt's end and five places within. A pass writes 192 tokens.
+    assert windowed.pages_in_use * PAGE_TOKENS <= 2 * (128 + PAGE_TOKENS) + 64 + 5 * 128
+    assert windowed.capacity * PAGE_TOKENS <= 1.5 * (6 * 128 + 64 + 192 + 2 * PAGE_TOKENS)
 
 
 def test_a_cache_that_cannot_hold_the_states_is_refused(checkpoint, exported):

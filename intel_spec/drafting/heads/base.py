@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.head_runner import HeadRunner, Outcome, Rows, TappedRunner
+from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.policy.costs import CostCurve
-from intel_spec.decoding.prefixes import Lease, PrefixCache
+from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Floats, Ids
 from intel_spec.decoding.scopes import Scope
 from intel_spec.drafting.combined import Guesser

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.head_runner import Outcome, Rows
-from intel_spec.decoding.prefixes import common_length
+from intel_spec.decoding.leases import common_length
 from intel_spec.drafting.heads.base import HeadGuesser, after
 from intel_spec.drafting.model import guesses_from
 

@@ -9,7 +9,8 @@ from intel_spec.decoding.runner import Feed, Slot
 from intel_spec.engines.base.paged.cache import Cache
 from intel_spec.engines.executor.pool import Pool
 from intel_spec.engines.executor.program.layout import Layout
-from intel_spec.engines.executor.sequence_state import MOST_SNAPSHOTS, Policy, SequenceState
+from intel_spec.engines.executor.sequence_state import Policy, SequenceState
+from intel_spec.engines.executor.snapshots import MOST_SNAPSHOTS
 from intel_spec.kernels.executor import LayerCache, c_array
 from intel_spec.models.layers.description import Description
 

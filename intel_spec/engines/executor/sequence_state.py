@@ -1,7 +1,7 @@
 """What a sequence holds of the layers that forget: their windows' pages and recurrent states.
 
 Neither can go back far. So a sequence keeps what it needs to replay the tokens that are not yet
-committed, and a snapshot at each of its latest turns.
+committed, and snapshots: at the ends of its latest turns, and a few within long ones.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,11 +12,12 @@ import numpy as np
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Floats, Slot
 from intel_spec.engines.base.paged.pages import PageTable
 from intel_spec.engines.executor.program.layout import Layout
+from intel_spec.engines.executor.snapshots import Snapshot, room_within_turns, surplus
 from intel_spec.kernels.executor import History
 
-MOST_SNAPSHOTS = 16
 _MOST_REPLAYED = 64
 _WORTH_A_SNAPSHOT = 16  # tokens of a prompt that end in no turn
+_WITHIN_A_TURN = 128  # the least tokens between snapshots there
 
 
 @dataclass
@@ -32,15 +33,6 @@ class Policy:
     def new_replay(self) -> Floats:
         spare = self.spare_replays
         return spare.pop() if spare else np.empty(self.layout.replay_floats, np.float32)
-
-
-@dataclass
-class Snapshot:
-    """A sequence's recurrent state and windows after some of its tokens."""
-
-    position: int
-    state: Floats  # after that many tokens
-    windows: list[Slot]  # one in each table
 
 
 class SequenceState:
@@ -115,9 +107,10 @@ class SequenceState:
             table.prepare_write(slot, piece.start, end)
         settled = max(first, _settled(piece)) if commits else first
         marks = self._marks(piece, text, settled) if commits else []
+        within = settled if commits and self._is_due(piece, marks, settled) else None
         states = {
             at: self._now.state.copy() if at == first else np.empty_like(self._now.state)
-            for at in marks
+            for at in (marks if within is None else [*marks, within])
         }
         history = None
         if self._is_recurrent:
@@ -132,7 +125,7 @@ class SequenceState:
                 self._now.state, replays, [places.get(at) for at in range(first + 1, end + 1)]
             )
         self._is_torn, self._length = True, end
-        return Step(settled, states, history)
+        return Step(settled, states, within, history)
 
     def end(self, step: "Step") -> None:
         now = self._now
@@ -143,10 +136,10 @@ class SequenceState:
         for position, state in step.states.items():
             if position == step.settled:
                 state[:] = now.state
-            self.snapshots.append(self._share(now, position, state, reach=0))
-        while len(self.snapshots) > self._policy.most_snapshots:
-            # The first is kept longest, since it ends a system prompt that others begin with too.
-            self._release(self.snapshots.pop(len(self.snapshots) > 2))
+            self.snapshots.append(snapshot := self._share(now, position, state, reach=0))
+            snapshot.is_within_turn = position == step.within_turn
+        while (index := surplus(self.snapshots, self._policy.most_snapshots)) is not None:
+            self._release(self.snapshots.pop(index))
         now.position, self._is_torn = step.settled, False
         self._forget(now, SLOT_SLACK)
 
@@ -164,6 +157,12 @@ class SequenceState:
         most = self._policy.most_snapshots
         return marks if len(marks) <= most else marks[:most][:1] + marks[len(marks) - most + 1 :]
 
+    def _is_due(self, piece: Feed, marks: Sequence[int], settled: int) -> bool:
+        """Whether a pass that ends in the middle of a long turn leaves a snapshot there."""
+        latest = max([0, *marks, *(each.position for each in self.snapshots)])
+        has_room = room_within_turns(self._policy.most_snapshots) > 0
+        return has_room and not piece.num_logits and settled - latest >= _WITHIN_A_TURN
+
     def _can_go_on(self, length: int) -> bool:
         least = self._now.position if self._is_recurrent else 0
         if self._is_torn or not least <= length <= self._length:
@@ -180,9 +179,8 @@ class SequenceState:
     def _share(
         self, snapshot: Snapshot, length: int, state: Floats, reach: int | None = None
     ) -> Snapshot:
-        shared = Snapshot(
-            length, state, [table.fork(slot, length) for table, slot, _ in self._windows(snapshot)]
-        )
+        windows = [table.fork(slot, length) for table, slot, _ in self._windows(snapshot)]
+        shared = Snapshot(length, state, windows, snapshot.is_within_turn)
         if reach is not None:
             self._forget(shared, reach)
         return shared
@@ -218,6 +216,7 @@ class Step:
 
     settled: int  # the position that its state moves to
     states: dict[int, Floats]  # of new snapshots, by position
+    within_turn: int | None  # the position of the one that ends no turn
     history: History | None
 
 

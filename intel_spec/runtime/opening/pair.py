@@ -21,11 +21,13 @@ from intel_spec.drafting.model import ModelGuesser
 from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
+from intel_spec.hardware.memory import free_memory
 from intel_spec.text.byte_tokens import ByteVocabulary
 from intel_spec.text.tokenizer import Tokenizer
 
 _PROBE_LENGTHS, _PROBE_REPEATS = (1, 4, 12), 2
-_KEPT_BYTES = 2 * 10**9  # of finished sequences' caches, unless cache_size says otherwise
+# Unless cache_size says otherwise, finished sequences keep this share of the memory that is free.
+_KEPT_SHARE, _LEAST_KEPT_BYTES = 0.25, 2e9
 
 
 class Pair:
@@ -117,7 +119,8 @@ def share_cache(target: LoadedModel, draft: LoadedModel | None, gigabytes: float
     """Both models hold the same texts, so each gets room for the same number of tokens."""
     models = [target, *filter(None, [draft])]
     token_bytes = max(1, sum(model.runner.limits.token_bytes for model in models))
-    tokens = int(gigabytes * 1e9 if gigabytes else _KEPT_BYTES) // token_bytes
+    kept_bytes = max(_LEAST_KEPT_BYTES, _KEPT_SHARE * free_memory())
+    tokens = int(gigabytes * 1e9 if gigabytes else kept_bytes) // token_bytes
     if gigabytes and tokens < 2 * SLOT_SLACK:
         least = 2 * SLOT_SLACK * token_bytes / 1e9
         raise UsageError(f"cache_size is {gigabytes} GB. This model needs {least:.2g} or more.")

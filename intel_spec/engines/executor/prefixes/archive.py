@@ -16,13 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.decoding.embedded import Embedded
-from intel_spec.decoding.prefixes import Lease
+from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Slot
 from intel_spec.decoding.scopes import Client
 from intel_spec.engines.base.paged.pages import FORGOTTEN
 from intel_spec.engines.executor.prefixes.folder import Arrays, EntryFolder
 from intel_spec.engines.executor.runner import ExecutorRunner
-from intel_spec.engines.executor.sequence_state import Snapshot
+from intel_spec.engines.executor.snapshots import Snapshot
 from intel_spec.environment import own_version
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
 
