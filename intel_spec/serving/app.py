@@ -14,6 +14,7 @@ from starlette.responses import Response
 
 from intel_spec.runtime.session import Session
 from intel_spec.serving.openai.protocol import Json
+from intel_spec.serving.page.routes import PAGE_PATHS, page_router
 from intel_spec.serving.text_routes import TextService
 from intel_spec.serving.transport.bodies import explain_invalid
 from intel_spec.serving.transport.errors import ApiError, as_api_error, check_model
@@ -55,6 +56,9 @@ def create_app(model: Any, options: ServerOptions, speculation: Mapping[str, Any
     # The pages of documentation would load scripts from other hosts.
     app = FastAPI(title="intel-spec", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.include_router(service.router)
+    app.state.has_page = isinstance(model, Session)
+    if app.state.has_page:
+        app.include_router(page_router())
     card = {
         "id": options.names[0],
         "object": "model",
@@ -95,7 +99,8 @@ def create_app(model: Any, options: ServerOptions, speculation: Mapping[str, Any
     for kind in RequestValidationError, HTTPException:
         app.add_exception_handler(kind, _explain)
     sees = isinstance(model, Session) and model.models.folder.sees
-    app.add_middleware(Guard, options=options, admission=admission, metrics=metrics, sees=sees)
+    public_files = PAGE_PATHS if app.state.has_page else frozenset()
+    app.add_middleware(Guard, options, admission, metrics, sees, public_files)
     if origins := options.cors_origins:
         app.add_middleware(
             CORSMiddleware,

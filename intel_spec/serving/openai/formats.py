@@ -34,13 +34,21 @@ class CompletionFormat:
         return ()
 
     def progress(self, index: int, deltas: Sequence[Delta]) -> Iterator[str]:
+        if (options := self._body.stream_options) and options.include_guesses:
+            for _, group in groupby(deltas, lambda delta: delta.origin):
+                run = list(group)
+                yield from self._chunk(index, run, guesses=_guesses_of(run[-1]))
+        else:
+            yield from self._chunk(index, deltas)
+
+    def _chunk(self, index: int, deltas: Sequence[Delta], **extras: Json) -> Iterator[str]:
         gain = Delta(call_pieces=[piece for delta in deltas for piece in delta.call_pieces])
         for delta in deltas:
             gain.extend(delta)
         news = gain.text, gain.reasoning, gain.call_pieces, gain.logprobs, gain.finish_reason
         if self._body.stream and any(news):
             choices = [self._choice(index, gain)]
-            yield event(self._head | {"object": self._CHUNK, "choices": choices})
+            yield event(self._head | {"object": self._CHUNK, "choices": choices} | extras)
 
     def closing(self, answers: Sequence[Answer]) -> Iterator[str]:
         if (options := self._body.stream_options) and options.include_usage:
@@ -130,6 +138,12 @@ def _pieces_of(delta: Delta) -> list[Json]:
         entry = {"function": {"arguments": arguments}} if name is None else _call(name, arguments)
         entries.append({"index": index} | entry)
     return entries
+
+
+def _guesses_of(delta: Delta) -> Json:
+    """Who guessed a chunk's tokens, and the figures of its answer so far."""
+    names = "new_tokens", "accepted_tokens", "tokens_per_second", "first_token_seconds"
+    return {"origin": delta.origin} | {name: getattr(delta.stats, name) for name in names}
 
 
 def _usage_of(choices: Sequence[Answer], per_prompt: int) -> Json:

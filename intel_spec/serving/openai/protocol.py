@@ -150,6 +150,12 @@ class StreamOptions(Strict):
     include_obfuscation: bool = False  # it allows padding, and demands none
 
 
+class TextStreamOptions(StreamOptions):
+    """The extras that a completion's stream carries, with those of our own."""
+
+    include_guesses: bool = False
+
+
 class Sharing(Strict):
     """The fields by which a request says with whom it shares what the server has computed."""
 
@@ -168,7 +174,7 @@ class TextRequest(Sharing):
     stop: StopString | Annotated[Items[StopString], Field(max_length=16)] | None = None
     stop_token_ids: Items[TokenId] = Field([], max_length=1024)
     stream: bool = False
-    stream_options: StreamOptions | None = None
+    stream_options: TextStreamOptions | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Fraction | None = None

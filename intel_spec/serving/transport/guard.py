@@ -49,7 +49,10 @@ class Guard:
         admission: Admission,
         metrics: Metrics,
         sees: bool,
+        public_files: frozenset[str],
     ) -> None:
+        """`public_files` are the paths that may be read without the key."""
+        self._public_files = public_files
         self._most_json = MAX_IMAGE_JSON_BYTES if sees else MAX_JSON_BYTES
         self._app, self._key, self._options = app, options.api_key, options
         self._admission, self._metrics = admission, metrics
@@ -59,9 +62,10 @@ class Guard:
             return await self._app(scope, receive, send)
         outlet, started = Outlet(send, scope["path"]), time.perf_counter()
         is_work = scope["method"] == "POST" and scope["path"] not in _OPEN_PATHS
+        is_public = scope["method"] in ("GET", "HEAD") and scope["path"] in self._public_files
         try:
             check_host(Headers(scope=scope), self._options)
-            if scope["path"] not in _OPEN_PATHS:
+            if not (is_public or scope["path"] in _OPEN_PATHS):
                 self._check_key(Headers(scope=scope))
             await (self._admit if is_work else self._app)(scope, receive, outlet)
         except StalledError as error:

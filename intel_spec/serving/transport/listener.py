@@ -30,8 +30,10 @@ def reserve(host: str, port: int) -> socket.socket:
     return listener
 
 
-def announce(host: str, port: int) -> None:
+def announce(host: str, port: int, has_page: bool = False) -> None:
     name = f"[{host}]" if ":" in host else host
+    if has_page:
+        say(f"To chat in a browser, open http://{name}:{port}/")
     say(f"Serving on http://{name}:{port}/v1")
 
 
@@ -47,5 +49,6 @@ def serve(app: FastAPI, listener: socket.socket, drain_seconds: int) -> None:
     gc.freeze()  # collections then skip the libraries, and can be frequent again
     gc.set_threshold(2000)
     listener.listen(config.backlog)
-    announce(*listener.getsockname()[:2])
+    host, port = listener.getsockname()[:2]
+    announce(host, port, app.state.has_page)
     server.run([listener])

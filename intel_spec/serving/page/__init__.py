@@ -1,0 +1,1 @@
+"""The chat page that a language model's server has at its root."""
