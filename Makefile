@@ -17,7 +17,7 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
 .PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \
-  test-gguf test-quantizers test-habana test-ipex check-images check-mingw
+  test-agents test-gguf test-quantizers test-page test-habana test-ipex check-images check-mingw
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -118,6 +118,22 @@ test-ray: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --extra ray
 	RAY_USAGE_STATS_ENABLED=0 unshare --map-root-user --net \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/serving/ray_replicas.py'
+
+# The server's page in the chromium on PATH, which gets only the loopback too.
+test-page: $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python playwright markdown-it-py
+	$(QUICK) unshare --map-root-user --net \
+	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/serving/page_in_browser.py $(PYTEST_ARGS)'
+
+# The newest coding agents, which get a network namespace that has only the loopback. Their install
+# scripts are not run. A tiny model answers them, with the tokenizer and the template of SmolLM3.
+test-agents: $(VENV)/installed
+	npm install --silent --prefix build/agents --ignore-scripts \
+	  @anthropic-ai/claude-code@latest @openai/codex@latest opencode-ai@latest
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM3-3B tokenizer.json tokenizer_config.json \
+	  chat_template.jinja --local-dir build/agents/tokenizer
+	$(QUICK) unshare --map-root-user --net \
+	  sh -c 'ip link set lo up && $(BIN)/pytest -q -rP tests/serving/real_agents.py $(PYTEST_ARGS)'
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed

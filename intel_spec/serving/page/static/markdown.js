@@ -8,7 +8,7 @@ const FENCE = /^([ \t]*)(`{3,}(?!.*`)|~{3,})\s*(\S*)/;
 const HEADING = /^ {0,3}(#{1,6})[ \t]+/;
 const RULE = /^ {0,3}([-*_])(?:[ \t]*\1){2,}[ \t]*$/;
 const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^([ \t]*)(?:[-*+]|(\d{1,9})[.)])(?: {1,3}(?=\S)|[ \t]|$)/;
+const ITEM = /^([ \t]*)(?:[-*+]|(\d{1,3})[.)])(?: {1,3}(?=\S)|[ \t])/;
 const INDENTED = /^(?: {4}|\t)/;
 const ALIGNMENT = /^:?-+:?$/;
 
@@ -73,18 +73,20 @@ function quote(lines, depth) {
 }
 
 // Models indent loosely, so an item owns whatever is indented further than its marker.
+// It keeps the number that the model gave it.
 function list(lines, depth) {
   const first = itemAt(lines[0]);
   if (!first) return null;
   const isOrdered = Boolean(first[2]);
   const items = [];
   for (let item = first; item && Boolean(item[2]) === isOrdered; item = lines[0] && itemAt(lines[0])) {
-    const [marker, indent] = item;
+    const [marker, indent, number] = item;
     const head = lines.shift().slice(marker.length);
     const rest = takeWhile(lines, (line) => isBlank(line) || indentOf(line) > indent.length);
-    items.push(element("li", blocks([head, ...rest.map((line) => dedent(line, marker.length))], depth)));
+    const body = [head, ...rest.map((line) => dedent(line, marker.length))];
+    items.push(element("li", blocks(body, depth), number && { value: number }));
   }
-  return isOrdered ? element("ol", items, { start: first[2] }) : element("ul", items);
+  return element(isOrdered ? "ol" : "ul", items);
 }
 
 function itemAt(line) {
@@ -108,7 +110,7 @@ function startsTable([head, second]) {
 }
 
 function cellsOf(line) {
-  const cells = line.split(/(?<!\\)\|/g).map((cell) => cell.trim());
+  const cells = line.split(/(?<!\\)\|/g).map((cell) => cell.trim().without(/\\(?=\|)/g));
   return cells.slice(cells[0].text ? 0 : 1, cells.at(-1).text ? undefined : -1);
 }
 
@@ -137,7 +139,7 @@ const INLINE = new RegExp(
     /(?<!`)(?<ticks>`+)(?!`)(?<code>[^]{1,1000}?)(?<!`)\k<ticks>(?!`)/.source,
     /!?\[(?<label>[^[\]]{0,500})\]\((?<target>(?:https?:\/\/|mailto:)(?:[^\s()]|\([^\s()]*\))+)(?: "[^"]*")?\)/.source,
     /<(?<bracketed>https?:\/\/[^\s<>]+)>/.source,
-    /(?<bare>\bhttps?:\/\/(?:[\w\-.~:/?#@!$&+,;=%]|\([\w\-%]*\))*(?:[\w/=]|\([\w\-%]*\)))/.source,
+    /(?<bare>\bhttps?:\/\/(?:[^\s<>()[\]`*"\u3000-\u303f\uff00-\uffef]|\([^\s()]*\))+(?<![.,;:!?'_~]))/.source,
     `\\*\\*(?<strong>${within("[^`\\\\]")})\\*\\*(?!\\*)`,
     `(?<![\\w*)])\\*(?!\\*)(?<em>${within("\\*\\*|[^*`\\\\]")})\\*(?![\\w*])`,
     `(?<!\\w)_(?<underscored>${within("[^_`\\\\]")})_(?!\\w)`,
@@ -166,7 +168,8 @@ function span(source, { groups, indices }, depth) {
     case "code":
       return element("code", part(kind).nodes());
     case "label": // an image too, since loading it would tell its host what the model has read
-      return link(groups.label ? inline(part(kind), depth) : part("target").nodes(), groups.target);
+      if (!groups.label) return link(part("target").nodes(), groups.target);
+      return link(groups.label.includes("://") ? part(kind).nodes() : inline(part(kind), depth), groups.target);
     case "bracketed":
     case "bare":
       return link(part(kind).nodes(), groups[kind]);

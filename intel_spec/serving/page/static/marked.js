@@ -43,6 +43,10 @@ export class Marked {
     return [...parts, this.slice(start)];
   }
 
+  without(pattern) {
+    return this.split(pattern).reduce((a, b) => new Marked({ text: a.text + b.text, marks: a.marks + b.marks }));
+  }
+
   nodes() {
     return Array.from(this.marks.matchAll(/ +|m+|b+|l+/g), ({ 0: run, index }) => {
       const text = this.text.slice(index, index + run.length);
