@@ -105,6 +105,10 @@ class Listing:
     def lacks(self, names: Iterable[str]) -> bool:
         return any(self._is_due(posixpath.join(self.hub.subfolder, name)) for name in names)
 
+    def bytes_due(self, names: Iterable[str]) -> int:
+        files = (posixpath.join(self.hub.subfolder, name) for name in names)
+        return sum(self.sizes[file] or 0 for file in files if self._is_due(file))
+
     def size_of(self, name: str) -> int:
         if (size := self.sizes[posixpath.join(self.hub.subfolder, name)]) is None:
             raise RangeError(
@@ -169,7 +173,11 @@ class Listing:
     def _ask(cls, name: str, hub: "Hub") -> "Listing":
         with quiet():
             found = HfApi().model_info(
-                name, revision=hub.revision, files_metadata=True, token=hub.token
+                name,
+                revision=hub.revision,
+                files_metadata=True,
+                token=hub.token,
+                timeout=constants.HF_HUB_ETAG_TIMEOUT,  # or a silent network would hold it forever
             )
         if not REGEX_COMMIT_HASH.match(found.sha or "") or not found.siblings:
             raise ValueError("its answer names no commit or no files")

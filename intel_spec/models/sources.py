@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-SELF = "self"  # as the name of a draft: a copy of the target
+# As the name of a draft: a copy of the target, the best that is known, and not even its own.
+SELF, AUTO, NONE = "self", "auto", "none"
 _SMALL_FILES = [
     "*.json",
     "*.txt",
@@ -105,6 +106,13 @@ class Source:
         raise ModelError(
             f"{self.name} has no weights. Name a model with model.safetensors or {GRAPH}."
         )
+
+    def bytes_due(self) -> int:
+        """Counts those of a checkpoint's weights that are still to be downloaded."""
+        if not (listing := self.listing):
+            return 0
+        choices = (listing.find([pattern]) for pattern in _CHECKPOINT_FILES)
+        return listing.bytes_due(next(filter(None, choices), []))
 
     def open_folders(self) -> tuple[ModelFolder, ModelFolder | None]:
         """The model, and the draft that a bundle holds beside it."""

@@ -52,7 +52,7 @@ class LoadOptions(OptionGroup):
     """The user's choices for loading a target and its draft, as `Session` takes them."""
 
     draft_model: Name | None = option(
-        None, ANYTHING, "named like the model (default: the bundle's own draft)"
+        None, ANYTHING, "named like the model, or none (default: its own, or else a known one)"
     )
     device: str = option("auto", ANYTHING, f"auto (default), {', '.join(KINDS)}, or as in gpu.1")
     draft_device: str | None = option(None, ANYTHING, "default: the target's")

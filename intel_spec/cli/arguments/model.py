@@ -16,6 +16,7 @@ _DEVICE = (
     *("draft_device", "kernels", "threads", "numa_node", "max_context", "cache_size"),
     *("cache_format", "activation_format", "prefix_cache", "prefix_dir", "prefix_dir_size"),
 )
+_OTHER_GUESSERS = ("prompt_lookup_num_tokens", "assistant_early_exit")  # in place of a draft
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = False) -> None:
@@ -40,9 +41,14 @@ def add_speaker_pipeline(add: Callable[..., object]) -> None:
 
 
 def open_session(arguments: argparse.Namespace, **changes: Any) -> "Session":
+    from intel_spec.models.sources import AUTO
     from intel_spec.runtime.session import Session
 
-    return Session(arguments.model, **_loading_arguments(arguments) | changes)
+    keywords, flags = _loading_arguments(arguments), vars(arguments)
+    asks_draft = flags.get("speculate", True) and not any(map(flags.get, _OTHER_GUESSERS))
+    if keywords["draft_model"] is None and asks_draft:
+        keywords["draft_model"] = AUTO
+    return Session(arguments.model, **keywords | changes)
 
 
 def load_whisper(arguments: argparse.Namespace, **changes: Any) -> Any:

@@ -12,14 +12,16 @@ from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from intel_spec.models.layers.description import Tap
 from intel_spec.models.pairing import check_pair
-from intel_spec.models.sources import Source
+from intel_spec.models.sources import AUTO, Source
 from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.progress import say
 from intel_spec.routing.info import read_info
 from intel_spec.routing.options import LoadOptions
 from intel_spec.routing.route import Route
 from intel_spec.runtime.opening.converting import convert, for_bundle, repeat_warnings
 from intel_spec.runtime.opening.finding import Sources
 from intel_spec.runtime.opening.loading import load_model, load_pair
+from intel_spec.runtime.opening.offering import failure_line, mention_own_draft
 from intel_spec.runtime.opening.pair import Pair, share_cache
 from intel_spec.runtime.opening.placing import awaits_audition, place, place_draft
 from intel_spec.text.loading import load_tokenizer
@@ -42,6 +44,10 @@ class Models:
         self._sources, self.options = sources, options
         self.source, self.trusted = sources.target, options.trust_remote_code
         self.route, self._draft = place(sources, options, auditions=loads_now)
+        if sources.offer and not self._draft:  # it is not tried again on another device
+            self._sources = replace(sources, draft=None)
+        elif options.draft_model == AUTO and not sources.offer:
+            mention_own_draft(self.source, bool(self._draft))
         self._is_tentative = not loads_now and awaits_audition(self.route, self._draft)
         self._pausing, self._is_closed = pausing, False
         # By early exit, where 0 stands for plain decoding. All come from one loaded target.
@@ -107,7 +113,7 @@ class Models:
         routes = place(self._sources, options, auditions=True)
         if self._is_tentative or _places(*routes) != _places(self.route, self._draft):
             with self._pausing():
-                self._pairs = {None: load_pair(*routes)} if self._pairs else {}
+                self._pairs = {None: self._load(*routes)} if self._pairs else {}
                 self.options, (self.route, self._draft) = options, routes
                 self._tapped, self._is_tentative = {}, False
 
@@ -122,10 +128,21 @@ class Models:
             if self._is_tentative:
                 self.route, self._draft = place(self._sources, self.options, auditions=True)
                 self._is_tentative = False
-            return load_pair(self.route, self._draft)
+            return self._load(self.route, self._draft)
         if exit_layers:
             return Pair(target, target.early_exit(exit_layers))
         return Pair(target.narrowed(), None)
+
+    def _load(self, target: Route, draft: Route | None) -> Pair:
+        if not (draft and (offer := self._sources.offer)):
+            return load_pair(target, draft)
+        try:
+            return load_pair(target, draft)
+        except Exception as error:
+            line = failure_line(offer, error)
+        pair = load_pair(replace(target, taps=()), None)
+        say(line)  # only now is the draft known to be at fault
+        return pair
 
 
 def _places(*routes: Route | None) -> list[object]:
