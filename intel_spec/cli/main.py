@@ -17,7 +17,7 @@ from intel_spec.progress import say
 
 _COMMANDS = (
     *("export", "generate", "chat", "serve", "transcribe"),
-    *("bench", "check", "devices", "selftest", "warmup"),
+    *("bench", "check", "devices", "selftest", "warmup", "cache"),
 )
 
 

@@ -38,15 +38,15 @@ def enforce(folder: Path) -> None:
     """The bound may have been lowered since the last entry was made."""
     with contextlib.suppress(OSError):
         entries = _entries(folder)
-        held = sum(each.size for each in entries if _is_held(each.path))
-        shrink(entries, max(bound(), held), _is_held)
+        held = sum(each.size for each in entries if is_held(each.path))
+        shrink(entries, max(bound(), held), is_held)
 
 
 def make_room(folder: Path, size: int) -> None:
     """Drops the longest unused entries until one of this size fits, or raises NoRoomError."""
     entries = _entries(folder)
     on_disk = sum(each.size for each in entries) + _usable_bytes(folder)
-    if shrink(entries, min(bound(), on_disk) - size, _is_held):
+    if shrink(entries, min(bound(), on_disk) - size, is_held):
         return
     if on_disk < bound() and size <= bound():
         raise _too_full(size)
@@ -69,7 +69,7 @@ def hold(file: BinaryIO) -> None:
             fcntl.flock(file, fcntl.LOCK_SH)
 
 
-def _is_held(entry: Path) -> bool:
+def is_held(entry: Path) -> bool:
     if sys.platform != "win32":
         with contextlib.suppress(OSError), entry.open("rb") as file:
             try:

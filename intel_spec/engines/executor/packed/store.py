@@ -72,6 +72,12 @@ def kept(sources: Sequence[Path], variant: object, plan: Callable[[], Packer]) -
     return _unkept(packer)
 
 
+def sources_of(entry: Path) -> list[Path]:
+    """Lists the files that an entry was packed from. A damaged one has none."""
+    packed = _map(entry)
+    return list(map(Path, packed.index.get("key", {}).get("paths", ()))) if packed else []
+
+
 def in_passing_file(packer: Packer) -> Packed:
     """For weights that need not last, and may be more than the memory holds."""
     try:
@@ -198,9 +204,6 @@ def _sum(data: Bytes) -> int:
 def _remove_orphans(folder: Path) -> None:
     """Each entry is as large as its model, so it goes when the model has gone."""
     for entry in folder.glob("*.bin"):
-        packed = _map(entry)
-        paths = packed.index.get("key", {}).get("paths") if packed else None
-        del packed
-        if not (paths and all(map(os.path.exists, paths))):
+        if not ((paths := sources_of(entry)) and all(map(os.path.exists, paths))):
             with contextlib.suppress(OSError):
                 entry.unlink()
