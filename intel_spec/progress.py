@@ -20,10 +20,10 @@ _TIME_BAR = "{l_bar}{bar}| {n_fmt} of at most {total_fmt} s"
 _bars: list[Any] = []  # those that are being drawn
 
 
-def say(message: str) -> None:
+def say(message: str, end: str = "\n") -> None:
     for bar in _bars:
         bar.clear()  # its next step draws it again
-    print(message, file=_standard_error(), flush=True)
+    print(message, end=end, file=_standard_error(), flush=True)
 
 
 def gigabytes(size: float) -> str:

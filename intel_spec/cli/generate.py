@@ -6,7 +6,13 @@ from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.cli.arguments.chat import add_chat_arguments, opening_messages, template_variables
+from intel_spec.cli.arguments.chat import (
+    add_chat_arguments,
+    check_thinking,
+    opening_messages,
+    thinking_flag,
+    thinking_options,
+)
 from intel_spec.cli.arguments.decoding import add_decoding_arguments, generate_keywords
 from intel_spec.cli.arguments.model import add_model_arguments, open_session
 from intel_spec.cli.terminal.piped import MAX_PROMPT_BYTES, read_piped
@@ -45,7 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--raw", action="store_true", help="do not apply the chat template")
     add_chat_arguments(group)
-    add("--max-new-tokens", type=int, default=256, metavar="N", help="default: 256")
     add("--json", action="store_true", help="print one JSON object in place of the stream")
     add_decoding_arguments(parser)
 
@@ -57,13 +62,14 @@ def run(arguments: argparse.Namespace) -> None:
 def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None:
     given = _given_prompt(arguments)
     text = given or _checked(read_piped(), arguments)
-    from intel_spec.cli.terminal.answers import as_json, describe, echo, mention_limit, summary
+    from intel_spec.cli.terminal.answers import as_json, describe, echo, mention_cut, summary
     from intel_spec.text.prompts.entries import Entry
 
     session = open_session(arguments)
     if given and (more := read_piped()).strip():
         text += "\n\n" + _checked(more, arguments)
-    stream = session.start(_request(session, Entry((("user", text),)), arguments, keywords))
+    request = _request(session, Entry((("user", text),)), arguments, keywords)
+    stream = session.start(request)
     if arguments.json:
         try:
             stream.complete()
@@ -73,7 +79,7 @@ def _answer_one(arguments: argparse.Namespace, keywords: dict[str, Any]) -> None
         print(as_json(stream.answer, session.engine))
     else:
         echo(stream)
-    mention_limit(stream.answer, arguments.max_new_tokens)
+    mention_cut(stream.answer, request)
     say(f"Ran on {describe(session.engine)}.\n{summary(stream.answer.stats)}")
 
 
@@ -89,30 +95,35 @@ def _answer_file(arguments: argparse.Namespace, keywords: dict[str, Any]) -> Non
         except UsageError as error:
             raise UsageError(f"{entry.place}: {error}") from None
     streams = map(session.start, requests)
-    running = deque(itertools.islice(streams, _AT_ONCE))
+    running, cut = deque(itertools.islice(streams, _AT_ONCE)), 0
     while running:
-        print(as_json(running.popleft().complete(), session.engine), flush=True)
+        print(as_json(answer := running.popleft().complete(), session.engine), flush=True)
+        cut += answer.finish_reason == "length"
         running.extend(itertools.islice(streams, 1))
     say(f"Answered {len(entries)} prompts on {describe(session.engine)}.")
+    if cut:
+        say(f'A limit cut {cut} of the answers, whose finish_reason is "length".')
 
 
 def _request(
     session: "Session", entry: "Entry", arguments: argparse.Namespace, keywords: dict[str, Any]
 ) -> "Request":
-    from intel_spec.cli.terminal.answers import verbatim
-
     prompt = entry.as_prompt(bool(session.models.tokenizer.template) and not arguments.raw)
     if not isinstance(prompt, str):
-        variables, last = template_variables(session, arguments), dict[str, Any](prompt[-1])
+        check_thinking(session, arguments)
+        last = dict[str, Any](prompt[-1])
         if images := [{"type": "image", "path": file} for file in arguments.image]:
             last["content"] = [*images, {"type": "text", "text": last["content"]}]
-        return verbatim(
-            session, [*opening_messages(arguments), *prompt[:-1], last], keywords | variables
-        )
-    if arguments.system or arguments.no_think or arguments.image:
-        flag = "--system" if arguments.system else "--image" if arguments.image else "--no-think"
-        raise UsageError(f"{flag} needs a chat template, and this prompt gets none. Drop it.")
-    return verbatim(session, prompt, keywords)
+        messages = [*opening_messages(arguments), *prompt[:-1], last]
+        return session.requests.build(messages, keywords | thinking_options(arguments.think))
+    for flag, is_given in (
+        ("--system", arguments.system),
+        ("--image", arguments.image),
+        (thinking_flag(arguments), arguments.think is not None),
+    ):
+        if is_given:
+            raise UsageError(f"{flag} needs a chat template, and this prompt gets none. Drop it.")
+    return session.requests.build(prompt, keywords)
 
 
 def _given_prompt(arguments: argparse.Namespace) -> str:

@@ -70,6 +70,30 @@ def test_the_commands_of_a_chat(cli, bundle, pipe, turns):
     assert all(part in err for part in ("\nBe kind.\n", "All answers so far: 12 tokens", "/reset "))
 
 
+@pytest.mark.parametrize(
+    ("message", "reply"),
+    [
+        ("/rest", "Did you mean /reset?"),
+        ("/RESET", "Did you mean /reset?"),
+        ("/load llama3.2", "/load is no command. /help lists them."),
+        ("/reset now", "/reset takes no text"),
+        ("/exit 0", "/exit takes no text"),
+        ("/think off", "no thinking to switch"),
+    ],
+)
+def test_a_wrong_command_is_not_sent(cli, bundle, pipe, turns, message, reply):
+    pipe(message.encode())
+    assert reply in cli("chat", "-m", bundle, *SHORT)[2]
+    assert not turns
+
+
+def test_text_that_looks_like_a_command_can_be_sent(cli, bundle, pipe, turns):
+    messages = ["/tmp is full", "/notes.txt is gone", "/* why */", "/", " /exit", " /no_think Hi"]
+    pipe("\n".join(messages).encode())
+    cli("chat", "-m", bundle, "--max-new-tokens", 1)
+    assert re.findall("user\n(.*?)<", prompt_of(turns[-1])) == messages
+
+
 def test_a_full_context_loses_its_oldest_turns_and_keeps_the_system_prompt(
     cli, bundle, pipe, turns
 ):
@@ -138,7 +162,9 @@ def test_a_prompt_from_a_pipe_or_a_file(cli, bundle, pipe, turns, tmp_path):
 def test_each_line_of_a_file_gets_its_answer_in_order(library, cli, bundle, tmp_path):
     texts, file = [" a", "b", "b", *"cdefghij"], tmp_path / "prompts.jsonl"
     file.write_text("".join(json.dumps({"prompt": text}) + "\n\n" for text in texts))
-    lines = cli("generate", "-m", bundle, "--prompts", file, *SHORT)[1].rstrip("\n").split("\n")
+    _, out, err = cli("generate", "-m", bundle, "--prompts", file, *SHORT)
+    lines = out.rstrip("\n").split("\n")
+    assert f"A limit cut {len(texts)} of the answers" in err
     assert len(lines) == len(texts)
     for index in 0, -1:
         solo = cli("generate", "-m", bundle, "-p", texts[index], "--json", *SHORT)[1]
@@ -220,4 +246,4 @@ def test_a_chat_stops_at_the_tokenizers_end_token_and_raw_text_does_not(cli, bun
     cli("chat", "-m", bundle, *SHORT)
     cli("generate", "-m", bundle, "-p", "One", *SHORT)
     cli("generate", "-m", bundle, "-p", "One", "--raw", *SHORT)
-    assert [set(each.request.stopping.ends) for each in turns] == [{2}, {2}, set()]
+    assert [set(each.request.stopping.ends) for each in turns] == [{1, 2}, {1, 2}, set()]

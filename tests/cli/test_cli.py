@@ -11,7 +11,9 @@ from support.checks import new_ids
 from support.tiny import byte_tokenizer
 
 
-@pytest.mark.parametrize("command", [[], ["export"], ["generate"], ["check"], ["warmup"]])
+@pytest.mark.parametrize(
+    "command", [[], ["export"], ["generate"], ["check"], ["warmup"], ["cache"]]
+)
 def test_help_imports_nothing_heavy(command):
     python = [sys.executable, "-X", "importtime", "-m", "intel_spec"]
     result = subprocess.run(
@@ -44,7 +46,7 @@ def test_the_stream_equals_the_json(cli, bundle):
     )
     _, streamed, summary = cli(*common)
     answer = json.loads(cli(*common, "--json")[1])
-    assert list(answer) == ["text", "token_ids", "finish_reason", "stats"]
+    assert list(answer) == ["text", "reasoning", "token_ids", "finish_reason", "stats"]
     assert streamed == answer["text"] + "\n"
     assert answer["text"] == byte_tokenizer().decode(answer["token_ids"], skip_special_tokens=True)
     assert (answer["finish_reason"], answer["stats"]["new_tokens"]) == ("length", 40)
@@ -53,8 +55,10 @@ def test_the_stream_equals_the_json(cli, bundle):
 
 def test_flags_reach_the_model(library, cli, bundle, model):
     flags = ["--raw", "--no-speculate", "--temperature", 0.7, "--top-k", 9, "--seed", 4, "--json"]
-    answer = json.loads(cli("generate", "-m", bundle, "-p", "Hi", *flags)[1])
-    options = {"do_sample": True, "temperature": 0.7, "top_k": 9, "seed": 4, "max_new_tokens": 256}
+    answer = json.loads(
+        cli("generate", "-m", bundle, "-p", "Hi", "--max-new-tokens", 64, *flags)[1]
+    )
+    options = {"do_sample": True, "temperature": 0.7, "top_k": 9, "seed": 4, "max_new_tokens": 64}
     assert answer["token_ids"] == new_ids(model, byte_tokenizer().encode("Hi"), **options)[0]
     assert answer["stats"]["drafted_tokens"] == 0
 
@@ -101,6 +105,7 @@ def test_ctrl_c_keeps_the_answer_so_far(cli, bundle, monkeypatch):
 
 def test_a_console_that_is_not_utf8_still_gets_the_text(bundle):
     command = [sys.executable, "-m", "intel_spec", "generate", "-m", bundle, "-p", "東京"]
+    command += "--max-new-tokens", "64"
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     result = subprocess.run(command, capture_output=True, env=environment, check=True)
     assert "\ufffd" in result.stdout.decode()
@@ -123,5 +128,6 @@ def test_the_version(cli):
 
 
 def test_the_reason_for_stock_kernels_is_given_once(library, cli, checkpoint, exported, caplog):
-    _, _, err = cli("generate", "-m", exported(checkpoint(), weight_format="fp32"), "-p", "Hi")
+    folder = exported(checkpoint(), weight_format="fp32")
+    _, _, err = cli("generate", "-m", folder, "-p", "Hi", "--max-new-tokens", 4)
     assert (err + caplog.text).count("no native kernels") == 1

@@ -1,53 +1,84 @@
 """Prints answers, and what they cost."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+import os
+import sys
 
 from intel_spec.decoding.stats import Stats
 from intel_spec.decoding.verification import FREE_ORIGINS
 from intel_spec.engines.base.engine import Engine
 from intel_spec.progress import say
 from intel_spec.runtime.answer import Answer
-from intel_spec.runtime.request.builder import Prompt
-from intel_spec.runtime.request.request import Reading, Request
-from intel_spec.runtime.session import Session
+from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.stream import Stream
 
 _COLOURS = {"model": "\x1b[32m", "both": "\x1b[36m", **dict.fromkeys(FREE_ORIGINS, "\x1b[34m")}
-_PLAIN = "\x1b[0m"
+_PLAIN, _FAINT = "\x1b[0m", "\x1b[2m"
 LEGEND = "{model}draft model{0}, {lookup}lookup{0}, {both}both{0}, target".format(
     _PLAIN, **_COLOURS
 )
 
 
-def verbatim(session: Session, prompt: Prompt, options: Mapping[str, Any]) -> Request:
-    """Makes a request whose text is all that the model writes, with its thinking."""
-    return replace(session.requests.build(prompt, options), reading=Reading())
-
-
 def echo(stream: Stream, colours: bool = False) -> None:
     """After a Ctrl-C too, what it has printed is the stream's answer."""
-    printed = 0
+    printer = _Printer()
     try:
         for delta in stream:
-            colour = _COLOURS[delta.origin] if colours and delta.origin and delta.text else ""
-            printed += len(delta.text)
-            print(colour + delta.text + (_PLAIN if colour else ""), end="", flush=True)
+            printer.catch_up(
+                stream.answer, _COLOURS[delta.origin] if colours and delta.origin else ""
+            )
     finally:
         stream.close()
+        printer.catch_up(stream.answer)
+        printer.end_reasoning()
         if stream.answer.token_ids:
-            print(stream.answer.text[printed:], flush=True)
+            print(flush=True)
 
 
-def mention_limit(answer: Answer, most: int) -> None:
-    if answer.finish_reason == "length" and len(answer.token_ids) >= most:
-        say(f"The answer stops at the limit of {most} tokens. Raise --max-new-tokens for more.")
+class _Printer:
+    """Reasoning goes to standard error, so that a pipe gets the answer alone."""
+
+    def __init__(self) -> None:
+        self._thought = self._said = 0  # the characters that are printed
+        self._is_reasoning = False
+        has_styles = sys.stderr and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+        self._faint = _FAINT if has_styles else ""
+
+    def catch_up(self, answer: Answer, colour: str = "") -> None:
+        if thought := answer.reasoning[self._thought :]:
+            opening = "" if self._is_reasoning else "Thinking:\n"
+            self._thought, self._is_reasoning = len(answer.reasoning), True
+            say(_styled(opening + thought, self._faint + colour), end="")
+        if said := answer.text[self._said :]:
+            self.end_reasoning()
+            self._said = len(answer.text)
+            print(_styled(said, colour), end="", flush=True)
+
+    def end_reasoning(self) -> None:
+        if self._is_reasoning:
+            self._is_reasoning = False
+            say("\n" + _styled("End of thinking.", self._faint) + "\n")
+
+
+def _styled(text: str, style: str) -> str:
+    return style + text + _PLAIN if style else text
+
+
+def mention_cut(answer: Answer, request: Request) -> None:
+    if answer.finish_reason != "length":
+        return
+    count, context = len(answer.token_ids), request.limits.context
+    room = context - len(request.prompt)
+    what = "The reasoning" if answer.reasoning and not answer.text else "The answer"
+    if count < room:
+        say(f"{what} is cut at the limit of {count} tokens. Raise --max-new-tokens for more.")
+    elif request.stopping.new_tokens(len(request.prompt), room) == room:  # or the stream has warned
+        say(f"{what} is cut at the context's end, {context} tokens.")
 
 
 def as_json(answer: Answer, engine: Engine) -> str:
-    entries = {name: getattr(answer, name) for name in ("text", "token_ids", "finish_reason")}
+    names = "text", "reasoning", "token_ids", "finish_reason"
+    entries = {name: getattr(answer, name) for name in names}
     entries |= {"lossy": True} if engine.is_lossy else {}
     return json.dumps(entries | {"stats": answer.stats.to_dict()}, ensure_ascii=False)
 
