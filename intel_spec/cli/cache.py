@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.remove:
         names = dict.fromkeys(_listed_name(each, items) for each in arguments.remove)
         remove(chosen := [item for item in items if item.name in names])
-        print(f"Removed {', '.join(names)}, which frees {_total(chosen)}.")
+        print(f"Removed what the cache held for {', '.join(names)} ({_total(chosen)}).")
     elif items:
         print(f"{_table(items)}\n\n{_total(items)} in {cache_root()}")
         say("`intel-spec cache --remove NAME` removes all that has that name.")
