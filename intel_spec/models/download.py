@@ -11,7 +11,14 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import HfApi, constants, get_session, hf_hub_download, hf_hub_url
+from huggingface_hub import (
+    HfApi,
+    constants,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+)
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
@@ -88,7 +95,7 @@ class Listing:
         """Small files come first, so that a folder with weights has all that they need."""
         files = [posixpath.join(self.hub.subfolder, name) for name in names]
         due = sorted(filter(self._is_due, files), key=lambda file: self.sizes[file] or 0)
-        total = sum(self.sizes[file] or 0 for file in due)
+        total = sum(map(self._known_size, due)) if has_weights else 0
         with contextlib.ExitStack() as stack:
             advance = None
             if due and has_weights and not self.is_offline:
@@ -107,7 +114,7 @@ class Listing:
 
     def bytes_due(self, names: Iterable[str]) -> int:
         files = (posixpath.join(self.hub.subfolder, name) for name in names)
-        return sum(self.sizes[file] or 0 for file in files if self._is_due(file))
+        return sum(map(self._known_size, filter(self._is_due, files)))
 
     def size_of(self, name: str) -> int:
         if (size := self.sizes[posixpath.join(self.hub.subfolder, name)]) is None:
@@ -140,6 +147,14 @@ class Listing:
                 f"({summarize(error)}). Check the connection, or download the model."
             ) from error
         return bytes(data)
+
+    def _known_size(self, file: str) -> int:
+        """A mirror may list no sizes. If it does not tell this one either, it counts as 0."""
+        if self.sizes[file] is None and not self.is_offline:
+            url = hf_hub_url(self.name, file, revision=self.commit)
+            with contextlib.suppress(Exception), quiet():  # the download will name the fault
+                self.sizes[file] = get_hf_file_metadata(url, token=self.hub.token).size
+        return self.sizes[file] or 0
 
     def _is_due(self, file: str) -> bool:
         if self.hub.force_download:

@@ -8,6 +8,7 @@ from huggingface_hub import constants
 
 from intel_spec import Session
 from intel_spec.models.known_drafts import known_draft, known_pairs
+from intel_spec.models.sources import find_source
 from intel_spec.runtime.opening import loading, placing
 from support.gguf_files import save_gguf
 from support.heads import add_built_in, save_head
@@ -95,6 +96,12 @@ def test_a_sibling_is_announced_before_any_download_and_can_be_declined(
         assert generate(TARGET, *flags) == (fast, None, [])
     assert Session(TARGET).draft_engine is None
     assert set(hub.listed) == {TARGET}
+
+
+def test_a_mirror_that_lists_no_sizes_is_asked_for_them(hub, noisy_draft):
+    hub.lists_sizes = False
+    assert find_source(SIBLING).bytes_due() == (noisy_draft / "model.safetensors").stat().st_size
+    assert "model.safetensors" not in hub.fetched
 
 
 def test_a_gguf_copy_gets_the_sibling_too(library, hub, generate, tmp_path):

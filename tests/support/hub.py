@@ -17,7 +17,7 @@ class LocalHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.commit = repositories, None
         self.listed, self.fetched, self.tokens = [], [], set()
-        self.ranges, self.serves_ranges = [], True
+        self.ranges, self.serves_ranges, self.lists_sizes = [], True, True
         self.refuses = lambda kind, name: None
         self.address = f"http://127.0.0.1:{self.server_port}"
         template = self.address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -56,6 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
                 for file in folder.rglob("*")
                 if file.is_file()
             ]
+            if not hub.lists_sizes:
+                files = [{"rfilename": each["rfilename"]} for each in files]
             listing = {"id": repository, "sha": commit, "siblings": files}
             return self._answer(200, {}, json.dumps(listing).encode())
         if parts[3] != commit or not (folder / name).is_file():
