@@ -22,6 +22,13 @@ class UsageError(IntelSpecError, ValueError):
 class ContextError(UsageError):
     """An input that is too long for the model's context."""
 
+    def __init__(
+        self, message: str, option: str | None = None, sizes: tuple[int, int] | None = None
+    ) -> None:
+        """`sizes` are its tokens and the most that fit, if it was tokenized."""
+        super().__init__(message, option)
+        self.sizes = sizes
+
 
 class ModelError(IntelSpecError, OSError):
     """A model or a bundle that cannot be found, read, converted or written."""

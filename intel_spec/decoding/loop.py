@@ -160,6 +160,7 @@ def check_prompt(prompt: Sequence[int], limits: Limits) -> None:
             f"must also hold the answer. Shorten the prompt to at most {limits.context - 1}"
             + (f", or raise {option}." if option else "."),
             "prompt",
+            (length, limits.context - 1),
         )
     check_ids(prompt, limits)
 

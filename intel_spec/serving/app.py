@@ -19,7 +19,7 @@ from intel_spec.serving.text_routes import TextService
 from intel_spec.serving.transport.bodies import explain_invalid
 from intel_spec.serving.transport.errors import ApiError, as_api_error, check_model
 from intel_spec.serving.transport.guard import Admission, Guard
-from intel_spec.serving.transport.metrics import Metrics
+from intel_spec.serving.transport.metrics import FAILURE, Metrics
 from intel_spec.serving.transport.options import ServerOptions
 
 
@@ -119,5 +119,5 @@ async def _explain(request: Request, error: Exception) -> Response:
             request.scope["path"], dict(error.headers or {})
         )
     if isinstance(error, RequestValidationError):
-        error = explain_invalid(error.errors())
+        error = request.scope[FAILURE] = explain_invalid(error.errors())
     return as_api_error(error).response(request.scope["path"])

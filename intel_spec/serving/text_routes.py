@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from fastapi import APIRouter
 from starlette.responses import JSONResponse, Response
 
+from intel_spec.errors import ContextError
 from intel_spec.runtime.session import Session
-from intel_spec.serving.answers.delivery import Choice, TextResponse
+from intel_spec.serving.answers.delivery import Choice, FailedStream, TextResponse
 from intel_spec.serving.answers.pump import Pump
 from intel_spec.serving.anthropic import translation as anthropic
 from intel_spec.serving.anthropic.format import MessageFormat
@@ -27,8 +28,10 @@ from intel_spec.serving.openai.responses import translation as responses
 from intel_spec.serving.openai.responses.format import ResponseFormat
 from intel_spec.serving.openai.responses.protocol import Item, ResponsesRequest
 from intel_spec.serving.openai.responses.store import ResponseStore
+from intel_spec.serving.openai.responses.toolbox import Toolbox
+from intel_spec.serving.openai.responses.truncation import plan_truncated
 from intel_spec.serving.transport.bodies import JsonRoute
-from intel_spec.serving.transport.errors import check_model
+from intel_spec.serving.transport.errors import as_api_error, check_model
 from intel_spec.serving.transport.metrics import Metrics
 from intel_spec.serving.transport.options import ServerOptions
 
@@ -86,19 +89,28 @@ class TextService:
         return TextResponse(self._pump, choices, form, body.stream)
 
     async def respond(self, body: ResponsesRequest) -> Response:
-        def plan() -> tuple[list[Item], list[Choice]]:
-            earlier = body.previous_response_id
-            items = [*(self._store.conversation(earlier) if earlier else ()), *body.items]
-            return items, self._planner.chat(responses.as_chat(body, items))
+        def plan() -> tuple[list[Item], Toolbox, list[Choice]]:
+            earlier, own = body.previous_response_id, self._store.resolved(body.items)
+            items = [*(self._store.conversation(earlier) if earlier else ()), *own]
+            chat, toolbox = responses.as_chat(body, items)
+            if body.truncation == "auto":
+                return items, toolbox, plan_truncated(self._planner, chat)
+            return items, toolbox, self._planner.chat(chat)
 
         def keep(response: Json) -> None:
             if body.store:
                 self._store.add(items, response)
 
-        items, choices = await self._plan(body.model, plan)
-        return TextResponse(
-            self._pump, choices, ResponseFormat(self._name, body, keep), body.stream
-        )
+        try:
+            items, toolbox, choices = await self._plan(body.model, plan)
+        except ContextError as error:
+            if not body.stream:
+                raise
+            # The Codex CLI compacts on this event, and not on a status.
+            form, failure = ResponseFormat(self._name, body, Toolbox(), keep), as_api_error(error)
+            return FailedStream(form.failing(failure), failure)
+        form = ResponseFormat(self._name, body, toolbox, keep)
+        return TextResponse(self._pump, choices, form, body.stream)
 
     async def get_response(self, name: str) -> Json:
         return self._store.response(name)

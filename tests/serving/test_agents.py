@@ -193,7 +193,7 @@ def test_every_route_keeps_the_key_the_limits_and_typed_control_tokens(puppet, r
 
     refusals = [
         puppet.post(route, json={}, headers={"x-api-key": "wrong"}),
-        *(ask("x" * 5_000_000), ask("x" * 100_000), ask("x", novelty=1), ask("x", model="other")),
+        *(ask("x" * 5_000_000), ask("x" * 100_000), ask("x", tools=1), ask("x", model="other")),
     ]
     assert [each.status_code for each in refusals] == [401, 413, 400, 400, 404]
     assert {each.json().get("type") for each in refusals} == {
@@ -222,7 +222,10 @@ def test_a_stream_is_kept_alive_and_a_failure_is_its_last_event(puppet, route, m
     monkeypatch.setattr("intel_spec.serving.answers.delivery.KEEP_ALIVE_SECONDS", 0.01)
     monkeypatch.setattr(puppet, "_forward", lambda _: time.sleep(0.3) or 1 / 0)
     events = puppet.post(route, json=ROUTES[route](HI) | {"stream": True}).text.split("\n\n")[:-1]
-    assert ('event: ping\ndata: {"type": "ping"}' if "messages" in route else ": waiting") in events
+    signs = dict(
+        zip(ANSWERING, [": waiting", "event: response.in_progress", "event: ping"], strict=True)
+    )
+    assert sum(each.startswith(signs[route]) for each in events) > 1
     last = events[-2 if "chat" in route else -1]
     assert "Its log says why" in json.loads(last.partition("data: ")[2])["error"]["message"]
 

@@ -196,7 +196,7 @@ def schema_of(definition):
             400,
             "cannot see images",
         ),
-        ({"extra_body": {"best_of": 2}}, 400, "best_of: This field is not supported"),
+        ({"extra_body": {"best_of": 2}}, 400, "best_of: Input should be 1"),
         ({"extra_body": {"chat_template_kwargs": {"chat_template": "x"}}}, 400, "may not set"),
         ({"tool_choice": "required"}, 400, "not in tools"),
         ({"logit_bias": {999: 1}}, 400, "below 272"),
@@ -291,6 +291,7 @@ def test_a_client_that_leaves_without_streaming_frees_its_slot(server):
 
 
 _SHORT = {
+    "/tokenize": {"prompt": "a"},
     **{path: {"max_tokens": 4} for path in ("/v1/completions", "/v1/chat/completions")},
     "/v1/responses": {"max_output_tokens": 4, "input": "Hi"},  # most bodies would have none
 }

@@ -14,6 +14,7 @@ import transformers
 
 from intel_spec.serving.openai.planner import Planner
 from intel_spec.serving.openai.protocol import ChatRequest, CompletionRequest
+from intel_spec.serving.openai.responses.protocol import ResponsesRequest
 from support.puppet import Puppet
 from support.tiny import CHAT_TEMPLATE
 
@@ -206,15 +207,14 @@ HI = {"messages": [{"role": "user", "content": "Hi"}]}
         (CompletionRequest, {"prompt": [[-1]] * MANY}),
         (CompletionRequest, {"prompt": "a", "stop": [0] * MANY}),
         (CompletionRequest, {"prompt": "a", "logit_bias": {f"x{n}": 0 for n in range(MANY)}}),
-        (CompletionRequest, {"prompt": "a"} | {f"x{n}": 0 for n in range(MANY)}),
         (ChatRequest, {"messages": [{"role": "user", "content": [{}] * MANY}]}),
         (ChatRequest, {"messages": [{"role": "user", "tool_calls": [{}] * MANY}]}),
         (ChatRequest, {"messages": [{}] * 4000}),
-        (ChatRequest, HI | {"metadata": dict.fromkeys(map(str, range(MANY)), 0)}),
+        (ResponsesRequest, {"metadata": dict.fromkeys(map(str, range(MANY)), 0)}),
         (ChatRequest, HI | {"chat_template_kwargs": {str(n): [] for n in range(MANY)}}),
         (ChatRequest, HI | {"tools": [{f"x{n}": 0 for n in range(MANY)}]}),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_body_full_of_mistakes_is_refused_at_the_first_few(kind, body):
     with pytest.raises(pydantic.ValidationError) as caught:

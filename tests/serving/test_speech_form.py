@@ -92,3 +92,9 @@ def test_a_file_that_has_lost_sound_gets_no_plain_answer(post, kind):
     if kind.endswith("json"):
         assert reply.json()["incomplete"]
         assert reply.json()["warnings"] == [reply.headers["x-audio-warnings"]]
+
+
+def test_an_unknown_field_is_named_and_a_known_one_is_refused(post, caplog):
+    assert post({"vad_mood": "calm"}).status_code == 200
+    assert "ignored: 'vad_mood'" in caplog.text
+    assert "is not supported" in post({"known_speaker_names[]": "Ann"}).text

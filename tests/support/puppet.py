@@ -1,21 +1,17 @@
 """The application around a target that says what a test tells it to."""
 
-import contextlib
 import shutil
-import socket
-import threading
 
 import numpy as np
 import openai
 import transformers
-import uvicorn
 from starlette.testclient import TestClient
 
 from intel_spec import Session
 from intel_spec.decoding.runner import HostLogits
 from intel_spec.serving.app import create_app
 from intel_spec.serving.transport.options import ServerOptions
-from support.server import wait_until
+from support.server import listening
 from support.tiny import VOCABULARY
 
 
@@ -59,18 +55,8 @@ class Puppet:
         options = {"model": "tiny", "temperature": 0, "max_tokens": 200} | options
         return self.client.chat.completions.create(messages=messages, **options)
 
-    @contextlib.contextmanager
     def listening(self):
-        """Yields its address on the loopback, for clients that bring their own connection."""
-        server = uvicorn.Server(uvicorn.Config(self.http.app, log_level="warning", ws="none"))
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            (thread := threading.Thread(target=server.run, args=([listener],))).start()
-            try:
-                wait_until(lambda: server.started)
-                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-            finally:
-                server.should_exit = True
-                thread.join()
+        return listening(self.http.app)
 
 
 def puppet_of(family, model, folder, **options):

@@ -2,15 +2,18 @@
 
 import contextlib
 import re
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 import openai
+import uvicorn
 
 
 @dataclass
@@ -42,6 +45,20 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return result
+
+
+@contextlib.contextmanager
+def listening(app):
+    """Runs an application in this process, and yields its address on the loopback."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            wait_until(lambda: server.started)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextlib.contextmanager

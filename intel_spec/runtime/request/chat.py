@@ -19,6 +19,7 @@ def _function_of(tool: Any) -> Json:
     return dict(function) if function and has_schema else {}
 
 
+_UNSEEN = "strict", "defer_loading"
 _NO_PARAMETERS = {"additionalProperties": False}
 _TOOLS = list_of(
     'a list of dicts such as {"type": "function", "function": {"name": "f", "parameters": {}}}',
@@ -82,8 +83,9 @@ class Chat(OptionGroup):
 
     @property
     def offered(self) -> list[Json]:
-        """Lists the tools as a prompt shows them."""
+        """Lists the tools as a prompt shows them. One at least must teach the model to call."""
+        shown = [each for each in self.functions if not each.get("defer_loading")]
         return [
-            {"type": "function", "function": {k: v for k, v in each.items() if k != "strict"}}
-            for each in self.functions
+            {"type": "function", "function": {k: v for k, v in each.items() if k not in _UNSEEN}}
+            for each in shown or self.functions
         ]

@@ -15,7 +15,8 @@ from intel_spec.runtime.answer import Answer, Delta
 from intel_spec.runtime.request.request import Request
 from intel_spec.runtime.scheduler import Ticket
 from intel_spec.serving.answers.pump import Pump
-from intel_spec.serving.transport.metrics import ANSWERS
+from intel_spec.serving.transport.errors import ApiError
+from intel_spec.serving.transport.metrics import ANSWERS, FAILURE
 from intel_spec.serving.transport.options import KEEP_ALIVE_SECONDS
 from intel_spec.serving.transport.outlet import STREAM_HEADERS, stream_part
 
@@ -34,9 +35,9 @@ class Choice:
 class Format(Protocol):
     """Says one request's answers in a wire protocol. A stream is made of its texts."""
 
-    keep_alive: str
-
     def opening(self) -> Iterable[str]: ...
+
+    def keep_alive(self) -> str: ...
 
     def progress(self, index: int, deltas: Sequence[Delta]) -> Iterable[str]:
         """It sees every round of every choice, whether or not the request is for a stream."""
@@ -116,7 +117,7 @@ class TextResponse(WatchfulResponse):
                 async with asyncio.timeout_at(due):
                     event = await self._events.get()
             except TimeoutError:
-                text = self._form.keep_alive
+                text = self._form.keep_alive()
             else:
                 text = self._take(*event)
         await send(stream_part(text + "".join(self._form.closing(self._answers)), is_last=True))
@@ -134,6 +135,18 @@ class TextResponse(WatchfulResponse):
         for delta in deltas:
             answer.extend(delta)
         return "".join(self._form.progress(index, deltas))
+
+
+class FailedStream(Response):
+    """A stream whose events say why there is no answer."""
+
+    def __init__(self, events: Iterable[str], failure: ApiError) -> None:
+        super().__init__("".join(events), media_type="text/event-stream")
+        self._failure = failure
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[FAILURE] = self._failure
+        await super().__call__(scope, receive, send)
 
 
 def _without_token(delta: Delta) -> Delta:

@@ -22,8 +22,6 @@ _DELTAS = {
 class MessageFormat:
     """The writer of one answer for the Messages API."""
 
-    keep_alive = named_event("ping")
-
     def __init__(self, model: str, prompt_tokens: int) -> None:
         self._head = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant"}
         self._head["model"], self._prompt_tokens = model, prompt_tokens
@@ -34,6 +32,9 @@ class MessageFormat:
         usage = _usage(Stats(prompt_tokens=self._prompt_tokens))
         empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         yield named_event("message_start", message=self._head | empty)
+
+    def keep_alive(self) -> str:
+        return named_event("ping")
 
     def progress(self, index: int, deltas: Sequence[Delta]) -> Iterator[str]:
         for delta in deltas:

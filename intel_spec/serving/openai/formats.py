@@ -17,7 +17,6 @@ class CompletionFormat:
     """The writer of a text completion's choices."""
 
     _PREFIX, _WHOLE, _CHUNK = "cmpl", "text_completion", "text_completion"
-    keep_alive = STREAM_COMMENT
 
     def __init__(
         self, model: str, tokenizer: Tokenizer, body: TextRequest, has_logprobs: bool
@@ -32,6 +31,9 @@ class CompletionFormat:
 
     def opening(self) -> Iterable[str]:
         return ()
+
+    def keep_alive(self) -> str:
+        return STREAM_COMMENT
 
     def progress(self, index: int, deltas: Sequence[Delta]) -> Iterator[str]:
         if (options := self._body.stream_options) and options.include_guesses:
@@ -101,7 +103,7 @@ class ChatFormat(CompletionFormat):
         if isinstance(answer, Delta):
             key, calls = "delta", _pieces_of(answer)
         else:
-            key, calls = "message", [_call(each.name, each.arguments) for each in answer.tool_calls]
+            key, calls = "message", [_call(c.id, c.name, c.arguments) for c in answer.tool_calls]
         message: Json = {} if index in self._sent else {"role": "assistant"}
         message["content"] = answer.text or (None if calls else "")
         if answer.reasoning:
@@ -124,9 +126,9 @@ class ChatFormat(CompletionFormat):
         }
 
 
-def _call(name: str, arguments: str) -> Json:
+def _call(call_id: str, name: str, arguments: str) -> Json:
     function = {"name": name, "arguments": arguments}
-    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
+    return {"id": f"call_{call_id}", "type": "function", "function": function}
 
 
 def _pieces_of(delta: Delta) -> list[Json]:
@@ -134,8 +136,10 @@ def _pieces_of(delta: Delta) -> list[Json]:
     entries = []
     for index, run in groupby(delta.call_pieces, lambda piece: piece.index):
         pieces = list(run)
-        name, arguments = pieces[0].name, "".join(each.arguments for each in pieces)
-        entry = {"function": {"arguments": arguments}} if name is None else _call(name, arguments)
+        first, arguments = pieces[0], "".join(each.arguments for each in pieces)
+        entry: Json = {"function": {"arguments": arguments}}
+        if first.name is not None:
+            entry = _call(first.id, first.name, arguments)
         entries.append({"index": index} | entry)
     return entries
 

@@ -11,13 +11,16 @@ from intel_spec.runtime.request.builder import Prompt
 from intel_spec.runtime.request.chat import Chat
 from intel_spec.runtime.session import Session
 from intel_spec.serving.answers.delivery import Choice
+from intel_spec.serving.openai.efforts import template_variables
 from intel_spec.serving.openai.protocol import (
     ChatRequest,
     CompletionRequest,
     Json,
+    LateFunction,
     Sharing,
     TextRequest,
     TokenizeRequest,
+    Tool,
     text_of,
 )
 from intel_spec.serving.transport.options import MAX_CHOICES
@@ -44,16 +47,10 @@ class Planner:
         self._eos = usual.stopping.ends or self.tokenizer.eos
 
     def chat(self, body: ChatRequest, most_thinking: int | None = None) -> list[Choice]:
-        if body.add_generation_prompt == body.continue_final_message:
-            raise UsageError(
-                "add_generation_prompt must be the opposite of continue_final_message. Drop it."
-            )
         if body.top_logprobs is not None and not body.logprobs:
             raise UsageError("top_logprobs needs logprobs. Set that to true.")
-        if not self.tokenizer.template:
-            raise UsageError("This model has no chat template. Use /v1/completions.")
-        options: Json = _chat_options(body) | {
-            "max_new_tokens": body.max_completion_tokens or body.max_tokens or self.limits.context,
+        options: Json = self._chat_options(body) | {
+            "max_new_tokens": body.most_tokens or self.limits.context,
             "logprobs": (body.top_logprobs or 0) if body.logprobs else None,
         }
         messages, scope = options.pop("messages"), self._scope(body)
@@ -71,7 +68,7 @@ class Planner:
             raise UsageError("echo does not go with suffix. Drop one.")
         length = _COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
         options = {
-            "max_new_tokens": max(1, length),
+            "max_new_tokens": self.limits.context if length == -1 else max(1, length),
             "eos_token_id": self._eos,
             "logprobs": body.logprobs,
             "suffix": body.suffix,
@@ -88,12 +85,10 @@ class Planner:
         if body.prompt is not None:
             self._session.requests.check_size(body.prompt, "prompt")
             return self.tokenizer.encode(body.prompt, body.add_special_tokens)
-        return self.prompt_of(
-            ChatRequest.model_validate({"messages": body.messages, "tools": body.tools})
-        )
+        return self.prompt_of(body)
 
-    def prompt_of(self, body: ChatRequest) -> Sequence[int]:
-        options = _chat_options(body)
+    def prompt_of(self, body: ChatRequest | TokenizeRequest) -> Sequence[int]:
+        options = self._chat_options(body)
         messages, chat = options.pop("messages"), Chat.among(options)
         return self._session.requests.encode_chat(messages, chat, self._scope(body))
 
@@ -101,6 +96,19 @@ class Planner:
         if tokens:
             check_ids(tokens, self.limits)
         return self._spell(tokens)
+
+    def _chat_options(self, body: ChatRequest | TokenizeRequest) -> Json:
+        if body.add_generation_prompt == body.continue_final_message:
+            raise UsageError(
+                "add_generation_prompt must be the opposite of continue_final_message. Drop it."
+            )
+        if not (template := self.tokenizer.template):
+            raise UsageError("This model has no chat template. Use /v1/completions.")
+        options = body.model_dump(include={"messages", *Chat.declared()}, exclude_none=True)
+        return options | {
+            "tools": [_offered(each) for each in body.tools if isinstance(each, Tool)],
+            "chat_template_kwargs": template_variables(body, template),
+        }
 
     def _scope(self, body: Sharing) -> Scope:
         """A control token that is typed stays text, so in a chat they part whole messages."""
@@ -120,7 +128,7 @@ class Planner:
         options |= {"stop_strings": body.stop, "json_schema": _schema(body), **self._speculation}
         if body.prediction and options.get("speculate", True):
             options["prediction"] = text_of(body.prediction.content)
-        options |= {"min_new_tokens": body.min_tokens or None}
+        options |= {"min_new_tokens": body.min_tokens or None, "use_cache": body.cache_prompt}
         options |= {"eos_token_id": []} if body.ignore_eos else {}
         request = self._session.requests.build(prompt, options, scope)
         if request.grammar and (body.ignore_eos or body.min_tokens):
@@ -132,9 +140,10 @@ class Planner:
         return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt, True)
 
 
-def _chat_options(body: ChatRequest) -> Json:
-    options = body.model_dump(include={"messages", *Chat.declared()}, exclude_none=True)
-    return options | {"chat_template_kwargs": _hints(body) | body.chat_template_kwargs}
+def _offered(tool: Tool) -> Json:
+    function = tool.function.model_dump(exclude_none=True)
+    function["defer_loading"] = isinstance(tool.function, LateFunction)
+    return {"type": tool.type, "function": function}
 
 
 def _sampling(body: TextRequest) -> Json:
@@ -150,11 +159,3 @@ def _schema(body: TextRequest) -> Json | None:
     if not wanted or wanted.type == "text":
         return None
     return wanted.json_schema.definition if wanted.json_schema else {"type": "object"}
-
-
-def _hints(body: ChatRequest) -> Json:
-    """Gives OpenAI's fields as a template's variables. Those that it lacks change nothing."""
-    hints = body.model_dump(include={"reasoning_effort", "verbosity"}, exclude_none=True)
-    if body.reasoning_effort:
-        hints["enable_thinking"] = body.reasoning_effort not in ("none", "minimal")
-    return hints

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Form, Request, UploadFile
 from pydantic import Field, StringConstraints
@@ -18,17 +18,23 @@ from intel_spec.audio.transcript import Transcript
 from intel_spec.decoding.stats import Stats
 from intel_spec.modeling.transcriber import Transcriber
 from intel_spec.serving.answers.delivery import WatchfulResponse
-from intel_spec.serving.openai.protocol import Fraction, Strict
+from intel_spec.serving.openai.protocol import Fraction
 from intel_spec.serving.transport.errors import ApiError, check_model
 from intel_spec.serving.transport.metrics import Metrics
 from intel_spec.serving.transport.options import MAX_AUDIO_HOURS, ServerOptions
+from intel_spec.serving.transport.shapes import Shape, set_aside_unknown
 
 _GRANULARITIES = "timestamp_granularities"
 _OPENAIS_MODELS = ("whisper-1", "gpt-4o-transcribe-diarize")  # which its clients name by habit
 
 
-class TranscriptionForm(Strict):
+class TranscriptionForm(Shape):
     """The form that comes with an uploaded recording."""
+
+    refused: ClassVar[Mapping[str, str]] = {
+        "include[]": "Drop it",
+        "known_speaker_names[]": "Drop it, and rename the speakers of the transcript",
+    }
 
     file: UploadFile
     model: str | None = None
@@ -168,6 +174,7 @@ class SpeechService:
         self, request: Request, form: TranscriptionForm, translate: bool
     ) -> Response:
         await _refuse_repeats(request)
+        set_aside_unknown(form)
         kind, wanted = form.output_format(), form.options(translate)
         check_model(None if form.model in _OPENAIS_MODELS else form.model, self._options)
         data = io.BytesIO(await form.file.read())

@@ -7,12 +7,13 @@ from typing import Any, TypeVar, get_type_hints
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from intel_spec.options import check_depth, too_deep
 from intel_spec.serving.transport.errors import ApiError
+from intel_spec.serving.transport.shapes import Shape, set_aside_unknown
 
-Body = TypeVar("Body", bound=BaseModel)
+Body = TypeVar("Body", bound=Shape)
 
 
 class JsonRoute(APIRoute):
@@ -35,9 +36,7 @@ def explain_invalid(errors: Sequence[Mapping[str, Any]]) -> ApiError:
     worst = max(errors, key=lambda each: len(each["loc"]))
     parts = [str(part) for part in worst["loc"] if "[" not in str(part).removesuffix("[]")]
     name = ".".join(parts).removeprefix("body.").encode(errors="replace").decode()[:200]
-    is_extra = worst["type"] == "extra_forbidden"
-    reason = "This field is not supported. Remove it" if is_extra else worst["msg"]
-    return ApiError(400, f"{name or 'The body'}: {reason}.", name or None)
+    return ApiError(400, f"{name or 'The body'}: {worst['msg']}.", name or None)
 
 
 def _check_type(content_type: str) -> None:
@@ -51,7 +50,7 @@ def _check_type(content_type: str) -> None:
         )
 
 
-def _parse(kind: type[BaseModel], data: bytes) -> BaseModel:
+def _parse(kind: type[Shape], data: bytes) -> Shape:
     try:
         value = json.loads(data)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
@@ -61,7 +60,8 @@ def _parse(kind: type[BaseModel], data: bytes) -> BaseModel:
         reason = error if isinstance(error, json.JSONDecodeError) else "a broken text or number"
         raise ApiError(400, f"The body is not valid JSON ({reason}). Correct it.") from None
     check_depth(value, "The body")
-    return validated(kind, value)
+    set_aside_unknown(body := validated(kind, value))
+    return body
 
 
 def validated(kind: type[Body], value: Any) -> Body:

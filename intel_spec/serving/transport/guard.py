@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intel_spec.serving.transport.errors import ApiError, as_api_error
 from intel_spec.serving.transport.hosts import check_host
-from intel_spec.serving.transport.metrics import Metrics, log_request
+from intel_spec.serving.transport.metrics import FAILURE, Metrics, log_request
 from intel_spec.serving.transport.options import (
     MAX_AUDIO_BYTES,
     MAX_IMAGE_JSON_BYTES,
@@ -73,7 +73,8 @@ class Guard:
         except asyncio.CancelledError:  # the server has waited for as long as it drains
             await outlet.end_with(ApiError(503, "The server is stopping. Send the request again."))
         except Exception as error:
-            await outlet.end_with(as_api_error(error))
+            scope[FAILURE] = as_api_error(error)
+            await outlet.end_with(scope[FAILURE])
         finally:
             if is_work:
                 self._metrics.requests.labels(outlet.status or _CLIENT_LEFT).inc()

@@ -11,6 +11,7 @@ from intel_spec.decoding.stats import Stats
 request_log = logging.getLogger("intel_spec.requests")
 
 ANSWERS = "intel_spec.answers"  # where a response leaves its own, in the request's scope
+FAILURE = "intel_spec.failure"  # and where the error is left that the client was told
 _SECONDS = tuple(0.002 * 2**n for n in range(18))
 _COUNTS = {
     "prompt_tokens": "Tokens in prompts",
@@ -59,7 +60,7 @@ class Metrics:
 
 
 def log_request(scope: Scope, status: int, seconds: float) -> None:
-    """It holds no text of a prompt or of an answer."""
+    """It holds no text of a message or of an answer."""
     line = f"{scope['method']} {urllib.parse.quote(scope['path'][:80])} {status} {seconds:.2f} s"
     stats = Stats.of_batch([each.stats for each in scope.get(ANSWERS, ())] or [Stats()])
     if stats.prompt_tokens:
@@ -68,4 +69,6 @@ def log_request(scope: Scope, status: int, seconds: float) -> None:
             f"{stats.new_tokens} new, first after {stats.first_token_seconds:.2f} s, "
             f"{stats.tokens_per_second:.1f} tokens/s"
         )
+    if failure := scope.get(FAILURE):
+        line += f": {str(failure)[:300]!r}"
     request_log.info("%s", line)
