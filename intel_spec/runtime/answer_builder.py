@@ -11,11 +11,13 @@ from intel_spec.decoding.runner import Floats, log_softmax
 from intel_spec.options import as_list
 from intel_spec.runtime.answer import Delta, Logprob
 from intel_spec.runtime.request.request import Request
-from intel_spec.runtime.steering import Steering
+from intel_spec.runtime.steering import Steering, ThoughtCloser
+from intel_spec.text.chat.turns import Written
 from intel_spec.text.detokenizer import Detokenizer
 from intel_spec.text.reply import Stops
 from intel_spec.text.tokenizer import Tokenizer
 from intel_spec.text.tools.finder import CallFinder
+from intel_spec.text.tools.thoughts import CallsInThought
 
 _LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
@@ -30,13 +32,16 @@ class AnswerBuilder:
         self._detokenizer = Detokenizer(tokenizer, before)
         self._markers = {added[name]: name for name in reading.syntax.markers if name in added}
         self._splitter = reading.syntax.splitter(reading.phase)
+        self._thoughts = CallsInThought(reading.syntax, reading.schemas)
         self._stops = Stops(as_list(request.stopping.stop_strings))
         self._calls = CallFinder(
             reading.syntax, reading.schemas, reading.most_calls, reading.must_call
         )
         is_steered = request.grammar or reading.most_thinking is not None
         self._steering = Steering(request, task.eos_token_ids, tokenizer) if is_steered else None
+        self._closer = ThoughtCloser.of(request, tokenizer)
         self._check, self._said = request.grammar.check if request.grammar else None, list[str]()
+        self._written, self._thought = list[int](), list[str]()
         self._logits: Floats | None = None
         # Those of the prompt wait for the first delta. Nothing predicts its first token.
         self._logprobs = [Logprob(request.prompt[0], math.nan, [])] if reading.scores_prompt else []
@@ -45,7 +50,7 @@ class AnswerBuilder:
 
     def task(self) -> Task:
         """It is not kept, since the cycle would hold each finished answer until a collection."""
-        reads = self._steering or self._reading.logprobs is not None
+        reads = self._steering or self._closer or self._reading.logprobs is not None
         return replace(
             self._inner,
             processor=self._score if reads else self._inner.processor,
@@ -58,8 +63,10 @@ class AnswerBuilder:
         """Returns what is new since the last call."""
         if reason := generation.finish_reason:
             self._deltas = self._deltas or [Delta()]
-            self._finish()
-            is_call = self._calls.count and reason == "stop"
+            # Under a grammar, half of a call would break its schema.
+            self._finish(is_cut=reason != "stop" or bool(self._check and self._stops.is_reached))
+            if is_call := bool(self._calls.calls and reason == "stop"):
+                self._remember()
             self._deltas[-1].finish_reason = "tool_calls" if is_call else reason
             self._deltas[-1].stop_string = self._stops.reached
         deltas, self._deltas = self._deltas, []
@@ -73,6 +80,9 @@ class AnswerBuilder:
     def _score(self, tokens: Sequence[int], logits: Floats) -> Floats:
         self._logits = logits
         scores = self._inner.processor(tokens, logits) if self._inner.processor else logits
+        is_thinking = self._splitter.phase == "thinking"
+        if self._closer and is_thinking and not self._thoughts.may_end_in_call:
+            scores = self._closer.redirect(scores)
         allowed = self._steering.allowed() if self._steering else None
         return scores if allowed is None else np.where(allowed, scores, -np.inf)
 
@@ -87,11 +97,12 @@ class AnswerBuilder:
             self._note(token, self._logits)
         self._deltas.append(delta := Delta(token_ids=[token], logprobs=self._logprobs))
         self._logprobs = []
+        self._written.append(token)
         if is_end:
             if self._check:  # here, since an error in `take` would end the whole batch
                 self._finish()
                 self._check_calls()
-                if not self._calls.count:
+                if not self._calls.calls:
                     self._check.answer("".join(self._said))
             return None
         if token in self._markers:
@@ -104,7 +115,7 @@ class AnswerBuilder:
         if self._steering:
             self._steering.advance(token, self._splitter.phase)
         self._check_calls()
-        if self._stops.is_reached or self._calls.count >= self._reading.most_calls > 0:
+        if self._stops.is_reached or self._calls.is_done or self._splitter.is_over:
             return "stop"
         return self._inner.stop(tokens) if self._inner.stop else None
 
@@ -113,20 +124,32 @@ class AnswerBuilder:
             for call in self._deltas[-1].tool_calls:
                 self._check.call(call)
 
-    def _finish(self) -> None:
+    def _remember(self) -> None:
+        """A turn goes back as it was written only if the client has got all that it says."""
+        tokens, remember = self._written, self._reading.remember
+        end = tokens[-1] if tokens[-1] in self._inner.eos_token_ids else None
+        tokens = tokens if end is None else tokens[:-1]
+        hidden = (self._tokenizer.controls.keys() - self._markers).intersection(tokens)
+        has_more = self._stops.is_reached or self._calls.has_surplus or self._splitter.is_over
+        if remember and not (hidden or has_more):
+            reasoning, text = "".join(self._thought), "".join(self._said)
+            remember(Written(tokens, end, reasoning, text, self._calls.calls))
+
+    def _finish(self, is_cut: bool = False) -> None:
         if not self._is_finished:
             self._is_finished = True
-            self._add_text(self._detokenizer.finish(), is_last=True)
+            self._add_text(self._detokenizer.finish(), is_last=True, is_cut=is_cut)
 
-    def _add_text(self, text: str, is_last: bool = False) -> None:
-        thinking, answer = self._splitter.add(text, is_last)
+    def _add_text(self, text: str, is_last: bool = False, is_cut: bool = False) -> None:
+        thinking, answer = self._thoughts.add(*self._splitter.add(text, is_last), is_last, is_cut)
         self._deltas[-1].reasoning += thinking
-        self._add_answer(self._stops.add(answer, is_last), is_last)
+        self._thought.append(thinking)
+        self._add_answer(self._stops.add(answer, is_last), is_last, is_cut)
 
-    def _add_answer(self, answer: str, is_last: bool = False) -> None:
+    def _add_answer(self, answer: str, is_last: bool = False, is_cut: bool = False) -> None:
         delta = self._deltas[-1]
         if self._reading.most_calls:
-            answer, pieces, calls = self._calls.add(answer, is_last)
+            answer, pieces, calls = self._calls.add(answer, is_last, is_cut)
             delta.call_pieces += pieces
             delta.tool_calls += calls
         delta.text += answer

@@ -1,10 +1,13 @@
 """Says which tokens an answer may go on with: by its grammar, and by its budget for thinking."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from intel_spec.decoding.runner import Floats
+from intel_spec.options import as_list
 from intel_spec.runtime.request.request import Request
 from intel_spec.text.reply import Phase
 from intel_spec.text.tokenizer import Tokenizer
@@ -57,3 +60,30 @@ class Steering:
             allowed[self._closer[over % len(self._closer)]] = True
             return allowed
         return ~np.isin(np.arange(self._size), self._ends) if self._grammar else None
+
+
+class ThoughtCloser:
+    """This makes a model close its thinking where it would end its turn without an answer.
+
+    SmolLM3 does that after a tool's result, which would leave its agent with nothing.
+    """
+
+    def __init__(self, closer: int, ends: Sequence[int]) -> None:
+        self._closer, self._ends = closer, ends
+
+    @classmethod
+    def of(cls, request: Request, tokenizer: Tokenizer) -> Self | None:
+        """It serves only requests with tools, since it needs the scores of each token."""
+        reading, stopping = request.reading, request.stopping
+        closer = tokenizer.added.get(reading.syntax.thinking[1])
+        if closer is None or closer in stopping.ends:
+            return None
+        ends = [each for each in as_list(stopping.eos_token_id) if each in tokenizer.controls]
+        is_needed = ends and reading.most_calls and reading.phase != "answer"
+        return cls(closer, ends) if is_needed else None
+
+    def redirect(self, scores: Floats) -> Floats:
+        moved = scores.copy()
+        moved[self._closer] = scores[[self._closer, *self._ends]].max()
+        moved[self._ends] = -np.inf
+        return moved

@@ -15,6 +15,7 @@ class Splitter(Protocol):
     """Parts a reply's thinking from its answer."""
 
     phase: Phase
+    is_over: bool  # whether another speaker's turn has begun
 
     def add(self, text: str, is_last: bool = False) -> tuple[str, str]:
         """The new thinking, and the new answer."""
@@ -22,6 +23,8 @@ class Splitter(Protocol):
 
 class Reasoning:
     """The splitter for thinking that stands between two tags, at the start of a reply."""
+
+    is_over = False
 
     def __init__(self, phase: Phase, tags: tuple[str, str] = THINK_TAGS) -> None:
         self.phase, (self._opener, self._closer) = phase, tags

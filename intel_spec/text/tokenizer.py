@@ -106,6 +106,18 @@ class Tokenizer(abc.ABC):
         ends = [token for token, name in self.controls.items() if after.startswith(name)]
         return frozenset(ends if self.eos is None else [*ends, self.eos])
 
+    @functools.cached_property
+    def between_turns(self) -> list[int]:
+        """Lists the control tokens that the template puts between an answer and a user's turn."""
+        turns = ("user", "Hi"), ("assistant", _MARK), ("user", _MARK)
+        chat = [{"role": role, "content": content} for role, content in turns]
+        try:
+            text = self.template.render(chat) if self.template else ""
+        except UsageError:
+            return []
+        between = text.partition(_MARK)[2].rpartition(_MARK)[0]
+        return [self.added[name] for name in self._control_pattern.findall(between)]
+
     def marked(self, value: Any) -> Any:
         """A mark inside each typed control token tells it from the template's own."""
         if isinstance(value, str):

@@ -48,12 +48,14 @@ def no_tracing(monkeypatch):
 
 @pytest.fixture
 def round_trip(puppet):
+    """The call comes back as it was written, unless the client has changed its instructions."""
     puppet.scripts[:] = SCRIPT, "Sunny."
     yield
+    first, second = puppet.prompts[-2:]
     call = json.dumps({"name": "weather", "arguments": ARGUMENTS}, ensure_ascii=False)
-    assert (
-        f"On it.<tool_call>{call}</tool_call><|im_end|><|im_start|>tool\n20 C" in puppet.prompts[-1]
-    )
+    is_changed = "Be kind." in first and "Be kind." not in second
+    turn = f"{HERMES.thought}On it.<tool_call>{call}</tool_call>" if is_changed else first + SCRIPT
+    assert f"{turn}<|im_end|><|im_start|>tool\n20 C" in second
 
 
 def weather(city: str, days: int, more: dict[str, bool | list[str]]) -> str:

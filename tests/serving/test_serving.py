@@ -265,7 +265,7 @@ def test_openais_own_fields_are_honoured_or_change_nothing(smol, qwen):
         ({"stop": ["<|im_start|>"]}, "One\n"),
         ({"stop": ["\n<|im_start|>user"]}, "One"),
         ({"extra_body": {"stop_token_ids": [1]}}, "One\n"),
-        ({"stop": ["im_start"]}, "One\nuser"),
+        ({"stop": ["im_start"]}, "One\n"),
     ],
 )
 def test_a_control_token_can_stop_an_answer(smol, options, text):

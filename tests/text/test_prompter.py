@@ -97,6 +97,11 @@ def test_gemmas_turn_goes_on_from_its_words_to_its_calls():
     assert "WORDS<|tool_call>" in prompt(Family("", source, ""), ROUND, ())[0]
 
 
+def test_a_garbled_call_arrives_in_a_syntax_of_keywords():
+    messages = [says("user", "a"), says("assistant", "", tool_calls=[call(1, "f", "{a: ")])]
+    assert 'f(arguments="{a: ")' in prompt(FAMILIES["Lfm2"], messages)[0]
+
+
 def test_a_users_name_arrives():
     assert "Ann: Hi" in prompt(FAMILIES["Hermes"], [says("user", "Hi", name="Ann")])[0]
 
@@ -117,11 +122,6 @@ def test_a_last_message_is_continued(name):
             Family("", template(ALTERNATING), ""),
             [says("user", "a"), *[says("x", "b")] * 2, ROUND[3]],
             "refuses",
-        ),
-        (
-            FAMILIES["Lfm2"],
-            [says("user", "a"), says("assistant", "", tool_calls=[call(1, "f", '{"a": ')])],
-            "not a JSON object",
         ),
     ],
 )

@@ -16,30 +16,19 @@ from intel_spec.runtime.request.grammar import Grammars
 from intel_spec.text.tools.calls import PastCall
 from intel_spec.text.tools.finder import CallFinder
 from intel_spec.text.tools.syntaxes import find_syntax
+from support.replies import SCHEMAS, parsed, read_reply
 from support.syntaxes import ARGUMENTS, FAMILIES, TOOLS
 from support.tiny import VOCABULARY
 
 TOKENIZERS = {name: family.tokenizer() for name, family in FAMILIES.items()}
 SYNTAXES = {name: find_syntax(tokenizer) for name, tokenizer in TOKENIZERS.items()}
-SCHEMAS, EOS = Chat(tools=TOOLS).schemas, 2
+EOS = 2
 each_family = pytest.mark.parametrize("name", FAMILIES)
 
 
-def read(name, pieces, schemas=SCHEMAS):
-    """Also checks that the streamed pieces add up to each call."""
-    splitter, finder = SYNTAXES[name].splitter("unknown"), CallFinder(SYNTAXES[name], schemas)
-    thinking, content, calls, streamed = "", "", [], {}
-    for piece, is_last in [*((piece, False) for piece in pieces), ("", True)]:
-        thought, answer = splitter.add(piece, is_last)
-        said, parts, found = finder.add(answer, is_last)
-        thinking, content, calls = thinking + thought, content + said, calls + found
-        for part in parts:
-            streamed.setdefault(part.index, []).append(part)
-    whole = [each for each in streamed.values() if each[-1].is_last]
-    assert [(each[0].name, "".join(p.arguments for p in each)) for each in whole] == [
-        (call.name, call.arguments) for call in calls
-    ]
-    return thinking, content, [(call.name, json.loads(call.arguments)) for call in calls]
+def read(name, pieces, schemas=SCHEMAS, is_cut=False):
+    thinking, content, calls = read_reply(SYNTAXES[name], pieces, schemas, is_cut=is_cut)
+    return thinking, content, parsed(calls)
 
 
 @each_family
@@ -69,6 +58,7 @@ def test_any_beginning_reads_alike_whole_and_by_characters(name):
     for end in range(len(text)):
         for broken in text[:end], text[:end] + "?\0" + text[end:].replace("3", "x"):
             assert read(name, broken) == read(name, [broken])
+        assert read(name, text[:end], is_cut=True) == read(name, [text[:end]], is_cut=True)
 
 
 _TEXT = st.text(st.characters(codec="utf-8", exclude_characters="<"), max_size=8)
@@ -105,7 +95,12 @@ CLOCK = [("clock", {})]
         ("Granite", "[1] is a source.", None, []),
         ("Phi4", 'functools[{"name": "clock", "arguments": {}}]', "", CLOCK),
         ("Hermes", '<tool_call>{"name": "clock", "arguments": "{}"}</tool_call>', "", CLOCK),
-        ("Hermes", '<tool_call>{"name": "f", "arguments": {"a": "\\ud83d"}}</tool_call>', None, []),
+        (
+            "Hermes",
+            '<tool_call>{"name": "f", "arguments": {"a": "\\ud83d"}}</tool_call>',
+            "",
+            [("f", '{"a": ""}}')],
+        ),
         ("Hermes", "<tool_call>" + '{"arguments": ' + "[" * 5000, None, []),
         (
             "Lfm2",

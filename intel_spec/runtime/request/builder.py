@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +30,10 @@ from intel_spec.runtime.request.options import TOKEN_LIST
 from intel_spec.runtime.request.request import DECLARED, Reading, Request
 from intel_spec.runtime.request.sampling import FILTERS
 from intel_spec.runtime.request.speculation import check_drafting
+from intel_spec.runtime.request.stopping import Stopping
 from intel_spec.text.chat.messages import for_template, image_parts
 from intel_spec.text.chat.prompter import Prompter
+from intel_spec.text.chat.turns import Turns, Written
 from intel_spec.text.infill import encode_infill
 from intel_spec.text.reply import Phase
 from intel_spec.text.template import Message
@@ -64,7 +66,7 @@ class RequestBuilder:
     """The maker of one session's requests, which tokenizes prompts and applies defaults."""
 
     def __init__(self, models: Models) -> None:
-        self._models = models
+        self._models, self._turns = models, Turns()
 
     @functools.cached_property
     def defaults(self) -> Json:
@@ -81,11 +83,13 @@ class RequestBuilder:
         reading = Reading(logprobs=others.logprobs)
         if others.logprobs is not None and self._models.options.via_sd:
             raise UsageError("With lossy VIA-SD, logprobs would not be the model's own. Drop one.")
+        salt = _salt_of(scope)
         if not (others.use_cache and self._models.options.prefix_cache):
             scope = Scope()
         if is_chat:
-            tokens = self.encode_chat(prompt, chat, scope)
-            reading = replace(self._reading_of(tokens, prompt, chat), logprobs=others.logprobs)
+            tokens, remember = self._encode_chat(prompt, chat, scope, salt)
+            reading = self._reading_of(tokens, prompt, chat)
+            reading = replace(reading, logprobs=others.logprobs, remember=remember)
         else:
             tokens, ends = self._encode_text(prompt, others.suffix)
             options["stop_token_ids"] = [*as_list(options.get("stop_token_ids")), *ends]
@@ -93,8 +97,9 @@ class RequestBuilder:
         is_strict = any(each.get("strict") for each in chat.functions)
         has_grammar = others.json_schema is not None or chat.must_call or is_strict
         if has_grammar or (is_chat and "eos_token_id" not in given):
-            waits = (tokenizer.added.get(name) for name in reading.syntax.ends)
-            options["eos_token_id"] = eos = [*eos, *tokenizer.turn_ends, *filter(None, waits)]
+            strings = as_list(Stopping.among(options).stop_strings)
+            stops = self._prompter.stops(strings) if is_chat else tokenizer.turn_ends
+            options["eos_token_id"] = eos = [*eos, *stops]
 
         limits = self._models.pair().limits
         request = Request.of(tokens, options, limits, reading=reading, scope=scope)
@@ -136,13 +141,26 @@ class RequestBuilder:
         return given
 
     def encode_chat(self, messages: Any, chat: Chat, scope: Scope | None) -> list[int]:
+        return self._encode_chat(messages, chat, scope, _salt_of(scope))[0]
+
+    def _encode_chat(
+        self, messages: Any, chat: Chat, scope: Scope | None, salt: str | None
+    ) -> tuple[list[int], Callable[[Written], None] | None]:
+        """Also gives what remembers the answer, for the prompt that follows it."""
+        given = messages
         parts, variables = image_parts(messages), dict(chat.chat_template_kwargs or {})
         images = self._images if parts else None
         messages, tools = for_template(messages, self._prompter.syntax), chat.offered
         spelled = json.dumps([messages, tools, variables], ensure_ascii=False, default=str)
         self.check_size(spelled, "messages")
-        tokens = self._prompter.encode(messages, tools, variables, chat.continue_final_message)
-        return images.insert(tokens, parts, scope) if images else tokens
+        if chat.continue_final_message or not tools or self._prompter.syntax.writes_ids:
+            tokens = self._prompter.encode(messages, tools, variables, chat.continue_final_message)
+            remember = None
+        else:
+            tokens, remember = self._turns.encode(
+                self._prompter, given, messages, tools, variables, salt
+            )
+        return images.insert(tokens, parts, scope) if images else tokens, remember
 
     @functools.cached_property
     def _prompter(self) -> Prompter:
@@ -176,7 +194,7 @@ class RequestBuilder:
     def _phase_after(self, prompt: list[int], said: str | None, opener: str, closer: str) -> Phase:
         """A template may open the thinking itself, or open and close it. So may what was `said`."""
         tokenizer = self._models.tokenizer
-        if not (closer in tokenizer.added or tokenizer.require_template().mentions(opener)):
+        if not self._prompter.thinks:
             return "answer"
         if said is not None:
             return "thinking" if opener in said and closer not in said else "answer"
@@ -192,6 +210,10 @@ class RequestBuilder:
                 "tokens. Shorten it.",
                 name,
             )
+
+
+def _salt_of(scope: Scope | None) -> str | None:
+    return scope.client.salt if scope and scope.client else None
 
 
 def _is_chat(prompt: Any) -> bool:

@@ -1,6 +1,6 @@
 """One answer that a caller wants, as a checked value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from intel_spec.runtime.request.penalties import Penalties
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
 from intel_spec.runtime.request.stopping import Stopping
+from intel_spec.text.chat.turns import Written
 from intel_spec.text.reply import Phase
 from intel_spec.text.tools.calls import Json
 from intel_spec.text.tools.syntax import Syntax
@@ -38,6 +39,7 @@ class Reading:
     syntax: Syntax = field(default_factory=Hermes)
     schemas: Mapping[str, Json] = field(default_factory=dict)  # of the tools' arguments
     most_thinking: int | None = None  # tokens, after which the thinking is closed
+    remember: Callable[[Written], None] | None = field(default=None, compare=False)  # gets calls
 
 
 @dataclass(frozen=True)

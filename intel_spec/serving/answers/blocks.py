@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from intel_spec.runtime.answer import Delta
 from intel_spec.text.tools.calls import CallPiece
@@ -57,16 +57,16 @@ class Blocks:
 
     def _add_piece(self, piece: CallPiece) -> Iterator[Change]:
         if piece.name is not None:
-            yield from self._begin("call", piece.name)
+            yield from self._begin("call", name=piece.name, id=piece.id)
         if self._open and self._open.kind == "call":
             yield from self._extend(piece.arguments)
             if piece.is_last:
                 self._open.is_whole = True
                 yield from self._close()
 
-    def _begin(self, kind: Kind, name: str = "") -> Iterator[Change]:
+    def _begin(self, kind: Kind, **call: Any) -> Iterator[Change]:
         yield from self._close()
-        self._open = Block(len(self.all), kind, name)
+        self._open = Block(len(self.all), kind, **call)
         self.all.append(self._open)
         yield "open", self._open, ""
 

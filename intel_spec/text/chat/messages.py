@@ -28,6 +28,16 @@ def for_template(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
     return result
 
 
+def loop_start(messages: Sequence[Message]) -> int:
+    """Gives the place after the last answer without calls, where the present loop of calls is."""
+    answers = (
+        place
+        for place, each in enumerate(messages[:-1], 1)
+        if each["role"] == "assistant" and "tool_calls" not in each
+    )
+    return max(answers, default=0)
+
+
 def usual_role(role: str) -> str:
     """A role that only the model knows stays as it is written."""
     return _ROLES.get(role.strip().lower(), role)
@@ -89,7 +99,7 @@ def _entry(message: Message, number: int, syntax: Syntax) -> Json:
                 {
                     "id": syntax.call_id(str(call.get("id") or f"call_{number}_{place}")),
                     "type": "function",
-                    "function": {"name": str(name), "arguments": _parsed(arguments)},
+                    "function": {"name": str(name), "arguments": parsed_arguments(arguments)},
                 }
             )
     except (AttributeError, KeyError, TypeError):
@@ -112,7 +122,7 @@ def _paired(results: list[Json], calls: list[Json]) -> list[Json]:
     return results
 
 
-def _parsed(arguments: Any) -> Any:
+def parsed_arguments(arguments: Any) -> Any:
     """Templates write the JSON themselves."""
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         return {}

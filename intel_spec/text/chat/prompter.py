@@ -24,6 +24,7 @@ from intel_spec.text.tools.syntaxes.hermes import Hermes
 
 _STEM = str(uuid.uuid4().int)[:16]  # no one can type it, and no filter changes it
 _TAG, _END = re.compile(rf"{_STEM}\d{{7}}"), f"{_STEM}9999999"
+_OLD, _NEW, _THOUGHT = f"{_STEM}old", f"{_STEM}new", f"{_STEM}thought"
 
 # For each part of a conversation, its forms from the most faithful to the simplest.
 _FORMS: dict[str, Sequence[Sequence[Rewrite]]] = {
@@ -59,6 +60,50 @@ class Prompter:
         self, messages: Sequence[Message], tools: Sequence[Json], variables: Json, continues: bool
     ) -> list[int]:
         """Takes the messages of `for_template`. If it `continues`, it ends within the last."""
+        chat, variables = self._prepared(messages, tools, variables, continues)
+        return self._tokenizer.encode_marked(self._write(chat, variables))
+
+    def encode_after(
+        self, place: int, messages: Sequence[Message], tools: Sequence[Json], variables: Json
+    ) -> list[int] | None:
+        """Gives what the template writes after the calls at this place, from their turn's end on.
+
+        That fails if the template mixes the two, as one does that moves the tools to the end.
+        """
+        flagged = [_flagged(each, _OLD if n <= place else _NEW) for n, each in enumerate(messages)]
+        tools = [_renamed(tool, _OLD) for tool in tools]
+        text = self._write(*self._prepared(flagged, tools, variables, continues=False))
+        gap = text.rfind(_OLD), text.find(_NEW)
+        places = [at for name in self.ends.values() if (at := text.find(name, *gap)) >= 0]
+        if min(gap) < 0 or not places:
+            return None
+        return self._tokenizer.encode_marked(text[min(places) :].replace(_NEW, ""))
+
+    def stops(self, strings: Sequence[str] = ()) -> list[int]:
+        """Lists the tokens that end an answer: those that end its turn, or open the next.
+
+        An opener that one of the caller's stop `strings` names is left to that string.
+        """
+        tokenizer, kept = self._tokenizer, [*self.syntax.markers, *strings]
+        names = {token: tokenizer.name_of(token) for token in tokenizer.between_turns}
+        openers = (token for token, name in names.items() if not any(name in s for s in kept))
+        return list(dict.fromkeys([*self.ends, *openers]))
+
+    @functools.cached_property
+    def thinks(self) -> bool:
+        (opener, closer), tokenizer = self.syntax.thinking, self._tokenizer
+        return closer in tokenizer.added or tokenizer.require_template().mentions(opener)
+
+    @functools.cached_property
+    def ends(self) -> dict[int, str]:
+        """Names the tokens with which the model ends its turn."""
+        tokenizer = self._tokenizer
+        waits = (tokenizer.added[name] for name in self.syntax.ends if name in tokenizer.added)
+        return {token: tokenizer.name_of(token) for token in (*tokenizer.turn_ends, *waits)}
+
+    def _prepared(
+        self, messages: Sequence[Message], tools: Sequence[Json], variables: Json, continues: bool
+    ) -> tuple[Conversation, Json]:
         messages = self._tokenizer.require_template().opened(messages)
         if continues:
             if messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]:
@@ -70,8 +115,12 @@ class Prompter:
         messages, tools, variables = self._tokenizer.marked([messages, tools, variables])
         variables["add_generation_prompt"] = not continues
         chat = Conversation(messages, tools, self.syntax)
+        is_unshown = self.thinks and _THOUGHT not in self._sample
+        return rewrites.write_thoughts(chat) if is_unshown else chat, variables
+
+    def _write(self, chat: Conversation, variables: Json) -> str:
         text = self._render(_rewritten(chat, self._choose(chat, variables)), variables)
-        return self._tokenizer.encode_marked(self.syntax.mend(text).partition(_END)[0])
+        return self.syntax.mend(text.partition(_END)[0])
 
     def _choose(self, chat: Conversation, variables: Json) -> Form:
         tagged, tags = _tagged(chat)
@@ -104,23 +153,26 @@ class Prompter:
     @functools.cached_property
     def _is_foreign(self) -> bool:
         """Whether its calls have a syntax that we cannot read, so that it must be taught one."""
-        if not isinstance(self.syntax, Hermes):
+        if not isinstance(self.syntax, Hermes) or _END not in self._sample:
             return False
+        *_, calls = CallFinder(self.syntax, {}).add(self._sample, is_last=True)
+        return not any(_END in each.arguments for each in calls)
+
+    @functools.cached_property
+    def _sample(self) -> str:
+        """Shows what the template makes of a call and its reasoning, unless it refuses them."""
         call = {"function": {"name": "f", "arguments": {"key": _END}}}
         turns: list[Message] = [
             {"role": "user", "content": "Hi"},
-            {"role": "assistant", "reasoning_content": "Hm", "tool_calls": [call]},
+            {"role": "assistant", "reasoning_content": _THOUGHT, "tool_calls": [call]},
             {"role": "tool", "content": "Done"},
         ]
         tools = [{"type": "function", "function": {"name": "f"}}]
         try:
-            text = self._render(
-                Conversation(for_template(turns, self.syntax), tools, self.syntax), {}
-            )
+            chat = Conversation(for_template(turns, self.syntax), tools, self.syntax)
+            return self._render(chat, {})
         except UsageError:
-            return False
-        *_, calls = CallFinder(self.syntax, {}).add(text, is_last=True)
-        return _END in text and not any(_END in each.arguments for each in calls)
+            return ""
 
 
 class _Tags:
@@ -167,11 +219,25 @@ def _tagged(chat: Conversation) -> tuple[Conversation, _Tags]:
         return entry
 
     messages = list(itertools.starmap(tag_message, enumerate(chat.messages)))
-    tools = [
-        tool | {"function": tool["function"] | {"name": tags.add("the tools", is_movable=True)}}
-        for tool in chat.tools
-    ]
+    tools = [_renamed(tool, tags.add("the tools", is_movable=True)) for tool in chat.tools]
     return replace(chat, messages=messages, tools=tools), tags
+
+
+def _renamed(tool: Json, name: str) -> Json:
+    return tool | {"function": tool["function"] | {"name": name}}
+
+
+def _flagged(message: Message, flag: str) -> Message:
+    """The flag goes after any space at the text's start, which a template may trim."""
+    entry, words = dict(message), message["content"].lstrip()
+    if words or message["role"] == "tool":
+        entry["content"] = message["content"].removesuffix(words) + flag + words
+    if flag == _OLD and "tool_calls" in message:
+        entry["tool_calls"] = [
+            call | {"function": call["function"] | {"arguments": {"flag": flag}}}
+            for call in message["tool_calls"]
+        ]
+    return entry
 
 
 def _rewritten(chat: Conversation, form: Form) -> Conversation:

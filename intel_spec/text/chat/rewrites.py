@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from intel_spec.text.chat.messages import loop_start
 from intel_spec.text.template import Message
 from intel_spec.text.tools.calls import Json, PastCall
 from intel_spec.text.tools.literals import to_json
@@ -51,6 +52,17 @@ def part_words_from_calls(message: Message, _: Syntax) -> Iterator[Message]:
         yield {"role": message["role"], "content": message["content"]}
         message = {**message, "content": ""}
     yield message
+
+
+def write_thoughts(chat: Conversation) -> Conversation:
+    """Puts the reasoning behind the present loop's calls into the text of their messages."""
+    messages = list(chat.messages)
+    for place in range(loop_start(messages), len(messages)):
+        message = messages[place]
+        if "tool_calls" in message and (reasoning := message.get("reasoning_content")):
+            thought = chat.syntax.write_thought(str(reasoning))
+            messages[place] = {**message, "content": thought + message["content"]}
+    return replace(chat, messages=messages)
 
 
 def speak_once_a_turn(chat: Conversation) -> Conversation:

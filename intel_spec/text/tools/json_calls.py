@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from intel_spec.text.cursor import Cursor, Emit, MalformedError, Read
-from intel_spec.text.tools.calls import CallLog, PastCall
+from intel_spec.text.tools.calls import CallLog, Json, PastCall
 from intel_spec.text.tools.literals import read_key, read_string, read_value, to_json
 from intel_spec.text.tools.rules import Rules, literal
 from intel_spec.text.tools.syntax import Schemas
 
-_ARGUMENTS = "arguments", "parameters"
+_ARGUMENTS = "arguments", "parameters", "args"
+_LABELS = "type", "id"
 
 
 def read_calls(cursor: Cursor, log: CallLog) -> Read[None]:
@@ -18,7 +19,7 @@ def read_calls(cursor: Cursor, log: CallLog) -> Read[None]:
     while True:
         yield from cursor.expect("{")
         yield from _read_call(cursor, log)
-        if (yield from cursor.expect(",", "]")) == "]":
+        if (yield from cursor.expect(",", "]")) == "]" or (yield from cursor.take_spaced("]")):
             return None
 
 
@@ -39,34 +40,57 @@ def list_rule(call: str, many: bool) -> str:
     return f'"[" {call} (", " {call})* "]"' if many else f'"[" {call} "]"'
 
 
-def _read_call(cursor: Cursor, log: CallLog) -> Read[None]:
-    is_named = has_arguments = False
-    early: list[str] = []  # arguments that come before the name
-    while True:
-        key = yield from read_key(cursor)
-        if key == "name" and not is_named:
-            name: list[str] = []
-            yield from read_string(cursor, (yield from cursor.expect('"', "'")), name.append)
-            log.begin("".join(name))
-            log.write("".join(early))
-            is_named = True
-        elif key in _ARGUMENTS and not has_arguments:
-            yield from _read_arguments(cursor, log.write if is_named else early.append)
-            has_arguments = True
-        elif log.is_unmarked and key not in ("type", "id"):
-            raise MalformedError
-        else:
-            yield from read_value(cursor, lambda _: None)
-        if (yield from cursor.expect(",", "}")) == "}":
-            break
-    if not is_named:
-        raise MalformedError
-    log.end()
-
-
-def _read_arguments(cursor: Cursor, emit: Emit) -> Read[None]:
+def read_arguments(cursor: Cursor, emit: Emit) -> Read[None]:
     """Some models put the JSON into a string, as OpenAI's API does."""
     if (yield from cursor.take_spaced('"')):
         yield from read_string(cursor, '"', emit)
-    else:
+    elif not (yield from cursor.take("null", "None")):
         yield from read_value(cursor, emit)
+
+
+def _read_call(cursor: Cursor, log: CallLog) -> Read[None]:
+    """The call is whole once its name and its arguments are, whatever becomes of the rest."""
+    name: list[str] | None = None
+    early: list[str] | None = None  # arguments that come before the name
+    beside: list[str] = []  # arguments that stand beside the name, with no object of their own
+    is_whole = False
+    while True:
+        key = yield from read_key(cursor)
+        if is_whole or (key in _LABELS and log.is_unmarked):
+            yield from read_value(cursor, lambda _: None, depth=1)
+        elif key == "name" and name is None:
+            quote, name = (yield from cursor.expect('"', "'")), []
+            yield from read_string(cursor, quote, name.append)
+            if early is not None:
+                _log_whole(log, "".join(name), "".join(early))
+                is_whole = True
+        elif key in _ARGUMENTS and name is None:
+            yield from read_arguments(cursor, (early := []).append)
+        elif key in _ARGUMENTS and name is not None:
+            log.begin("".join(name))
+            yield from read_arguments(cursor, log.write)
+            log.end()
+            is_whole = True
+        elif log.is_unmarked:
+            raise MalformedError
+        else:
+            yield from read_value(cursor, (value := list[str]()).append, depth=1)
+            if _is_argument(key, log.schemas.get("".join(name or ()), {})):
+                beside.append(f"{to_json(key)}: {''.join(value)}")
+        if (yield from cursor.expect(",", "}")) == "}" or (yield from cursor.take_spaced("}")):
+            break
+    if name is None:
+        raise MalformedError
+    if not is_whole:
+        _log_whole(log, "".join(name), f"{{{', '.join(beside)}}}")
+
+
+def _is_argument(key: str, schema: Json) -> bool:
+    properties = schema.get("properties")
+    return key not in _LABELS or (isinstance(properties, dict) and key in properties)
+
+
+def _log_whole(log: CallLog, name: str, arguments: str) -> None:
+    log.begin(name)
+    log.write(arguments)
+    log.end()

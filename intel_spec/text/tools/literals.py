@@ -10,7 +10,8 @@ _QUOTES = '"', "'", GEMMA_QUOTE
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_WORD, _KEY = re.compile(r"[\w.+-]*"), re.compile(r"[^:=,(){}\[\]\n]*")
+_WORD, _KEY = re.compile(r"[\w.+-]*"), re.compile(r"[^:=,(){}\[\]\n<]*")
+_UNQUOTED = re.compile(r"""[^:=,(){}\[\]\n"'<]*""")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _ESCAPED = dict(zip("nrtbf\\/\"'", "\n\r\t\b\f\\/\"'", strict=True))
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
@@ -26,7 +27,8 @@ def in_string(emit: Emit) -> Emit:
     return lambda text: emit(to_json(text)[1:-1])
 
 
-def read_value(cursor: Cursor, emit: Emit, depth: int = 0) -> Read[None]:
+def read_value(cursor: Cursor, emit: Emit, depth: int = 0, is_loose: bool = True) -> Read[None]:
+    """If it `is_loose`, a string within a list or an object may lack its quotes."""
     if depth > _DEEPEST:
         raise MalformedError
     opener = yield from cursor.take_spaced(*_QUOTES, *_CLOSERS)
@@ -35,16 +37,21 @@ def read_value(cursor: Cursor, emit: Emit, depth: int = 0) -> Read[None]:
         yield from read_string(cursor, opener, in_string(emit))
         emit('"')
     elif opener:
-        yield from read_members(cursor, emit, _CLOSERS[opener], opener == "{", depth)
+        yield from read_members(cursor, emit, _CLOSERS[opener], opener == "{", depth, is_loose)
     else:
-        word = yield from cursor.word(_WORD)
-        if not _SCALAR.fullmatch(word := _CONSTANTS.get(word, word)):
+        start, may_be_text = cursor.at, is_loose and depth > 0
+        word = (yield from cursor.word(_UNQUOTED if may_be_text else _WORD)).rstrip()
+        if _SCALAR.fullmatch(scalar := _CONSTANTS.get(word, word)):
+            emit(scalar)
+        elif may_be_text:
+            emit(to_json(word))
+        else:
+            cursor.at = start
             raise MalformedError
-        emit(word)
 
 
 def read_members(
-    cursor: Cursor, emit: Emit, closer: str, has_keys: bool, depth: int = 0
+    cursor: Cursor, emit: Emit, closer: str, has_keys: bool, depth: int = 0, is_loose: bool = True
 ) -> Read[None]:
     """Reads the rest of an object or a list, or a function's keyword arguments."""
     emit("{" if has_keys else "[")
@@ -53,7 +60,7 @@ def read_members(
         emit(separator)
         if has_keys:
             emit(to_json((yield from read_key(cursor))) + ": ")
-        yield from read_value(cursor, emit, depth + 1)
+        yield from read_value(cursor, emit, depth + 1, is_loose)
         if (yield from cursor.expect(",", closer)) == closer:
             break
         separator = ", "
@@ -61,12 +68,17 @@ def read_members(
 
 
 def read_key(cursor: Cursor) -> Read[str]:
-    parts: list[str] = []
-    if quote := (yield from cursor.take_spaced(*_QUOTES)):
-        yield from read_string(cursor, quote, parts.append)
-    else:
-        parts.append((yield from cursor.word(_KEY)).rstrip())
-    yield from cursor.expect(":", "=")
+    """What turns out to be no key is left unread."""
+    start, parts = cursor.at, list[str]()
+    try:
+        if quote := (yield from cursor.take_spaced(*_QUOTES)):
+            yield from read_string(cursor, quote, parts.append)
+        else:
+            parts.append((yield from cursor.word(_KEY)).rstrip())
+        yield from cursor.expect(":", "=")
+    except MalformedError:
+        cursor.at = start
+        raise
     return "".join(parts)
 
 
@@ -81,11 +93,11 @@ def read_string(cursor: Cursor, quote: str, emit: Emit) -> Read[None]:
             emit(_ESCAPED.get(letter, "\\"))
 
 
-def as_value(text: str) -> str | None:
+def as_value(text: str, is_loose: bool = False) -> str | None:
     """Gives the JSON of a text that is one value, and nothing else."""
     cursor, parts = Cursor(text + " ", is_whole=True), list[str]()
     try:
-        next(read_value(cursor, parts.append), None)
+        next(read_value(cursor, parts.append, is_loose=is_loose), None)
     except MalformedError:
         return None
     return None if cursor.rest.strip() else "".join(parts)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
-from intel_spec.errors import UsageError
 from intel_spec.text.cursor import Cursor, Read
 from intel_spec.text.reply import THINK_TAGS, Phase, Reasoning, Splitter
 from intel_spec.text.tokenizer import Tokenizer
@@ -24,11 +23,16 @@ class Syntax(abc.ABC):
 
     signs: ClassVar[tuple[str, ...]] = ()  # that its template holds, all of them
     openers: ClassVar[tuple[str, ...]]  # of calls; the usual one first
+    closers: ClassVar[tuple[str, ...]] = ()
+    bare_starts: ClassVar[
+        tuple[str, ...]
+    ] = ()  # show a call anywhere, though its opener is missing
     unmarked: ClassVar[tuple[str, ...]] = ()  # how an answer may start calls without an opener
     inner_markers: ClassVar[tuple[str, ...]] = ()
     ends: ClassVar[tuple[str, ...]] = ()  # tokens with which the model waits for results
     reasoning_field: ClassVar[str] = "reasoning_content"  # of a message, in its template
     thinking: tuple[str, str] = THINK_TAGS
+    writes_ids = False  # whether the model makes up an id for each call, which its result repeats
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self | None:
@@ -38,7 +42,11 @@ class Syntax(abc.ABC):
     @property
     def markers(self) -> tuple[str, ...]:
         """Lists all that is to be read although it may be a control token."""
-        return *self.openers, *self.inner_markers, *self.thinking
+        return *self.openers, *self.closers, *self.inner_markers, *self.thinking
+
+    @property
+    def starts(self) -> tuple[str, ...]:
+        return *self.openers, *self.bare_starts
 
     @abc.abstractmethod
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
@@ -54,6 +62,10 @@ class Syntax(abc.ABC):
 
     def splitter(self, phase: Phase) -> Splitter:
         return Reasoning(phase, self.thinking)
+
+    def write_thought(self, text: str) -> str:
+        gap = "\n" if self.thinking == THINK_TAGS else ""
+        return gap.join([self.thinking[0], text.strip(), self.thinking[1], gap])
 
     def call_id(self, given: str) -> str:
         return given
@@ -79,9 +91,5 @@ class Syntax(abc.ABC):
 
 
 def keywords_of(call: PastCall) -> Json:
-    if not isinstance(call.arguments, dict):
-        raise UsageError(
-            f"The arguments of the earlier call to {call.name[:80]} are not a JSON object, and "
-            "this model's syntax takes nothing else. Correct or drop that call."
-        )
-    return call.arguments
+    """A garbled call must not end the conversation, since the model has to hear that it failed."""
+    return call.arguments if isinstance(call.arguments, dict) else {"arguments": call.arguments}

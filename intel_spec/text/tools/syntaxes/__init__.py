@@ -17,4 +17,4 @@ _KINDS: tuple[type[Syntax], ...] = Harmony, Gemma4, QwenXml, Lfm2, Mistral, Phi4
 
 def find_syntax(tokenizer: Tokenizer) -> Syntax:
     """Hermes's is the commonest, and the one that a model without any is taught."""
-    return next(filter(None, (kind.of(tokenizer) for kind in _KINDS)), Hermes())
+    return next(filter(None, (kind.of(tokenizer) for kind in _KINDS)), Hermes.of(tokenizer))

@@ -18,7 +18,7 @@ class Gemma4(Syntax):
     """This syntax has bare keys, and a token that quotes strings."""
 
     signs = (_OPENER,)
-    openers, inner_markers = (_OPENER,), (_CLOSER, GEMMA_QUOTE, "<|channel>")
+    openers, closers, inner_markers = (_OPENER,), (_CLOSER,), (GEMMA_QUOTE, "<|channel>")
     ends = ("<|tool_response>",)
     thinking = "<|channel>thought", "<channel|>"
 
@@ -27,11 +27,11 @@ class Gemma4(Syntax):
         return re.sub(r"<turn\|>\n(?=<\|tool_call>|<\|channel>)", "", prompt)
 
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
-        yield from cursor.expect("call:")
+        yield from cursor.take_spaced("call:")
         name = yield from cursor.word(NAME)
-        yield from cursor.expect("{")
+        closer = "}" if (yield from cursor.expect("{", "(")) == "{" else ")"
         log.begin(name)
-        yield from read_members(cursor, log.write, "}", has_keys=True)
+        yield from read_members(cursor, log.write, closer, has_keys=True)
         log.end()
         yield from cursor.expect(_CLOSER)
 

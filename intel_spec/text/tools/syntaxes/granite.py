@@ -16,6 +16,7 @@ class Granite(Syntax):
 
     signs = "<|start_of_role|>", _OPENER
     openers, unmarked = (_OPENER, "<tool_call>"), ("[",)
+    closers = ("</tool_call>",)
 
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
         return read_calls(cursor, log)

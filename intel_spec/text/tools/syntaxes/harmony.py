@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from intel_spec.text.cursor import Cursor, Emit, Read
 from intel_spec.text.reply import Phase, Splitter
 from intel_spec.text.tools.calls import CallLog, PastCall
-from intel_spec.text.tools.literals import read_value, to_json
+from intel_spec.text.tools.json_calls import read_arguments
+from intel_spec.text.tools.literals import to_json
 from intel_spec.text.tools.rules import Rules
 from intel_spec.text.tools.syntax import NAME, Schemas, Syntax
 
@@ -14,6 +15,7 @@ _START, _CHANNEL, _CONSTRAIN = "<|start|>", "<|channel|>", "<|constrain|>"
 _MESSAGE, _END, _CALL = "<|message|>", "<|end|>", "<|call|>"
 _TO = f"{_CHANNEL}commentary to=functions."
 _RECIPIENT = re.compile(rf"to=(?:functions\.)?({NAME.pattern})")
+_OTHER_SPEAKER = re.compile(rf"{re.escape(_START)}\s*(user|system|developer|functions\.)")
 
 
 class Harmony(Syntax):
@@ -31,7 +33,7 @@ class Harmony(Syntax):
         name = yield from cursor.word(NAME)
         yield from cursor.expect(_MESSAGE)
         log.begin(name)
-        yield from read_value(cursor, log.write)
+        yield from read_arguments(cursor, log.write)
         log.end()
 
     def write(self, calls: Sequence[PastCall]) -> str:
@@ -65,7 +67,7 @@ class _Channels:
     """
 
     def __init__(self, phase: Phase) -> None:
-        self.phase = phase
+        self.phase, self.is_over = phase, False
         self._cursor, self._thinking, self._answer = Cursor(), list[str](), list[str]()
         self._reader = self._read()
 
@@ -83,7 +85,10 @@ class _Channels:
             header: list[str] = []
             if not (yield from cursor.scan([_MESSAGE], header.append)):
                 return self._answer.append(_unless_markup("".join(header) + cursor.rest))
-            recipient = _RECIPIENT.search(text := "".join(header))
+            if _OTHER_SPEAKER.search(text := "".join(header)):
+                self.is_over = True
+                return None
+            recipient = _RECIPIENT.search(text)
             is_analysis = f"{_CHANNEL}analysis" in text and not recipient
             self.phase = "thinking" if is_analysis else "answer"
             self._answer += [f"{_TO}{recipient[1]}{_MESSAGE}"] if recipient else []

@@ -20,7 +20,7 @@ class Lfm2(Syntax):
     """This syntax has a list of Python calls."""
 
     signs = (_OPENER,)
-    openers, inner_markers = (_OPENER,), (_CLOSER,)
+    openers, closers = (_OPENER,), (_CLOSER,)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self | None:
@@ -32,14 +32,15 @@ class Lfm2(Syntax):
         if (yield from cursor.peek("[{", "{")):  # as it writes when a prompt asks for JSON
             yield from read_calls(cursor, log)
         else:
-            separator = yield from cursor.expect("[")
-            while separator != "]":
+            yield from cursor.take("[")
+            while True:
                 name = yield from cursor.word(NAME)
                 yield from cursor.expect("(")
                 log.begin(name)
                 yield from read_members(cursor, log.write, ")", has_keys=True)
                 log.end()
-                separator = yield from cursor.expect(",", "]")
+                if (yield from cursor.take_spaced(",", "]")) != ",":
+                    break
         yield from cursor.expect(_CLOSER)
 
     def write(self, calls: Sequence[PastCall]) -> str:

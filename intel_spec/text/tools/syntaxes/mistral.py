@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-from intel_spec.text.cursor import Cursor, Read
+from intel_spec.text.cursor import Cursor, MalformedError, Read
 from intel_spec.text.tokenizer import Tokenizer
 from intel_spec.text.tools.calls import CallLog, PastCall
-from intel_spec.text.tools.json_calls import call_rule, list_rule, read_calls
-from intel_spec.text.tools.literals import read_value, to_json
+from intel_spec.text.tools.json_calls import call_rule, list_rule, read_arguments, read_calls
+from intel_spec.text.tools.literals import to_json
 from intel_spec.text.tools.rules import SPACE, Rules, literal
 from intel_spec.text.tools.syntax import NAME, Schemas, Syntax
 
@@ -30,6 +30,7 @@ class Mistral(Syntax):
         if (syntax := super().of(tokenizer)) and (template := tokenizer.template):
             syntax._is_list = not template.mentions(_ARGS)
             syntax._has_ids = template.mentions(_CALL_ID)
+            syntax.writes_ids = syntax._is_list or syntax._has_ids
             if not template.mentions(syntax.thinking[0]):
                 syntax.thinking = _THINKING
         return syntax
@@ -45,9 +46,10 @@ class Mistral(Syntax):
         name = yield from cursor.word(NAME)
         if (yield from cursor.take(_CALL_ID)):
             yield from cursor.word(NAME)
-        yield from cursor.expect(_ARGS)
+        if not (yield from cursor.take_spaced(_ARGS)) and not (yield from cursor.peek("{")):
+            raise MalformedError
         log.begin(name)
-        yield from read_value(cursor, log.write)
+        yield from read_arguments(cursor, log.write)
         return log.end()
 
     def write(self, calls: Sequence[PastCall]) -> str:

@@ -15,7 +15,7 @@ class Phi4(Syntax):
     """This syntax has a JSON list of calls, whose markers may be missing."""
 
     signs = ("<|/tool|>",)
-    openers, unmarked, inner_markers = (_OPENER,), ("[", "functools["), (_CLOSER,)
+    openers, unmarked, closers = (_OPENER,), ("[", "functools["), (_CLOSER,)
 
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
         yield from cursor.take("functools")
