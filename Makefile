@@ -133,7 +133,7 @@ test-agents: $(VENV)/installed
 	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM3-3B tokenizer.json tokenizer_config.json \
 	  chat_template.jinja --local-dir build/agents/tokenizer
 	$(QUICK) unshare --map-root-user --net \
-	  sh -c 'ip link set lo up && $(BIN)/pytest -q -rP tests/serving/real_agents.py $(PYTEST_ARGS)'
+	  sh -c 'ip link set lo up && $(BIN)/pytest -q tests/serving/real_agents.py $(PYTEST_ARGS)'
 
 # The torch runner beside optimum-habana's pins, and with IPEX. Each needs its own environment.
 test-habana: .venv-gaudi/installed

@@ -137,7 +137,7 @@ class Reader:
     lengths: list[int] = field(default_factory=list)  # of the main conversation's prompts
 
     def answer(self, prompt, length):
-        latest = prompt.split("<|im_start|>")[-2]
+        latest = prompt.split("<|im_start|>assistant")[-2]
         if self.lengths and "Summed up" not in prompt and "summary" in latest.lower():
             self.summaries += 1
             return "<summary>Summed up. Go on with last.txt</summary>"
@@ -254,6 +254,20 @@ def test_a_full_context_is_compacted(meet, kind, is_told, caplog):
     fill(agent.folder)
     assert (agent.run().strip().endswith("It is marzipan."), model.summaries) == (True, 1)
     assert is_told or "prompt is too long" in caplog.text
+
+
+def test_claude_code_compacts_a_context_that_fills_in_mid_answer(meet, caplog):
+    class Rambler(Reader):
+        def answer(self, prompt, length):
+            usual = super().answer(prompt, length)
+            is_near = length > CONTEXT - 2200 and not self.summaries
+            return "Well, " * CONTEXT if is_near else usual
+
+    agent, model = meet(ClaudeCode, model_kind=Rambler)
+    fill(agent.folder)
+    assert (agent.run().strip(), model.summaries) == ("It is marzipan.", 1)
+    counts = re.findall(r"(\d+) prompt tokens \(\d+ cached\), (\d+) new", caplog.text)
+    assert CONTEXT in (int(prompt) + int(new) for prompt, new in counts)
 
 
 def test_codex_compacts_a_full_context_when_asked(meet):

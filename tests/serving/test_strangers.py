@@ -236,3 +236,10 @@ def test_nested_json_is_served_or_refused_and_never_fails(site, depth):
             assert reply.status_code in ((200, 400) if depth < 100 else (400,)), fields
             if depth > 100 and fields != {"messages": called(deep)}:
                 assert "levels deep" in reply.text
+
+
+def test_a_request_can_decline_the_cache(site):
+    with site() as server:
+        server.ask(SECRET, cache_prompt=False)
+        assert server.cached(SECRET) == 0
+        assert server.cached(SECRET, cache_prompt=False) == 0 < server.cached(SECRET)
