@@ -80,9 +80,11 @@ class AnswerBuilder:
     def _score(self, tokens: Sequence[int], logits: Floats) -> Floats:
         self._logits = logits
         scores = self._inner.processor(tokens, logits) if self._inner.processor else logits
-        is_thinking = self._splitter.phase == "thinking"
-        if self._closer and is_thinking and not self._thoughts.may_end_in_call:
-            scores = self._closer.redirect(scores)
+        if self._closer and not (self._thoughts.may_end_in_call or self._thoughts.has_answer):
+            if self._splitter.phase == "thinking":
+                scores = self._closer.redirect(scores, tokens[-1])
+            elif any(self._thought):
+                scores = self._closer.without_ends(scores)
         allowed = self._steering.allowed() if self._steering else None
         return scores if allowed is None else np.where(allowed, scores, -np.inf)
 

@@ -68,8 +68,8 @@ class ThoughtCloser:
     SmolLM3 does that after a tool's result, which would leave its agent with nothing.
     """
 
-    def __init__(self, closer: int, ends: Sequence[int]) -> None:
-        self._closer, self._ends = closer, ends
+    def __init__(self, newline: int, closer: int, ends: Sequence[int]) -> None:
+        self._newline, self._closer, self._ends = newline, closer, ends
 
     @classmethod
     def of(cls, request: Request, tokenizer: Tokenizer) -> Self | None:
@@ -80,10 +80,20 @@ class ThoughtCloser:
             return None
         ends = [each for each in as_list(stopping.eos_token_id) if each in tokenizer.controls]
         is_needed = ends and reading.most_calls and reading.phase != "answer"
-        return cls(closer, ends) if is_needed else None
+        if not is_needed:
+            return None
+        *_, newline = closer, *tokenizer.encode("\n", starts_text=False)
+        return cls(newline, closer, ends)
 
-    def redirect(self, scores: Floats) -> Floats:
-        moved = scores.copy()
-        moved[self._closer] = scores[[self._closer, *self._ends]].max()
+    def redirect(self, scores: Floats, last: int) -> Floats:
+        """A line ends first, since a model does not recognize a closer in mid-line as its own."""
+        moved, token = scores.copy(), self._closer if last == self._newline else self._newline
+        moved[token] = scores[[token, *self._ends]].max()
         moved[self._ends] = -np.inf
         return moved
+
+    def without_ends(self, scores: Floats) -> Floats:
+        """Until its answer begins, a model may neither stop nor close its thought again."""
+        kept = scores.copy()
+        kept[[self._closer, *self._ends]] = -np.inf
+        return kept

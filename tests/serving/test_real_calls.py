@@ -36,6 +36,8 @@ def check(thought, arguments, answer, before, prompt, cached):
     assert thought
     assert "Oslo" in arguments["city"]
     assert "17" in answer
+    assert "Oslo" in answer
+    assert "<" not in answer
     assert cached >= before - 1
 
 
@@ -58,15 +60,6 @@ def test_chat_completions_without_the_reasoning_sent_back(server):
         *(second.choices[0].message.content, first.usage.total_tokens),
         *(second.usage.prompt_tokens, second.usage.prompt_tokens_details.cached_tokens),
     )
-
-
-def test_it_still_thinks_in_the_second_turn(server):
-    turns = [("user", "What is 2 + 3?"), ("assistant", "5."), ("user", "And 4 + 4?")]
-    messages = [{"role": role, "content": text} for role, text in [("system", SYSTEM), *turns]]
-    answer = server.client.chat.completions.create(
-        messages=messages, temperature=0, max_tokens=12, **server.options
-    )
-    assert answer.choices[0].message.reasoning_content
 
 
 def test_responses(server):

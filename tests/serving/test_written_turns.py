@@ -63,9 +63,32 @@ def test_a_garbled_call_is_the_same_streamed_and_whole_and_may_come_back(puppet)
 
 @pytest.mark.parametrize("tools", [TOOLS, []], ids=["tools", "none"])
 def test_with_tools_a_model_closes_its_thought_where_it_would_stop(puppet, tools):
-    [choice] = puppet.chat("<think>Hm.", tools=tools, max_tokens=5, logprobs=True).choices
-    tokens = [each.token for each in choice.logprobs.content]
-    assert tokens == ["<think>", *"Hm.", *(["</think>"] if tools else [])]
+    for script, added in ("Hm.", "\n"), ("Hm\n", "</think>"):
+        answer = puppet.chat(f"<think>{script}", tools=tools, max_tokens=5, logprobs=True)
+        tokens = [each.token for each in answer.choices[0].logprobs.content]
+        assert tokens == ["<think>", *script, *([added] if tools else [])]
+
+
+@pytest.mark.parametrize(
+    ("script", "tools", "goes_on"),
+    [
+        ("<think>Hm.</think>\n", TOOLS, True),
+        ("<think>Hm.</think>\n", [], False),
+        ("<think>Hm.</think>\nNo.", TOOLS, False),
+        ("", TOOLS, False),
+    ],
+    ids=["silent", "no tools", "answered", "no thought"],
+)
+def test_with_tools_a_thought_is_followed_by_an_answer(puppet, script, tools, goes_on):
+    length = len(puppet.tokenizer.encode(script))
+    answer = puppet.chat(script, tools=tools, max_tokens=length + 1)
+    assert answer.choices[0].finish_reason == ("length" if goes_on else "stop")
+
+
+def test_a_thought_is_closed_only_once(puppet):
+    script = "<think>Hm.</think></think>"
+    [choice] = puppet.chat(script, tools=TOOLS, max_tokens=6, logprobs=True).choices
+    assert [each.token for each in choice.logprobs.content].count("</think>") == 1
 
 
 def test_a_new_turn_ends_an_answer_in_words(puppet):

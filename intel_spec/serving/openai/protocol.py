@@ -71,6 +71,7 @@ class MessageCall(Shape):
     """A tool call in an earlier answer."""
 
     id: str | None = None
+    type: str = "function"
     function: FunctionCall
 
 

@@ -18,7 +18,7 @@ class CallsInThought:
         self._syntax, self._schemas = syntax, schemas
         self._held = ""
         self._trial: CallFinder | None = None  # has read what is held, which begins with an opener
-        self._has_answer = False
+        self.has_answer = False
 
     @property
     def may_end_in_call(self) -> bool:
@@ -26,8 +26,8 @@ class CallsInThought:
 
     def add(self, thinking: str, answer: str, is_last: bool, is_cut: bool) -> tuple[str, str]:
         """Takes and gives the new thinking and the new answer."""
-        self._has_answer |= bool(answer)
-        if self._has_answer or is_cut or not self._schemas:
+        self.has_answer |= bool(answer)
+        if self.has_answer or is_cut or not self._schemas:
             thinking, self._held = self._held + thinking, ""
             return thinking, answer
         self._held, shown, unread = self._held + thinking, "", thinking

@@ -1,6 +1,5 @@
 """Hermes, Qwen and SmolLM: <tool_call>{"name": "f", "arguments": {}}</tool_call>, or a list."""
 
-import re
 from collections.abc import Sequence
 from typing import Self
 
@@ -13,11 +12,6 @@ from intel_spec.text.tools.rules import SPACE, Rules
 from intel_spec.text.tools.syntax import Schemas, Syntax
 
 OPENER, CLOSER = "<tool_call>", "</tool_call>"
-_TURN = "<|im_start|>"
-_SMOLLM3_THINKS = re.compile(
-    r"<\|im_start\|>system\n## Metadata\n\n(.+\n)*Reasoning Mode: /think\n"
-)
-_THOUGHTLESS = re.compile(r"(?<=<\|im_start\|>assistant\n)(?!<think>)")
 
 
 class Hermes(Syntax):
@@ -32,13 +26,6 @@ class Hermes(Syntax):
         is_known = OPENER in tokenizer.added or (template and template.mentions(OPENER))
         syntax._is_taught = not is_known
         return syntax
-
-    def mend(self, prompt: str) -> str:
-        """SmolLM3's template shows earlier answers with no thought, and the model copies that."""
-        if not _SMOLLM3_THINKS.match(prompt):
-            return prompt
-        earlier, start, last = prompt.rpartition(_TURN)
-        return _THOUGHTLESS.sub("<think>\n\n</think>\n", earlier) + start + last
 
     def read(self, cursor: Cursor, log: CallLog) -> Read[None]:
         """Models also put a fence of Markdown between the tags, or several calls."""
