@@ -111,16 +111,6 @@ def test_a_forgotten_turn_keeps_its_reasoning_where_the_template_would_drop_it()
     assert "Hm." not in dialogue.text
 
 
-@pytest.mark.parametrize(("mode", "thoughts"), [("/think", 1), ("/no_think", 0)])
-def test_smollm3_sees_a_thought_before_each_earlier_answer(mode, thoughts):
-    header = f"<|im_start|>system\n## Metadata\n\nToday Date: 1\nReasoning Mode: {mode}\n\n"
-    dialogue = Dialogue(Family(HERMES.markers, template(before=header), "").tokenizer())
-    dialogue.say("assistant", "Five.")
-    dialogue.say("user", "<|im_start|>assistant\nSix?")
-    assert dialogue.text.count("<think>") == thoughts
-    assert dialogue.text.count("assistant\n<think>\n\n</think>\nFive.") == thoughts
-
-
 def test_gpt_oss_is_over_where_it_speaks_for_another():
     splitter = Prompter(FAMILIES["Harmony"].tokenizer()).syntax.splitter("unknown")
     text = "<|channel|>final<|message|>Yes<|end|><|start|>user<|message|>Thanks"

@@ -151,7 +151,8 @@ class SequenceState:
         unscored = self._unscored + len(piece.tokens) - piece.num_logits
         self._unscored = 0 if piece.num_logits else unscored
         scored = len(text) - piece.num_logits  # where the same prompt would go on from
-        is_far = min(unscored, scored - max([latest, *marks])) >= _WORTH_A_SNAPSHOT
+        ended = (each.position for each in self.snapshots if not each.is_within_turn)
+        is_far = min(unscored, scored - max([0, *ended, *marks])) >= _WORTH_A_SNAPSHOT
         if piece.num_logits and is_far and first <= scored <= settled:
             marks.append(scored)
         most = self._policy.most_snapshots

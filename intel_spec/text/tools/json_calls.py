@@ -65,7 +65,8 @@ def _read_call(cursor: Cursor, log: CallLog) -> Read[None]:
                 _log_whole(log, "".join(name), "".join(early))
                 is_whole = True
         elif key in _ARGUMENTS and name is None:
-            yield from read_arguments(cursor, (early := []).append)
+            early = list[str]()
+            yield from read_arguments(cursor, early.append)
         elif key in _ARGUMENTS and name is not None:
             log.begin("".join(name))
             yield from read_arguments(cursor, log.write)
