@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.runner import Logits
 from intel_spec.decoding.scopes import Client, Scope
 from intel_spec.decoding.verification import ROOT, Guess, parent_of
 from intel_spec.drafting.lookup import EarlierAnswers, SuffixIndex
-from intel_spec.drafting.successors import KEPT, Successors
+from intel_spec.drafting.successors import KEPT, Successors, Table
 
 _LEAST_CHANCE = 0.05
 _MOST_OWNERS = 8  # whose tables are kept, at up to 40 MB each
@@ -17,22 +17,23 @@ _MOST_OWNERS = 8  # whose tables are kept, at up to 40 MB each
 
 @dataclass
 class _Tables:
-    successors: Successors = field(default_factory=Successors)
+    successors: Successors
     answers: EarlierAnswers | None = None
 
 
 class SharedLookups:
     """What earlier sequences have left for the hints of later ones that have the same owner."""
 
-    def __init__(self) -> None:
+    def __init__(self, habits: Table | None = None) -> None:
+        self._habits = habits
         self._of_owner: Callable[[Client | None], _Tables] = functools.lru_cache(_MOST_OWNERS)(
-            lambda _: _Tables(answers=EarlierAnswers())
+            lambda _: _Tables(Successors(habits), EarlierAnswers())
         )
 
     def tables_for(self, scope: Scope | None) -> _Tables:
         """Accepted guesses show in counts and in time, so strangers' texts give none."""
         if scope and not (scope.client and scope.client.is_named):
-            return _Tables()
+            return _Tables(Successors(self._habits))
         return self._of_owner(scope.client if scope else None)
 
 

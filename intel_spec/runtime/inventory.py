@@ -31,6 +31,7 @@ _OTHERS = {
     "compiled": ("compiled graphs", r"[\w.-]+-(\d+\.\d+[\w.-]*|unknown)"),
     "slim": ("layers of VIA-SD", r"[0-9a-f]{24}\.json"),
     "tuned": ("timings", rf"{_KEY}\.(json|txt)"),
+    "habits": ("habits of models", rf"{_KEY}\.json"),
     "listings": ("names of files", r"[0-9a-f]{40}\.json"),
     "verified": ("checksums", "[0-9a-f]{32}"),
 }

@@ -1,3 +1,5 @@
+import copy
+
 from intel_spec.decoding.generation import Task
 from intel_spec.decoding.policy.cost_aware import CostAware
 from intel_spec.decoding.policy.tree import Branching
@@ -40,6 +42,18 @@ def test_a_private_sequence_neither_teaches_nor_learns():
     answer(table, scope=Scope())
     assert answer(table).stats.target_passes == cold
     assert answer(table, scope=Scope()).stats.target_passes == cold
+
+
+def test_every_owner_starts_from_the_habits_and_none_changes_them():
+    habits = {n: (4.0, {int(toy_logits([n], SIZE).argmax()): 3.0}) for n in range(SIZE)}
+    before, table = copy.deepcopy(habits), SharedLookups(habits)
+    cold, stranger, owner = answer(SharedLookups()), answer(table, scope=Scope()), answer(table)
+    assert cold.new_tokens == stranger.new_tokens == owner.new_tokens
+    assert (
+        stranger.stats.target_passes == owner.stats.target_passes < 0.6 * cold.stats.target_passes
+    )
+    assert_accepted_and_rejected(stranger.stats)
+    assert habits == before
 
 
 def test_a_pair_of_tokens_outweighs_the_last_alone():

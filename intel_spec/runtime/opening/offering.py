@@ -53,7 +53,10 @@ def mention_own_draft(target: Source, has_draft: bool) -> None:
         kind = "the bundle's own" if target.open_folders()[1] else "the model's own head"
         say(f"The draft is {kind}. {_DECLINE}")
     else:
-        say(f"No draft is known for {target.name}, so lookups guess. --draft-model names one.")
+        say(
+            f"No draft is known for {target.name}, so lookups guess. --draft-model names one, "
+            "and one run of `intel-spec warmup` improves the lookups."
+        )
 
 
 def _is_path(source: Source) -> bool:

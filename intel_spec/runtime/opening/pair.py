@@ -22,10 +22,14 @@ from intel_spec.drafting.translated import TranslatingGuesser
 from intel_spec.engines.loaded import LoadedModel
 from intel_spec.errors import UsageError
 from intel_spec.hardware.memory import free_memory
+from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.runtime.opening.habits import read_habits
 from intel_spec.text.byte_tokens import ByteVocabulary
 from intel_spec.text.tokenizer import Tokenizer
 
 _PROBE_LENGTHS, _PROBE_REPEATS = (1, 4, 12), 2
+# The first guess adds the most experts, which a line from 1 to 4 tokens would price too low.
+_EXPERT_PROBE_LENGTHS = (1, 2, 4, 12)
 # Unless cache_size says otherwise, finished sequences keep this share of the memory that is free.
 _KEPT_SHARE, _LEAST_KEPT_BYTES = 0.25, 2e9
 
@@ -44,16 +48,18 @@ class Pair:
         self._models = [target, *filter(None, [draft])]
         self.forget_prefixes()
         runners = [model.runner for model in self._models]
+        has_experts = (described := target.info.description) and described.parts(Experts)
+        lengths = _EXPERT_PROBE_LENGTHS if has_experts else _PROBE_LENGTHS
         if draft and draft.is_early_exit:  # there may be only one slot for the two
-            costs = [probe([each], _PROBE_LENGTHS, _PROBE_REPEATS)[0] for each in runners]
+            costs = [probe([each], lengths, _PROBE_REPEATS)[0] for each in runners]
         else:
-            costs = probe(runners, _PROBE_LENGTHS, _PROBE_REPEATS)
+            costs = probe(runners, lengths, _PROBE_REPEATS)
         self._checker = TimedRunner(target.runner, costs[0])
         self._guesser: Guesser | None = None
         if draft:
             guesser = _make_guesser(target, draft, costs[1], tokenizers)
             self._guesser = GuardedGuesser(guesser, str(draft.folder.path))
-        self._lookups = SharedLookups()
+        self._lookups = SharedLookups(read_habits(target))
         self.experience = Experience(
             costs[0], costs[1] if draft else None, not (draft and draft.head)
         )
