@@ -48,13 +48,23 @@ def chooses_threads() -> bool:
 
 def default_threads() -> int:
     """Decoding takes a thread for each physical core that helps, within the process's limits."""
-    return max(1, math.floor(min(_count_cores(_decoding_cpus()), _quota())))
+    return threads_on(decoding_cpus())
+
+
+def threads_on(cpus: set[int]) -> int:
+    return max(1, math.floor(min(count_cores(cpus), _quota())))
+
+
+def has_several_sockets() -> bool:
+    """Only those count that the process may use."""
+    allowed = allowed_cpus()
+    return len({frozenset(each & allowed) for each in _sockets() if each & allowed}) > 1
 
 
 def uses_efficient_cores() -> bool:
     """Whether the default threads reach beyond the performance cores of a hybrid processor."""
-    performance = _performance_cpus()
-    return bool(performance and _decoding_cpus() - performance)
+    performance = performance_cpus()
+    return bool(performance and decoding_cpus() - performance)
 
 
 def numa_nodes() -> dict[int, set[int]]:
@@ -91,22 +101,27 @@ def claim_cores(threads: int | None, numa_node: int | None) -> int:
     return threads or default_threads()
 
 
-def _decoding_cpus() -> set[int]:
+def decoding_cpus() -> set[int]:
     """These are one socket's performance cores, and its efficient ones if they are many."""
     allowed = allowed_cpus()
     cpus = max((allowed & each for each in _sockets()), key=len, default=allowed) or allowed
-    performance = cpus & _performance_cpus()
+    performance = cpus & performance_cpus()
     if not performance:
         return cpus
-    # The low-power efficient cores lie outside the L3 cache, and far from the others.
-    efficient = {cpu for cpu in cpus - performance if _cpu_file(cpu, "cache/index3").exists()}
-    are_many = len(efficient) >= _EFFICIENT_PER_PERFORMANCE_CORE * _count_cores(performance)
+    efficient = cpus & efficient_cpus()
+    are_many = len(efficient) >= _EFFICIENT_PER_PERFORMANCE_CORE * count_cores(performance)
     return performance | efficient if are_many else performance
 
 
-def _performance_cpus() -> set[int]:
+def performance_cpus() -> set[int]:
     """There are none unless the processor is hybrid."""
     return _cpu_list(_SYS / "devices/cpu_core/cpus")
+
+
+def efficient_cpus() -> set[int]:
+    """The low-power ones stay out, since they lie outside the L3 cache and far from the rest."""
+    others = allowed_cpus() - performance_cpus()
+    return {cpu for cpu in others if _cpu_file(cpu, "cache/index3").exists()}
 
 
 def _sockets() -> list[set[int]]:
@@ -120,7 +135,7 @@ def _sockets() -> list[set[int]]:
     ]
 
 
-def _count_cores(cpus: set[int]) -> int:
+def count_cores(cpus: set[int]) -> int:
     siblings = {_read(_cpu_file(cpu, "topology/thread_siblings_list")) for cpu in cpus} - {""}
     return min(len(siblings) or psutil.cpu_count(logical=False) or len(cpus), len(cpus))
 

@@ -106,6 +106,10 @@ class Arithmetic:
         given = [array_of(np.uint16), array_of(np.uint8), size]
         self._unpack.argtypes, self._unpack.restype = [*form, *given, array_of(np.float32)], None
 
+        self.multiply_idly = self.functions.intel_spec_multiply_idly
+        self.multiply_idly.argtypes = [ctypes.c_char_p, ctypes.c_bool, size]
+        self.multiply_idly.restype = size
+
         self.supports, self.agrees = (
             self.functions.intel_spec_supports,
             self.functions.intel_spec_agrees,

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +67,28 @@ class History:
     destinations: Sequence[Floats | None]
 
 
+class _Seat(ctypes.Structure):
+    _fields_ = (("cpus", c_char_p), *_fields(c_size_t, "cpu_bytes speed node"))
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads of a pass."""
+
+    size: int
+    seats: "ctypes.Array[_Seat] | None" = None
+
+    @classmethod
+    def seated(cls, seats: Sequence[tuple[Collection[int], int, int]]) -> "Team":
+        """Takes each thread's CPUs, its speed against the others, and its NUMA node."""
+        size = max(max(cpus) for cpus, _, _ in seats) // 8 + 1
+        made = [
+            _Seat(sum(1 << cpu for cpu in cpus).to_bytes(size, "little"), size, speed, node)
+            for cpus, speed, node in seats
+        ]
+        return cls(len(made), c_array(_Seat, made))
+
+
 class _Histories(ctypes.Structure):
     _fields_ = (
         *_fields(c_size_t, "state_floats replay_floats steps"),
@@ -89,6 +111,7 @@ class _Pass(ctypes.Structure):
         ("caches", POINTER(LayerCache)),
         ("results", POINTER(c_void_p)),
         ("threads", c_size_t),
+        ("seats", POINTER(_Seat)),
     )
 
 
@@ -158,7 +181,7 @@ class Program:
         layout: Mapping[str, Sequence[int]],
         caches: "ctypes.Array[LayerCache]",
         results: Sequence[int],
-        threads: int,
+        team: Team,
         histories: Sequence[History] = (),
         embeddings: Sequence[Floats | None] = (),
     ) -> list[NDArray[np.float32]]:
@@ -180,7 +203,8 @@ class Program:
             outputs[index] = np.empty((rows, self._buffers[index].width), np.float32)
             places[index] = outputs[index].ctypes.data
         addresses = {name: values.ctypes.data for name, values in lists.items()}
-        others = {"picked_count": picked, "caches": caches, "results": places, "threads": threads}
+        others = {"picked_count": picked, "caches": caches, "results": places}
+        others |= {"threads": team.size, "seats": team.seats}
         table = max(1, int(lists["page_begins"][-1]))
         given = _Pass(
             sequences, tokens, table, tables=len(lists["pages"]) // table, **addresses, **others

@@ -88,8 +88,8 @@ class LoadOptions(OptionGroup):
     )
     activation_format: str | None = option(
         None,
-        one_of("int16", "int8", spell=str),
-        "for 8-bit weights: int8 is coarser, and faster with VNNI",
+        one_of("int8", "int16", spell=str),
+        "for 8-bit weights: int16 is a little finer, and slower with VNNI",
     )
     lossy_via_sd: bool | Sequence[float] = option(
         False,

@@ -1,5 +1,6 @@
 """The choice of cores, on made-up copies of Linux's /sys."""
 
+import itertools
 import os
 
 import pytest
@@ -11,6 +12,7 @@ from intel_spec.hardware.cpu import (
     cpu_features,  # before the fixture `plain_cpu` hides AMX
 )
 from intel_spec.hardware.devices import Device
+from intel_spec.hardware.seats import seats_for, threads_for
 from intel_spec.routing.options import LoadOptions
 from intel_spec.serving import replicas
 
@@ -123,6 +125,40 @@ def test_threads_follow_cores_nodes_masks_and_quotas(machine, files, allowed, th
 def test_openvino_gets_the_cores_that_help(machine, files, expected):
     machine(files)
     assert scheduling() == expected
+
+
+def seating(threads):
+    """Gives each run of equal seats as its length, its CPUs, its speed and its node."""
+    runs = itertools.groupby(seats_for(threads))
+    return [(len(list(run)), span(min(s.cpus), len(s.cpus)), s.speed, s.node) for s, run in runs]
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "threads", "expected"),
+    [
+        (hybrid(2, 8, 2), None, 10, [(2, "0-3", 2, 0), (8, "4-11", 1, 0)]),
+        (hybrid(6, 8, 2), None, 9, [(6, "0-11", 2, 0), (3, "12-19", 1, 0)]),
+        pytest.param(hybrid(6, 8, 2), None, 6, [], id="performance cores alone"),
+        pytest.param(hybrid(2, 8, 2), None, 14, [], id="more threads than cores"),
+        pytest.param(hybrid(2, 8, 2), range(4, 12), 8, [], id="efficient cores alone"),
+        (server(24, 12, 12), None, 24, [(12, "0-11", 1, 0), (12, "12-23", 1, 1)]),
+        (server(8, 4, 2), None, 8, [(2, span(2 * n, 2), 1, n) for n in range(4)]),
+        (server(24, 12, 12), range(16), 16, [(12, "0-11", 1, 0), (4, "12-15", 1, 1)]),
+        (server(24, 12, 12), None, 14, [(7, "0-11", 1, 0), (7, "12-23", 1, 1)]),
+        pytest.param(server(24, 12, 4), None, 12, [], id="one socket's worth"),
+        pytest.param(server(8, 1, 8), None, 8, [], id="a virtual socket for each core"),
+    ],
+)
+def test_threads_get_seats_where_the_cores_differ(machine, files, allowed, threads, expected):
+    machine(files, allowed)
+    assert seating(threads) == expected
+
+
+def test_only_a_large_model_takes_every_socket(machine):
+    machine(server(24, 12, 4))
+    assert (threads_for(2e9), threads_for(20e9)) == (12, 24)
+    machine(server(24, 12, 4), range(12))
+    assert threads_for(20e9) == 12
 
 
 def test_a_named_node_or_count_wins(machine):

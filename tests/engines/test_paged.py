@@ -7,7 +7,7 @@ import pytest
 from intel_spec.decoding.runner import Feed
 from intel_spec.engines.base.conformance import feed, logits_of
 from intel_spec.engines.base.paged.runner import split_into_passes
-from support.checks import mean_kl, open_runner
+from support.checks import FINE, mean_kl, open_runner
 from support.gpu import Plugin
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
@@ -82,7 +82,7 @@ def test_native_kernels_follow_stock_kernels_and_ignore_the_thread_count(
     library, checkpoint, exported, export, bound
 ):
     folder = exported(checkpoint(), **export)
-    native = logits_of(open_runner(folder, kernels="native"), TOKENS)
+    native = logits_of(open_runner(folder, kernels="native", **FINE), TOKENS)
     assert mean_kl(logits_of(open_runner(folder, kernels="stock"), TOKENS), native) < bound
-    single = open_runner(folder, kernels="native", threads=1)
+    single = open_runner(folder, kernels="native", threads=1, **FINE)
     np.testing.assert_array_equal(logits_of(single, TOKENS), native)

@@ -54,7 +54,7 @@ CASES = {
     "native-int4-sym-32": Case("llama", NATIVE, export=INT4 | {"sym": True, "group_size": 32}),
     "native-int4-width-72": Case("llama", NATIVE, {"hidden_size": 72}, INT4),
     "native-int8-cache": Case("llama", NATIVE | {"cache_format": "int8"}),
-    "native-int8-activations": Case("llama", NATIVE | {"activation_format": "int8"}),
+    "native-int16-activations": Case("llama", NATIVE | {"activation_format": "int16"}),
     "native-window": Case("mistral", NATIVE, WINDOW),
     "native-qwen3": Case("qwen3", NATIVE),
     "native-gemma2": Case("gemma2", NATIVE, WINDOW),

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from intel_spec import IntelSpecError, Session, SpeculativeModelForCausalLM, export_bundle
-from support.checks import assert_frees_all, manifest_of
+from support.checks import FINE, assert_frees_all, manifest_of
 from support.gguf_families import save_family
 from support.heads import (
     CONFIGS,
@@ -115,8 +115,8 @@ def test_the_executor_and_openvino_agree_also_on_a_trimmed_head(checkpoint, expo
         for each in ({}, {"draft_vocab_size": 100})
     )
     ids = json.loads((trimmed / "draft" / "head_ids.json").read_text())["token_ids"]
-    due = first_logits(Session(whole), PROMPT)[:, ids]
-    np.testing.assert_array_equal(first_logits(Session(trimmed), PROMPT), due)
+    due = first_logits(Session(whole, **FINE), PROMPT)[:, ids]
+    np.testing.assert_array_equal(first_logits(Session(trimmed, **FINE), PROMPT), due)
     assert relative_error(first_logits(Session(trimmed, kernels="stock"), PROMPT), due) < 0.01
 
 

@@ -14,7 +14,7 @@ from intel_spec.engines.base.conformance import logits_of
 from intel_spec.images import files
 from intel_spec.images.cutting import MOST_TOKENS, scale_whole
 from intel_spec.images.files import data_of, read_image
-from support.checks import assert_accepted_and_rejected, mean_kl
+from support.checks import FINE, assert_accepted_and_rejected, mean_kl
 from support.vision import chat_about, file_bytes, greedy_tokens, picture, save_seeing
 
 NEW = {"max_new_tokens": 24}
@@ -43,7 +43,8 @@ def test_a_float_export_gives_the_tokens_of_transformers(seeing, exported, sizes
 def test_the_executor_gives_the_logits_of_the_graph(seeing, session, exported):
     prompt = session.requests.build(chat_about(picture(), picture(1, (20, 40))), {}).prompt
     stock = Session(session.models.folder.path, kernels="stock").models.pair().target.runner
-    actual = logits_of(native := session.models.pair().target.runner, prompt)
+    native = Session(session.models.folder.path, **FINE).models.pair().target.runner
+    actual = logits_of(native, prompt)
     assert mean_kl(logits_of(stock, prompt), actual) < 1e-5
     assert mean_kl(logits_of(native, list(map(int, prompt))), actual) > 0.01
     np.testing.assert_array_equal(logits_of(native, prompt, step=3), actual)

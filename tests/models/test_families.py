@@ -17,7 +17,7 @@ from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.sources import find_source
 from intel_spec.models.storage.bundle import ModelFolder
-from support.checks import manifest_of, mean_kl, median_kl, open_runner
+from support.checks import FINE, manifest_of, mean_kl, median_kl, open_runner
 from support.tiny import save_checkpoint
 from support.weights import dequantized, weight_of
 
@@ -109,11 +109,11 @@ def test_the_probe_computes_the_logits_of_transformers(sources, family):
 
 
 @each_family
-@pytest.mark.parametrize(("weight_format", "bound"), [("int8", 1e-6), ("int4", 2e-3)])
+@pytest.mark.parametrize("weight_format", ["int8", "int4"])
 def test_the_executor_follows_its_dequantized_weights(
-    library, sources, exported, family, weight_format, bound
+    library, sources, exported, family, weight_format
 ):
-    """The bound at INT4 allows for 8-bit activations."""
+    """The first bound allows for 8-bit activations."""
     folder = exported(sources(family), weight_format=weight_format)
     with Session(folder, draft_model=exported(sources(family), weight_format="int4")) as session:
         assert session.engine.reason.endswith("in the executor")
@@ -122,8 +122,10 @@ def test_the_executor_follows_its_dequantized_weights(
         assert session.generate(TOKENS, **options).token_ids == plain.token_ids
     actual = logits_of(runner := open_runner(folder), TOKENS)
     expected = logits_by_transformers(sources(family), dict(dequantized(folder)))
-    may_tip = weight_format == "int4" and describe(ModelFolder(folder).config).parts(Experts)
-    assert (median_kl if may_tip else mean_kl)(expected, actual) < bound
+    may_tip = describe(ModelFolder(folder).config).parts(Experts)
+    assert (median_kl if may_tip else mean_kl)(expected, actual) < 2e-3
+    if weight_format == "int8":
+        assert mean_kl(expected, logits_of(open_runner(folder, **FINE), TOKENS)) < 1e-6
     np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
 
 
@@ -148,10 +150,11 @@ def test_an_export_by_optimum_gives_its_own_graphs_logits(
     transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).save_pretrained(source)
     folder = export_bundle(tmp_path / "out", model=source, exporter="optimum", report=False)
     assert manifest_of(folder)["target"]["exporter"] == "optimum"
-    native, stock = (logits_of(open_runner(folder, kernels=k), TOKENS) for k in ("native", "stock"))
+    is_executed = Session(folder).engine.reason.endswith("in the executor")
+    native = logits_of(open_runner(folder, kernels="native", **FINE if is_executed else {}), TOKENS)
+    stock = logits_of(open_runner(folder, kernels="stock"), TOKENS)
     assert mean_kl(stock, native) < 1e-5
-    if (family, dtype) != ("granite", "float32"):
-        assert Session(folder).engine.reason.endswith("in the executor")
+    assert is_executed or (family, dtype) == ("granite", "float32")
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral"])
@@ -215,4 +218,5 @@ def test_a_config_that_disagrees_with_its_graph_does_not_change_the_logits(
     folder = shutil.copytree(bundle, tmp_path / "model")
     (folder / "config.json").write_text(json.dumps(ModelFolder(bundle).config | change))
     assert "differs from its config" in Session(folder).engine.reason
-    assert mean_kl(*(logits_of(open_runner(each), TOKENS) for each in (bundle, folder))) < 1e-6
+    runners = open_runner(bundle, **FINE), open_runner(folder)
+    assert mean_kl(*(logits_of(each, TOKENS) for each in runners)) < 1e-6

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from intel_spec import IntelSpecError, Session
 from intel_spec.engines.base.conformance import logits_of
-from support.checks import assert_accepted_and_rejected, mean_kl, median_kl, open_runner
+from support.checks import FINE, assert_accepted_and_rejected, mean_kl, median_kl, open_runner
 from support.gguf_families import ARCHITECTURES, save_family
 from support.gguf_files import save_gguf
 from support.tiny import byte_tokenizer
@@ -38,7 +38,9 @@ def file(tmp_path_factory):
 def test_a_file_keeps_its_own_numbers(tmp_path, kind):
     """Only weights of fewer than 8 bits meet 8-bit activations."""
     reference = save_gguf(tmp_path / "a.gguf", kind)
-    assert distance(reference, open_runner(tmp_path / "a.gguf")) < (1e-3 if "4" in kind else 1e-6)
+    assert distance(reference, open_runner(tmp_path / "a.gguf", **FINE)) < (
+        1e-3 if "4" in kind else 1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_a_file_keeps_its_own_numbers(tmp_path, kind):
 def test_each_architecture_in_a_split_file(tmp_path, model_type, config):
     reference = save_gguf(tmp_path / "a.gguf", "Q8_0", model_type, split=9, **config)
     *_, last = sorted(tmp_path.glob("a-*.gguf"))
-    assert distance(reference, open_runner(last)) < 1e-6
+    assert distance(reference, open_runner(last, **FINE)) < 1e-6
     last.unlink()
     with pytest.raises(IntelSpecError, match=f"{last.name} is missing"):
         Session(min(tmp_path.glob("a-*.gguf")))
@@ -72,7 +74,7 @@ def test_other_formats_and_other_kernels_go_through_an_export(tmp_path, kind, op
 def test_hybrids_and_experts_as_they_are_and_through_an_export(tmp_path, architecture):
     """gpt-oss has its experts in MXFP4, which meets 8-bit activations."""
     reference = save_family(file := tmp_path / "a.gguf", architecture)
-    session = Session(file)
+    session = Session(file, **FINE)
     assert session.models.folder.gguf_files
     assert distance(reference, session.models.pair().target.runner) < (
         2e-3 if architecture == "gpt-oss" else 1e-6

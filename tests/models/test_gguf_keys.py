@@ -17,7 +17,7 @@ from intel_spec.models.gguf.file import GgufTensor, read_gguf
 from intel_spec.models.gguf.folder import files_of, folder_for
 from intel_spec.models.gguf.sampling import sampling_of
 from intel_spec.models.gguf.tokenizer import Vocabulary
-from support.checks import mean_kl, open_runner
+from support.checks import FINE, mean_kl, open_runner
 from support.gguf_dense import DENSE, USUAL, rounded, save_dense, save_mmproj, save_smolvlm
 from support.gguf_files import save_gguf
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
@@ -60,7 +60,7 @@ def tokenizer_of(keys, architecture="llama"):
 def test_each_dense_architecture_gives_the_logits_of_transformers(library, tmp_path, architecture):
     model = save_dense(tmp_path / "a.gguf", architecture)
     expected = model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
-    assert mean_kl(expected, logits_of(open_runner(tmp_path / "a.gguf"), TOKENS)) < 1e-6
+    assert mean_kl(expected, logits_of(open_runner(tmp_path / "a.gguf", **FINE), TOKENS)) < 1e-6
 
 
 @pytest.mark.parametrize(

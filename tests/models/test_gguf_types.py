@@ -11,7 +11,7 @@ from intel_spec import IntelSpecError, Session
 from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.gguf.quants import QUANTS
 from support.blocks import dequantize, random_rows
-from support.checks import assert_accepted_and_rejected, median_kl, open_runner
+from support.checks import FINE, assert_accepted_and_rejected, median_kl, open_runner
 from support.gguf_families import save_family
 from support.gguf_files import rewrite, save_gguf
 
@@ -23,7 +23,7 @@ BLOCK = 32
 
 def distance(first, second, **options):
     return median_kl(
-        logits_of(Session(first).models.pair().target.runner, TOKENS),
+        logits_of(Session(first, **FINE).models.pair().target.runner, TOKENS),
         logits_of(Session(second, **options).models.pair().target.runner, TOKENS),
     )
 
@@ -139,7 +139,7 @@ def rotate(source, file, changes=None, is_grouped=False):
 )
 def test_rotated_weights_give_the_logits_of_plain_ones(files, tmp_path, source, is_grouped):
     rotated = rotate(files(source), tmp_path / "a.gguf", is_grouped=is_grouped)
-    assert distance(files(source), rotated) < 1e-6
+    assert distance(files(source), rotated, **FINE) < 1e-6
     assert distance(files(source), rotated, weight_format="fp32") < 1e-6
 
 

@@ -74,17 +74,27 @@ def test_an_int8_cache_is_half_the_size_close_and_equal_on_every_instruction_set
 
 
 @each_vector_set
-@pytest.mark.parametrize("width", [72, 128])
-def test_int8_activations_are_close_and_equal_on_every_instruction_set(
-    checkpoint, exported, instruction_set, width
+@pytest.mark.parametrize("activation_format", ["int8", "int16"])
+@pytest.mark.parametrize("width", [72, 128, 192])
+def test_both_formats_of_activations_are_equal_on_every_instruction_set(
+    checkpoint, exported, instruction_set, activation_format, width
 ):
     folder = exported(checkpoint(hidden_size=width))
-    runner = open_runner(folder, activation_format="int8")
+    runner = open_runner(folder, activation_format=activation_format)
     expected = logits_of(variant(runner, instruction_set="reference"), TOKENS)
     for step in 1, 5, 70:
         actual = logits_of(variant(runner, instruction_set=instruction_set), TOKENS, step)
         np.testing.assert_array_equal(actual, expected)
-    assert 1e-6 < mean_kl(logits_of(open_runner(folder), TOKENS), expected) < 0.002
+
+
+def test_activations_are_bytes_by_default_and_close_to_words(checkpoint, exported):
+    folder = exported(checkpoint(hidden_size=128))
+    default, as_bytes, as_words = (
+        logits_of(open_runner(folder, activation_format=each), TOKENS)
+        for each in (None, "int8", "int16")
+    )
+    np.testing.assert_array_equal(default, as_bytes)
+    assert 1e-6 < mean_kl(as_words, as_bytes) < 0.002
 
 
 @pytest.mark.parametrize("cache_format", ["fp16", "int8"])
@@ -190,11 +200,11 @@ def parts(request, checkpoint, exported, monkeypatch, tmp_path):
     run = program.run
     monkeypatch.setattr(program, "run", lambda *given: passes.append(given) or run(*given))
     runner.forward([Feed(slot, 30, TOKENS[:10], 2)])
-    layout, caches, _, threads, *others = passes[0]
+    layout, caches, _, team, *others = passes[0]
 
     def run_pass(program, lists, results):
         assert runner  # whose cache must outlive the pass
-        return program.run(lists, caches, results, threads, *others)
+        return program.run(lists, caches, results, team, *others)
 
     return arguments, layout, run_pass
 

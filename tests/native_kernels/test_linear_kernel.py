@@ -5,9 +5,14 @@ import openvino as ov
 import openvino.opset15 as opset
 import pytest
 
+from intel_spec.kernels.executor import (
+    NONE,
+    load_executor,
+)
 from intel_spec.kernels.ops import Ops
 from intel_spec.kernels.weights import pack, read_matrix
 from support.instruction_sets import each_instruction_set, each_vector_set
+from support.programs import run_operations
 
 RANGES = {"u8": (0, 255), "i8": (-128, 127), "u4": (0, 15), "i4": (-8, 7)}
 # Inputs and group size. A group as long as the row is per channel.
@@ -90,7 +95,7 @@ def test_every_instruction_set_equals_the_reference_for_any_number_of_tokens(
 ):
     weights, x, expected = reference_product(library, kind, inputs, group)
     linear = compile_linear(library, instruction_set, weights)
-    for tokens in *range(1, 15), 48, 49, 101:
+    for tokens in *range(1, 15), 18, 48, 49, 101:
         np.testing.assert_array_equal(linear(x[-tokens:]), expected[-tokens:])
 
 
@@ -144,3 +149,48 @@ def test_zeros_and_non_finite_values_stay_in_their_own_rows(library, instruction
     assert not result[0].any()
     assert not np.isfinite(result[1:3]).any()
     np.testing.assert_array_equal(result[3:], linear(x[3:]))
+
+
+def in_the_executor(instruction_set, weights, x):
+    """Only the executor rounds the inputs of 8-bit weights to bytes."""
+    executor, source = load_executor(), opset.parameter([-1, weights.inputs], ov.Type.f32)
+    matrix = read_matrix(weights.matmul(source))
+    panels = np.zeros(executor.packed_bytes(matrix.format, weights.rows), np.uint8)
+    executor.pack(matrix, np.arange(weights.rows), panels)
+    fields = {"type": "INT8", "group": matrix.format.group, "rows": weights.rows}
+    fields |= {"has_byte_inputs": True, "other": NONE, "bias": NONE}
+    product = executor.operation("Product", 1, **fields)
+    return run_operations(instruction_set, [product], [weights.inputs, weights.rows], panels, x)
+
+
+def with_outliers(inputs):
+    """Each token has its own number of them, of any size. Some tokens are extreme or have ties."""
+    generator, x = np.random.default_rng(2), activations(30, inputs)
+    for count, row in enumerate(x[:24]):
+        row[generator.choice(inputs, count)] *= 10 ** generator.uniform(0, 5, count)
+    x[24], x[25], x[26] = 0, 1, -1
+    x[27, :], x[27, ::32] = 1, 1e4
+    x[28], x[29] = -x[27], np.arange(inputs) % 64 == 5
+    return x
+
+
+@each_vector_set
+@pytest.mark.parametrize("kind", ["u8", "i8"])
+@pytest.mark.parametrize(("inputs", "group"), SHAPES)
+def test_inputs_with_outliers_equal_the_reference(instruction_set, kind, inputs, group):
+    weights, x = Weights(kind, inputs, group), with_outliers(inputs)
+    expected = in_the_executor("reference", weights, x)
+    for tokens in *range(1, 15), 30:
+        actual = in_the_executor(instruction_set, weights, x[-tokens:])
+        np.testing.assert_array_equal(actual, expected[-tokens:])
+
+
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize(("outliers", "is_kept"), [(4, True), (5, False)])
+def test_four_outliers_in_a_block_leave_the_rest_their_bits(outliers, is_kept):
+    weights, x = Weights("u8", 256, 256), np.random.default_rng(3).uniform(-1, 1, (8, 256))
+    weights.integers[..., : 4 * outliers : 4] = weights.zero_points  # so that only the rest count
+    x[:, : 4 * outliers : 4] = 200
+    exact = x @ weights.floats.T
+    error = np.linalg.norm(in_the_executor("reference", weights, x) - exact) / np.linalg.norm(exact)
+    assert error < 0.005 if is_kept else error > 0.1

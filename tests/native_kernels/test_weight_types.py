@@ -7,12 +7,7 @@ import pytest
 
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.executor import (
-    AXES,
     NONE,
-    Buffer,
-    LayerCache,
-    Program,
-    c_array,
     load_executor,
 )
 from intel_spec.kernels.grids import packed_grid
@@ -21,6 +16,7 @@ from intel_spec.models.gguf.quants import QUANTS
 from intel_spec.models.readers import floats
 from support.blocks import dequantize, random_rows
 from support.instruction_sets import each_instruction_set, each_vector_set
+from support.programs import run_operations
 
 pytestmark = pytest.mark.usefixtures("library")
 
@@ -29,33 +25,13 @@ KINDS = [kind for kind in QUANTS if kind != "Q8_0"]  # which is held as INT8
 CODED = [kind for kind in KINDS if QUANTS[kind].block > 1]
 
 
-def run(instruction_set, operations, widths, blob, inputs):
-    """The inputs come as the tokens' embeddings, in the first buffer. Gives the last."""
-    insert = load_executor().operation("Insert", 0)
-    buffers = [Buffer(width, False) for width in widths]
-    program = Program(instruction_set, [insert, *operations], buffers, [], blob)
-    tokens = len(inputs)
-    layout = {
-        "token_ids": [0] * tokens,
-        "positions": [0] * AXES * tokens,
-        "parents": [-1] * tokens,
-        "picked": [],
-        "past_lengths": [0],
-        "token_begins": [0, tokens],
-        "pages": [0, 0],
-        "page_begins": [0, 2],
-    }
-    rows = list(np.array(inputs, np.float32))
-    return program.run(layout, c_array(LayerCache, []), [len(widths) - 1], 1, (), rows)[0]
-
-
 def product(instruction_set, matrix, inputs, **changes):
     kind, width, group = matrix.format
     panels = matrix.panels(np.arange(matrix.rows))
     blob = np.concatenate([panels, packed_grid(kind).view(np.uint8)])
     fields = {"type": kind.name, "group": group, "rows": matrix.rows, "grid": panels.size}
     step = load_executor().operation("Product", 1, other=NONE, bias=NONE, **fields | changes)
-    return run(instruction_set, [step], [width, matrix.rows], blob, inputs)
+    return run_operations(instruction_set, [step], [width, matrix.rows], blob, inputs)
 
 
 @functools.cache

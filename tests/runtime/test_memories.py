@@ -10,7 +10,7 @@ from intel_spec import IntelSpecError, Session
 from intel_spec.decoding.runner import Feed
 from intel_spec.engines.base.conformance import logits_of
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
-from support.checks import assert_accepted_and_rejected, open_runner
+from support.checks import FINE, assert_accepted_and_rejected, open_runner
 
 pytestmark = pytest.mark.usefixtures("library")
 
@@ -193,7 +193,9 @@ def test_other_kernels_decode_a_hybrid_plainly_and_say_why(open_pair, family, ca
     assert "decodes plainly" in caplog.text
     assert session.draft_engine is None
     first = session.generate(PROMPT, max_new_tokens=12)
-    assert first.token_ids == open_pair(family).generate(PROMPT, max_new_tokens=12).token_ids
+    assert (
+        first.token_ids == open_pair(family, **FINE).generate(PROMPT, max_new_tokens=12).token_ids
+    )
     assert first.stats.drafted_tokens == 0
     assert (
         session.generate([*PROMPT, *first.token_ids], **NEW).stats.cached_tokens == len(PROMPT) + 11

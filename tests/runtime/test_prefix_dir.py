@@ -58,8 +58,8 @@ def test_the_folder_adds_to_what_memory_holds(checkpoint, exported, tmp_path, mo
 def test_other_weights_or_arithmetic_find_nothing(bundle, noisy_draft, exported, tmp_path):
     run(bundle, tmp_path)
     assert run(exported(noisy_draft), tmp_path)[1] == 0
-    for option in "cache_format", "activation_format":
-        assert run(bundle, tmp_path, **{option: "int8"})[1] == 0
+    for options in {"cache_format": "int8"}, {"activation_format": "int16"}:
+        assert run(bundle, tmp_path, **options)[1] == 0
     assert run(bundle, tmp_path)[1] == 256
 
 

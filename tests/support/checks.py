@@ -20,6 +20,10 @@ def manifest_of(bundle):
     return json.loads((bundle / "intel_spec.json").read_text())
 
 
+# With these, 8-bit weights round next to nothing, so that a tight bound can check all else.
+FINE = {"activation_format": "int16"}
+
+
 def open_runner(name, **keywords):
     source = find_source(name)
     source.download_weights()

@@ -60,7 +60,7 @@ class ExecutorHead(HeadBase):
         if self._layers is None:
             self._layers = c_array(LayerCache, self._pool.layers())
         states = [row for part in parts if part.states is not None for row in part.states]
-        results = program.run(layout, self._layers, wanted, self.model.threads, (), states)
+        results = program.run(layout, self._layers, wanted, self.model.team, (), states)
         logits, carried = [*results, _NOTHING, _NOTHING][:2]
         outcomes, first = [], 0
         for part in parts:

@@ -10,9 +10,11 @@ from intel_spec.engines.executor.cache import ExecutorCache
 from intel_spec.engines.executor.head import ExecutorHead
 from intel_spec.engines.executor.packed import store
 from intel_spec.engines.executor.packed.packing import Packed, Packer
+from intel_spec.engines.executor.packed.spreading import spread
 from intel_spec.engines.executor.program.ops import ExecutorModel
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.hardware import cpu
+from intel_spec.hardware.seats import seats_for, threads_for
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.executor import load_executor
 from intel_spec.models.heads.description import DraftHead
@@ -33,7 +35,7 @@ def load_on_executor(
     folder, description, options = route.folder, route.info.description, route.options
     assert description
     instruction_set = route.instruction_set or load_executor().instruction_sets[0]
-    threads = cpu.claim_cores(options.threads, options.numa_node)
+    cpu.claim_cores(options.threads, options.numa_node)
 
     def plan() -> Packer:
         return Packer(description, _read(folder, description), output_ids, route.drafts)
@@ -43,9 +45,12 @@ def load_on_executor(
     context = min(folder.context, options.max_context or folder.context)
     limits = Limits(context, description.vocabulary, slots=options.max_batch, trees=True)
     limits = replace(limits, short_context=folder.short_context)
-    model = ExecutorModel(
-        description, packed, instruction_set, threads, options.activation_format == "int8"
+    seats = seats_for(threads := options.threads or threads_for(packed.blob.size))
+    packed, has_byte_inputs = (
+        spread(packed, description, seats),
+        options.activation_format != "int16",
     )
+    model = ExecutorModel(description, packed, instruction_set, threads, has_byte_inputs, seats)
     cache = ExecutorCache(description, options.cache_format)
     return ExecutorRunner(model, limits, cache, route.taps), _engine(model)
 
@@ -73,7 +78,7 @@ def load_head_on_executor(
 
     packed = _pack([folder, target_folder], head, route, (output_ids, "as a head"), plan)
     packed = replace(packed, lender=lender.packed)
-    model = replace(lender, description=head, packed=packed, has_byte_inputs=False)
+    model = replace(lender, description=head, packed=packed)
     limits = Limits(target.limits.context, head.vocabulary, slots=route.options.max_batch)
     return ExecutorHead(model, packed.fit(head), limits), _engine(model)
 

@@ -84,7 +84,7 @@ class ExecutorRunner(PagedRunner):
         }
         layout["pages"] += cache.window_pages(pieces)
         histories = [step.history for step in steps.values() if step.history]
-        given = self._results, self.model.threads, histories, embeddings_of(layout["token_ids"])
+        given = self._results, self.model.team, histories, embeddings_of(layout["token_ids"])
         program = self._long_program if self._is_long(pieces[0]) else self._program
         results = program.run(layout, cache.layers, *given)
         for memory, step in steps.items():

@@ -85,9 +85,7 @@ class ScaledCodes:
         else:
             zero_points = np.full(scales.shape, 1 << (self.bits - 1), np.int16)
         codes = self._as_held(codes, form)
-        if is_signed := form.type.bits == 8:  # as the kernels hold bytes
-            codes, zero_points = codes ^ np.uint8(128), zero_points - 128
-        matrix = Matrix(form, is_signed, codes.ravel(), scales, zero_points)
+        matrix = Matrix(form, False, codes.ravel(), scales, zero_points)
         return with_offsets(matrix, form) if form.type.has_offsets else matrix
 
     def _as_held(self, codes: Bytes, form: WeightFormat) -> Bytes:

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.engines.executor.packed.coarse import coarse_copy
-from intel_spec.kernels.arithmetic import LANES, Bytes
+from intel_spec.kernels.arithmetic import LANES, Bytes, WeightFormat
 from intel_spec.kernels.executor import BORROWED, load_executor
 from intel_spec.kernels.fields import FieldMatrix
 from intel_spec.kernels.grids import packed_grid
+from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.weights import Linear, Norm, Vector
@@ -24,7 +25,7 @@ from intel_spec.models.storage.bundle import Json
 
 D = TypeVar("D", bound=Description)
 
-LAYOUT_VERSION = 5  # raise it when the blob, its index or a layout in csrc/arithmetic changes
+LAYOUT_VERSION = 6  # raise it when the blob, its index or a layout in csrc/arithmetic changes
 ALIGNMENT = 64
 _COARSE_HEAD = "coarse head"
 _PIECE_WEIGHTS = 1 << 21  # about as many are packed at a time, so that they stay in the caches
@@ -44,6 +45,13 @@ class Packed:
     def matrix(self, linear: Linear) -> Json:
         """Gives the fields of an operation that multiplies by it."""
         return self._fields("matrices", linear)
+
+    def matrix_bytes(self, linear: Linear, fields: Json | None = None) -> int:
+        """Gives the size of its panels, or of one expert's. `fields` may name a copy of it."""
+        fields = fields or self.matrix(linear)
+        form = WeightFormat(WeightType[fields["type"]], linear.inputs, fields["group"])
+        size = load_executor().packed_bytes(form, fields["rows"])
+        return size + -size % ALIGNMENT
 
     def reordering(self, linear: Linear) -> Json:
         """Gives those of the operation that its inputs need first, if any, and Hadamard's block."""

@@ -1,5 +1,6 @@
 """The executor's operations, which csrc/executor/program.hpp describes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
@@ -8,7 +9,8 @@ from intel_spec.engines.executor.packed.coarse import REFINED
 from intel_spec.engines.executor.packed.packing import Packed
 from intel_spec.engines.executor.program.buffers import Step, Value, allocate, fold_sums
 from intel_spec.engines.executor.program.layout import Layout
-from intel_spec.kernels.executor import MASKS, NONE, Program
+from intel_spec.hardware.seats import Seat
+from intel_spec.kernels.executor import MASKS, NONE, Program, Team
 from intel_spec.models.layers.attention import Attention, Rope
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
@@ -28,9 +30,14 @@ class ExecutorModel:
     packed: Packed
     instruction_set: str
     threads: int
-    has_byte_inputs: bool = False  # whether 8-bit weights meet 8-bit activations, and not 16-bit
+    has_byte_inputs: bool = True  # whether 8-bit weights meet mostly bytes, and not words
+    seats: tuple[Seat, ...] = ()  # of the threads, if their cores are not all alike
     skipped: frozenset[int] = frozenset()  # blocks that do not run, but keep their cache
     is_long: bool = False  # whether it takes the long frequencies of LongRoPE
+
+    @functools.cached_property
+    def team(self) -> Team:
+        return Team.seated(self.seats) if self.seats else Team(self.threads)
 
 
 class ExecutorOps(Ops[Value]):

@@ -34,41 +34,47 @@ constexpr TileConfig tiles_for(size_t inputs) {
 // GCC's tile instructions do not declare the memory that they read.
 inline void finish_stores() { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
-// Tiles multiply bytes. So each block of int16 becomes its signed high bytes, then its low bytes.
+// Tiles multiply bytes. So each block of int16 becomes its signed high bytes, then its low bytes,
+// both in the order of the weights.
 inline void split_words(const WeightFormat& format, const Activations& slab, size_t token) {
   const size_t block = format.block();
   for (size_t i = 0; i < format.blocks(); ++i) {
     uint8_t* bytes = slab.values + (i * slab.tokens + token) * 2 * block;
     uint16_t words[128];
     memcpy(words, bytes, 2 * block);
-    for (size_t j = 0; j < block; ++j) bytes[j] = static_cast<uint8_t>(words[j] >> 8);
-    for (size_t j = 0; j < block; ++j) bytes[block + j] = static_cast<uint8_t>(words[j]);
+    for (size_t quad = 0; quad < block; quad += 4)
+      for (size_t j = 0; j < 4; ++j) {
+        bytes[quad + place_in_quad(j)] = static_cast<uint8_t>(words[quad + j] >> 8);
+        bytes[block + quad + place_in_quad(j)] = static_cast<uint8_t>(words[quad + j]);
+      }
   }
 }
 
-// A block of one panel, as tiles want it: [inputs / 4][16 rows][4 bytes].
+using Quads = uint32_t[kMinBlock / 4][kLanes];
+
+// Gives a block of one panel as tiles want it, [inputs / 4][16 rows][4 bytes]. 8-bit weights lie
+// so.
 template <size_t Bits, size_t Block>
-INTEL_SPEC_INLINE void unpack_block(const uint8_t* weights, size_t ahead,
-                                    uint32_t (*quads)[kLanes]) {
-  for (size_t line = 0; line < Block * Bits / 32; ++line, weights += kLineBytes) {
-    prefetch(weights + ahead);
-    std::conditional_t<Bits == 8, uint16_t[2 * kLanes], uint32_t[kLanes]> packed;
-    memcpy(packed, weights, kLineBytes);
-    for (size_t row = 0; row < kLanes; ++row)
-      if constexpr (Bits == 8) {
-        quads[line][row] = packed[row] | static_cast<uint32_t>(packed[kLanes + row]) << 16;
-      } else {
+INTEL_SPEC_INLINE const uint8_t* unpack_block(const uint8_t* weights, size_t ahead, Quads& quads) {
+  for (size_t line = 0; line < Block * Bits / 32; ++line) {
+    prefetch(weights + line * kLineBytes + ahead);
+    if constexpr (Bits == 4) {
+      uint32_t packed[kLanes];
+      memcpy(packed, weights + line * kLineBytes, kLineBytes);
+      for (size_t row = 0; row < kLanes; ++row) {
         quads[2 * line][row] = packed[row] & 0x0f0f0f0f;
         quads[2 * line + 1][row] = packed[row] >> 4 & 0x0f0f0f0f;
       }
+    }
   }
+  return Bits == 4 ? reinterpret_cast<const uint8_t*>(quads) : weights;
 }
 
 // Gives [high or low bytes][panel][token][row]. 4-bit weights meet 8-bit tokens, which are all
 // high.
 template <size_t Bits, size_t Block>
 INTEL_SPEC_INLINE void multiply_sixteen(const uint8_t* values,
-                                        const uint32_t (&quads)[2][Block / 4][kLanes],
+                                        const uint8_t* const (&weights)[kBandPanels],
                                         int32_t (&products)[2][2][kTileRows][kLanes]) {
   constexpr size_t kTokenBytes = Block * Bits / 4;
   _tile_zero(0);
@@ -79,14 +85,14 @@ INTEL_SPEC_INLINE void multiply_sixteen(const uint8_t* values,
   }
   for (size_t input = 0; input < Block; input += kTileBytes) {
     _tile_loadd(4, values + input, kTokenBytes);
-    _tile_loadd(6, quads[0][input / 4], kTileBytes);
-    _tile_loadd(7, quads[1][input / 4], kTileBytes);
-    _tile_dpbssd(0, 4, 6);
-    _tile_dpbssd(1, 4, 7);
+    _tile_loadd(6, weights[0] + input * kLanes, kTileBytes);
+    _tile_loadd(7, weights[1] + input * kLanes, kTileBytes);
+    _tile_dpbsud(0, 4, 6);
+    _tile_dpbsud(1, 4, 7);
     if constexpr (Bits == 8) {
       _tile_loadd(5, values + Block + input, kTokenBytes);
-      _tile_dpbusd(2, 5, 6);
-      _tile_dpbusd(3, 5, 7);
+      _tile_dpbuud(2, 5, 6);
+      _tile_dpbuud(3, 5, 7);
     }
   }
   _tile_stored(0, products[0][0], kTileBytes);
@@ -100,15 +106,17 @@ INTEL_SPEC_INLINE void multiply_sixteen(const uint8_t* values,
 // The run is one block.
 template <class Simd, size_t Bits, size_t Block>
 INTEL_SPEC_INLINE void multiply_run_on_tiles(const Band& band, const Run& run) {
-  alignas(64) uint32_t quads[kBandPanels][Block / 4][kLanes];
+  alignas(64) Quads quads[kBandPanels];
+  const uint8_t* weights[kBandPanels];
   for (size_t panel = 0; panel < kBandPanels; ++panel)
-    unpack_block<Bits, Block>(run.weights + panel * band.stride, run.ahead, quads[panel]);
+    weights[panel] =
+        unpack_block<Bits, Block>(run.weights + panel * band.stride, run.ahead, quads[panel]);
   finish_stores();
   for (size_t first = 0; first < band.tokens; first += kTileRows) {
     alignas(64) int32_t products[2][kBandPanels][kTileRows][kLanes];
-    multiply_sixteen<Bits, Block>(run.values + first * Block * Bits / 4, quads, products);
+    multiply_sixteen<Bits, Block>(run.values + first * Block * Bits / 4, weights, products);
     for (size_t panel = 0; panel < kBandPanels; ++panel)
-      end_run<Simd>(band, run, panel, [&](const auto& body) {
+      end_run<Simd>(band, run, panel, 0, [&](const auto& body) {
         for (size_t token = first; token < smaller(band.tokens, first + kTileRows); ++token) {
           const int32_t *high = products[0][panel][token - first],
                         *low = products[1][panel][token - first];
@@ -194,11 +202,26 @@ void multiply_on_tiles(const WeightFormat& format, const uint8_t* panels, size_t
   });
 }
 
+// A word takes two products of bytes.
+inline size_t multiply_tiles_idly(bool as_bytes, size_t rounds) {
+  static constexpr TileConfig kConfig = tiles_for(kTileBytes);
+  _tile_loadconfig(&kConfig);
+  for (size_t round = 0; round < rounds; ++round) {
+    _tile_dpbsud(0, 4, 6);
+    _tile_dpbsud(1, 4, 7);
+    _tile_dpbsud(2, 5, 6);
+    _tile_dpbsud(3, 5, 7);
+  }
+  _tile_release();
+  return rounds * (as_bytes ? 4 : 2) * kTileRows * kLanes * kTileBytes;
+}
+
 // The vector kernels, with tiles for their products.
 template <class Simd, const Kernels& kVectors>
 Kernels with_tiles() {
   Kernels kernels = kVectors;
   kernels.multiply = multiply_on_tiles<Simd, kVectors>;
+  kernels.multiply_idly = multiply_tiles_idly;
   kernels.quantize = [](const WeightFormat& format, const float* inputs, const Activations& slab,
                         size_t token) {
     if (slab.tokens < kLeastTileTokens) return kVectors.quantize(format, inputs, slab, token);

@@ -30,6 +30,10 @@ struct Avx2 {
     const __m128i bytes = load128(from);
     return to_floats({_mm256_cvtepi8_epi32(bytes), _mm256_cvtepi8_epi32(_mm_srli_si128(bytes, 8))});
   }
+  static Floats load_bytes(const uint8_t* from) {
+    const __m128i bytes = load128(from);
+    return to_floats({_mm256_cvtepu8_epi32(bytes), _mm256_cvtepu8_epi32(_mm_srli_si128(bytes, 8))});
+  }
   static Floats load_bfloats(const uint8_t* from) {
     const Ints words{_mm256_cvtepu16_epi32(load128(from)),
                      _mm256_cvtepu16_epi32(load128(from + 16))};
@@ -132,8 +136,10 @@ struct Avx2 {
   }
 
   // Two 8-bit weights of each row, as int16.
-  static Ints load_words(const uint8_t* from) {
-    return {_mm256_cvtepi8_epi16(load128(from)), _mm256_cvtepi8_epi16(load128(from + 16))};
+  static Ints load_words(const uint8_t* from, bool high) {
+    const Ints words = load_ints(from);
+    if (high) return {_mm256_srli_epi16(words.low, 8), _mm256_srli_epi16(words.high, 8)};
+    return both(words, splat_int(0x00ff00ff));
   }
   static Ints dot_words(Ints sums, Ints weights, int32_t two_inputs) {
     const __m256i inputs = _mm256_set1_epi32(two_inputs);

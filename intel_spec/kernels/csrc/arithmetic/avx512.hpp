@@ -21,6 +21,9 @@ struct Avx512 {
   static Floats load_signed_bytes(const uint8_t* from) {
     return to_floats(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
   }
+  static Floats load_bytes(const uint8_t* from) {
+    return to_floats(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
   static Floats load_bfloats(const uint8_t* from) {
     return _mm512_castsi512_ps(shift_left<16>(_mm512_cvtepu16_epi32(load256(from))));
   }
@@ -83,7 +86,10 @@ struct Avx512 {
     }
   }
 
-  static Ints load_words(const uint8_t* from) { return _mm512_cvtepi8_epi16(load256(from)); }
+  static Ints load_words(const uint8_t* from, bool high) {
+    const Ints words = load_ints(from);
+    return high ? _mm512_srli_epi16(words, 8) : both(words, _mm512_set1_epi16(255));
+  }
   static Ints dot_words(Ints sums, Ints weights, int32_t two_inputs) {
     return pinned(
         _mm512_add_epi32(sums, _mm512_madd_epi16(weights, _mm512_set1_epi32(two_inputs))));

@@ -20,16 +20,6 @@ struct AvxVnni : Avx2 {
             pinned(_mm256_dpbusd_avx_epi32(sums.high, weights.high, inputs))};
   }
   static Ints byte_dots(Ints sums) { return sums; }
-
-  // Four 8-bit weights of each row, each plus 128.
-  static Ints load_raised_quads(const uint8_t* from) {
-    const auto quads = [](const uint8_t* pairs) {
-      const __m256i first = _mm256_cvtepu16_epi32(load128(pairs));
-      const __m256i second = _mm256_slli_epi32(_mm256_cvtepu16_epi32(load128(pairs + 32)), 16);
-      return _mm256_xor_si256(_mm256_or_si256(first, second), _mm256_set1_epi8(-128));
-    };
-    return {quads(from), quads(from + 16)};
-  }
 };
 
 }  // namespace

@@ -53,6 +53,9 @@ struct Kernels {
   // Those are NaN unless the largest is finite, and are left out if null.
   void (*rank)(const float* logits, size_t count, size_t wanted, int32_t* columns,
                float* probabilities);
+  // Multiplies bytes, or else words, with no other work, and returns the number of products. Its
+  // time gives the CPU's peak. The reference has none.
+  size_t (*multiply_idly)(bool as_bytes, size_t rounds);
 };
 
 extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
@@ -70,8 +73,7 @@ void multiply_plainly(const WeightFormat& format, const uint8_t* panels, size_t 
 
 bool multiplies_as_the_reference(const Kernels& kernels);
 
-// A matrix as NNCF stores it: row-major, with the low nibble first. With offsets, 8-bit weights
-// must be signed and 4-bit ones unsigned.
+// A matrix as NNCF stores it: row-major, with the low nibble first.
 struct SourceMatrix {
   const uint8_t* weights;
   bool is_signed;

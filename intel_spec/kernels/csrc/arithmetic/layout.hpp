@@ -18,10 +18,10 @@ constexpr size_t round_up(size_t value, size_t step) { return ceil_div(value, st
 // A matrix is a run of panels, each of 16 output rows, one row to a lane. A panel is a run of
 // groups, so that a product reads memory as one forward stream. There are three families of types.
 //
-// A group of integers is 16 scales (f16) | 16 zero points (i8) | weights:
+// A group of integers is 16 scales (f16) | 16 zero points (u8) | unsigned weights:
 //
-//   8 bits: [inputs / 2][16 rows][2]  signed bytes
-//   4 bits: [inputs / 8][16 rows][4]  unsigned; byte j has input j low and input j + 4 high
+//   8 bits: [inputs / 4][16 rows][2]  words, of which j has input j low and input j + 2 high
+//   4 bits: [inputs / 8][16 rows][4]  bytes, of which j has input j low and input j + 4 high
 //
 // In a type with offsets, it begins with 16 scales and 16 offsets, all f32, and its weights stand
 // for weight * scale - offset.
@@ -73,24 +73,29 @@ constexpr WeightType weight_type(size_t number) {
   return {coding.name, Family::kCoded, coding.bits, false, Float::kF32, &coding};
 }
 
+// Which of a row's four bytes in a line holds an 8-bit weight.
+constexpr size_t place_in_quad(size_t input) { return input % 2 * 2 + input / 2 % 2; }
+
+// A few activations are far larger than the rest. A block's scale lets them exceed a byte, in this
+// many of its quads of four inputs, which leaves the rest of them eight useful bits.
+constexpr size_t outlier_quads(size_t block) { return block / 32; }
+
 struct WeightFormat {
   WeightType type;
   size_t inputs;  // the length of a row
   size_t group;   // inputs that share a weight scale: a multiple of 32, and the last is padded
-  bool has_byte_inputs = false;  // 8-bit integers then meet activations that are rounded to 8 bits
+  bool has_byte_inputs = false;    // 8-bit integers then meet words that mostly fit a byte
   const uint16_t* grid = nullptr;  // of a coding that has one
 
   constexpr bool holds_integers(size_t bits) const {
     return type.family == Family::kIntegers && type.bits == bits;
   }
-  constexpr bool meets_words() const { return holds_integers(8) && !has_byte_inputs; }
-  // Inputs that share an activation scale. 8-bit activations need short blocks to stay accurate,
-  // and 128 products of 16-bit ones fit an int32.
+  // Inputs that share an activation scale. Bytes with no outliers need short blocks to stay
+  // accurate, and 128 products of words fit an int32.
   constexpr size_t block() const {
-    if (!meets_words()) return kMinBlock;
+    if (!holds_integers(8)) return kMinBlock;
     return group % 128 == 0 ? 128 : group % 64 == 0 ? 64 : kMinBlock;
   }
-  constexpr float largest_input() const { return meets_words() ? 32767 : 127; }
   constexpr size_t groups() const { return ceil_div(inputs, group); }
   constexpr size_t blocks() const { return groups() * group / block(); }
   constexpr size_t header_bytes() const {
@@ -125,7 +130,7 @@ struct WeightFormat {
 
   // The byte, from the start of a group's integers, that holds a row's input.
   constexpr size_t weight_offset(size_t row, size_t input) const {
-    if (type.bits == 8) return (input / 2 * kLanes + row) * 2 + input % 2;
+    if (type.bits == 8) return (input / 4 * kLanes + row) * 4 + place_in_quad(input);
     return (input / 8 * kLanes + row) * 4 + input % 4;
   }
   static constexpr unsigned nibble_shift(size_t input) { return input % 8 < 4 ? 0 : 4; }
@@ -183,7 +188,7 @@ struct HeadCache {
 };
 
 // The most queries that share one reading of a head's cache.
-constexpr size_t kMaxQueries = 12;
+constexpr size_t kMaxQueries = 36;
 
 // One head of one token, and the cached tokens that it attends to.
 struct Query {
@@ -216,12 +221,24 @@ struct QueryTile {
   Query queries[kMaxQueries];
   size_t count;
   size_t begin, end;          // the cached tokens that any of them sees
-  float* scores;              // a row for each query, which starts at token 0
+  float* scratch;             // of scratch_floats()
   float totals[kMaxQueries];  // of each one's softmax weights
 
   constexpr size_t padded_begin() const { return begin / kPageTokens * kPageTokens; }
   constexpr size_t padded_end() const { return round_up(end, kPageTokens); }
-  constexpr float* row(size_t query) const { return scores + query * padded_end(); }
+  // An odd number of lines, so that the rows fall into different sets of a cache.
+  constexpr size_t row_floats() const { return padded_end() + kLanes; }
+  constexpr size_t scratch_floats() const {
+    return count * (2 * cache.value_stride() + row_floats());
+  }
+  // The queries' vectors, as [element][query].
+  constexpr float* vectors() const { return scratch; }
+  // A query's weighted values so far.
+  constexpr float* sums(size_t query) const {
+    return scratch + (count + query) * cache.value_stride();
+  }
+  // A query's scores, from token 0 on.
+  constexpr float* row(size_t query) const { return sums(count) + query * row_floats(); }
 };
 
 // A delta net's state is a matrix for each head. Its columns never meet, so it is stored and

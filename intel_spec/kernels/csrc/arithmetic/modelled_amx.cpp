@@ -35,7 +35,7 @@ class TileUnit {
   }
 
   // The left bytes are of type Left, and the right ones of type Right. Sums wrap.
-  template <class Left, class Right = int8_t>
+  template <class Left, class Right>
   void dot(int sums, int left, int right) {
     Tile& c = tile(sums);
     const Tile &a = tile(left), &b = tile(right);
@@ -78,15 +78,15 @@ thread_local TileUnit unit;
 #undef _tile_loadd
 #undef _tile_stored
 #undef _tile_dpbssd
-#undef _tile_dpbusd
+#undef _tile_dpbuud
 #undef _tile_dpbsud
 #define _tile_loadconfig unit.configure
 #define _tile_release unit.release
 #define _tile_zero unit.zero
 #define _tile_loadd unit.load
 #define _tile_stored unit.store
-#define _tile_dpbssd unit.dot<int8_t>
-#define _tile_dpbusd unit.dot<uint8_t>
+#define _tile_dpbssd unit.dot<int8_t, int8_t>
+#define _tile_dpbuud unit.dot<uint8_t, uint8_t>
 #define _tile_dpbsud unit.dot<int8_t, uint8_t>
 
 #include "amx.hpp"

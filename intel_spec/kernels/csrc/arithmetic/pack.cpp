@@ -4,11 +4,10 @@
 namespace intel_spec {
 namespace {
 
-// Panels hold 8-bit weights signed and 4-bit weights unsigned. Flipping the top bit converts
-// between the two, and moving the zero point by the same amount keeps every difference.
+// Panels hold unsigned weights. Flipping the top bit makes a signed one so, and moving the zero
+// point by the same amount keeps every difference.
 int sign_shift(const WeightFormat& format, bool is_signed) {
-  if (format.type.bits == 8) return is_signed ? 0 : -128;
-  return is_signed ? 8 : 0;
+  return is_signed ? 1 << (format.type.bits - 1) : 0;
 }
 
 // Moves four nibbles into the low halves of four bytes.
@@ -22,13 +21,14 @@ template <size_t Bits>
 size_t pack_words(const uint8_t* source, size_t count, uint8_t flip, size_t lane,
                   uint8_t* weights) {
   constexpr WeightFormat format{Bits == 8 ? kInt8 : kInt4, 0, 0};
-  constexpr size_t kInputs = Bits == 8 ? 2 : 8, kBytes = kInputs * Bits / 8;
-  for (size_t i = 0; i + kInputs <= count; i += kInputs, source += kBytes) {
-    uint32_t word = 0;
-    memcpy(&word, source, kBytes);
-    word ^= flip * (Bits == 8 ? 0x0101u : 0x11111111u);
-    if (Bits == 4) word = spread_nibbles(word & 0xffff) | spread_nibbles(word >> 16) << 4;
-    memcpy(weights + format.weight_offset(lane, i), &word, kBytes);
+  constexpr size_t kInputs = 32 / Bits;
+  for (size_t i = 0; i + kInputs <= count; i += kInputs, source += sizeof(uint32_t)) {
+    uint32_t word;
+    memcpy(&word, source, sizeof word);
+    word ^= flip * (Bits == 8 ? 0x01010101u : 0x11111111u);
+    word = Bits == 8 ? (word & 0xff0000ff) | (word >> 8 & 0xff00) | (word << 8 & 0xff0000)
+                     : spread_nibbles(word & 0xffff) | spread_nibbles(word >> 16) << 4;
+    memcpy(weights + format.weight_offset(lane, i), &word, sizeof word);
   }
   return count / kInputs * kInputs;
 }
@@ -58,9 +58,10 @@ void pack_row(const WeightFormat& format, const SourceMatrix& source, size_t row
     uint8_t* header = panel + group * format.group_bytes();
     const size_t at = row * groups + group;
     if (format.type.has_offsets) {
-      reinterpret_cast<float*>(header)[lane] = static_cast<const float*>(source.scales)[at];
+      const float scale = static_cast<const float*>(source.scales)[at];
+      reinterpret_cast<float*>(header)[lane] = scale;
       reinterpret_cast<float*>(header)[kLanes + lane] =
-          static_cast<const float*>(source.zero_points)[at];
+          static_cast<const float*>(source.zero_points)[at] + shift * scale;
     } else {
       reinterpret_cast<Half*>(header)[lane] = static_cast<const Half*>(source.scales)[at];
       header[kZeroPointsOffset + lane] =

@@ -1,7 +1,7 @@
 // The definition of every result but a product, in plain loops. The vector kernels must match it
 // bit for bit.
 #include "kernels.hpp"
-#include "scalar.hpp"
+#include "quantize.hpp"
 
 namespace intel_spec {
 namespace {
@@ -91,6 +91,6 @@ const Kernels kReference = {quantize,     multiply_plainly,
                             add_products, dot,
                             advance,      gelu,
                             cap,          hadamard,
-                            rank};
+                            rank,         nullptr};
 
 }  // namespace intel_spec

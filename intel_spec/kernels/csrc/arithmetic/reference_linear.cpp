@@ -23,15 +23,14 @@ struct IntegerHeader {
   IntegerHeader(const WeightFormat& format, const uint8_t* header, size_t row) {
     const bool has_offsets = format.type.has_offsets;
     scale = has_offsets ? of_row<float>(header, row) : from_half(of_row<Half>(header, row));
-    zero_point = has_offsets ? 0 : of_row<int8_t>(header + kZeroPointsOffset, row);
+    zero_point = has_offsets ? 0 : of_row<uint8_t>(header + kZeroPointsOffset, row);
     offset = has_offsets ? of_row<float>(header, kLanes + row) : 0;
   }
 };
 
 int integer_at(const WeightFormat& format, const uint8_t* header, size_t row, size_t input) {
   const uint8_t byte = header[format.header_bytes() + format.weight_offset(row, input)];
-  return format.type.bits == 8 ? static_cast<int8_t>(byte)
-                               : byte >> format.nibble_shift(input) & 15;
+  return format.type.bits == 8 ? byte : byte >> format.nibble_shift(input) & 15;
 }
 
 float integer_product(const WeightFormat& format, const uint8_t* panel, size_t row,

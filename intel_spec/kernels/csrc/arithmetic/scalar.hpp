@@ -4,11 +4,23 @@
 #include <math.h>
 #include <string.h>
 
+#include <type_traits>
+
 #include "layout.hpp"
+
+// Keeps the loop that follows as one: its body is long already, or it is to be vectorized.
+#ifdef _MSC_VER
+#define INTEL_SPEC_ROLLED
+#else
+#define INTEL_SPEC_ROLLED _Pragma("GCC unroll 1")
+#endif
 
 namespace intel_spec {
 // Internal linkage, or the linker could hand an AVX-512 copy to a CPU without it.
 namespace {
+
+template <size_t Value>
+using Size = std::integral_constant<size_t, Value>;
 
 template <class To, class From>
 inline To bit_cast(From from) {
@@ -72,92 +84,6 @@ constexpr float kWeightUnit = 1 << 30;
 
 inline int32_t fixed_weight(float weight) { return static_cast<int32_t>(weight * kWeightUnit); }
 inline float float_weight(int64_t sum) { return static_cast<float>(sum) / kWeightUnit; }
-
-// Quantizes `count` inputs, and zeros up to `size`. Returns the scale; adds to the group's sum.
-template <class Integer>
-inline float quantize_block(const float* inputs, size_t count, size_t size, float largest,
-                            Integer* __restrict values, float& group_sum) {
-  // Magnitudes order as their bits do, with NaN on top, so a NaN reaches the result.
-  int32_t peak_bits = 0;
-  for (size_t i = 0; i < count; ++i)
-    peak_bits = larger(peak_bits, bit_cast<int32_t>(inputs[i]) & 0x7fffffff);
-  const float peak = bit_cast<float>(peak_bits);
-  const float inverse = peak > 1e-30f ? largest / peak : 0.0f;
-  uint32_t sum = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const int32_t value = nearest_integer(inputs[i] * inverse);
-    values[i] = static_cast<Integer>(value);
-    sum += static_cast<uint32_t>(value);
-  }
-  for (size_t i = count; i < size; ++i) values[i] = 0;
-  const float scale = peak / largest;
-  group_sum = fmaf(static_cast<float>(static_cast<int32_t>(sum)), scale, group_sum);
-  return scale;
-}
-
-template <class Integer, size_t Block>
-inline void quantize_as(const WeightFormat& format, const float* inputs, const Activations& slab,
-                        size_t token) {
-  const float largest = format.largest_input();
-  size_t start = 0, place = token;
-  for (size_t group = 0, groups = format.groups(); group < groups; ++group) {
-    float sum = 0;
-    for (size_t done = 0; done < format.group; done += Block, start += Block) {
-      Integer* values = reinterpret_cast<Integer*>(slab.values) + place * Block;
-      const size_t count = format.inputs - start;
-      slab.scales[place] = count >= Block
-                               ? quantize_block(inputs + start, Block, Block, largest, values, sum)
-                               : quantize_block(inputs + start, count, Block, largest, values, sum);
-      place += slab.tokens;
-    }
-    slab.sums[group * slab.tokens + token] = sum;
-  }
-}
-
-inline void quantize_for_codes(const WeightFormat& format, const float* inputs,
-                               const Activations& slab, size_t token) {
-  const Coding& coding = *format.type.coding;
-  CodedInputs* block = reinterpret_cast<CodedInputs*>(slab.values) + token;
-  for (size_t start = 0; start < format.inputs; start += kMinBlock, block += slab.tokens) {
-    float unused = 0;
-    block->scale = quantize_block(inputs + start, kMinBlock, kMinBlock, 127, block->values, unused);
-    int32_t sums[2] = {};
-    for (size_t half = 0; half < 2; ++half)
-      for (size_t i = 0; i < kMinBlock / 2; ++i)
-        sums[half] += block->values[half * kMinBlock / 2 + i];
-    if (coding.parts.inputs == kMinBlock) sums[0] += sums[1];
-    for (size_t part = 0; part < 2; ++part) {
-      block->starts[part] = -coding.levels.zero * sums[part];
-      block->sums[part] = static_cast<float>(sums[part]) * block->scale;
-    }
-  }
-}
-
-inline void copy_floats(const WeightFormat& format, const float* inputs, const Activations& slab,
-                        size_t token) {
-  float* block = reinterpret_cast<float*>(slab.values) + token * kMinBlock;
-  for (size_t start = 0, end = format.blocks() * kMinBlock; start < end; start += kMinBlock) {
-    for (size_t i = 0; i < kMinBlock; ++i)
-      block[i] = start + i < format.inputs ? inputs[start + i] : 0;
-    block += slab.tokens * kMinBlock;
-  }
-}
-
-inline void quantize(const WeightFormat& format, const float* inputs, const Activations& slab,
-                     size_t token) {
-  switch (format.type.family) {
-    case Family::kFloats:
-      return copy_floats(format, inputs, slab, token);
-    case Family::kCoded:
-      return quantize_for_codes(format, inputs, slab, token);
-    case Family::kIntegers:
-      break;
-  }
-  if (format.type.bits == 4) return quantize_as<int8_t, kMinBlock>(format, inputs, slab, token);
-  if (format.block() == 128) return quantize_as<int16_t, 128>(format, inputs, slab, token);
-  if (format.block() == 64) return quantize_as<int16_t, 64>(format, inputs, slab, token);
-  quantize_as<int16_t, kMinBlock>(format, inputs, slab, token);
-}
 
 inline void butterflies(float* values, size_t count, size_t apart) {
   for (float* run = values; run < values + count; run += 2 * apart)

@@ -35,8 +35,11 @@ void multiply_sample(const Kernels& kernels, const WeightFormat& format, PanelRe
 }  // namespace
 
 bool multiplies_as_the_reference(const Kernels& kernels) {
-  std::vector<WeightFormat> formats = {
-      {kInt4, kInputs, 64}, {kInt8, kInputs, 32}, {kInt8, kInputs, 64}, {kInt8, kInputs, 256}};
+  std::vector<WeightFormat> formats = {{kInt4, kInputs, 64},
+                                       {kInt8, kInputs, 32},
+                                       {kInt8, kInputs, 64},
+                                       {kInt8, kInputs, 256},
+                                       {kInt8, kInputs, 256, true}};
   for (size_t number = 0; is_weight_type(number); ++number)
     if (const Coding* coding = weight_type(number).coding; coding && coding->parts.bits == 6)
       formats.push_back({weight_type(number), kInputs, coding->group});  // Q3_K, Q4_K and Q5_K

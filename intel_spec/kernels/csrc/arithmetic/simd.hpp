@@ -13,7 +13,7 @@
 #define INTEL_SPEC_INLINE __forceinline
 #define INTEL_SPEC_FLATTEN
 #define INTEL_SPEC_PIN(vector)
-#define INTEL_SPEC_ROLLED
+#define INTEL_SPEC_PIN_ADDRESS(pointer)
 #define INTEL_SPEC_UNROLLED
 #else
 #ifdef __OPTIMIZE__
@@ -25,17 +25,14 @@
 #endif
 // Stops GCC from regrouping a running integer sum, which makes it spill registers.
 #define INTEL_SPEC_PIN(vector) asm("" : "+v"(vector))
-// Keeps the loop that follows as one, since its body is long already.
-#define INTEL_SPEC_ROLLED _Pragma("GCC unroll 1")
+// Stops it from keeping an address for each constant offset from a pointer, which it would spill.
+#define INTEL_SPEC_PIN_ADDRESS(pointer) asm("" : "+r"(pointer))
 // As `unrolled`, for a body that needs no constant. It compiles in much less time.
 #define INTEL_SPEC_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
 namespace intel_spec {
 namespace {
-
-template <size_t Value>
-using Size = std::integral_constant<size_t, Value>;
 
 template <class Body, size_t... Index>
 INTEL_SPEC_INLINE void unrolled(Body&& body, std::index_sequence<Index...>) {
@@ -55,8 +52,20 @@ inline void with_constant(size_t value, Body&& body) {
   if constexpr (Most > 1) with_constant<Most - 1>(value, body);
 }
 
+// Calls body(first, Size<count>) for runs of `size` items, which is at most Most.
+template <size_t Most, class Body>
+inline void for_tiles(size_t items, size_t size, const Body& body) {
+  for (size_t first = 0; first < items; first += size)
+    with_constant<Most>(smaller(size, items - first), [&](auto count) { body(first, count); });
+}
+
 INTEL_SPEC_INLINE void prefetch(const void* address) {
   _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
+}
+
+// Into the second cache, which can wait for more lines at once.
+INTEL_SPEC_INLINE void prefetch_far(const void* address) {
+  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T1);
 }
 
 INTEL_SPEC_INLINE int32_t load_int32(const void* address) {

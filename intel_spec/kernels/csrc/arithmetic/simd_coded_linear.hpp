@@ -200,13 +200,6 @@ inline const CodedInputs* inputs_from(const Activations& slab, size_t input) {
   return reinterpret_cast<const CodedInputs*>(slab.values) + input / kMinBlock * slab.tokens;
 }
 
-// Calls body(first, Size<count>) for runs of `size` tokens, which is at most Most.
-template <size_t Most, class Body>
-inline void for_tiles(size_t tokens, size_t size, const Body& body) {
-  for (size_t first = 0; first < tokens; first += size)
-    with_constant<Most>(smaller(size, tokens - first), [&](auto count) { body(first, count); });
-}
-
 // Calls body(Size<place in kCodings>).
 template <class Body>
 inline void with_coding(const WeightFormat& format, const Body& body) {

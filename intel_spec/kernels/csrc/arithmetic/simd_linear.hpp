@@ -2,6 +2,7 @@
 // tokens, so that a few tokens cost about as much as one.
 #pragma once
 
+#include "quantize.hpp"
 #include "simd_coded_linear.hpp"
 #include "simd_float_linear.hpp"
 
@@ -14,14 +15,11 @@ template <class Simd, size_t Block>
 struct Words {
   using Ints = typename Simd::Ints;
   static constexpr size_t kBits = 8, kBlock = Block, kLineSteps = 2;
-  static Ints unpack(const uint8_t* line, size_t step) {
-    return Simd::load_words(line + 32 * step);
-  }
-  static Ints start(const uint8_t*) { return Simd::no_ints(); }
+  static Ints unpack(const uint8_t* line, size_t step) { return Simd::load_words(line, step); }
   static Ints dot(Ints sums, Ints weights, int32_t inputs) {
     return Simd::dot_words(sums, weights, inputs);
   }
-  static Ints finish(Ints sums) { return sums; }
+  static Ints finish(Ints sums, const uint8_t*, const uint8_t*) { return sums; }
 };
 
 template <class Simd>
@@ -29,19 +27,16 @@ struct Nibbles {
   using Ints = typename Simd::Ints;
   static constexpr size_t kBits = 4, kBlock = kMinBlock, kLineSteps = 2;
   static Ints unpack(const uint8_t* line, size_t step) { return Simd::load_nibbles(line, step); }
-  static Ints start(const uint8_t*) { return Simd::no_ints(); }
   static Ints dot(Ints sums, Ints weights, int32_t inputs) {
     return Simd::dot_bytes(sums, weights, inputs);
   }
-  static Ints finish(Ints sums) { return Simd::byte_dots(sums); }
+  static Ints finish(Ints sums, const uint8_t*, const uint8_t*) { return Simd::byte_dots(sums); }
 };
 
 template <class Simd, class Body>
 void with_pairing(const WeightFormat& format, const Body& body) {
   if (format.type.bits == 4) return body(Nibbles<Simd>{});
-  if (format.block() == 128) return body(Words<Simd, 128>{});
-  if (format.block() == 64) return body(Words<Simd, 64>{});
-  body(Words<Simd, kMinBlock>{});
+  with_block(format, [&](auto block) { body(Words<Simd, block>{}); });
 }
 
 // Some blocks of one group: of the first panel's weights, and of the slab.
@@ -64,27 +59,39 @@ struct Band {
   PanelResult* results;
 };
 
+// Keeps the address of the `first` row in a register, so that others are constant offsets from it.
+template <class Row>
+INTEL_SPEC_INLINE Row* pinned_at(Row* rows, size_t first) {
+  rows += first;
+  INTEL_SPEC_PIN_ADDRESS(rows);
+  return rows;
+}
+
 // Puts a group's sums by for its next run, or after its last applies its zero points and scales.
-// each(body) calls body(token, sum) for some tokens.
+// each(body) calls body(token, sum) for some tokens, which it counts from the `first`.
 template <class Simd, class Each>
-INTEL_SPEC_INLINE void end_run(const Band& band, const Run& run, size_t panel, const Each& each) {
-  if (!run.header)
-    return each([&](size_t token, auto sum) { Simd::store(band.sums[panel][token], sum); });
+INTEL_SPEC_INLINE void end_run(const Band& band, const Run& run, size_t panel, size_t first,
+                               const Each& each) {
+  if (!run.header) {
+    auto* sums = pinned_at(band.sums[panel], first);
+    return each([&](size_t token, auto sum) { Simd::store(sums[token], sum); });
+  }
   const uint8_t* header = run.header + panel * band.stride;
-  PanelResult& result = band.results[panel];
+  auto* result = pinned_at(band.results[panel], first);
+  const float* input_sums = pinned_at(run.input_sums, first);
   if (band.has_offsets) {
     const float* floats = reinterpret_cast<const float*>(header);
     const auto scales = Simd::load(floats), offsets = Simd::load(floats + kLanes);
     return each([&](size_t token, auto sum) {
       const auto scaled = Simd::fma(sum, scales, Simd::load(result[token]));
       Simd::store(result[token],
-                  Simd::less_product(offsets, Simd::splat(run.input_sums[token]), scaled));
+                  Simd::less_product(offsets, Simd::splat(input_sums[token]), scaled));
     });
   }
   const auto scales = Simd::load_halves(reinterpret_cast<const Half*>(header));
-  const auto zero_points = Simd::load_signed_bytes(header + kZeroPointsOffset);
+  const auto zero_points = Simd::load_bytes(header + kZeroPointsOffset);
   each([&](size_t token, auto sum) {
-    const auto centred = Simd::less_product(zero_points, Simd::splat(run.input_sums[token]), sum);
+    const auto centred = Simd::less_product(zero_points, Simd::splat(input_sums[token]), sum);
     Simd::store(result[token], Simd::fma(centred, scales, Simd::load(result[token])));
   });
 }
@@ -96,56 +103,108 @@ struct Tiling {
   static constexpr bool kHolds = Pairing::kBlock <= kMinBlock && Simd::kAccumulators >= 24;
   static constexpr size_t kTokens = Simd::kTileTokens / (kHolds ? 2 : 1);
   static constexpr size_t kRunBlocks = kHolds ? 4 : 1;
+  static constexpr size_t kBlockLines = kLanes * Pairing::kBlock * Pairing::kBits / 8 / kLineBytes;
+};
+
+// A run's weights where they lie. Each line is unpacked when it is needed.
+template <class Simd, class Pairing>
+struct PackedLines {
+  const uint8_t* first;
+  size_t stride, ahead;
+
+  PackedLines(const Run& run, size_t stride)
+      : first(run.weights), stride(stride), ahead(run.ahead) {}
+  const uint8_t* at(size_t panel, size_t line) const {
+    return first + panel * stride + line * kLineBytes;
+  }
+  auto load(size_t panel, size_t line, size_t step) const {
+    if (step == 0) prefetch(at(panel, line) + ahead);
+    return Pairing::unpack(at(panel, line), step);
+  }
+};
+
+// The same, unpacked once into the first cache, for a slab of many tiles.
+template <class Simd, class Pairing>
+struct UnpackedLines {
+  using Tile = Tiling<Simd, Pairing>;
+  alignas(64) uint8_t steps[Tile::kRunBlocks * Tile::kBlockLines][Simd::kTilePanels]
+                           [Pairing::kLineSteps][kLineBytes];
+
+  UnpackedLines(const Run& run, size_t stride) {
+    const PackedLines<Simd, Pairing> packed(run, stride);
+    for (size_t line = 0; line < (Tile::kHolds ? run.blocks : 1) * Tile::kBlockLines; ++line)
+      for (size_t panel = 0; panel < Simd::kTilePanels; ++panel)
+        for (size_t step = 0; step < Pairing::kLineSteps; ++step)
+          Simd::store_ints(steps[line][panel][step], packed.load(panel, line, step));
+  }
+  const uint8_t* at(size_t panel, size_t line) const { return steps[line][panel][0]; }
+  auto load(size_t panel, size_t line, size_t step) const {
+    return Simd::load_ints(steps[line][panel][step]);
+  }
 };
 
 // Multiplies a run by Tokens tokens, from the `first` on.
-template <class Simd, class Pairing, size_t Tokens>
-INTEL_SPEC_INLINE void multiply_run(const Band& band, const Run& run, size_t first) {
+template <class Simd, class Pairing, size_t Tokens, class Lines>
+INTEL_SPEC_INLINE void multiply_run(const Band& band, const Run& run, const Lines& lines,
+                                    size_t first) {
+  using Tile = Tiling<Simd, Pairing>;
   constexpr size_t kPanels = Simd::kTilePanels, kCells = Tokens * kPanels;
   constexpr size_t kTokenBytes = Pairing::kBlock * Pairing::kBits / 4, kSteps = Pairing::kLineSteps;
-  constexpr size_t kLines = kLanes * Pairing::kBlock * Pairing::kBits / 8 / kLineBytes;
-  constexpr bool kHolds = Tiling<Simd, Pairing>::kHolds;
-  // With few tokens, two chains for each hide the latency of a multiply-add.
-  constexpr size_t kChains = Tokens <= 3 ? kSteps : 1;
+  constexpr size_t kLines = Tile::kBlockLines;
+  // With few tokens, two chains for each hide the latency of a fused multiply-add.
+  constexpr size_t kChains = Simd::kFusesDots && Tokens <= 3 ? kSteps : 1;
+  const auto* sums_before = pinned_at(run.sums_before[0], first);
   const auto before = [&](size_t i) {
-    return Simd::load(run.sums_before[i % kPanels][first + i / kPanels]);
+    return Simd::load(sums_before[i % kPanels * kSlabTokens + i / kPanels]);
   };
   typename Simd::Floats sums[kCells];
-  if constexpr (kHolds) unrolled<kCells>([&](auto i) { sums[i] = before(i); });
+  if constexpr (Tile::kHolds) unrolled<kCells>([&](auto i) { sums[i] = before(i); });
 
-  const uint8_t* weights = run.weights;
-  for (size_t block = 0; block < (kHolds ? run.blocks : 1); ++block) {
+  for (size_t block = 0; block < (Tile::kHolds ? run.blocks : 1); ++block) {
     const size_t place = block * band.tokens + first;
-    const uint8_t* values = run.values + place * kTokenBytes;
+    const uint8_t* values = pinned_at(run.values, place * kTokenBytes);
+    const float* scales = pinned_at(run.scales, place);
     typename Simd::Ints products[kChains][kCells];
-    unrolled<kCells>([&](auto i) {
-      products[kChains - 1][i] = Simd::no_ints();
-      products[0][i] = Pairing::start(values + i / kPanels * kTokenBytes);
-    });
-    for (size_t line = 0; line < kLines; ++line, weights += kLineBytes, values += 4 * kSteps) {
+    unrolled<kChains * kCells>([&](auto i) { products[i / kCells][i % kCells] = Simd::no_ints(); });
+    const auto add_line = [&](size_t line) {
+      // The next tile's tokens follow, and lie in the second cache.
+      if constexpr (Simd::kFusesDots && Pairing::kBlock > kMinBlock &&
+                    Tokens == Simd::kTileTokens) {
+        constexpr size_t kTileBytes = Tokens * kTokenBytes, kShare = kTileBytes / kLines;
+        for (size_t at = 0; at < kShare; at += kLineBytes)
+          prefetch(values + kTileBytes + line * kShare + at);
+      }
       unrolled<kSteps>([&](auto step) {
-        typename Simd::Ints unpacked[kPanels];
-        unrolled<kPanels>([&](auto panel) {
-          if (step == 0) prefetch(weights + panel * band.stride + run.ahead);
-          unpacked[panel] = Pairing::unpack(weights + panel * band.stride, step);
-        });
+        typename Simd::Ints weights[kPanels];
+        unrolled<kPanels>(
+            [&](auto panel) { weights[panel] = lines.load(panel, block * kLines + line, step); });
         unrolled<kCells>([&](auto i) {
           auto& product = products[step % kChains][i];
-          const int32_t inputs = load_int32(values + i / kPanels * kTokenBytes + 4 * step);
-          product = Pairing::dot(product, unpacked[i % kPanels], inputs);
+          const uint8_t* own = values + i / kPanels * kTokenBytes + 4 * (line * kSteps + step);
+          product = Pairing::dot(product, weights[i % kPanels], load_int32(own));
         });
       });
+    };
+    // Unrolled, the first products need not be added to zeros.
+    if constexpr (kLines <= 4) {
+      unrolled<kLines>(add_line);
+    } else {
+      for (size_t line = 0; line < kLines; ++line) add_line(line);
     }
+    const uint8_t* starts[kPanels];
+    unrolled<kPanels>([&](auto i) { starts[i] = pinned_at(lines.at(i, block * kLines), 0); });
     unrolled<kCells>([&](auto i) {
-      auto product = Pairing::finish(products[0][i]);
-      if constexpr (kChains == 2) product = Simd::add(product, Pairing::finish(products[1][i]));
-      const auto scale = Simd::splat(run.scales[place + i / kPanels]);
-      sums[i] = Simd::fma(Simd::to_floats(product), scale, kHolds ? sums[i] : before(i));
+      const uint8_t* own = values + i / kPanels * kTokenBytes;
+      auto product = products[0][i];
+      if constexpr (kChains == 2) product = Simd::add(product, products[1][i]);
+      product = Pairing::finish(product, starts[i % kPanels], own);
+      const auto scale = Simd::splat(scales[i / kPanels]);
+      sums[i] = Simd::fma(Simd::to_floats(product), scale, Tile::kHolds ? sums[i] : before(i));
     });
   }
   unrolled<kPanels>([&](auto panel) {
-    end_run<Simd>(band, run, panel, [&](const auto& body) {
-      unrolled<Tokens>([&](auto token) { body(first + token, sums[token * kPanels + panel]); });
+    end_run<Simd>(band, run, panel, first, [&](const auto& body) {
+      unrolled<Tokens>([&](auto token) { body(token, sums[token * kPanels + panel]); });
     });
   });
 }
@@ -186,17 +245,19 @@ INTEL_SPEC_INLINE void walk_runs(const WeightFormat format, const uint8_t* weigh
 }
 
 // The slab is whole tiles, then one tile of Last tokens.
-template <class Simd, class Pairing, size_t Last>
+template <class Simd, class Pairing, size_t Last, template <class, class> class Lines>
 INTEL_SPEC_FLATTEN void multiply_tiles(const WeightFormat format, const uint8_t* weights,
                                        size_t stride, const Activations slab,
                                        PanelResult* results) {
   using Tile = Tiling<Simd, Pairing>;
-  const size_t tiled = slab.tokens - Last;
+  constexpr bool kIsEven = Last == Tile::kTokens;
+  const size_t tiled = kIsEven ? slab.tokens : slab.tokens - Last;
   walk_runs<Simd, Pairing, Simd::kTilePanels, Tile::kRunBlocks>(
       format, weights, stride, slab, results, [&](const Band& band, const Run& run) {
+        const Lines<Simd, Pairing> lines(run, stride);
         for (size_t token = 0; token < tiled; token += Tile::kTokens)
-          multiply_run<Simd, Pairing, Tile::kTokens>(band, run, token);
-        multiply_run<Simd, Pairing, Last>(band, run, tiled);
+          multiply_run<Simd, Pairing, Tile::kTokens>(band, run, lines, token);
+        if constexpr (!kIsEven) multiply_run<Simd, Pairing, Last>(band, run, lines, tiled);
       });
 }
 
@@ -206,10 +267,16 @@ void multiply_as(const WeightFormat& format, const uint8_t* panels, size_t count
   constexpr size_t kTile = Tiling<Simd, Pairing>::kTokens;
   // A lone panel stands in for its missing neighbour.
   const size_t stride = count == 1 ? 0 : format.panel_bytes();
-  with_constant<kTile>((slab.tokens - 1) % kTile + 1, [&](auto last) {
+  const auto each_band = [&](auto multiply) {
     for (size_t panel = 0; panel < count; panel += Simd::kTilePanels)
-      multiply_tiles<Simd, Pairing, last>(format, panels + panel * stride, stride, slab,
-                                          results + panel);
+      multiply(format, panels + panel * stride, stride, slab, results + panel);
+  };
+  // Words gain nothing, since taking them apart costs half as much.
+  if constexpr (Pairing::kBits == 4)
+    if (slab.tokens % kTile == 0 && slab.tokens >= 3 * kTile)
+      return each_band(multiply_tiles<Simd, Pairing, kTile, UnpackedLines>);
+  with_constant<kTile>((slab.tokens - 1) % kTile + 1, [&](auto last) {
+    each_band(multiply_tiles<Simd, Pairing, last, PackedLines>);
   });
 }
 

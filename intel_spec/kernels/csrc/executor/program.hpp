@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "recurrence.hpp"
+#include "team.hpp"
 
 namespace intel_spec {
 
@@ -92,6 +93,7 @@ struct Pass {
   const LayerCache* caches;  // one for each of the program's shapes
   float* const* results;     // [buffer]: the caller's memory for it, or null
   size_t threads;
+  const Seat* seats;  // [thread], or null
 };
 
 struct Blob {

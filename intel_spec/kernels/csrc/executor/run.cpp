@@ -6,7 +6,6 @@
 #include "../operations/linear.hpp"
 #include "../operations/parallel.hpp"
 #include "program.hpp"
-#include "team.hpp"
 
 namespace intel_spec {
 
@@ -20,7 +19,7 @@ class Execution {
     };
     size_t total = 0;
     for (size_t i = 0; i < program.buffers_.size(); ++i) total += own_floats(i);
-    float* next = at_least(scratch, total);
+    float* next = aligned(scratch, total);
     for (size_t i = 0; i < program.buffers_.size(); next += own_floats(i++))
       data_.push_back(pass.results[i] ? pass.results[i] : next);
   }
@@ -217,6 +216,8 @@ class Execution {
     });
     if (next == end_ || next->kind == OpCode::kExperts) return;  // those are yet to be chosen
     const Product first = product(*next), last = product(past_siblings(next)[-1]);
+    // Siblings that are split by NUMA node give no thread one stretch to read.
+    if (first.panels != last.panels && division().node_begins.size() > 2) return;
     turn_.announce(first.panels, last.panels + last.bytes());
   }
 
@@ -322,7 +323,7 @@ void Program::run(const Pass& pass) const {
   for (size_t i = 0; i < pass.picked_count; ++i)
     require(static_cast<size_t>(pass.picked[i]) < pass.batch.tokens,
             "a picked token lies outside the pass");
-  const TeamTurn turn(std::max<size_t>(pass.threads, 1));
+  const TeamTurn turn(std::max<size_t>(pass.threads, 1), pass.threads ? pass.seats : nullptr);
   Execution(*this, pass, turn).run();
 }
 

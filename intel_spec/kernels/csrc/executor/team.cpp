@@ -13,6 +13,7 @@
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "../arithmetic/layout.hpp"
 #include "../operations/parallel.hpp"
@@ -36,6 +37,29 @@ bool relax(unsigned& spins) {
   return std::this_thread::yield(), true;
 }
 
+using CpuMask = std::vector<uint8_t>;
+using Thread = std::thread::native_handle_type;
+
+// Only Linux describes its cores, so only there are threads given seats. A thread that the system
+// will not move computes the same bits where it is.
+#ifdef __linux__
+Thread this_thread() { return pthread_self(); }
+
+void bind(Thread thread, const CpuMask& cpus) {
+  pthread_setaffinity_np(thread, cpus.size(), reinterpret_cast<const cpu_set_t*>(cpus.data()));
+}
+
+CpuMask own_cpus() {
+  CpuMask cpus(8192 / 8);  // the most that Linux allows
+  sched_getaffinity(0, cpus.size(), reinterpret_cast<cpu_set_t*>(cpus.data()));
+  return cpus;
+}
+#else
+Thread this_thread() { return {}; }
+void bind(Thread, const CpuMask&) {}
+CpuMask own_cpus() { return {}; }
+#endif
+
 // Keeps the memory busy between two products, when one thread normalizes or all attend.
 class Prefetcher {
  public:
@@ -48,7 +72,7 @@ class Prefetcher {
     const size_t bytes = weights.end > weights.begin ? weights.end - weights.begin : 0;
     aimed_ = weights.begin;
     next_ = aimed_ + share_begin(bytes, threads, place);
-    end_ = next_ + std::min(kMostBytes, bytes / threads);
+    end_ = std::min(next_ + kMostBytes, aimed_ + share_begin(bytes, threads, place + 1));
   }
 
   // Returns false when it has nothing left to fetch.
@@ -70,6 +94,7 @@ class Team {
  public:
   std::mutex turn;
   size_t size = 1;  // of the present turn
+  Division division;
   Prefetcher::Span announced;
 
   // If the system has no more threads to give, the team stays smaller.
@@ -78,12 +103,39 @@ class Team {
       while (helpers_.size() + 1 < threads) {
         auto helper = std::make_unique<Helper>();
         helpers_.reserve(helpers_.size() + 1);
-        std::thread(&Team::help, this, helper.get(), helpers_.size() + 1).detach();
+        std::thread thread(&Team::help, this, helper.get(), helpers_.size() + 1);
+        helper->thread = thread.native_handle();
+        thread.detach();
         helpers_.push_back(std::move(helper));
       }
     } catch (const std::system_error&) {
     }
     size = std::min(threads, helpers_.size() + 1);
+  }
+
+  // The first seat is the caller's, who gets its own cores back from `rise`.
+  void seat(const Seat* seats) {
+    division = {};
+    if (!seats) return;
+    division.speed_before = {0};
+    for (size_t place = 0; place < size; ++place) {
+      const Seat& seat = seats[place];
+      division.speed_before.push_back(division.speed_before.back() +
+                                      std::max<size_t>(seat.speed, 1));
+      if (!place || seat.node != seats[place - 1].node) division.node_begins.push_back(place);
+      const CpuMask cpus(seat.cpus, seat.cpus + seat.cpu_bytes);
+      if (!place) {
+        callers_cpus_ = own_cpus();
+        bind(this_thread(), cpus);
+      } else if (Helper& helper = *helpers_[place - 1]; helper.cpus != cpus) {
+        bind(helper.thread, helper.cpus = cpus);
+      }
+    }
+    division.node_begins.push_back(size);
+  }
+
+  void rise() {
+    if (!callers_cpus_.empty()) bind(this_thread(), std::exchange(callers_cpus_, {}));
   }
 
   void run(size_t threads, Work work, const void* context) {
@@ -104,6 +156,8 @@ class Team {
 
  private:
   struct Helper {
+    Thread thread;
+    CpuMask cpus;
     std::mutex mutex;
     std::condition_variable woken;
     std::atomic<bool> is_asleep{false};
@@ -154,6 +208,7 @@ class Team {
   }
 
   std::vector<std::unique_ptr<Helper>> helpers_;
+  CpuMask callers_cpus_;
   alignas(kLineBytes) Prefetcher prefetcher_;
   alignas(kLineBytes) Work work_ = nullptr;
   const void* context_ = nullptr;
@@ -179,15 +234,18 @@ Team*& the_team() {
 
 }  // namespace
 
-TeamTurn::TeamTurn(size_t threads) : team_(*the_team()), float_settings_(_mm_getcsr()) {
+TeamTurn::TeamTurn(size_t threads, const Seat* seats)
+    : team_(*the_team()), float_settings_(_mm_getcsr()) {
   std::unique_lock lock(team_.turn);
   team_.resize(threads);
+  team_.seat(seats);
   lock.release();
   _mm_setcsr(kFloatSettings);
 }
 
 TeamTurn::~TeamTurn() {
   _mm_setcsr(float_settings_);
+  team_.rise();
   team_.turn.unlock();
 }
 
@@ -196,6 +254,8 @@ void TeamTurn::announce(const void* begin, const void* end) const {
 }
 
 size_t thread_count() { return the_team()->size; }
+
+const Division& division() { return the_team()->division; }
 
 void run_on_threads(size_t threads, Work work, const void* context) {
   the_team()->run(threads, work, context);

@@ -12,6 +12,11 @@ namespace intel_spec {
 
 size_t thread_count() { return static_cast<size_t>(tbb::this_task_arena::max_concurrency()); }
 
+const Division& division() {
+  static const Division even;
+  return even;
+}
+
 void run_on_threads(size_t threads, Work work, const void* context) {
   const auto call = [&](size_t place) { work(context, place); };
   tbb::parallel_for(size_t{0}, threads, call, tbb::static_partitioner());

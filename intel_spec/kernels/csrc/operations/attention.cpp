@@ -73,6 +73,13 @@ struct Share {
   size_t head, first, count;
 };
 
+void give_scratch(QueryTile& tile, float* scratch) {
+  tile.scratch = scratch;
+  for (size_t q = 0; q < tile.count; ++q)
+    for (size_t d = 0; d < tile.cache.head_size; ++d)
+      scratch[d * tile.count + q] = tile.queries[q].vector[d];
+}
+
 class Pass {
  public:
   Pass(const Kernels& kernels, const AttentionShape& shape, const Batch& batch,
@@ -119,7 +126,7 @@ class Pass {
     parallel_for(shares.size(), [&](size_t index) {
       thread_local std::vector<float> scratch;
       QueryTile tile = make_tile(shares[index], queries, output);
-      tile.scores = at_least(scratch, tile.count * tile.padded_end());
+      give_scratch(tile, aligned(scratch, tile.scratch_floats()));
       kernels_.score(tile, scale_, tile.padded_begin(), tile.padded_end());
       for (size_t query = 0; query < tile.count; ++query) kernels_.weigh(tile, query);
       kernels_.mix(tile, 0, cache_.head_size);
@@ -173,11 +180,12 @@ class Pass {
     size_t floats = 0;
     for (const Share& share : shares) {
       tiles.push_back(make_tile(share, vectors, output));
-      floats += share.count * tiles.back().padded_end();
+      floats += tiles.back().scratch_floats();
     }
     thread_local std::vector<float> scratch;
-    float* scores = at_least(scratch, floats);
-    for (QueryTile& tile : tiles) scores = (tile.scores = scores) + tile.count * tile.padded_end();
+    float* next = aligned(scratch, floats);
+    for (QueryTile& tile : tiles)
+      give_scratch(tile, std::exchange(next, next + tile.scratch_floats()));
 
     const size_t parts = ceil_div(2 * thread_count(), tiles.size());
     // Calls body(tile, begin, end) on each part of each tile's range, cut at multiples of `unit`.

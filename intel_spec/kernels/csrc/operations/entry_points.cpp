@@ -13,6 +13,13 @@ INTEL_SPEC_EXPORT bool intel_spec_agrees(const char* instruction_set) {
   return kernels && multiplies_as_the_reference(*kernels);
 }
 
+// Returns 0 for a set that has no such loop.
+INTEL_SPEC_EXPORT size_t intel_spec_multiply_idly(const char* instruction_set, bool as_bytes,
+                                                  size_t rounds) {
+  const Kernels* kernels = find_kernels(instruction_set);
+  return kernels && kernels->multiply_idly ? kernels->multiply_idly(as_bytes, rounds) : 0;
+}
+
 // The name of the type with this code, or null past the last. The others take such a code.
 INTEL_SPEC_EXPORT const char* intel_spec_weight_type(size_t code) {
   return is_weight_type(code) ? weight_type(code).name : nullptr;

@@ -5,6 +5,10 @@
 
 #include "parallel.hpp"
 
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
+
 namespace intel_spec {
 namespace {
 
@@ -31,7 +35,7 @@ class Slabs {
         std::clamp(kSlabBytes / token_bytes_ / kSlabStep * kSlabStep, 2 * kSlabStep, kSlabTokens);
     thread_local std::vector<uint8_t> bytes;
     thread_local std::vector<float> floats;
-    bytes_ = at_least(bytes, tokens * token_bytes_ + kSlackTokens * format.activation_bytes());
+    bytes_ = aligned(bytes, tokens * token_bytes_ + kSlackTokens * format.activation_bytes());
     floats_ = at_least(floats, tokens * (blocks_ + groups_));
   }
 
@@ -49,6 +53,45 @@ class Slabs {
   float* floats_;
 };
 
+// Numbers the bands of some matrices, so that the threads of a NUMA node get its part of each.
+class Jobs {
+ public:
+  template <class BandsOf>
+  Jobs(size_t matrices, const BandsOf& bands_of) {
+    const std::vector<size_t>& nodes = division().node_begins;
+    const auto edge = [&](size_t bands, size_t node) {
+      return nodes.empty() ? node * bands : share_begin(bands, nodes.back(), nodes[node]);
+    };
+    for (size_t node = 0; node + 1 < std::max<size_t>(nodes.size(), 2); ++node)
+      for (size_t matrix = 0; matrix < matrices; ++matrix) {
+        const size_t bands = bands_of(matrix), end = edge(bands, node + 1);
+        count_ += end - edge(bands, node);
+        parts_.push_back({matrix, end, count_});
+      }
+  }
+
+  size_t count() const { return count_; }
+
+  // Calls body(matrix, band) for these jobs.
+  template <class Body>
+  void run(size_t begin, size_t end, const Body& body) const {
+    auto part = std::partition_point(parts_.begin(), parts_.end(),
+                                     [&](const Part& each) { return each.end_job <= begin; });
+    for (size_t job = begin; job < end; ++job) {
+      while (part->end_job <= job) ++part;
+      body(part->matrix, part->end_band - (part->end_job - job));
+    }
+  }
+
+ private:
+  struct Part {
+    size_t matrix, end_band, end_job;
+  };
+
+  std::vector<Part> parts_;
+  size_t count_ = 0;
+};
+
 // Writes `count` rows of one token's result, which is changed on the way.
 template <class Count>
 void deliver(const Product& product, size_t token, size_t row, Count count,
@@ -61,12 +104,24 @@ void deliver(const Product& product, size_t token, size_t row, Count count,
   std::memcpy(product.output + at, result, count * sizeof(float));
 }
 
+// Another core has often read an output's line last, and a store would wait for it.
+void claim_line(const float* address) {
+#ifdef _MSC_VER
+  _m_prefetchw(address);
+#else
+  asm("prefetchw (%0)" : : "r"(address));
+#endif
+}
+
 // `tokens` has the output's token for each of the slab's.
 void multiply_band(const Kernels& kernels, const Activations& slab, const size_t* tokens,
                    const Product& product, size_t band) {
   alignas(64) PanelResult results[kBandPanels];
   const size_t first = band * kBandPanels;
   const size_t count = std::min(kBandPanels, product.panel_count() - first);
+  for (size_t token = 0; token < slab.tokens; ++token)
+    for (size_t panel = 0; panel < count; ++panel)
+      claim_line(product.output + tokens[token] * product.rows + (first + panel) * kLanes);
   kernels.multiply(product.format, product.panels + first * product.format.panel_bytes(), count,
                    slab, results);
   for (size_t token = 0; token < slab.tokens; ++token)
@@ -87,23 +142,21 @@ void multiply_alike(const Kernels& kernels, const float* input, size_t first, si
     kernels.quantize(format, input + (first + token) * format.inputs, slabs.at(token - place),
                      place);
   });
-  size_t bands = 0;
-  for (size_t i = 0; i < count; ++i) bands += products[i].band_count();
-  const size_t band_bytes = kBandPanels * format.panel_bytes();
+  const Jobs jobs(count, [&](size_t i) { return products[i].band_count(); });
+  const size_t bands = jobs.count(), band_bytes = kBandPanels * format.panel_bytes();
   size_t grain = ceil_div(kGrainBytes, band_bytes);
   if (tokens > slabs.size())
     grain = std::max(grain, std::min(kStretchBytes / band_bytes, bands / (8 * thread_count())));
-  parallel_ranges(bands, grain, [&](size_t begin, size_t end) {
+  const auto multiply_range = [&](size_t begin, size_t end) {
     for (size_t token = 0; token < tokens; token += slabs.size()) {
       size_t places[kSlabTokens];
       std::iota(places, places + kSlabTokens, first + token);
-      const Product* product = products;
-      for (size_t band = begin, before = 0; band < end; ++band) {
-        while (band >= before + product->band_count()) before += product++->band_count();
-        multiply_band(kernels, slabs.at(token), places, *product, band - before);
-      }
+      jobs.run(begin, end, [&](size_t matrix, size_t band) {
+        multiply_band(kernels, slabs.at(token), places, products[matrix], band);
+      });
     }
-  });
+  };
+  parallel_ranges(bands, grain, multiply_range, kStretchBytes / band_bytes);
 }
 
 // `order` lists the pairs by expert, and each run of it is a slab for one expert.
@@ -127,16 +180,16 @@ void multiply_alike_experts(const Kernels& kernels, const float* input, const Ro
     kernels.quantize(format, input + order[place] / routing.sharers * format.inputs,
                      slab(run_of[place]), place - begins[run_of[place]]);
   });
-  const size_t bands = products->band_count(), runs = begins.size() - 1;
+  const Jobs jobs((begins.size() - 1) * count, [&](size_t) { return products->band_count(); });
   const size_t grain = ceil_div(kGrainBytes, kBandPanels * format.panel_bytes());
-  parallel_ranges(runs * count * bands, grain, [&](size_t begin, size_t end) {
-    for (size_t job = begin; job < end; ++job) {
-      const size_t run = job / bands / count;
-      Product own = products[job / bands % count];
+  parallel_ranges(jobs.count(), grain, [&](size_t begin, size_t end) {
+    jobs.run(begin, end, [&](size_t matrix, size_t band) {
+      const size_t run = matrix / count;
+      Product own = products[matrix % count];
       own.panels += expert(begins[run]) * round_up(own.bytes(), kLineBytes);
       if (own.bias) own.bias += expert(begins[run]) * own.rows;
-      multiply_band(kernels, slab(run), &order[begins[run]], own, job % bands);
-    }
+      multiply_band(kernels, slab(run), &order[begins[run]], own, band);
+    });
   });
 }
 

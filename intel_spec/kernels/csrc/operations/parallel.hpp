@@ -11,6 +11,14 @@ namespace intel_spec {
 
 size_t thread_count();
 
+// How unequal threads divide a job. With no entries, they are equal and share one memory.
+struct Division {
+  std::vector<size_t> speed_before;  // [place], and then that of all
+  std::vector<size_t> node_begins;   // the first place of each NUMA node, and then the end
+};
+
+const Division& division();
+
 using Work = void (*)(const void* context, size_t place);
 
 // Calls work(context, 0) on this thread, and at the same time with other places below `threads` on
@@ -27,6 +35,18 @@ T* at_least(std::vector<T>& scratch, size_t count) {
   return scratch.data();
 }
 
+// Likewise, from the start of a cache line, so that no vector straddles two.
+template <class T>
+T* aligned(std::vector<T>& scratch, size_t count) {
+#ifdef __SANITIZE_ADDRESS__
+  return at_least(scratch, count);
+#else
+  constexpr size_t kLine = 64;
+  T* first = at_least(scratch, count + kLine / sizeof(T));
+  return first + -reinterpret_cast<uintptr_t>(first) % kLine / sizeof(T);
+#endif
+}
+
 // What is left of one thread's share of a job. It takes from the front, and others from the back.
 class alignas(64) Stock {
  public:
@@ -36,10 +56,13 @@ class alignas(64) Stock {
 
   void fill(size_t begin, size_t end) { range_ = {uint32_t(begin), uint32_t(end)}; }
 
-  Range take(size_t most) {
+  // Each taking waits for the stores before it, so it takes more while much is left.
+  Range take(size_t grain, size_t most) {
     Range old = range_, taken;
-    do taken = {old.begin, uint32_t(std::min<size_t>(old.end, old.begin + most))};
-    while (old.begin < old.end && !range_.compare_exchange_weak(old, {taken.end, old.end}));
+    do {
+      const size_t count = std::clamp<size_t>((old.end - old.begin) / 4, grain, most);
+      taken = {old.begin, uint32_t(std::min<size_t>(old.end, old.begin + count))};
+    } while (old.begin < old.end && !range_.compare_exchange_weak(old, {taken.end, old.end}));
     return taken;
   }
 
@@ -57,14 +80,15 @@ class alignas(64) Stock {
 };
 
 // Where the share of the thread at `place` begins.
-constexpr size_t share_begin(size_t count, size_t threads, size_t place) {
-  return count * place / threads;
+inline size_t share_begin(size_t count, size_t threads, size_t place) {
+  const std::vector<size_t>& before = division().speed_before;
+  return before.empty() ? count * place / threads : count * before[place] / before[threads];
 }
 
-// Calls body(begin, end) on ranges of up to `grain` that cover [0, count). Each thread reads its
-// own share as one stream. Then it steals from others, so that unequal cores finish together.
+// Calls body(begin, end) on ranges that cover [0, count), of a `grain` or up to `most`. Each thread
+// reads its own share as one stream. Then it steals from others, so that all finish together.
 template <class Body>
-void parallel_ranges(size_t count, size_t grain, const Body& body) {
+void parallel_ranges(size_t count, size_t grain, const Body& body, size_t most = 0) {
   const size_t threads = std::min(thread_count(), count / grain);
   if (threads <= 1) {
     for (size_t begin = 0; begin < count; begin += grain)
@@ -77,7 +101,7 @@ void parallel_ranges(size_t count, size_t grain, const Body& body) {
   const auto work = [&](size_t place) {
     Stock& own = stocks[place];
     for (size_t other = place + 1; other < place + threads;) {
-      if (const auto [begin, end] = own.take(grain); begin < end)
+      if (const auto [begin, end] = own.take(grain, std::max(grain, most)); begin < end)
         body(begin, end);
       else if (!own.steal_from(stocks[other % threads]))
         ++other;
