@@ -91,7 +91,7 @@ def main() -> None:
     chunks, expected = sample.chunks, sample.expected
 
     print("| Engine | Mean KL from float32 | 64 at once equal 64 steps |\n|---|---|---|")
-    for formats in {}, *({name: "int8"} for name in ("cache_format", "activation_format")):
+    for formats in {}, {"activation_format": "int16"}, {"cache_format": "int8"}:
         runner, _ = load_runner(route_here(bundle.target, device="cpu", **formats))
         rows = [logits_of(runner, chunk) for chunk in chunks]
         kl = mean_kl(expected, np.concatenate([each[SCORED] for each in rows]))

@@ -4,9 +4,10 @@ import functools
 import statistics
 from collections.abc import Callable
 
-from common import BATCH, batch_parser, in_turns, seconds_of, shortest_first
+from common import BATCH, batch_parser, in_turns, shortest_first
 
 from intel_spec import Session
+from intel_spec.bench.limits import seconds_of
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
 
 SYSTEM_TOKENS = 1000

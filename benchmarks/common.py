@@ -1,8 +1,7 @@
 """What the benchmarks share."""
 
 import argparse
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,12 +46,6 @@ def shortest_first(arguments: argparse.Namespace) -> tuple[list[list[int]], list
 def in_turns(modes: Mapping[str, T], turn: int) -> Iterator[tuple[str, T]]:
     """Every other turn runs backwards, so that drift falls on all alike."""
     return reversed(list(modes.items())) if turn % 2 else iter(modes.items())
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def private_bytes(process: psutil.Process | None = None) -> int:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from common import add_prompt_arguments, read_prompts
 from engines import IntelSpec, Setting
-from kernels import memory_reader
 from peers import (
     add_peer_arguments,
     add_trial_arguments,
@@ -20,6 +19,7 @@ from peers import (
 )
 from workers import running
 
+from intel_spec.bench.limits import memory_reader
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import Decode, Run, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs, total_of

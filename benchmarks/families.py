@@ -9,13 +9,13 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from common import private_bytes, seconds_of
+from common import private_bytes
 from engines import GenAI, IntelSpec, LlamaCpp
-from passes import print_bandwidth_shares
 from peers import add_peer_arguments
 from workers import Worker
 
 from intel_spec import Session
+from intel_spec.bench.limits import format_standing, measure_standing, seconds_of
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import interleave
 from intel_spec.bench.summary import total_of
@@ -74,7 +74,7 @@ def main() -> None:
     with Session(arguments.bundle) as session:
         runner = session.models.pair().target.runner
         print(f"Loaded, it holds {private_bytes() / 1e9:.2f} GB of private memory.")
-        print_bandwidth_shares({"target": runner}, text)
+        print(format_standing(measure_standing(session.models.pair(), text)))
         print_checks(runner, text)
     if not arguments.alone:
         print_peers(arguments, text)

@@ -14,13 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import seconds_of
 from families import print_checks
-from kernels import memory_reader
-from passes import step_bytes
 from safetensors.torch import save_file
 
 from intel_spec import Session
+from intel_spec.bench.limits import memory_reader, seconds_of, step_bytes
 from intel_spec.decoding.head_runner import Rows
 from intel_spec.engines.executor.head import ExecutorHead
 from intel_spec.hardware.cpu import default_threads

@@ -4,14 +4,12 @@ python benchmarks/kernels.py [--instruction-set avx2]
 """
 
 import argparse
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
-from common import seconds_of
 
+from intel_spec.bench.limits import WORKING_SET, memory_reader, seconds_of
 from intel_spec.hardware.cpu import cpu_name, default_threads
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.library import load_library
@@ -27,13 +25,6 @@ SHAPES = {  # rows, inputs
     "Qwen3-8B down": (4096, 12288),
 }
 TOKENS = (1, 2, 4, 8, 16, 192)
-WORKING_SET = 400 << 20  # bytes: past any cache, as a model's weights are
-
-
-def memory_reader(threads: int, size: int = WORKING_SET) -> Callable[[], float]:
-    """Each call reads `size` bytes on all threads, and returns bytes a second."""
-    parts, pool = np.array_split(np.ones(size // 4, np.int32), threads), ThreadPoolExecutor(threads)
-    return lambda: size / seconds_of(lambda: list(pool.map(np.max, parts)))
 
 
 def compile_products(ops: Ops, bits: int, rows: int, inputs: int) -> tuple[ov.InferRequest, int]:

@@ -7,27 +7,16 @@ import argparse
 import functools
 import inspect
 import json
-import statistics
-from collections.abc import Collection
 from pathlib import Path
 
-from common import private_bytes, seconds_of
-from kernels import memory_reader
+from common import private_bytes
 
 from intel_spec import Session
+from intel_spec.bench.limits import format_standing, measure_standing, seconds_of
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
 from intel_spec.decoding.runner import Feed, Runner
-from intel_spec.engines.executor.program.ops import ExecutorModel
-from intel_spec.engines.executor.runner import ExecutorRunner
-from intel_spec.hardware.cpu import default_threads
-from intel_spec.kernels.arithmetic import WeightFormat
-from intel_spec.kernels.executor import load_executor
-from intel_spec.kernels.weight_types import WeightType
-from intel_spec.models.layers.feed_forward import Experts
-from intel_spec.models.layers.weights import Linear
-from intel_spec.models.storage.bundle import Json
 from intel_spec.text.loading import load_tokenizer
 
 TOKENS, REPEATS = (1, 4, 8, 12, 16), 9
@@ -52,37 +41,6 @@ def print_passes(runner: Runner, text: list[int], contexts: list[int]) -> None:
     runner.release(slot)
 
 
-def step_bytes(model: ExecutorModel, unread: Collection[Linear] = ()) -> int:
-    """Of the weights that one step reads whole."""
-    description, packed = model.description, model.packed
-    chosen = {each.router.rows: each.chosen for each in description.parts(Experts)}
-    entries = [(each, packed.matrix(each)) for each in description.linears() if each not in unread]
-    entries.append((description.output, packed.coarse_head or packed.matrix(description.output)))
-
-    def size(linear: Linear, entry: Json) -> int:
-        form = WeightFormat(WeightType[entry["type"]], linear.inputs, entry["group"])
-        count = chosen[linear.stack[0]] if linear.stack else 1
-        return count * load_executor().packed_bytes(form, entry["rows"])
-
-    return sum(size(*each) for each in entries)
-
-
-def print_bandwidth_shares(runners: dict[str, ExecutorRunner], text: list[int]) -> None:
-    """Each step follows a plain read, which measures the bandwidth and empties the caches."""
-    read = memory_reader(default_threads())
-    for name, runner in runners.items():
-        runner.forward([Feed(slot := runner.open(), 0, text[:100])])
-        step, size = (
-            functools.partial(runner.forward, [Feed(slot, 100, text[:1])]),
-            step_bytes(runner.model),
-        )
-        turns = [(max(read(), read()), seconds_of(step)) for _ in range(10 * REPEATS)]
-        bandwidth, seconds = map(statistics.median, zip(*turns, strict=True))
-        share = f"{size / seconds / bandwidth:.0%} of {bandwidth / 1e9:.1f} GB/s"
-        print(f"The {name} reads {size / 1e6:.0f} MB in {1e3 * seconds:.2f} ms, which is {share}.")
-        runner.release(slot)
-
-
 def print_completions(session: Session, text: list[int]) -> None:
     starts = range(0, COMPLETIONS * COMPLETION_IN, COMPLETION_IN)
     prompts = [Prompt("", text[start : start + COMPLETION_IN]) for start in starts]
@@ -105,8 +63,7 @@ def main() -> None:
     session = Session(arguments.bundle, **arguments.load)
     text = load_tokenizer(arguments.bundle).encode(inspect.getsource(argparse))
     pair = session.models.pair()
-    models = {"target": pair.target, "draft": pair.draft}
-    print_bandwidth_shares({name: each.runner for name, each in models.items() if each}, text)
+    print(f"{format_standing(measure_standing(pair, text))}\n")
     print_passes(pair.target.runner, text, sorted(arguments.contexts))
     if not arguments.no_completions:
         print_completions(session, text)

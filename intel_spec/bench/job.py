@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from intel_spec.bench import habana
+from intel_spec.bench.limits import Standing, measure_standing
 from intel_spec.bench.oracle import oracle_run
 from intel_spec.bench.prompts import Prompt, encode_entries, warm_up_prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, Run, Runs, decode, interleave, lookahead_modes
@@ -40,8 +41,10 @@ class BenchJob:
             return {"do_sample": False}
         return {"do_sample": True, "temperature": self.temperature, "seed": 0}
 
-    def compare(self, lengths: Sequence[int], baselines: Runs) -> tuple[dict[str, str], Summary]:
-        """What it ran on, and the figures."""
+    def compare(
+        self, lengths: Sequence[int], baselines: Runs
+    ) -> tuple[dict[str, str], Summary, Standing | None]:
+        """What it ran on, the figures of answers, and those of single passes."""
         session = self.load()
         session.warm_up()
         pair = session.models.pair()
@@ -56,7 +59,8 @@ class BenchJob:
                 for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
             ]
         machine = {"cpu": cpu_name(), "engine": str(session.engine)}
-        return machine, summarize_runs(prompts, runs, PLAIN)
+        standing = measure_standing(pair, [*prompts[0].tokens, *runs[PLAIN][0].tokens])
+        return machine, summarize_runs(prompts, runs, PLAIN), standing
 
     def time_habana(self, name: str, device: str) -> list[Run]:
         """Nothing, unless the model will run on a Gaudi. Call it before the card is taken."""

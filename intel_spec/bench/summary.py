@@ -47,11 +47,15 @@ def summarize_runs(prompts: Sequence[Prompt], runs: Runs, baseline: str) -> Summ
 
 
 def format_table(rows: dict[str, Row], title: str) -> str:
-    """As Markdown, aligned so that it also reads in a terminal."""
     header = "Tokens/s|Speed-up|By prompt|First token|Total|Accepted|A pass|Draft|Check|Equal"
-    lines = [[title, *header.split("|")], *([mode, *_cells(row)] for mode, row in rows.items())]
+    lines = ([mode, *_cells(row)] for mode, row in rows.items())
+    return aligned_table([[title, *header.split("|")], *lines])
+
+
+def aligned_table(lines: list[list[str]]) -> str:
+    """As Markdown, aligned so that it also reads in a terminal."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 

@@ -56,6 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _compare(job: "BenchJob", arguments: argparse.Namespace) -> None:
     from intel_spec.bench import habana
+    from intel_spec.bench.limits import format_standing
     from intel_spec.bench.plot import plot_speeds
     from intel_spec.bench.runs import DEFAULT
     from intel_spec.bench.summary import format_table
@@ -63,17 +64,19 @@ def _compare(job: "BenchJob", arguments: argparse.Namespace) -> None:
     baselines = {}
     if not arguments.no_baseline and (runs := job.time_habana(arguments.model, arguments.device)):
         baselines[habana.NAME] = runs
-    machine, summary = job.compare(arguments.lengths or _LENGTHS, baselines)
+    machine, summary, standing = job.compare(arguments.lengths or _LENGTHS, baselines)
     if arguments.json:
         kinds = {
             kind: {mode: asdict(row) for mode, row in rows.items()}
             for kind, rows in summary.items()
         }
-        _print_json(machine | {"kinds": kinds})
+        _print_json(machine | {"kinds": kinds, "limits": asdict(standing) if standing else None})
     else:
         print(f"{machine['cpu']}; {machine['engine']}.")
         for kind, rows in summary.items():
             print(f"\n{format_table(rows, kind)}")
+        if standing:
+            print(f"\n{format_standing(standing)}")
     if arguments.plot:
         panels = {
             kind: {mode: row.tokens_per_second for mode, row in rows.items()}

@@ -1,3 +1,4 @@
+import functools
 import json
 import sys
 from pathlib import Path
@@ -14,7 +15,10 @@ from intel_spec.bench.summary import ALL, summarize_runs
 from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.engines.tuning import Tuning
 from intel_spec.hardware import cpu
+from intel_spec.kernels.executor import load_executor
 from intel_spec.models.storage.bundle import ModelFolder
+from support.checks import open_runner
+from support.instruction_sets import each_vector_set
 
 MODES = ["plain", "constant 3", "constant 5", "heuristic", "threshold 0.4", "cost-aware", "oracle"]
 
@@ -53,6 +57,34 @@ def test_the_table_and_the_plot(cli, bundle, prompts, tmp_path):
     assert status == 0
     assert out.count("| constant 2 ") == 3
     assert ">a$b$<" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.usefixtures("library")
+def test_each_kind_of_pass_is_set_against_the_limits(cli, bundle):
+    flags = "bench", "-m", bundle, "--max-new-tokens", 4, "--lengths", 2
+    limits = json.loads(cli(*flags, "--json")[1])["limits"]
+    peaks, passes = limits["peaks"], limits["passes"]
+    assert list(passes)[1:] == [
+        *("A plain step", "A check of 4 tokens", "A check of 8 tokens", "A check of 16 tokens"),
+        "A step of the draft",
+    ]
+
+    def work(name, share, peak):
+        return passes[name][share] * passes[name]["seconds"] * peaks[peak]
+
+    model = open_runner(bundle).model
+    weights = sum(each.inputs * each.outputs for each in model.description.matrices)
+    for name, tokens in ("A plain step", 1), ("A check of 8 tokens", 8):
+        assert work(name, "of_products", "byte_products") == pytest.approx(tokens * weights)
+        assert weights < work(name, "of_bandwidth", "bytes") < 1.1 * weights  # of 8 bits
+    assert "billion 8-bit products/s" in cli(*flags)[1]
+    assert json.loads(cli(*flags, "--json", "--kernels", "stock")[1])["limits"] is None
+
+
+@each_vector_set
+def test_the_peaks_loop_counts_its_products(instruction_set):
+    count = functools.partial(load_executor().multiply_idly, instruction_set.encode())
+    assert count(True, 6) == 3 * count(True, 2) == 2 * count(False, 6) > 0
 
 
 def test_without_a_draft_lookups_are_timed(cli, checkpoint, exported):
