@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from intel_spec import Session, export_bundle
 from intel_spec.decoding.verification import Greedy
-from support.checks import assert_accepted_and_rejected, assert_frees_all
+from support.checks import FINE, assert_accepted_and_rejected, assert_frees_all
 from support.heads import add_built_in
 from support.tiny import tiny_model
 from support.weights import dequantized, weight_of
@@ -79,7 +79,8 @@ def open_session(case, maker, checkpoint, exported, folder, precision=None):
             exported(target, weight_format=precision),
             maker.save(folder / "head"),
         )
-    return Session(export_bundle(folder / "out", model=target, report=False, **options))
+    fine = FINE if precision == "int8" else {}
+    return Session(export_bundle(folder / "out", model=target, report=False, **options), **fine)
 
 
 @torch.no_grad()
@@ -213,7 +214,7 @@ def test_the_speculators_library_loads_what_we_train(family, checkpoint, tmp_pat
         "draft_weight_format": "int8",
         "report": False,
     }
-    session = Session(export_bundle(tmp_path / "out", model=target, **options, **own))
+    session = Session(export_bundle(tmp_path / "out", model=target, **options, **own), **FINE)
     [saved] = (each.parent for each in (tmp_path / "cache" / "drafts").glob("*/config.json"))
     config = speculators.SpeculatorModelConfig.from_pretrained(saved)
     config.transformer_layer_config._attn_implementation = "eager"

@@ -21,7 +21,7 @@ from intel_spec.models.families import FAMILIES
 from intel_spec.models.gguf.file import read_gguf
 from intel_spec.models.gguf.splitting import SPLITTINGS
 from intel_spec.models.gguf.tokenizer import Vocabulary
-from support.checks import assert_equal_up_to_a_near_tie, mean_kl, median_kl, open_runner
+from support.checks import FINE, assert_equal_up_to_a_near_tie, mean_kl, median_kl, open_runner
 from support.gguf_dense import rounded, write
 from support.tiny import byte_tokenizer, tiny_model
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
@@ -186,7 +186,7 @@ def test_what_the_converter_writes_gives_the_logits_of_transformers(converted, n
     model, file = converted[name]
     expected = model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
     measure = median_kl if getattr(model.config, "num_experts_per_tok", 0) else mean_kl
-    assert measure(expected, logits_of(open_runner(file), TOKENS)) < 1e-6
+    assert measure(expected, logits_of(open_runner(file, **FINE), TOKENS)) < 1e-6
 
 
 @pytest.mark.parametrize("kind", ["idefics3", "qwen3_5"])

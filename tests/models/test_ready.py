@@ -6,7 +6,7 @@ import transformers
 
 from intel_spec import Session, export_bundle
 from intel_spec.engines.base.conformance import logits_of
-from support.checks import manifest_of, mean_kl, median_kl, open_runner
+from support.checks import FINE, manifest_of, mean_kl, median_kl, open_runner
 from support.heads import add_built_in, first_logits, relative_error
 from support.tiny import save_checkpoint
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
@@ -61,7 +61,8 @@ def test_a_ready_ir_gives_its_checkpoints_answers_on_the_executor(tmp_path, fami
     ready = write_ready(source, tmp_path / "ready", task, bits)
     session = Session(ready, draft_model=source)
     assert session.engine.reason.endswith("in the executor")
-    native, stock = (logits_of(open_runner(ready, kernels=k), TOKENS) for k in ("native", "stock"))
+    native = logits_of(open_runner(ready, kernels="native", **FINE), TOKENS)
+    stock = logits_of(open_runner(ready, kernels="stock"), TOKENS)
     assert (mean_kl(stock, native) < 1e-5) if bits == 8 else (median_kl(stock, native) < 2e-3)
     if bits == 8:
         assert (
