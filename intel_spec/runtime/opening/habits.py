@@ -74,10 +74,8 @@ class _Listener:
     def table(self) -> Table:
         table = {}
         for context, count in self._sightings.items():
-            kept, best = (
-                min(count, _MOST_SIGHTINGS),
-                Counter(self._shares[context]).most_common(KEPT),
-            )
+            kept = min(count, _MOST_SIGHTINGS)
+            best = Counter(self._shares[context]).most_common(KEPT)
             table[context] = float(kept), {token: share * kept / count for token, share in best}
         return table
 
@@ -100,7 +98,7 @@ def learn_habits(model: LoadedModel, tokenizer: Tokenizer) -> Path:
         raise error
     rows = [(context, n, [*shares.items()]) for context, (n, shares) in listener.table().items()]
     try:
-        (file := habits_file(model)).parent.mkdir(parents=True, exist_ok=True)
+        (file := _file_of(model)).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(rows), encoding="utf-8")
     except OSError as error:
         raise UsageError(
@@ -111,11 +109,8 @@ def learn_habits(model: LoadedModel, tokenizer: Tokenizer) -> Path:
 
 def read_habits(model: LoadedModel) -> Table:
     """Gives an empty table if none was learned."""
-    file, tokens, table = (
-        habits_file(model),
-        range(model.runner.limits.vocabulary),
-        dict[Context, Entry](),
-    )
+    file, tokens = _file_of(model), range(model.runner.limits.vocabulary)
+    table: dict[Context, Entry] = {}
     try:
         for context, sightings, pairs in json.loads(file.read_bytes()):
             shares = {int(token): float(share) for token, share in pairs}
@@ -130,7 +125,7 @@ def read_habits(model: LoadedModel) -> Table:
     return table
 
 
-def habits_file(model: LoadedModel) -> Path:
+def _file_of(model: LoadedModel) -> Path:
     """Habits of other weights at the same place could only cost guesses."""
     key = json.dumps([str(model.folder.path.resolve()), model.folder.config], sort_keys=True)
     return cache_root() / "habits" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
