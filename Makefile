@@ -7,6 +7,7 @@ TARGET := HuggingFaceTB/SmolLM2-1.7B-Instruct
 DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 PROMPT := Write a Python function that merges two sorted lists.
 KERNEL_SOURCES := $(wildcard intel_spec/kernels/csrc/*/*.?pp)
+CPP_SOURCES := $(KERNEL_SOURCES) $(wildcard tests/vendors/*.cpp tests/vendors/*/*.cpp)
 
 # torch's threads spin while they wait, and without bytecode each process compiles torch again.
 QUICK := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
@@ -17,7 +18,8 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
 .PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \
-  test-agents test-gguf test-quantizers test-page test-habana test-ipex check-images check-mingw
+  test-agents test-gguf test-quantizers test-page test-habana test-ipex test-gpu test-windows test-npu test-amx \
+  check-images
 
 demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Plain decoding\n'
@@ -51,13 +53,13 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(KERNEL_SOURCES)
+	$(BIN)/clang-format --dry-run --Werror $(CPP_SOURCES)
 	$(BIN)/hadolint docker/Dockerfile.*
 
 format: $(VENV)/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(KERNEL_SOURCES)
+	$(BIN)/clang-format -i $(CPP_SOURCES)
 
 # optimum-intel exports Gemma only up to transformers 5.0, and the executor must read those too.
 test-gemma: $(VENV)/installed
@@ -145,10 +147,56 @@ test-ipex: .venv-ipex/installed
 check-images:
 	$(PYTHON) docker/replay_pip_steps.py $(REPLAY_ARGS) docker/Dockerfile.*
 
-check-mingw:
-	cmake -S intel_spec/kernels/csrc -B build/mingw -DINTEL_SPEC_EXECUTOR_ONLY=ON \
-	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++
-	cmake --build build/mingw
+# OpenVINO's GPU plugin, on Intel's OpenCL runtime for CPUs. A GPU makes its sub-groups of the work
+# items in all three dimensions, and the runtime must be told to.
+test-gpu: build/opencl/layer.so
+	OCL_ICD_VENDORS=$(abspath build/opencl/lib/libintelocl.so) OPENCL_LAYERS=$(abspath $<) \
+	  LD_PRELOAD=$(abspath build/opencl/lib/libtbb.so.12) CL_CONFIG_CPU_SUB_GROUP_CONSTRUCTION=-1 \
+	  $(QUICK) $(BIN)/pytest -q -rfEs --device gpu tests/engines/test_runners.py \
+	  tests/vendors/gpu_plugin.py -k "not HuggingFaceTB" $(PYTEST_ARGS)
+
+build/opencl/layer.so: tests/vendors/cpu_as_gpu.cpp | $(VENV)/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --prefix $(@D) \
+	  intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
+	$(CXX) -std=c++17 -shared -fPIC $< -o $@
+
+# The slim install's Windows wheel under Wine, and the NPU's compiler, which only Windows has.
+test-windows: build/windows/installed
+	$(QUICK) $(BIN)/pytest -q -rfEs tests/vendors/windows.py $(PYTEST_ARGS)
+
+test-npu: build/windows/installed
+	$(QUICK) $(BIN)/pytest -q -rfEs tests/vendors/npu_compiler.py $(PYTEST_ARGS)
+
+build/windows/installed: slim/pyproject.toml $(shell find intel_spec -name '*.py') $(KERNEL_SOURCES) \
+  | $(VENV)/installed build/trixie build/windows/python
+	_PYTHON_HOST_PLATFORM=win-amd64 $(BIN)/uv build --quiet --wheel slim --out-dir $(@D)/dist --clear \
+	  -C build-dir=$(abspath $(@D)/kernels) -C cmake.define.CMAKE_SYSTEM_NAME=Windows \
+	  -C cmake.define.CMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++
+	$(BIN)/uv pip install --quiet --python-platform windows --python-version 3.12 --only-binary :all: \
+	  --target $(@D)/python/Lib/site-packages --reinstall-package intel-spec-slim $(@D)/dist/*.whl
+	touch $@
+
+build/windows/python:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge --platform win-64 python=3.12
+
+# The kernels of a Xeon, as the only program of an emulated one.
+test-amx: $(VENV)/installed | build/trixie
+	$(CMAKE) -S intel_spec/kernels/csrc -B build/amx -DCMAKE_BUILD_TYPE=Release \
+	  -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+	$(CMAKE) --build build/amx --target arithmetic --parallel 2
+	$(CXX) -std=c++17 -O3 -march=sapphirerapids -ffp-contract=off -fno-tree-loop-distribute-patterns \
+	  -nostdlib -static -no-pie -I intel_spec/kernels/csrc tests/vendors/xeon/* build/amx/libarithmetic.a \
+	  -Wl,-N,-e,main,-Ttext=0x100000,--section-start=.boot=0x7c00,--build-id=none -o build/amx/compare
+	$(BIN)/pytest -q tests/vendors/amx_emulator.py $(PYTEST_ARGS)
+
+# Debian 13's Bochs knows AMX, and its Wine runs libraries that are written in Rust. They are only
+# unpacked, so Wine does not get its copy of zlib.
+build/trixie:
+	mkdir -p build && rm -rf $@.partial
+	mmdebstrap --quiet --variant=extract trixie $@.partial \
+	  --include=bochs,bochs-term,bochsbios,vgabios,ncurses-base,wine,wine64,dash,libc-bin
+	cd $@.partial/usr && cp x86_64-w64-mingw32/lib/zlib1.dll lib/*/wine/x86_64-windows
+	mv $@.partial $@
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)

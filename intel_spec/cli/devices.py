@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _native_kernels() -> str:
     from intel_spec.kernels.builds import NotCoveredError
-    from intel_spec.kernels.library import load_library
+    from intel_spec.kernels.executor import load_executor
 
     try:
-        return ", ".join(load_library().instruction_sets)
+        return ", ".join(load_executor().instruction_sets)
     except NotCoveredError as reason:
         return f"none, as {reason}"

@@ -77,6 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _prepare_console() -> None:
-    """A Windows pipe defaults to a code page that cannot hold every answer."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    """A Windows pipe defaults to a code page that cannot hold every answer or path."""
+    for stream, errors in (sys.stdout, "replace"), (sys.stderr, "backslashreplace"):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors)

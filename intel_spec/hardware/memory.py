@@ -1,5 +1,6 @@
 """How much memory this process may take, also in a container."""
 
+import contextlib
 from pathlib import Path
 
 import psutil
@@ -8,7 +9,9 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def memory_limit() -> int:
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(RuntimeError):  # Windows tells only if its performance counters are on
+        limits[0] += psutil.swap_memory().total
     for file in map(Path, _CGROUP_LIMITS):
         if file.is_file() and (text := file.read_text().strip()).isdigit():
             limits.append(int(text))

@@ -1,8 +1,10 @@
 """Says on which cores each of the executor's threads runs, where the cores are not all alike."""
 
+import sys
 from typing import NamedTuple
 
 from intel_spec.hardware import cpu
+from intel_spec.hardware.topology import read_topology
 
 # An efficient core multiplies half as many numbers at once. Threads that finish early take over the
 # work of others, which makes up for any error in this.
@@ -28,14 +30,16 @@ def threads_for(weight_bytes: int) -> int:
 
 def seats_for(threads: int) -> tuple[Seat, ...]:
     """Gives none where the system may as well place the threads."""
-    allowed = cpu.allowed_cpus()
+    if sys.platform != "linux":  # where alone the executor binds its threads
+        return ()
+    allowed, whole = cpu.allowed_cpus(), read_topology()
     if cpu.has_several_sockets() and threads > cpu.count_cores(cpu.decoding_cpus()):
-        nodes = [frozenset(cpu.numa_nodes()[node] & allowed) for node in cpu.usable_nodes()]
+        nodes = [frozenset(whole.nodes[node] & allowed) for node in cpu.usable_nodes()]
         cpus = [Seat(own, node=number) for number, own in enumerate(nodes) for _ in own]
         return tuple(cpus[place * len(cpus) // threads] for place in range(threads))
-    if not (performance := cpu.performance_cpus() & allowed):
+    if not (performance := whole.performance & allowed):
         return ()
-    fast, efficient = cpu.count_cores(performance), cpu.efficient_cpus()
+    fast, efficient = cpu.count_cores(performance), whole.efficient & allowed
     if not fast < threads <= fast + len(efficient):
         return ()
     return (

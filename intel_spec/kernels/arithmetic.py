@@ -121,7 +121,7 @@ class Arithmetic:
             raise NotCoveredError("this CPU lacks AVX2; use one that has it")
 
     def find_instruction_sets(self) -> list[str]:
-        """The tile code has met only a model of AMX, so each CPU must first prove it right."""
+        """The tile code has met only an emulator, so each CPU must first prove it right."""
         names = [name for name in INSTRUCTION_SETS if self.supports(name.encode())]
         if AMX in names and not self.agrees(AMX.encode()):
             logger.warning(

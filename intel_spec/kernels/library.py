@@ -21,7 +21,12 @@ class Library(Arithmetic):
 
 @functools.cache
 def load_library() -> Library:
-    built, installed = find_build()[1]["openvino"], ov.get_version().split("-")[0]
+    built, installed = find_build()[1].get("openvino"), ov.get_version().split("-")[0]
+    if not built:
+        raise NotCoveredError(
+            "MinGW built them, which cannot extend OpenVINO; "
+            "install intel-spec again with Visual Studio's build tools"
+        )
     if built != installed:
         raise NotCoveredError(
             f"they were built for OpenVINO {built}, and {installed} is installed; "

@@ -1,4 +1,4 @@
-"""How a Xeon with AMX chooses its kernels. The tile code runs over a software model here."""
+"""How a Xeon with AMX chooses its kernels. The reference takes the place of the tiles here."""
 
 import pytest
 
@@ -16,7 +16,7 @@ from support.instruction_sets import each_vector_set
 
 pytestmark = pytest.mark.usefixtures("library", "bundle", "empty_cache")
 
-TILES, PROMPT = "modelled_amx", list(range(3, 40))
+TILES, PROMPT = "reference", list(range(3, 40))
 
 
 @pytest.fixture

@@ -1,13 +1,14 @@
-"""The choice of cores, on made-up copies of Linux's /sys."""
+"""The choice of cores, on made-up copies of Linux's /sys and of Windows' records."""
 
 import itertools
 import os
+import struct
 
 import pytest
 import torch
 
 from intel_spec.engines.openvino import config as ov_config
-from intel_spec.hardware import cpu
+from intel_spec.hardware import cpu, topology
 from intel_spec.hardware.cpu import (
     cpu_features,  # before the fixture `plain_cpu` hides AMX
 )
@@ -59,7 +60,7 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
         mask = set(allowed or range(sum("thread_siblings" in name for name in files)))
-        monkeypatch.setattr(cpu, "_SYS", tmp_path)
+        monkeypatch.setattr(topology, "SYS", tmp_path)
         monkeypatch.setattr(cpu, "allowed_cpus", mask.copy)
         monkeypatch.setattr(
             os, "sched_setaffinity", lambda _, cpus: mask.intersection_update(cpus), raising=False
@@ -124,6 +125,30 @@ def test_threads_follow_cores_nodes_masks_and_quotas(machine, files, allowed, th
 )
 def test_openvino_gets_the_cores_that_help(machine, files, expected):
     machine(files)
+    assert scheduling() == expected
+
+
+@pytest.mark.parametrize(
+    ("performance", "efficient", "low_power", "threads_per_core", "expected"),
+    [
+        pytest.param(2, 8, 2, 2, ("10", "ANY_CORE"), id="Core Ultra 155U"),
+        pytest.param(6, 8, 2, 2, ("6", "PCORE_ONLY"), id="Core Ultra 155H"),
+        pytest.param(4, 0, 4, 1, ("4", "PCORE_ONLY"), id="Core Ultra 258V"),
+        pytest.param(2, 6, 2, 2, ("2", "PCORE_ONLY"), id="low-power cores do not count"),
+        pytest.param(8, 0, 0, 2, ("8", "PCORE_ONLY"), id="no hybrid"),
+    ],
+)
+def test_windows_gets_the_same_cores(
+    monkeypatch, performance, efficient, low_power, threads_per_core, expected
+):
+    big = performance * threads_per_core
+    count, records = big + efficient + low_power, b""
+    for n in range(count):
+        core, cache = n - n % threads_per_core if n < big else n, 0 if n < big + efficient else n
+        records += struct.pack("<3IH5B13x", 32, 0, 256 + n, 0, n, core, cache, 0, n < big)
+    monkeypatch.setattr(cpu, "read_topology", lambda: topology.of_windows(records))
+    monkeypatch.setattr(cpu, "allowed_cpus", lambda: set(range(count)))
+    monkeypatch.setattr(cpu, "_quota", lambda: count)
     assert scheduling() == expected
 
 

@@ -16,6 +16,6 @@ def _case(name):
     return pytest.param(name, marks=pytest.mark.skipif(is_missing, reason=reason))
 
 
-_VECTOR_SETS = [_case(name) for name in (*INSTRUCTION_SETS, "modelled_amx")]
+_VECTOR_SETS = [_case(name) for name in INSTRUCTION_SETS]
 each_vector_set = pytest.mark.parametrize("instruction_set", _VECTOR_SETS)
 each_instruction_set = pytest.mark.parametrize("instruction_set", ["reference", *_VECTOR_SETS])

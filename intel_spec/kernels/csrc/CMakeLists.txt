@@ -5,12 +5,18 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-include(CheckCXXCompilerFlag)
+include(CheckCXXSourceCompiles)
 
 # The unrolled loops are nested generic lambdas that use their function's constexpr values. In
 # C++17, MSVC's default lambda processor captures those, and they stop being constants.
 if(MSVC)
   add_compile_options(/Zc:lambda)
+endif()
+
+# GCC cannot align its spills to more than Windows' 16 bytes. Python brings none of its runtime.
+if(MINGW)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+  add_link_options(-static)
 endif()
 
 # A switch over operations or codings has no default, and must name them all.
@@ -29,14 +35,16 @@ add_library(arithmetic STATIC
   arithmetic/instruction_sets.cpp arithmetic/pack.cpp arithmetic/reference.cpp
   arithmetic/reference_linear.cpp arithmetic/self_check.cpp)
 
+# A fourth argument is a statement that the compiler must accept, too.
 function(add_instruction_set name gnu_flags msvc_flag)
   if(MSVC)
     set(flags ${msvc_flag})
   else()
     set(flags -mavx2 -mfma -mf16c ${gnu_flags})
   endif()
-  list(JOIN flags " " command_line)
-  check_cxx_compiler_flag("${command_line}" compiles_${name})
+  list(JOIN flags " " CMAKE_REQUIRED_FLAGS)
+  check_cxx_source_compiles("#include <immintrin.h>\nint main(int n, char** at) { ${ARGN}; }"
+    compiles_${name})
   if(compiles_${name})
     string(TOUPPER ${name} macro)
     target_sources(arithmetic PRIVATE arithmetic/${name}.cpp)
@@ -46,12 +54,12 @@ function(add_instruction_set name gnu_flags msvc_flag)
 endfunction()
 
 add_instruction_set(avx2 "" /arch:AVX2)
-add_instruction_set(modelled_amx "" /arch:AVX2)
 add_instruction_set(avx_vnni -mavxvnni /arch:AVX2)
 set(avx512_flags "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 add_instruction_set(avx512 "${avx512_flags}" /arch:AVX512)
 add_instruction_set(avx512_vnni "${avx512_flags};-mavx512vnni" /arch:AVX512)
-add_instruction_set(amx "${avx512_flags};-mavx512vnni;-mamx-tile;-mamx-int8" /arch:AVX512)
+add_instruction_set(amx "${avx512_flags};-mavx512vnni;-mamx-tile;-mamx-int8" /arch:AVX512
+  "_tile_loadd(0, at, n)")
 if(NOT compiles_avx2)
   message(FATAL_ERROR "The kernels need a compiler for x86-64 with AVX2.")
 endif()
@@ -75,8 +83,17 @@ if(NOT MSVC)
   target_compile_options(intel_spec_executor PRIVATE -ffp-contract=off)
 endif()
 
-option(INTEL_SPEC_EXECUTOR_ONLY "Skip the OpenVINO extension, as a portability check" OFF)
-if(INTEL_SPEC_EXECUTOR_ONLY)
+# Python reads what was built, before it loads any of that.
+function(install_with_info entries)
+  file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/build_info.json"
+    CONTENT "{\"executor\": \"$<TARGET_FILE_NAME:intel_spec_executor>\"${entries}}\n")
+  install(TARGETS intel_spec_executor ${ARGN} LIBRARY DESTINATION intel_spec/kernels)
+  install(FILES "${CMAKE_BINARY_DIR}/build_info.json" DESTINATION intel_spec/kernels)
+endfunction()
+
+# The extension shares C++ classes with OpenVINO, which on Windows takes Microsoft's conventions.
+if(MINGW)
+  install_with_info("")
   return()
 endif()
 
@@ -94,11 +111,7 @@ add_library(intel_spec_kernels MODULE openvino/extension.cpp openvino/ops.cpp ${
 target_compile_definitions(intel_spec_kernels PRIVATE IMPLEMENT_OPENVINO_EXTENSION_API)
 target_link_libraries(intel_spec_kernels PRIVATE arithmetic openvino::runtime TBB::tbb)
 
-# The extension fits one OpenVINO release. Python reads which, before it loads that.
-file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/build_info.json" CONTENT "{
-  \"executor\": \"$<TARGET_FILE_NAME:intel_spec_executor>\",
-  \"library\": \"$<TARGET_FILE_NAME:intel_spec_kernels>\",
-  \"openvino\": \"${OpenVINO_VERSION}\"
-}\n")
-install(TARGETS intel_spec_executor intel_spec_kernels LIBRARY DESTINATION intel_spec/kernels)
-install(FILES "${CMAKE_BINARY_DIR}/build_info.json" DESTINATION intel_spec/kernels)
+# The extension fits one OpenVINO release.
+install_with_info(
+  ", \"library\": \"$<TARGET_FILE_NAME:intel_spec_kernels>\", \"openvino\": \"${OpenVINO_VERSION}\""
+  intel_spec_kernels)

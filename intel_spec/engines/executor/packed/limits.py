@@ -70,12 +70,14 @@ def hold(file: BinaryIO) -> None:
 
 
 def is_held(entry: Path) -> bool:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError), entry.open("rb") as file:
-            try:
+    try:
+        if sys.platform == "win32":
+            entry.rename(entry)  # which it refuses for a file that is mapped
+        else:
+            with entry.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
+    except OSError as error:
+        return isinstance(error, PermissionError if sys.platform == "win32" else BlockingIOError)
     return False
 
 

@@ -98,7 +98,6 @@ const Kernels* find_kernels(const char* instruction_set) {
   const std::string_view name = instruction_set;
   if (name == "reference") return &kReference;
   if (static const bool present = has_avx2(); present && name == "avx2") return &kAvx2;
-  if (name == "modelled_amx" && find_kernels("avx2")) return &modelled_amx_kernels();
 #ifdef INTEL_SPEC_AVX_VNNI
   if (static const bool present = has_avx_vnni(); present && name == "avx_vnni") return &kAvxVnni;
 #endif

@@ -59,18 +59,20 @@ struct Kernels {
 };
 
 extern const Kernels kReference, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
-// These borrow from the others, so they are made on first use, once the CPU is known to have them.
+// It borrows from the others, so it is made on first use, once the CPU is known to have them.
 const Kernels& amx_kernels();
-const Kernels& modelled_amx_kernels();
 
-// "reference", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx", or "modelled_amx" for the tile
-// code over a software model of its instructions. Null if the CPU or build lacks it.
+// "reference", "avx2", "avx_vnni", "avx512", "avx512_vnni" or "amx". Null if the CPU or build lacks
+// it.
 const Kernels* find_kernels(const char* instruction_set);
 
 // The reference's.
 void multiply_plainly(const WeightFormat& format, const uint8_t* panels, size_t count,
                       const Activations& slab, PanelResult* results);
 
+// Whether both give the same bits for an arbitrary product.
+bool multiplies_alike(const Kernels& one, const Kernels& other, const WeightFormat& format,
+                      size_t tokens);
 bool multiplies_as_the_reference(const Kernels& kernels);
 
 // A matrix as NNCF stores it: row-major, with the low nibble first.

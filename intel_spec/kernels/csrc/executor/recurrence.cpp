@@ -4,6 +4,7 @@
 
 #include "../operations/checks.hpp"
 #include "../operations/parallel.hpp"
+#include "portable.hpp"
 
 namespace intel_spec {
 namespace {
@@ -61,9 +62,6 @@ std::vector<Walk> make_walks(const Layer& layer, Offsets offsets, const Batch& b
   for (size_t i = 0; i < batch.sequences; ++i) walks.push_back(make_walk(batch, histories, i));
   return walks;
 }
-
-float sigmoid(float x) { return 1.0f / (1.0f + std::exp(-x)); }
-float softplus(float x) { return x > 20.0f ? x : std::log1p(std::exp(x)); }
 
 // The memory in which each step leaves its strip, unless it has a destination: the number of a
 // scratch strip. A last child takes over its parent's, so that a chain needs only one.
@@ -142,8 +140,8 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
     std::fill(std::copy_n(values, layer.value_size, replay + size), replay + replay_floats, 0.0f);
     const size_t at = token * layer.heads + head;
     replay[replay_floats - 2] =
-        std::exp(-layer.rates[head] * softplus(times[at] + layer.biases[head]));
-    replay[replay_floats - 1] = sigmoid(strengths[at]);
+        portable::exp(-layer.rates[head] * portable::softplus(times[at] + layer.biases[head]));
+    replay[replay_floats - 1] = portable::sigmoid(strengths[at]);
   };
 
   parallel_for(walks.size() * layer.heads, [&](size_t job) {

@@ -1,10 +1,10 @@
 // Runs a checked program over one pass.
-#include <cmath>
 #include <cstring>
 
 #include "../operations/checks.hpp"
 #include "../operations/linear.hpp"
 #include "../operations/parallel.hpp"
+#include "portable.hpp"
 #include "program.hpp"
 
 namespace intel_spec {
@@ -293,8 +293,8 @@ class Execution {
                                          : axis == 2 ? 2
                                                      : 0]) *
                           floats(op.weights)[i];
-      output[i] = output[pairs + i] = op.factor * std::cos(angle);
-      output[2 * pairs + i] = output[3 * pairs + i] = op.factor * std::sin(angle);
+      output[i] = output[pairs + i] = op.factor * portable::cos(angle);
+      output[2 * pairs + i] = output[3 * pairs + i] = op.factor * portable::sin(angle);
     }
   }
 
