@@ -73,8 +73,9 @@ def to_npu(info: ModelInfo, _: LoadOptions | None = None) -> str | None:
     for weights, pattern in _FATAL_ON_NPU.items():
         if pattern.search(info.graph):
             return (
-                f"{info.folder.path} has {weights}, which abort the NPU's compiler. Export it with "
-                "--device npu and no other quantization flags, or use a ready -int4-cw-ov model."
+                f"{info.folder.path} has {weights}, which can abort the NPU's compiler. Export it "
+                "with --device npu and no other quantization flags, or use a ready "
+                "-int4-cw-ov model."
             )
     return None
 

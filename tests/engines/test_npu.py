@@ -58,6 +58,13 @@ def test_the_export_follows_the_npus_recipe(npu_bundle, checkpoint, monkeypatch)
     assert large.quantization.group_size == -1
 
 
+def test_no_matrix_of_an_export_has_one_group_in_a_row(checkpoint, exported):
+    """Its heads together are as wide as one group, and the model is twice that."""
+    folder = exported(checkpoint(**WIDE, head_dim=32), device="npu", weight_format="int4")
+    assert manifest_of(folder)["target"]["quantization"]["group_size"] == -1
+    assert open_runner(folder, **NPUW_ON_CPU).limits.widths == (8,)
+
+
 def test_a_small_target_that_no_group_fits_gets_int8_unless_int4_is_named(checkpoint, exported):
     def weights(folder):
         return tuple(folder.record["quantization"][key] for key in ("weight_format", "group_size"))

@@ -1,4 +1,6 @@
-"""Puts into a graph what its model's config asks for, and an IR does not hold."""
+"""Puts into a graph what its model's config or its device asks for, and an IR does not hold."""
+
+from collections import defaultdict
 
 import numpy as np
 import openvino as ov
@@ -59,6 +61,53 @@ def accept_frequencies(model: ov.Model, folder: ModelFolder) -> Rope | None:
     angles[0].input(0).replace_source_output(frequencies.output(0))
     model.add_parameters([frequencies])
     return ropes[0]
+
+
+def tabulate_waves(model: ov.Model, length: int) -> None:
+    """Looks RoPE's cosines and sines up, in a graph that makes them of its positions alone.
+
+    The NPU computes in f16, which at position 2,000 holds an angle only to half a radian.
+    """
+    positions = model.input("position_ids").get_node()
+    waves = [each for each in _nodes(model, "Cos", "Sin") if _parameters(each) == {positions}]
+    if not waves:
+        return
+    alone = ov.Model([opset.result(each) for each in waves], [positions]).clone()
+    compiled = ov.Core().compile_model(alone, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    for wave, table in zip(waves, compiled(np.arange(length)[None]).values(), strict=True):
+        wave.output(0).replace(opset.gather(table[0], positions, 0).output(0))
+
+
+def _parameters(node: ov.Node) -> set[ov.Node]:
+    if node.get_type_name() == "Parameter":
+        return {node}
+    return {found for each in node.input_values() for found in _parameters(each.get_node())}
+
+
+def part_unlike_groups(model: ov.Model) -> None:
+    """The GPU plugin joins the products of one input, and fails if their groups differ in size.
+
+    So each further size reads the input through a clamp, which changes no number that f16 holds.
+    """
+    readers = defaultdict[ov.Output, dict[int, list[ov.Node]]](lambda: defaultdict(list))
+    for product in _nodes(model, "MatMul"):
+        if groups := _groups(product.input_value(1).get_node()):
+            readers[product.input_value(0)][groups].append(product)
+    for source, alike in readers.items():
+        for number, products in enumerate(list(alike.values())[1:]):
+            limit = 65504.0 - 32 * number  # equal clamps would be merged again
+            own = opset.clamp(source, -limit, limit).output(0)
+            for product in products:
+                product.input(0).replace_source_output(own)
+
+
+def _groups(weights: ov.Node) -> int | None:
+    """Gives the number of scales in each row of a 4-bit matrix."""
+    while weights.get_input_size():
+        weights = weights.input_value(0).get_node()
+    if weights.get_element_type().bitwidth != 4:
+        return None
+    return int(weights.shape[1]) if len(weights.shape) == 3 else 1
 
 
 def _nodes(model: ov.Model, *kinds: str) -> list[ov.Node]:

@@ -31,6 +31,7 @@ from intel_spec.decoding.runner import (
 )
 from intel_spec.engines.base.engine import Engine
 from intel_spec.engines.openvino.graphs import compile_model, read_decoder
+from intel_spec.engines.openvino.mending import tabulate_waves
 from intel_spec.engines.openvino.stateful import PLAIN
 from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
@@ -182,6 +183,7 @@ def load_npu(route: Route, output_ids: Sequence[int] | None) -> tuple[NpuRunner,
     recurs = bool(route.info.description and route.info.description.is_recurrent)
     chunk = profile.chunk if context > 2 * profile.chunk and not recurs else _LENGTH_STEP
     prompt_length = max(2, -(-context // chunk)) * chunk
+    tabulate_waves(model, prompt_length + _LENGTH_STEP)
     window = 1 if route.drafts or recurs else profile.widths[-1]
     config: dict[str, Any] = {
         "NPU_USE_NPUW": "YES",

@@ -112,11 +112,12 @@ class Job:
         if "openvino" not in library_versions():
             raise UsageError("Exporting needs openvino. Install intel-spec's openvino extra.")
         sizes: tuple[int, ...] = NATIVE_GROUP_SIZES
+        widths = [each.inputs for each in description.linears()] if description else []
         if kind == "npu":
             is_large = read_facts(source).layer_weights > _NPU_GROUPED_WEIGHTS
-            is_narrow = source.folder.config.get("hidden_size", 0) <= NATIVE_GROUP_SIZES[0]
+            # A row of one group crashes the compiler.
+            is_narrow = min(widths or [source.folder.config.get("hidden_size", 0)]) <= sizes[0]
             sizes = () if is_large or is_narrow else NATIVE_GROUP_SIZES[:1]
-        widths = [each.inputs for each in description.linears()] if description else []
         fitted = fit_group_size(source.name, source.folder.text_config, quantization, sizes, widths)
         job = cls(source, fitted, backend, exporter=exporter, adapter=adapter)
         if reason := job.detour:
