@@ -45,7 +45,7 @@ def plain_cpu(request):
         else:
             features = [name for name in cpu.cpu_features() if name != "amx"]
             patch.setattr(cpu, "cpu_features", lambda: features)
-            patch.setattr(machine, "find_accelerators", tuple)
+            patch.setattr(machine, "find_openvino_devices", tuple)
             patch.setattr(machine, "find_torch_devices", tuple)
         yield
 

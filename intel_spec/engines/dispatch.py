@@ -1,16 +1,19 @@
 """Loads a model on the first engine of its route that takes it. Engines are imported on demand."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from intel_spec.decoding.runner import Runner
-from intel_spec.engines.base.conformance import check_rollback
+from intel_spec.engines.base.conformance import check_rollback, masks_trees
 from intel_spec.engines.base.engine import Engine
 from intel_spec.environment import require_full_install
 from intel_spec.errors import UsageError
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.routing.route import Route
 from intel_spec.routing.table import Row
+
+logger = logging.getLogger(__name__)
 
 
 def load_runner(
@@ -27,9 +30,19 @@ def load_runner(
             route = replace(route, refused={**route.refused, row.name: str(reason)})
             continue
         if route.device.kind != "cpu" and runner.limits.rolls_back and not route.head:
-            check_rollback(runner, engine.device)
+            _check_accelerator(runner, engine.device)
         return runner, engine
     raise route.refusal()
+
+
+def _check_accelerator(runner: Runner, device: str) -> None:
+    """Each kind of GPU has attention kernels of its own, which may not all honour a tree's mask."""
+    check_rollback(runner, device)
+    if runner.limits.trees and runner.limits.context >= 10 and not masks_trees(runner):
+        logger.warning(
+            "On %s, attention ignores the mask of a tree, so chains are checked.", device
+        )
+        runner.limits = replace(runner.limits, trees=False)
 
 
 def _load(

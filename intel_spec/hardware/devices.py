@@ -3,9 +3,7 @@
 import functools
 import importlib
 import importlib.util
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from intel_spec.environment import gaudi_chip
 from intel_spec.hardware.cpu import cpu_name
@@ -40,13 +38,6 @@ class Device:
 
 def has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
-
-
-def may_have_accelerators() -> bool:
-    """Linux reaches a GPU or an NPU through these. Asking OpenVINO would slow every start."""
-    return sys.platform != "linux" or any(
-        Path("/dev", name).exists() for name in ("dri", "accel", "dxg")
-    )
 
 
 @functools.cache

@@ -15,8 +15,8 @@ from intel_spec.models.layers.description import Description
 from intel_spec.models.storage.bundle import Json, ModelFolder
 
 Storage = Literal["checkpoint", "IR", "safetensors", "GGUF", "float GGUF"]
-# OpenVINO can page the cache of a pageable model. A recurrent state or a cap on scores prevents it.
-Form = Literal["pageable model", "unpageable model", "encoder-decoder", "head"]
+# OpenVINO can page the cache of a pageable model. A cap on the scores prevents it.
+Form = Literal["pageable model", "unpageable model", "hybrid", "encoder-decoder", "head"]
 
 _QUANTIZED = re.compile(rb'element_type="(?:[ui][1-8]|nf4|f[48]e\w+)"')
 
@@ -59,7 +59,7 @@ def read_info(folder: ModelFolder) -> ModelInfo:
     return ModelInfo(
         folder,
         _storage(folder),
-        "unpageable model" if description and description.is_recurrent else form,
+        "hybrid" if description and description.is_recurrent else form,
         folder.text_config,
         folder.graph.read_bytes() if folder.graph.is_file() else b"",
         "cpu" if folder.is_quantized_gguf else folder.record.get("device"),

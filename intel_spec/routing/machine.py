@@ -11,7 +11,6 @@ from intel_spec.hardware.devices import (
     find_openvino_devices,
     find_torch_devices,
     has_openvino,
-    may_have_accelerators,
 )
 from intel_spec.hardware.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.routing.options import LoadOptions, parse_device
@@ -28,7 +27,7 @@ class Machine:
 
     @classmethod
     def here(cls) -> "Machine":
-        return cls(find_cpu(), has_openvino(), find_accelerators, find_torch_devices)
+        return cls(find_cpu(), has_openvino(), find_openvino_devices, find_torch_devices)
 
     def devices(self, backends: Sequence[str]) -> list[Device]:
         of_torch = self.torch_devices() if TORCH in backends else ()
@@ -47,7 +46,3 @@ class Machine:
         raise UsageError(
             f"There is no {options.device} here, only {present}. {cure or 'Choose one of those.'}"
         )
-
-
-def find_accelerators() -> Sequence[Device]:
-    return find_openvino_devices() if may_have_accelerators() else ()

@@ -26,13 +26,13 @@ class Row:
 
 
 _CPU, _CPU_OR_GPU, _TORCHS = ("cpu",), ("cpu", "gpu"), ("cpu", "hpu", "xpu")
-_CAUSAL: tuple[Form, ...] = ("pageable model", "unpageable model")
+_CAUSAL: tuple[Form, ...] = ("pageable model", "unpageable model", "hybrid")
 
 ENGINES = (
     Row("executor", OPENVINO, _CPU, "native", _CAUSAL, to_executor, is_executor=True),
     Row("native paged", OPENVINO, _CPU, "native", ("pageable model",), to_extension),
-    Row("stock paged", OPENVINO, _CPU_OR_GPU, "stock", ("pageable model",)),
-    Row("stateful", OPENVINO, _CPU_OR_GPU, "stock", ("unpageable model",)),
+    Row("stock paged", OPENVINO, _CPU_OR_GPU, "stock", ("pageable model", "hybrid")),
+    Row("stateful", OPENVINO, _CPU_OR_GPU, "stock", ("unpageable model", "hybrid")),
     Row("npu", OPENVINO, ("npu",), "stock", _CAUSAL, to_npu),
     Row("native seq2seq", OPENVINO, _CPU, "native", ("encoder-decoder",), to_extension),
     Row("stock seq2seq", OPENVINO, _CPU, "stock", ("encoder-decoder",)),

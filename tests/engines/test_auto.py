@@ -1,6 +1,8 @@
 """`device="auto"` beside an accelerator, which has to earn its place."""
 
 import contextlib
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import openvino.opset15 as opset
@@ -9,11 +11,12 @@ import pytest
 from intel_spec import Session, export_bundle
 from intel_spec.engines import audition
 from intel_spec.engines.executor.runner import ExecutorRunner
-from intel_spec.engines.openvino.paged.runner import GraphRunner
+from intel_spec.engines.openvino.paged import loading
 from intel_spec.hardware import software
+from intel_spec.hardware.devices import Device, find_cpu
+from intel_spec.routing import machine
 from support.checks import manifest_of
 from support.gaudi import Bridge
-from support.gpu import Plugin
 
 pytestmark = pytest.mark.usefixtures("library", "empty_cache")
 
@@ -25,7 +28,7 @@ def seconds(monkeypatch):
 
     def scripted(runner):
         assert real(runner) > 0
-        script["timed"].append({ExecutorRunner: "cpu", GraphRunner: "gpu"}[type(runner)])
+        script["timed"].append("cpu" if isinstance(runner, ExecutorRunner) else "gpu")
         return script[script["timed"][-1]]
 
     monkeypatch.setattr(audition, "answer_seconds", scripted)
@@ -34,7 +37,24 @@ def seconds(monkeypatch):
 
 @pytest.fixture
 def gpu(monkeypatch, seconds):
-    return Plugin(monkeypatch)
+    """What is routed to this made-up GPU runs on the CPU, after `tamper` has seen its graph."""
+    state = SimpleNamespace(compiled=[], driver="25.13.33276", tamper=lambda model: None)
+    load_paged, compile_model = loading.load_paged, loading.compile_model
+
+    def compile_tampered(core, model, *rest):
+        state.compiled.append(model)
+        state.tamper(model)
+        return compile_model(core, model, *rest)
+
+    def load_on_cpu(route, *rest):
+        runner, engine = load_paged(replace(route, device=find_cpu()), *rest)
+        return runner, replace(engine, device=route.device.label)
+
+    monkeypatch.setattr(loading, "compile_model", compile_tampered)
+    monkeypatch.setattr(loading, "load_paged", load_on_cpu)
+    monkeypatch.setattr(software, "driver_versions", lambda _: [state.driver])
+    monkeypatch.setattr(machine, "find_openvino_devices", lambda: [Device("gpu", 1, "Arc B580")])
+    return state
 
 
 def scale_logits(factor):
@@ -109,7 +129,7 @@ def test_a_verdict_goes_stale_with_what_it_rests_on(checkpoint, gpu, seconds, mo
     assert is_checked()
     monkeypatch.setattr(software, "library_versions", lambda: ["openvino 2027.0"])
     assert is_checked()
-    assert is_checked(ov_config={"GPU_ENABLE_SDPA_OPTIMIZATION": "NO"})
+    assert is_checked(ov_config={"NUM_STREAMS": 1})
     assert is_checked(checkpoint(noise=0.12))
 
 

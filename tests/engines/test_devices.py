@@ -20,8 +20,19 @@ from intel_spec.routing.choice import route_here
 from intel_spec.serving import replicas
 from intel_spec.text.prompts.dataset import Entry
 from support.gaudi import Bridge
-from support.gpu import properties_of
 from support.tiny import tiny_model
+
+
+def properties_of(name, units, vendor="0x8086", has_xmx=False):
+    types = ov.properties.device.Type
+    return {
+        "FULL_DEVICE_NAME": name,
+        "DEVICE_ARCHITECTURE": f"GPU: vendor={vendor} arch=v12.0.0",
+        "DEVICE_TYPE": types.DISCRETE if "dGPU" in name else types.INTEGRATED,
+        "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8", *["GPU_HW_MATMUL"] * has_xmx],
+        "GPU_EXECUTION_UNITS_COUNT": units,
+    }
+
 
 NVIDIA = properties_of("NVIDIA GeForce RTX 4060 (dGPU)", 24, vendor="0x10de")
 IRIS = properties_of("Intel(R) Iris(R) Xe Graphics (iGPU)", 96)
@@ -42,7 +53,8 @@ def place(monkeypatch, tmp_path):
         core.available_devices = ["CPU", *listed]
         core.get_property.side_effect = lambda at, name: listed[at][name]
         monkeypatch.setattr(ov, "Core", lambda: core)
-        monkeypatch.setattr(machine, "find_accelerators", devices.find_openvino_devices.__wrapped__)
+        uncached = devices.find_openvino_devices.__wrapped__
+        monkeypatch.setattr(machine, "find_openvino_devices", uncached)
         return route_here(ModelFolder(tmp_path, {"device": planned}), device=device).device.label
 
     return settle

@@ -5,10 +5,11 @@ import openvino as ov
 import pytest
 
 from intel_spec.decoding.runner import Feed
+from intel_spec.engines import dispatch
 from intel_spec.engines.base.conformance import feed, logits_of
 from intel_spec.engines.base.paged.runner import split_into_passes
+from intel_spec.engines.openvino.paged import trees
 from support.checks import FINE, mean_kl, open_runner
-from support.gpu import Plugin
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 420).tolist()
 
@@ -38,43 +39,51 @@ def test_passes_are_bounded_and_share_out_the_logits():
     ]
 
 
+def test_a_kept_branch_is_read_again_by_a_fork_and_by_a_further_tree(bundle):
+    runner = open_runner(bundle, kernels="stock")
+    runner.forward([Feed(slot := runner.open(), 0, TOKENS[:20])])
+    runner.forward([Feed(slot, 20, [TOKENS[20], 9, TOKENS[21]], 3, [-1, 0, 0])])
+    runner.keep_path(slot, 21, [22])
+    forked = feed(runner, runner.fork(slot, 22), 22, TOKENS[22:24])
+    [tree] = runner.forward([Feed(slot, 22, [TOKENS[22], 9, TOKENS[23]], 3, [-1, 0, 0])])
+    expected = logits_of(runner, TOKENS[:24])[22:]
+    np.testing.assert_allclose([forked, [tree.row(0), tree.row(2)]], [expected] * 2, atol=0.01)
+
+
+def test_a_device_that_ignores_a_trees_mask_checks_chains(bundle, monkeypatch, caplog):
+    runner = open_runner(bundle, kernels="stock")
+    dispatch._check_accelerator(runner, "gpu")
+    assert runner.limits.trees
+    monkeypatch.setattr(trees, "_ancestors", lambda parents: np.ones(len(parents) ** 2))
+    dispatch._check_accelerator(runner, "gpu")
+    assert (runner.limits.trees, "ignores the mask" in caplog.text) == (False, True)
+
+
 @pytest.fixture
-def gpu(monkeypatch):
-    return Plugin(monkeypatch)
+def hybrid(checkpoint, exported):
+    return open_runner(exported(checkpoint("qwen3_5_text")), kernels="stock")
 
 
-def test_a_gpus_cache_is_made_by_its_context_and_survives_growing(bundle, gpu):
-    actual = logits_of(open_runner(bundle, device="GPU.1"), TOKENS, step=60)
-    [properties] = gpu.compiled
-    assert gpu.tensors > 4
-    assert properties["KV_CACHE_PRECISION"] == "f16"
-    assert "B580" in properties["CACHE_DIR"]
-    assert ov.get_version()[:8] in properties["CACHE_DIR"]
-    expected = logits_of(open_runner(bundle, device="cpu", kernels="stock"), TOKENS, step=60)
-    np.testing.assert_allclose(actual, expected, atol=1e-4)
+def test_a_hybrid_goes_back_to_any_guess_and_keeps_no_older_state(hybrid):
+    hybrid.forward([Feed(slot := hybrid.open(), 0, TOKENS[:10], 1, None, 10)])
+    for at in range(10, 100, 3):
+        hybrid.forward([Feed(slot, at, TOKENS[at : at + 6], 6, None, at + 1)])
+        assert [hybrid.resumable(slot, at + n) for n in range(7)] == [0, *range(at + 1, at + 7)]
+    hybrid.release(slot)
+    assert hybrid.tables.pages_in_use == 1  # the zeros
 
 
-def test_a_gpus_cache_keeps_nothing_of_what_its_memory_held(bundle, gpu):
-    """A kernel may weigh a page's unwritten end with zero, and zero times NaN is NaN."""
-    runner = open_runner(bundle, device="GPU.1")
-    for length in 5, 300:  # the first allocation, and a growth
-        assert np.isfinite(logits_of(runner, TOKENS[:length])).all()
-        assert runner.cache.tensors
-        for cache in runner.cache.tensors.values():
-            cache.copy_to(copy := ov.Tensor(ov.Type.f16, cache.get_shape()))
-            assert np.isfinite(copy.data).all()
-
-
-def test_on_a_gpu_a_fork_copies_its_page_and_an_early_exit_shares_the_cache(bundle, gpu):
-    def logits_after_a_fork(runner):
-        runner.forward([Feed(parent := runner.open(), 0, TOKENS[:50])])
-        child = runner.fork(parent, 45)
-        early = feed(runner.early_exit(1), child, 45, TOKENS[100:104])
-        return [early, feed(runner, child, 45, TOKENS[60:64]), feed(runner, parent, 50, TOKENS[:4])]
-
-    actual = logits_after_a_fork(open_runner(bundle, device="GPU.1"))
-    expected = logits_after_a_fork(open_runner(bundle, device="cpu", kernels="stock"))
-    np.testing.assert_allclose(actual, expected, atol=1e-4)
+def test_a_hybrids_interrupted_pass_leaves_no_state(hybrid, monkeypatch):
+    hybrid.forward([Feed(slot := hybrid.open(), 0, TOKENS[:10])])
+    with monkeypatch.context() as patch:
+        patch.setattr(ov.InferRequest, "infer", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            feed(hybrid, slot, 10, TOKENS[50:54])
+    assert hybrid.resumable(slot, 14) == 10
+    actual = feed(hybrid, slot, 10, TOKENS[10:14])
+    hybrid.release(slot)
+    assert hybrid.tables.pages_in_use == 1
+    np.testing.assert_allclose(actual, logits_of(hybrid, TOKENS[:14])[10:], atol=0.01)
 
 
 @pytest.mark.parametrize(("export", "bound"), [({}, 1e-6), ({"weight_format": "int4"}, 1e-3)])

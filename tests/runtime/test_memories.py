@@ -9,6 +9,7 @@ import pytest
 from intel_spec import IntelSpecError, Session
 from intel_spec.decoding.runner import Feed
 from intel_spec.engines.base.conformance import logits_of
+from intel_spec.engines.openvino.paged import graph
 from intel_spec.kernels.arithmetic import PAGE_TOKENS
 from support.checks import FINE, assert_accepted_and_rejected, open_runner
 
@@ -187,7 +188,25 @@ def test_a_cache_that_cannot_hold_the_states_is_refused(checkpoint, exported):
 
 
 @pytest.mark.parametrize("family", ["qwen3_5_text", "lfm2"])
-def test_other_kernels_decode_a_hybrid_plainly_and_say_why(open_pair, family, caplog):
+def test_stock_kernels_speculate_on_a_hybrid_and_resume_at_a_turns_end(open_pair, family):
+    session, exact = open_pair(family, kernels="stock"), open_pair(family, **FINE)
+    fast = session.generate(PROMPT, num_assistant_tokens=4, **NEW)
+    assert fast.token_ids == exact.generate(PROMPT, speculate=False, **NEW).token_ids
+    assert_accepted_and_rejected(fast.stats)
+    turn = [*PROMPT, 2]  # which is <|im_end|>
+    session.generate([9, *turn, *range(40, 50)], max_new_tokens=4)
+    edited = session.generate([9, *turn, *range(60, 70)], **NEW)
+    assert edited.stats.cached_tokens == 1 + len(turn)
+    assert edited.token_ids == exact.generate([9, *turn, *range(60, 70)], **NEW).token_ids
+    with pytest.raises(IntelSpecError, match="Only the executor can leave a hybrid early"):
+        session.generate(PROMPT, assistant_early_exit=1)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "lfm2"])
+def test_a_hybrid_that_cannot_be_paged_decodes_plainly_and_says_why(
+    open_pair, family, caplog, monkeypatch
+):
+    monkeypatch.setattr(graph, "paged_attention_transformation", lambda *_, **__: None)
     session = open_pair(family, kernels="stock")
     assert "decodes plainly" in session.engine.reason
     assert "decodes plainly" in caplog.text

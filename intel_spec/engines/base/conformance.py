@@ -19,7 +19,7 @@ Check = Callable[[Runner], Both | None]  # None if the runner lacks the feature
 
 TOKENS: list[int] = np.random.default_rng(0).integers(3, 259, 420).tolist()
 # Of the logits' spread. Sixteen bits stay far below it, and a trace of other tokens above.
-_ROLLBACK_ERROR = 0.1
+_TRACE_OF_TOKENS = 0.1
 
 
 def feed(runner: Runner, slot: Slot, start: int, tokens: Sequence[int]) -> Floats:
@@ -47,14 +47,27 @@ def check_rollback(runner: Runner, device: str) -> None:
     feed(runner, slot, 6, wrong[4:])
     again = feed(runner, slot, 2, right)
     runner.release(slot)
-    with np.errstate(all="ignore"):
-        error = (again - fresh).std() / fresh.std()
-    if error > _ROLLBACK_ERROR:
+    if (error := _error(again, fresh)) > _TRACE_OF_TOKENS:
         raise ModelError(
             f"On {device}, guesses that are taken back change the later logits, by {error:.0%} of "
             "their spread, so the text would be nonsense. Update the driver, or choose another "
             f"device. `intel-spec selftest --device {device}` writes a report of it."
         )
+
+
+def masks_trees(runner: Runner) -> bool:
+    """Whether the last of eight rivals is blind to the others."""
+    tokens = [each % runner.limits.vocabulary for each in TOKENS[:10]]
+    runner.forward([Feed(slot := runner.open(), 0, tokens[:1])])
+    [rival] = runner.forward([Feed(slot, 1, tokens[1:], 1, [-1] + [0] * 8)])
+    alone = feed(runner, slot, 2, tokens[-1:])[0]
+    runner.release(slot)
+    return not _error(rival.row(0), alone) > _TRACE_OF_TOKENS
+
+
+def _error(found: Floats, due: Floats) -> float:
+    with np.errstate(all="ignore"):
+        return float((found - due).std() / due.std())
 
 
 def _stepwise(runner: Runner, step: int) -> Both:
@@ -130,17 +143,30 @@ def _forked(runner: Runner, length: int) -> Both | None:
     return np.concatenate(found), np.concatenate([forked, logits_of(runner, TOKENS[:55])[50:]])
 
 
-def _branched(runner: Runner, parents: Sequence[int], path: Sequence[int]) -> Both | None:
+def _branched(
+    runner: Runner, parents: Sequence[int], path: Sequence[int], cached: int = 29
+) -> Both | None:
     """The path is then kept, and the text goes on after it."""
     if not runner.limits.trees:
         return None
     nodes = TOKENS[100 : 100 + len(parents)]
-    runner.forward([Feed(slot := runner.open(), 0, TOKENS[:29])])
-    [tree] = runner.forward([Feed(slot, 29, nodes, len(nodes), parents)])
+    slot, rest = runner.open(), TOKENS[cached:29]
+    if cached:
+        runner.forward([Feed(slot, 0, TOKENS[:cached])])
+    parents = [*range(-1, len(rest) - 1), *(len(rest) + parent for parent in parents)]
+    [tree] = runner.forward([Feed(slot, cached, rest + nodes, len(nodes), parents)])
     cast(TreeRunner, runner).keep_path(slot, 30, [29 + node for node in path[1:]])
     found = np.array([*map(tree.row, path), *feed(runner, slot, 29 + len(path), TOKENS[50:52])])
     runner.release(slot)
     return found, logits_of(runner, TOKENS[:29] + [nodes[n] for n in path] + TOKENS[50:52])[29:]
+
+
+def _from_one_token(runner: Runner) -> Both | None:
+    if not runner.limits.trees:
+        return None
+    [tree] = runner.forward([Feed(slot := runner.open(), 0, TOKENS[:4], 4, [-1, 0, 0, 2])])
+    runner.release(slot)
+    return np.array([*map(tree.row, (0, 2, 3))]), logits_of(runner, [TOKENS[0], *TOKENS[2:4]])
 
 
 def _variants(
@@ -165,6 +191,10 @@ CHECKS: dict[str, Check] = {
     "a small tree's path equals the chain": functools.partial(
         _branched, parents=[-1, 0, 1, 0, 3, 1, 4], path=[0, 3, 4, 6]
     ),
+    "a tree in the prompt's own pass equals the chain": functools.partial(
+        _branched, parents=[-1, 0, 0, 2], path=[0, 2, 3], cached=0
+    ),
+    "a tree after one token equals the chain": _from_one_token,
     "a large tree's path equals the chain": functools.partial(
         _branched, parents=[-1, 0, *range(19)], path=range(0, 21, 2)
     ),

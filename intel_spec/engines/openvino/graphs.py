@@ -7,7 +7,7 @@ from typing import Any
 import openvino as ov
 
 from intel_spec.engines.openvino.embeddings import join_embeddings
-from intel_spec.engines.openvino.mending import cap_scores, scale_waves
+from intel_spec.engines.openvino.mending import cap_scores, part_unlike_groups, scale_waves
 from intel_spec.engines.openvino.output_head import trim_head
 from intel_spec.errors import ModelError, UsageError, summarize
 from intel_spec.models.families import is_recurrent
@@ -56,6 +56,8 @@ def read_decoder(
 def compile_model(
     core: ov.Core, model: ov.Model, device: str, ours: Mapping[str, Any], users: Mapping[str, Any]
 ) -> ov.CompiledModel:
+    if device.startswith("GPU"):
+        part_unlike_groups(model)
     try:
         return core.compile_model(model, device, {**ours, **users})
     except RuntimeError as error:

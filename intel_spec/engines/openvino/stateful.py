@@ -28,7 +28,7 @@ from intel_spec.errors import UsageError
 from intel_spec.routing.route import Route
 
 _SLOTS = 4  # unless max_batch says otherwise. Each has states and scratch memory of its own
-PLAIN = "it decodes plainly, since only our executor, on a CPU, can roll its state back"
+PLAIN = "it decodes plainly, since this graph cannot take a guess back"
 
 
 class StatefulRunner:

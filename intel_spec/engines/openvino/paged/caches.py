@@ -11,6 +11,7 @@ from intel_spec.engines.base.paged.cache import Cache
 from intel_spec.engines.base.paged.pages import PageTable
 from intel_spec.kernels.ops import AttentionShape
 
+CACHE, STATE_TABLE = "_cache.", "_state_table."  # in the names of a graph's inputs
 Layouts = Mapping[tuple[str, str], AttentionShape]  # of native caches, by their inputs' names
 
 
@@ -64,7 +65,7 @@ class PagedCache(Cache):
         page_tokens: int,
         memory: HostMemory,
         layouts: Layouts,
-        marker: str = "_cache.",
+        marker: str = CACHE,
     ) -> None:
         super().__init__(PageTable(page_tokens, self._grow, self._copy_page))
         self.layouts = {names: shape for names, shape in layouts.items() if marker in names[0]}

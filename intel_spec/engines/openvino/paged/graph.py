@@ -11,10 +11,13 @@ from intel_spec.engines.openvino.graphs import read_decoder
 from intel_spec.engines.openvino.output_head import find_head
 from intel_spec.engines.openvino.paged.layers import add_taps, exit_after
 from intel_spec.errors import ModelError, summarize
+from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.ops import named_input
-from intel_spec.models.families import describe_or_none
+from intel_spec.models.families import describe_or_none, is_recurrent
 from intel_spec.models.layers.description import Tap
 from intel_spec.models.storage.bundle import ModelFolder
+
+TREE_MASK = "qq_bias"
 
 
 def read_paged_model(
@@ -23,10 +26,11 @@ def read_paged_model(
     output_ids: Sequence[int] | None,
     layers: int | None = None,
     taps: Sequence[Tap] = (),
+    masks_trees: bool = False,
 ) -> tuple[ov.Model, int]:
     """The graph and its vocabulary. It takes `logit_rows`, the tokens for which logits are due."""
     model, vocabulary = read_decoder(core, folder, output_ids)
-    _page(model, folder)
+    _page(model, folder, masks_trees)
     if layers:
         exit_after(model, layers)
     if folder.sees:
@@ -41,12 +45,14 @@ def read_paged_model(
     return model, vocabulary
 
 
-def _page(model: ov.Model, folder: ModelFolder) -> None:
+def _page(model: ov.Model, folder: ModelFolder, masks_trees: bool) -> None:
     try:
-        paged_attention_transformation(model)
+        paged_attention_transformation(model, allow_qq_bias=masks_trees)
         if any(node.get_type_name() == "ReadValue" for node in model.get_ops()):
             raise RuntimeError("some state is left over")
     except RuntimeError as error:
+        if is_recurrent(folder.config):
+            raise NotCoveredError(f"OpenVINO cannot page it ({summarize(error)})") from error
         raise ModelError(
             f"OpenVINO cannot page the attention of the {folder.model_type} model in {folder.path} "
             f"({summarize(error)}). Use a decoder such as Llama, Qwen or Mistral."

@@ -11,6 +11,7 @@ from intel_spec.kernels.ops import PAGED_ATTENTION
 from intel_spec.models.layers.description import Description, Tap
 
 TAP_PREFIX = "tap."
+_MIXERS = PAGED_ATTENTION, "PagedCausalConv1D"  # each layer has one
 
 
 def exit_after(model: ov.Model, layers: int) -> None:
@@ -59,8 +60,8 @@ def _find_layers(model: ov.Model) -> tuple[dict[int, ov.Node], dict[int, ov.Node
         if kind == "ShapeOf":
             continue
         if known or (kind == "Parameter" and "input_ids" in node.output(0).names):
-            layers[node] = max(known, default=-1) + (kind == PAGED_ATTENTION)
-        if kind == PAGED_ATTENTION:
+            layers[node] = max(known, default=-1) + (kind in _MIXERS)
+        if kind in _MIXERS:
             attentions[layers[node]] = node
         # Gemma 4 scales the last residual sum by a constant.
         is_scaled = (

@@ -11,8 +11,10 @@ from intel_spec.decoding.runner import Feed, Floats, Limits
 from intel_spec.engines.base.paged.runner import PagedRunner
 from intel_spec.engines.openvino.embeddings import EMBEDDINGS, embedding_inputs
 from intel_spec.engines.openvino.mending import FREQUENCIES
-from intel_spec.engines.openvino.paged.caches import PagedCache
+from intel_spec.engines.openvino.paged.caches import CACHE, STATE_TABLE, PagedCache
+from intel_spec.engines.openvino.paged.graph import TREE_MASK
 from intel_spec.engines.openvino.paged.layers import TAP_PREFIX
+from intel_spec.errors import UsageError
 from intel_spec.kernels.executor import AXES
 from intel_spec.models.layers.attention import Rope
 
@@ -30,7 +32,7 @@ class GraphRunner(PagedRunner):
     ) -> None:
         """Each pass brings the frequencies of `rope`. `shorten` compiles an early exit."""
         self._ports = {port.get_any_name(): port for port in compiled.inputs}
-        trees = limits.trees and bool(cache.layouts)
+        trees = limits.trees and (bool(cache.layouts) or TREE_MASK in self._ports)
         self._taps = [port for port in compiled.outputs if TAP_PREFIX in str(port.get_names())]
         width = sum(port.get_partial_shape()[-1].get_length() for port in self._taps)
         super().__init__(
@@ -42,13 +44,16 @@ class GraphRunner(PagedRunner):
         self._inputs = {
             name: (port, port.get_element_type().to_dtype())
             for name, port in self._ports.items()
-            if "_cache" not in name
+            if CACHE not in name and STATE_TABLE not in name
         }
         cache.bind(compiled, self._request)
 
     def early_exit(self, layers: int) -> "GraphRunner":
         """On the same cache and slots."""
-        assert self._shorten
+        if not self._shorten:
+            raise UsageError(
+                "Only the executor can leave a hybrid early. Drop assistant_early_exit."
+            )
         limits = replace(self.limits, short_context=None)  # only the whole model can read again
         return GraphRunner(self._shorten(layers), limits, self.cache, self._rope)
 
@@ -66,15 +71,17 @@ class GraphRunner(PagedRunner):
 
     def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:
         layout = self._lay_out(pieces)
-        positions = layout["positions"][::AXES]
+        axes = np.reshape(layout["positions"], (-1, AXES)).T
+        places = [piece.start + n for piece in pieces for n in range(len(piece.tokens))]
+        has_axes = len(self._ports["position_ids"].get_partial_shape()) > 1
         return embedding_inputs(self._ports, layout["token_ids"]) | {
             "input_ids": layout["token_ids"],
-            "position_ids": positions,
+            "position_ids": [places, *axes] if has_axes else axes[0],
             "parents": layout["parents"],
             "past_lens": layout["past_lengths"],
             "subsequence_begins": layout["token_begins"],
             "block_indices": layout["pages"],
             "block_indices_begins": layout["page_begins"],
-            "max_context_len": max(positions) + 1,
+            "max_context_len": max(places) + 1,
             "logit_rows": layout["picked"] or [0],  # not every kernel takes an empty tensor
         }
