@@ -99,7 +99,7 @@ def test_a_head_reads_its_targets_taps(checkpoint, exported, tmp_path, family):
 
 def test_a_hybrid_sees(exported, tmp_path):
     save_seeing(tmp_path, "qwen3_5")
-    sessions = (Session(exported(tmp_path), device=device) for device in ("cpu", "gpu"))
+    sessions = Session(exported(tmp_path), **FINE), Session(exported(tmp_path), device="gpu")
     due, found = (each.generate(chat_about(picture()), max_new_tokens=6) for each in sessions)
     assert found.token_ids == due.token_ids
 
