@@ -1,5 +1,6 @@
 """Measures what this CPU can do at most, and how near the executor's passes come to that."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -162,7 +163,11 @@ def format_standing(standing: Standing) -> str:
 
 
 def _uses(description: Description) -> Iterator[tuple[Linear, int]]:
-    """Yields each matrix of the blocks, and how many of its experts a token meets."""
-    chosen = {each.router.rows: each.chosen for each in description.parts(Experts)}
+    """Yields each matrix of the blocks, and how many of its stack a token meets."""
+    chosen = {
+        stack: layer.chosen
+        for layer in description.parts(Experts)
+        for stack in (layer.each.gate, layer.each.up, layer.each.down)
+    }
     for linear in description.linears():
-        yield linear, chosen[linear.stack[0]] if linear.stack else 1
+        yield linear, chosen.get(linear, math.prod(linear.stack))

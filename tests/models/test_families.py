@@ -18,7 +18,7 @@ from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.sources import find_source
 from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import FINE, manifest_of, mean_kl, median_kl, open_runner
-from support.tiny import save_checkpoint
+from support.tiny import load_model, save_checkpoint
 from support.weights import dequantized, weight_of
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 70).tolist()
@@ -47,6 +47,22 @@ CASES = {
     "qwen3_5_text": {"linear_value_head_dim": 48, "attention_bias": True},
     "qwen3_5_moe_text": {"tie_word_embeddings": True},
     "lfm2": {"conv_bias": True, "block_multiple_of": 32, "block_ffn_dim_multiplier": 1.3},
+    "lfm2_moe": {"routed_scaling_factor": 1.7},
+    "lfm2_moe without preferences": {"use_expert_bias": False, "norm_topk_prob": False},
+    "lfm3": {"attention_bias": True, "conv_bias": True},
+    "ministral3": WINDOW,
+    "muse_glimmer_text": {
+        "attention_bias": True,
+        "final_logit_softcapping": 1.0,
+        "post_norm_eps": 0.01,
+    },
+    "qwen3_next": {"norm_topk_prob": False, "linear_value_head_dim": 48},
+    "nemotron_h": {"use_bias": True, "mlp_bias": True, "routed_scaling_factor": 2.5},
+    "granitemoehybrid": {"mamba_n_groups": 2, "residual_multiplier": 0.4, "logits_scaling": 0.5},
+    "granitemoehybrid with positions": {"num_local_experts": 0, "position_embedding_type": "rope"},
+    "glm4_moe_lite": {"attention_bias": True, "n_shared_experts": 2},
+    "glm4_moe_lite with plain queries": {"q_lora_rank": None, "rope_interleave": False},
+    "gemma4_unified_text": {},
     "gpt_oss": {},
     "gemma4_text": {},
     "gemma4_text with experts": {
@@ -78,9 +94,7 @@ def sources(tmp_path_factory):
 
 @torch.no_grad()
 def logits_by_transformers(source, matrices=None, **changes):
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        source, attn_implementation="eager", **changes
-    )
+    model = load_model(source, attn_implementation="eager", **changes)
     for name, values in (matrices or {}).items():
         weight_of(model, name).copy_(torch.tensor(values))
     return model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
@@ -159,8 +173,7 @@ def test_an_export_by_optimum_gives_its_own_graphs_logits(
 
 @pytest.mark.parametrize("family", ["llama", "mistral"])
 def test_optimum_intel_and_genai_open_a_direct_bundle(sources, exported, family):
-    import openvino_genai
-    from optimum.intel import OVModelForCausalLM
+    openvino_genai, optimum = map(pytest.importorskip, ("openvino_genai", "optimum.intel"))
 
     folder = exported(sources(family), weight_format="fp32")
     reference = transformers.AutoModelForCausalLM.from_pretrained(sources(family))
@@ -169,7 +182,7 @@ def test_optimum_intel_and_genai_open_a_direct_bundle(sources, exported, family)
         "attention_mask": torch.tensor([[0] * 4 + [1] * 10, [1] * 14]),
     }
     exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
-    theirs = OVModelForCausalLM.from_pretrained(folder, ov_config=exact)
+    theirs = optimum.OVModelForCausalLM.from_pretrained(folder, ov_config=exact)
     for options in {"max_new_tokens": 12}, {"max_new_tokens": 6, "num_beams": 2}:
         assert theirs.generate(**batch, **options).equal(reference.generate(**batch, **options))
     text = openvino_genai.LLMPipeline(str(folder), "CPU", **exact).generate(

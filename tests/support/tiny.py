@@ -50,6 +50,45 @@ _GEMMA4 = _LLAMA_LIKE | {
     "final_logit_softcapping": 3.0,
 }
 _SIZES = {
+    "qwen3_next": _QWEN3_5
+    | _EXPERTS
+    | {"shared_expert_intermediate_size": 64, "rope_parameters": {"rope_theta": 100.0}},
+    "lfm2_moe": _LLAMA_LIKE
+    | _EXPERTS
+    | {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
+    | {"num_dense_layers": 1, "tie_word_embeddings": False},
+    "lfm3": _LLAMA_LIKE
+    | {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "sliding_attention"]}
+    | {"head_dim": 32, "sliding_window": 8, "tie_word_embeddings": False},
+    "ministral3": _LLAMA_LIKE
+    | {
+        "head_dim": 32,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 1e4,
+            "factor": 32.0,
+            "original_max_position_embeddings": 16,
+            "llama_4_scaling_beta": 0.3,
+            "mscale": 1.0,
+            "mscale_all_dim": 1.0,
+        },
+    },
+    "muse_glimmer_text": _LLAMA_LIKE | {"head_dim": 32, "sliding_window": 8},
+    "gemma4_unified_text": {n: v for n, v in _GEMMA4.items() if "per_layer" not in n}
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "num_kv_shared_layers": 0}
+    | {"use_double_wide_mlp": False},
+    "nemotron_h": {n: v for n, v in _LLAMA_LIKE.items() if n != "num_hidden_layers"}
+    | {"hybrid_override_pattern": "M-M*E", "head_dim": 32, "n_routed_experts": 6}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 48, "n_groups": 2, "ssm_state_size": 16}
+    | {"moe_intermediate_size": 96, "moe_shared_expert_intermediate_size": 64},
+    "granitemoehybrid": _LLAMA_LIKE
+    | {"num_hidden_layers": 3, "layer_types": ["mamba", "attention", "mamba"]}
+    | {"mamba_n_heads": 8, "mamba_d_state": 16, "mamba_chunk_size": 16}
+    | {"num_local_experts": 6, "shared_intermediate_size": 64, "attention_multiplier": 0.1},
+    "glm4_moe_lite": _LLAMA_LIKE
+    | {"num_key_value_heads": 4, "n_routed_experts": 6, "num_experts_per_tok": 2}
+    | {"moe_intermediate_size": 96, "kv_lora_rank": 64, "q_lora_rank": 96, "v_head_dim": 48}
+    | {"qk_rope_head_dim": 16, "qk_nope_head_dim": 32},
     "qwen3_moe": _LLAMA_LIKE | _EXPERTS | {"head_dim": 32, "norm_topk_prob": True},
     "qwen2_moe": _LLAMA_LIKE
     | _EXPERTS
@@ -110,16 +149,40 @@ def text_config(model_type, **config):
 def tiny_model(model_type="llama", noise=0.0, rows=VOCABULARY, **config):
     """With `noise`, a perturbed copy of the model without it: a draft that is often right."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **text_config(model_type, **config))
-    )
+    sizes = transformers.AutoConfig.for_model(model_type, **text_config(model_type, **config))
+    if model_type == "muse_glimmer_text":  # which has no class without an encoder
+        model = transformers.AutoModelForImageTextToText.from_config(_with_encoder(sizes))
+    else:
+        model = transformers.AutoModelForCausalLM.from_config(sizes)
     perturb(model, noise)
-    if model_type == "gemma4_text":  # whose attention is scaled by these weights alone
+    if model_type.startswith("gemma4"):  # whose attention is scaled by these weights alone
         for layer in model.model.layers:
             layer.self_attn.q_norm.weight.data *= layer.self_attn.head_dim**-0.5
     if rows != VOCABULARY:
         model.resize_token_embeddings(rows, mean_resizing=False)
     return model.eval()
+
+
+def _with_encoder(text):
+    encoder = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    sizes = {
+        "out_hidden_size": 128,
+        "projector_hidden_size": 32,
+        "image_token_id": 1,
+        "video_token_id": 2,
+    }
+    return transformers.MuseGlimmerConfig(
+        text_config=text, vision_config=encoder | {"num_attention_heads": 2}, **sizes
+    )
+
+
+def load_model(folder, **options):
+    """Gives transformers' own model of a checkpoint."""
+    is_nested = transformers.AutoConfig.from_pretrained(folder).model_type == "muse_glimmer"
+    auto = (
+        transformers.AutoModelForImageTextToText if is_nested else transformers.AutoModelForCausalLM
+    )
+    return auto.from_pretrained(folder, **options)
 
 
 @torch.no_grad()
@@ -133,7 +196,7 @@ def perturb(model, noise, only=""):
         if name.endswith("A_log"):  # or the state would be gone after a few tokens
             weight -= 5
     for name, scalar in model.named_buffers():
-        if name.endswith("layer_scalar"):
+        if name.endswith(("layer_scalar", "expert_bias", "correction_bias")):
             scalar += 0.1 * torch.randn_like(scalar)
     for name, weight in model.named_parameters():
         weight += noise * (only in name) * weight.std() * torch.randn_like(weight)

@@ -9,6 +9,7 @@ from intel_spec.export.base.quantization import Quantization
 from intel_spec.export.direct.checkpoint import describe_source
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.states import Paged
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import Json
 
@@ -117,9 +118,7 @@ def _from_description(description: Description, config: Json) -> Facts:
     head = 0 if description.output.is_borrowed else math.prod(description.output.shape)
     tables = sum(math.prod(each.shape) for each in description.embeddings)
     others = tables if description.output.tied_to else tables + head
-    cached = sum(
-        2 * each.key.outputs for each in description.attentions.values() if each.source is None
-    )
+    cached = sum(2 * each.heads * each.size for each in description.states if type(each) is Paged)
     is_narrow = "16" in str(config.get("dtype") or config.get("torch_dtype"))
     return Facts(
         layers=len(description.blocks),

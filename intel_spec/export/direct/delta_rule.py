@@ -1,4 +1,4 @@
-"""Builds a delta net's recurrence, in the form that OpenVINO's plugins fuse."""
+"""Builds the recurrences of Mamba-2 and of a delta net, whose form OpenVINO's plugins fuse."""
 
 import numpy as np
 import openvino as ov
@@ -7,6 +7,7 @@ import openvino.opset13 as opset
 from intel_spec.export.direct.context import Context
 from intel_spec.export.direct.tensors import Tensors
 from intel_spec.models.layers.delta_net import DeltaNet
+from intel_spec.models.layers.mamba import Mamba
 
 _END = 2**63 - 1
 
@@ -33,7 +34,7 @@ def delta_rule(
             opset.multiply(heads, opset.divide(np.float32(1), length)), [0, 2, 1, 3]
         )
 
-    sizes = [mixer.key_heads * mixer.key_size] * 2 + [mixer.gate.rows]
+    sizes = [mixer.key_heads * mixer.key_size] * 2 + [mixer.gate.outputs]
     queries, keys, values = opset.variadic_split(joined, -1, sizes).outputs()
     times = opset.add(times, tensors.vector(mixer.time_biases))
     rates = opset.multiply(tensors.vector(mixer.rates), np.float32(-1))
@@ -52,7 +53,35 @@ def delta_rule(
     return mixed
 
 
-def _loop(*inputs: ov.Node, past: ov.Node) -> tuple[ov.Node, ov.Node]:
+def scan(
+    mixer: Mamba, tensors: Tensors, context: Context, joined: ov.Node, times: ov.Node
+) -> ov.Node:
+    """Gives [batch, head, token, element]."""
+
+    def by_head(joined: ov.Node, count: int) -> ov.Node:
+        heads = opset.reshape(joined, [0, 0, count, -1], special_zero=True)
+        serving = np.arange(mixer.heads) // (mixer.heads // count)
+        return opset.transpose(opset.gather(heads, serving, 2), [0, 2, 1, 3])
+
+    sizes = [mixer.gate.outputs] + [mixer.key_heads * mixer.key_size] * 2
+    values, keys, queries = opset.variadic_split(joined, -1, sizes).outputs()
+    steps = opset.softplus(opset.add(times, tensors.vector(mixer.time_biases)))
+    rates = opset.multiply(tensors.vector(mixer.rates), np.float32(-1))
+    past, keep = context.state("ssm", mixer.heads, mixer.key_size, mixer.value_size)
+    mixed, state = _loop(
+        by_head(queries, mixer.key_heads),
+        by_head(keys, mixer.key_heads),
+        by_head(values, mixer.heads),
+        opset.transpose(opset.multiply(rates, steps), [0, 2, 1]),
+        opset.transpose(steps, [0, 2, 1]),
+        past=past,
+        corrects=False,
+    )
+    keep(state)
+    return mixed
+
+
+def _loop(*inputs: ov.Node, past: ov.Node, corrects: bool = True) -> tuple[ov.Node, ov.Node]:
     """Loops over queries, keys, values, fadings and strengths, each [batch, head, token, ...]."""
     step = opset.parameter([], np.int32)
     slices = [
@@ -66,7 +95,7 @@ def _loop(*inputs: ov.Node, past: ov.Node) -> tuple[ov.Node, ov.Node]:
 
     faded = opset.multiply(before, column(opset.exp(slices[3])))
     recalled = opset.reduce_sum(opset.multiply(faded, column(key)), np.int32(-2), False)
-    change = opset.multiply(opset.subtract(value, recalled), slices[4])
+    change = opset.multiply(opset.subtract(value, recalled) if corrects else value, slices[4])
     after = opset.add(faded, opset.multiply(column(key), opset.unsqueeze(change, np.int32(-2))))
     output = opset.reduce_sum(opset.multiply(after, column(query)), np.int32(-2), True)
     outputs = opset.scatter_update(earlier, opset.unsqueeze(step, np.int32(0)), output, np.int32(2))

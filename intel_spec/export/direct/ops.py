@@ -8,14 +8,15 @@ import openvino.opset13 as opset
 from openvino.utils.node_factory import NodeFactory
 
 from intel_spec.export.direct.context import Context, shape_from, size_of
-from intel_spec.export.direct.delta_rule import delta_rule
+from intel_spec.export.direct.delta_rule import delta_rule, scan
 from intel_spec.export.direct.tensors import Tensors, named
 from intel_spec.export.direct.values import Value
-from intel_spec.models.layers.attention import Attention
+from intel_spec.models.layers.attention import Attention, Sharpening
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.mamba import Mamba
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.ir import KEPT_SUFFIX
@@ -35,6 +36,13 @@ class PlainOps(Ops[Value]):
             return Value(product, matrix.outputs, "rows", matrix.outputs, x.origin)
         return Value(self._tensors.linear(matrix, x.flat), matrix.outputs)
 
+    def linear_by_head(self, stack: Linear, x: Value) -> Value:
+        rows = opset.reshape(x.flat, [-1, *stack.stack, stack.inputs], False)
+        products = self._tensors.linear(stack, opset.transpose(rows, [1, 0, 2]))
+        width = stack.stack[0] * stack.rows
+        shape = shape_from(size_of(x.flat, 0), -1, width)
+        return Value(opset.reshape(opset.transpose(products, [1, 0, 2]), shape, False), width)
+
     def norm(self, norm: Norm, x: Value) -> Value:
         if norm.size != x.size:
             x = x.shaped("flat") if norm.size == x.width else x.shaped("split", norm.size)
@@ -53,12 +61,17 @@ class PlainOps(Ops[Value]):
                 node = NodeFactory("opset13").create("Swish", [node])
             case "gelu":
                 node = opset.gelu(node, approximation_mode="tanh")
+            case "squared relu":
+                node = opset.multiply(node, opset.relu(node))
             case _:
                 assert_never(kind)
         return ups.with_node(opset.multiply(node, ups.node)) if ups else gates.with_node(node)
 
     def gate(self, x: Value, gates: Value) -> Value:
-        return Value(opset.multiply(x.flat, opset.sigmoid(gates.flat)), x.width)
+        if gates.width in (1, x.width):
+            return Value(opset.multiply(x.flat, opset.sigmoid(gates.flat)), x.width)
+        x = x.shaped("split", x.width // gates.width)
+        return x.with_node(opset.multiply(x.node, opset.unsqueeze(opset.sigmoid(gates.flat), -1)))
 
     def add(self, x: Value, y: Value, factor: float = 1.0) -> Value:
         return x.with_node(opset.add(x.node, self.scale(y, factor).like(x)))
@@ -69,21 +82,32 @@ class PlainOps(Ops[Value]):
     def scale(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else x.with_node(opset.multiply(x.node, np.float32(factor)))
 
-    def weigh(self, x: Value, scalar: Vector) -> Value:
-        return x.with_node(opset.multiply(x.node, self._tensors.vector(scalar)))
+    def weigh(self, x: Value, factors: Vector) -> Value:
+        if (count := factors.shape[0]) == 1:
+            return x.with_node(opset.multiply(x.node, self._tensors.vector(factors)))
+        x = x.shaped("split", x.width // count)
+        return x.with_node(opset.multiply(x.node, self._tensors.vector(factors, count, 1)))
 
     def cap(self, x: Value, limit: float) -> Value:
         return self.scale(x.with_node(opset.tanh(self.scale(x, 1 / limit).node)), limit)
 
-    def slice(self, x: Value, start: int, width: int) -> Value:
+    def slice(self, x: Value, start: int, width: int, heads: int = 1) -> Value:
         if width == x.width:
             return x
+        if heads > 1:
+            split = x.shaped("split", x.width // heads).node
+            part = opset.slice(split, [start], [start + width], [1], [3])
+            return Value(part, heads * width, "split", width)
         if (x.form, x.size) == ("split", width) and not start % width:
             return Value(opset.gather(x.node, start // width, 2), width)
         return Value(opset.slice(x.flat, [start], [start + width], [1], [2]), width)
 
-    def join(self, first: Value, second: Value) -> Value:
-        return Value(opset.concat([first.flat, second.flat], 2), first.width + second.width)
+    def join(self, first: Value, second: Value, heads: int = 1) -> Value:
+        width = first.width + second.width
+        if heads == 1:
+            return Value(opset.concat([first.flat, second.flat], 2), width)
+        parts = [each.shaped("split", each.width // heads).node for each in (first, second)]
+        return Value(opset.concat(parts, 3), width, "split", width // heads)
 
 
 class GraphOps(PlainOps):
@@ -108,6 +132,12 @@ class GraphOps(PlainOps):
     def rotate(self, layer: Attention, heads: Value) -> Value:
         heads = heads.shaped("heads", layer.head_size)
         return heads.with_node(self._context.rotate(heads.node, layer.rope, layer.head_size))
+
+    def sharpen(self, sharpening: Sharpening, queries: Value) -> Value:
+        periods = opset.divide(self._context.positions, np.int64(sharpening.period))
+        growth = opset.log(opset.add(opset.convert(periods, ov.Type.f32), np.float32(1)))
+        factors = opset.add(opset.multiply(growth, np.float32(sharpening.rate)), np.float32(1))
+        return Value(opset.multiply(queries.flat, opset.unsqueeze(factors, -1)), queries.width)
 
     def attend(self, layer: Attention, queries: Value, new: tuple[Value, Value] | None) -> Value:
         """A layer that reads another's keys keeps its own copy, as paged attention needs."""
@@ -134,7 +164,11 @@ class GraphOps(PlainOps):
         given = joined.flat, times.flat, strengths.flat
         mixed = delta_rule(layer, self._tensors, self._context, *given)
         rows = opset.reshape(opset.transpose(mixed, [0, 2, 1, 3]), [-1, layer.value_size], False)
-        return Value(rows, layer.gate.rows, "rows", layer.value_size, times.flat)
+        return Value(rows, layer.gate.outputs, "rows", layer.value_size, times.flat)
+
+    def scan(self, layer: Mamba, joined: Value, times: Value) -> Value:
+        mixed = scan(layer, self._tensors, self._context, joined.flat, times.flat)
+        return Value(mixed, layer.gate.outputs, "heads", layer.value_size)
 
     def experts(self, layer: Experts, asked: Value, given: Value) -> Value:
         """It multiplies by all experts, and the plugins cut that to the chosen."""
@@ -153,8 +187,14 @@ class GraphOps(PlainOps):
         """Gives [expert, token]."""
         scores = self.linear(layer.router, asked.shaped("rows", asked.width))
         scores = self.scale(scores, layer.router_scale).node
-        best = opset.topk(opset.softmax(scores, 1), layer.chosen, -1, "max", "value", "i64")
-        shares, chosen = best.outputs()
+        ranks = all_shares = (
+            opset.sigmoid(scores) if layer.has_sigmoid else opset.softmax(scores, 1)
+        )
+        if layer.preferences:
+            ranks = opset.add(ranks, self._tensors.vector(layer.preferences))
+        shares, chosen = opset.topk(ranks, layer.chosen, -1, "max", "value", "i64").outputs()
+        if layer.preferences:
+            shares = opset.gather_elements(all_shares, chosen, 1)
         if layer.normalizes:
             shares = opset.divide(shares, opset.reduce_sum(shares, [-1], keep_dims=True))
         if layer.scales:

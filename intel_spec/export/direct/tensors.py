@@ -53,7 +53,8 @@ class Tensors:
         if not norm.has_weights:
             return normed
         weights = self._tensors.norm_weights(norm)
-        result = named(opset.multiply(_like(weights, source), normed), norm.name, "Multiply")
+        weights = _like(weights, source) if norm.groups == 1 else weights.reshape(-1, norm.size)
+        result = named(opset.multiply(weights, normed), norm.name, "Multiply")
         if not norm.is_centred:
             return result
         return named(opset.add(result, _like(self._tensors.bias(norm), source)), norm.name, "Add")

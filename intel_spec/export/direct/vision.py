@@ -77,6 +77,8 @@ def _encode(
         mixed = opset.scaled_dot_product_attention(rotate(queries), rotate(keys), values)
         joined = opset.reshape(opset.transpose(mixed, [0, 2, 1, 3]), [0, 0, width], True)
         hidden = opset.add(hidden, nodes.linear(block.attention[3], joined))
+        assert block.before_feed_forward
+        assert block.feed_forward
         normed = nodes.norm(block.before_feed_forward, hidden)
         change = block.feed_forward.forward(PlainOps(nodes), Value(normed, width))
         hidden = opset.add(hidden, change.flat)

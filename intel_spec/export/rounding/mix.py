@@ -69,7 +69,7 @@ def _mixer_harms(mixer: Mixer) -> Iterator[tuple[Linear, float]]:
         yield from ((mixer.query, 0.3), (mixer.key, 0.2), (mixer.value, 0.9))
 
 
-def _feed_forward_harms(layer: FeedForward | Experts) -> Iterator[tuple[Linear, float]]:
+def _feed_forward_harms(layer: FeedForward | Experts | None) -> Iterator[tuple[Linear, float]]:
     if dense := layer.shared if isinstance(layer, Experts) else layer:
         yield from ((dense.up, 1.0), (dense.down, 1.1))
         if dense.gate:

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.export.rounding.inputs import Inputs
-from intel_spec.models.layers.attention import Attention
+from intel_spec.models.layers.attention import Attention, Sharpening
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.mamba import Mamba
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
@@ -68,13 +69,19 @@ class NumpyOps(Ops[Floats]):
             result += self._tensors.bias(matrix)[own][rows]
         return result.reshape(*x.shape[:-1], -1)
 
+    def linear_by_head(self, stack: Linear, x: Floats) -> Floats:
+        results = []
+        for self._expert, head in enumerate(np.split(x, stack.stack[0], -1)):
+            results.append(self.linear(stack, head))
+        return np.concatenate(results, -1)
+
     def norm(self, norm: Norm, x: Floats) -> Floats:
         runs = x.reshape(-1, norm.size)
         if norm.is_centred:
             runs = runs - runs.mean(1, keepdims=True)
         runs = runs / np.sqrt(np.square(runs).mean(1, keepdims=True) + norm.epsilon)
         if norm.has_weights:
-            runs *= self._tensors.norm_weights(norm)
+            runs = runs.reshape(-1, norm.width) * self._tensors.norm_weights(norm)
         if norm.is_centred:
             runs += self._tensors.bias(norm)
         return np.asarray(runs.reshape(x.shape))
@@ -83,6 +90,8 @@ class NumpyOps(Ops[Floats]):
         match kind:
             case Limited():
                 self._lacks("limited activations")
+            case "squared relu":
+                return np.asarray(np.maximum(gates, 0) * (gates if ups is None else gates * ups))
             case "silu":
                 opening = gates
             case "gelu":
@@ -92,7 +101,7 @@ class NumpyOps(Ops[Floats]):
         return self.gate(gates if ups is None else gates * ups, opening)
 
     def gate(self, x: Floats, gates: Floats) -> Floats:
-        return np.asarray(x * _sigmoid(gates))
+        return np.asarray(x * _sigmoid(gates).repeat(x.shape[-1] // gates.shape[-1], -1))
 
     def rotate(self, layer: Attention, heads: Floats) -> Floats:
         assert layer.rope
@@ -103,6 +112,10 @@ class NumpyOps(Ops[Floats]):
         first, second, rest = np.split(split, [pairs, 2 * pairs], -1)
         turned = first * cosines - second * sines, second * cosines + first * sines
         return np.concatenate([*turned, rest], -1).reshape(heads.shape)
+
+    def sharpen(self, sharpening: Sharpening, queries: Floats) -> Floats:
+        growth = np.log1p(np.arange(queries.shape[1]) // sharpening.period, dtype=np.float32)
+        return np.asarray(queries * (1 + sharpening.rate * growth[:, None]))
 
     def attend(
         self, layer: Attention, queries: Floats, new: tuple[Floats, Floats] | None
@@ -140,23 +153,44 @@ class NumpyOps(Ops[Floats]):
         both = both / np.sqrt(np.square(both).sum(-1, keepdims=True) + layer.epsilon)
         queries, keys = np.split(both.repeat(layer.heads // layer.key_heads, 2), 2, 2)
         values = joined[..., 2 * width :].reshape(texts, tokens, layer.heads, 1, -1)
-        times = np.logaddexp(0, times + self._tensors.vector(layer.time_biases))
-        fadings = np.exp(-self._tensors.vector(layer.rates) * times)[..., None, None]
-        strengths = _sigmoid(strengths)[..., None, None]
-        state = np.zeros((texts, layer.heads, layer.key_size, layer.value_size), np.float32)
+        mixed = self._recur(layer, queries, keys, values, times, _sigmoid(strengths))
+        return self.scale(mixed, layer.key_size**-0.5)
+
+    def scan(self, layer: Mamba, joined: Floats, times: Floats) -> Floats:
+        values, both = np.split(joined, [layer.gate.outputs], -1)
+        both = both.reshape(*joined.shape[:2], -1, 1, layer.key_size)
+        keys, queries = np.split(both.repeat(layer.heads // layer.key_heads, 2), 2, 2)
+        return self._recur(layer, queries, keys, values.reshape(*times.shape, 1, -1), times)
+
+    def _recur(
+        self,
+        layer: DeltaNet | Mamba,
+        queries: Floats,
+        keys: Floats,
+        values: Floats,
+        times: Floats,
+        strengths: Floats | None = None,
+    ) -> Floats:
+        """The first three are [text, token, head, 1, element]. With strengths, it corrects."""
+        steps = np.logaddexp(0, times + self._tensors.vector(layer.time_biases))
+        fadings = np.exp(-self._tensors.vector(layer.rates) * steps)[..., None, None]
+        weights = (steps if strengths is None else strengths)[..., None, None]
+        state = np.zeros((len(times), layer.heads, layer.key_size, layer.value_size), np.float32)
         mixed = np.empty_like(values)
-        for n in range(tokens):
+        for n in range(times.shape[1]):
             state *= fadings[:, n]
-            change = (values[:, n] - keys[:, n] @ state) * strengths[:, n]
-            state += keys[:, n].swapaxes(-1, -2) * change
+            change = values[:, n] if strengths is None else values[:, n] - keys[:, n] @ state
+            state += keys[:, n].swapaxes(-1, -2) * change * weights[:, n]
             mixed[:, n] = queries[:, n] @ state
-        return self.scale(mixed.reshape(texts, tokens, -1), layer.key_size**-0.5)
+        return mixed.reshape(*times.shape[:2], -1)
 
     def experts(self, layer: Experts, asked: Floats, given: Floats) -> Floats:
         scores = self.linear(layer.router, asked) * layer.router_scale
         shares = np.exp(scores - scores.max(-1, keepdims=True))
-        is_chosen = scores >= np.sort(scores)[..., -layer.chosen, None]
-        totals = (shares * is_chosen if layer.normalizes else shares).sum(-1, keepdims=True)
+        shares = _sigmoid(scores) if layer.has_sigmoid else shares / shares.sum(-1, keepdims=True)
+        ranks = shares + self._tensors.vector(layer.preferences) if layer.preferences else shares
+        is_chosen = ranks >= np.sort(ranks)[..., -layer.chosen, None]
+        totals = (shares * is_chosen).sum(-1, keepdims=True) if layer.normalizes else 1
         shares *= (self._tensors.vector(layer.scales) if layer.scales else 1) / totals
         result = np.zeros_like(given)
         for expert in np.flatnonzero(is_chosen.any((0, 1))):
@@ -173,14 +207,19 @@ class NumpyOps(Ops[Floats]):
     def scale(self, x: Floats, factor: float) -> Floats:
         return x if factor == 1 else x * np.float32(factor)
 
-    def weigh(self, x: Floats, scalar: Vector) -> Floats:
-        return x * self._tensors.vector(scalar)
+    def weigh(self, x: Floats, factors: Vector) -> Floats:
+        return x * self._tensors.vector(factors).repeat(x.shape[-1] // factors.shape[0])
 
     def cap(self, x: Floats, limit: float) -> Floats:
         return self.scale(np.tanh(self.scale(x, 1 / limit)), limit)
 
-    def slice(self, x: Floats, start: int, width: int) -> Floats:
-        return x[..., start : start + width]
+    def slice(self, x: Floats, start: int, width: int, heads: int = 1) -> Floats:
+        parts = [head[..., start : start + width] for head in np.split(x, heads, -1)]
+        return np.concatenate(parts, -1)
+
+    def join(self, first: Floats, second: Floats, heads: int = 1) -> Floats:
+        pairs = zip(np.split(first, heads, -1), np.split(second, heads, -1), strict=True)
+        return np.concatenate([part for pair in pairs for part in pair], -1)
 
 
 class _WatchingOps(NumpyOps):

@@ -5,13 +5,18 @@ from collections.abc import Callable
 from intel_spec.models.families import (
     gemma,
     gemma4,
+    glm,
     gpt_oss,
     granite,
     lfm2,
+    lfm3,
     llama,
+    muse_glimmer,
+    nemotron_h,
     phi3,
     qwen,
     qwen3_5,
+    qwen3_next,
     starcoder2,
 )
 from intel_spec.models.families.config import Config, UndescribedError
@@ -22,6 +27,7 @@ from intel_spec.models.storage.bundle import Json
 FAMILIES: dict[str, Callable[[Config], Description]] = {
     "llama": llama.llama,
     "mistral": llama.mistral,
+    "ministral3": llama.ministral3,
     "mixtral": llama.mixtral,
     "smollm3": llama.smollm3,
     "qwen2": qwen.qwen2,
@@ -29,13 +35,21 @@ FAMILIES: dict[str, Callable[[Config], Description]] = {
     "qwen3_moe": qwen.qwen3_moe,
     "qwen3_5_text": qwen3_5.qwen3_5,
     "qwen3_5_moe_text": qwen3_5.qwen3_5_moe,
+    "qwen3_next": qwen3_next.qwen3_next,
     "lfm2": lfm2.lfm2,
+    "lfm2_moe": lfm2.lfm2_moe,
+    "lfm3": lfm3.lfm3,
+    "nemotron_h": nemotron_h.nemotron_h,
+    "glm4_moe_lite": glm.glm4_moe_lite,
+    "muse_glimmer_text": muse_glimmer.muse_glimmer,
     "gpt_oss": gpt_oss.gpt_oss,
     "phi3": phi3.phi3,
     "granite": granite.granite,
+    "granitemoehybrid": granite.granite_hybrid,
     "gemma2": gemma.gemma2,
     "gemma3_text": gemma.gemma3,
     "gemma4_text": gemma4.gemma4,
+    "gemma4_unified_text": gemma4.gemma4_unified,
     "starcoder2": starcoder2.starcoder2,
 }
 # Models whose text passes through their nested language model alone, and what its config omits.
@@ -44,6 +58,9 @@ _NESTING: dict[str, Json] = {
     "qwen3_5_moe": {"model_type": "qwen3_5_moe_text"},
     "gemma3": {"model_type": "gemma3_text", "vocab_size": 262_208, "num_attention_heads": 8},
     "gemma4": {"model_type": "gemma4_text"},
+    "gemma4_unified": {"model_type": "gemma4_unified_text"},
+    "muse_glimmer": {"model_type": "muse_glimmer_text"},
+    "mistral3": {"model_type": "mistral"},
     "idefics3": {"model_type": "llama"},
     "smolvlm": {"model_type": "llama"},
 }

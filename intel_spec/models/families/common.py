@@ -17,6 +17,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "swish": "silu",
     "gelu_pytorch_tanh": "gelu",
     "gelu_new": "gelu",
+    "relu2": "squared relu",
 }
 
 
@@ -31,10 +32,11 @@ class Parts:
         epsilon: tuple[str, float] = ("rms_norm_eps", 1e-6),
         activation: tuple[str, str] = ("hidden_act", "silu"),
         inner: int | None = None,
+        depth: int | None = None,
         **norm_options: Any,
     ) -> None:
         self._config, self._norm_options = config, norm_options
-        self.layers = range(config.size("num_hidden_layers", most=_MOST_LAYERS))
+        self.layers = range(config.size("num_hidden_layers", depth, most=_MOST_LAYERS))
         self.width, self.inner = config.size("hidden_size"), config.size("intermediate_size", inner)
         self.heads = config.size("num_attention_heads")
         self.kv_heads = config.size("num_key_value_heads", kv_heads or self.heads)
@@ -56,14 +58,19 @@ class Parts:
         return Vector(_in(layer, name), shape)
 
     def attention(
-        self, layer: int, rope: Rope | None, window: float = 0, bias: Any = False
+        self,
+        layer: int,
+        rope: Rope | None,
+        window: float = 0,
+        bias: Any = False,
+        module: str = "self_attn",
     ) -> Attention:
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
         return Attention(
-            self.linear(layer, "self_attn.q_proj", self.width, queries, bias),
-            self.linear(layer, "self_attn.k_proj", self.width, keys, bias),
-            self.linear(layer, "self_attn.v_proj", self.width, keys, bias),
-            self.linear(layer, "self_attn.o_proj", queries, self.width, bias),
+            self.linear(layer, f"{module}.q_proj", self.width, queries, bias),
+            self.linear(layer, f"{module}.k_proj", self.width, keys, bias),
+            self.linear(layer, f"{module}.v_proj", self.width, keys, bias),
+            self.linear(layer, f"{module}.o_proj", queries, self.width, bias),
             self.head_size,
             self.head_size**-0.5,
             rope,
@@ -103,12 +110,27 @@ class Parts:
         chosen: str = "num_experts_per_tok",
     ) -> Experts:
         """`names` are those of the router and of the experts, and `chosen` that of an entry."""
-        alias = self._config.get("num_local_experts")
+        alias = self._config.get("num_local_experts") or self._config.get("n_routed_experts")
         count = self._config.size("num_experts", alias, most=_MOST_EXPERTS)
         return Experts(
             self.chooser(layer, names[0], count, bias),
             self._config.size(chosen, most=count),
             self.feed_forward(layer, bias, names[1], inner, (count,)),
+        )
+
+    def routed_by_sigmoid(self, experts: Experts, preferences: str | None = None) -> Experts:
+        """As DeepSeek's are. `preferences` names their tensor, if the router does not hold it."""
+        for name in "n_group", "topk_group":
+            self._config.only(name, 1)
+        self._config.only("topk_method", "noaux_tc")
+        self._config.only("scoring_func", "sigmoid")
+        name = preferences or f"{experts.router.name}.e_score_correction_bias"
+        return replace(
+            experts,
+            has_sigmoid=True,
+            preferences=Vector(name, (experts.router.rows,)),
+            normalizes=bool(self._config.get("norm_topk_prob", True)),
+            share_scale=self._config.number("routed_scaling_factor", 1.0),
         )
 
     def block(

@@ -23,13 +23,19 @@ _ROPES = {
 }
 
 
-def gemma4(config: Config) -> Description:
+def gemma4_unified(config: Config) -> Description:
+    """Its layers have no embeddings of their own."""
+    config.only("hidden_size_per_layer_input", 0)
+    return gemma4(config, usual_window=1024, usual_size=0)
+
+
+def gemma4(config: Config, usual_window: int = 512, usual_size: int = 256) -> Description:
     config.only("use_bidirectional_attention", False, "vision")
     config.ignore("num_experts|top_k_experts|(moe|expert)_intermediate_size")
     parts = Parts(config, 4, 256, activation=("hidden_activation", "gelu_pytorch_tanh"))
-    depth, size = len(parts.layers), int(config.optional("hidden_size_per_layer_input", 256))
+    depth, size = len(parts.layers), int(config.optional("hidden_size_per_layer_input", usual_size))
     windows = parts.windows(
-        config.optional("sliding_window", 512), ((n + 1) % 6 > 0 for n in parts.layers)
+        config.optional("sliding_window", usual_window), ((n + 1) % 6 > 0 for n in parts.layers)
     )
     windows[-1] = 0  # whatever the config says, as in transformers
     owners = depth - int(config.optional("num_kv_shared_layers"))

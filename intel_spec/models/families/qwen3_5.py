@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from intel_spec.models.families.common import Parts
 from intel_spec.models.families.config import Config
@@ -15,35 +16,38 @@ from intel_spec.models.layers.feed_forward import Experts, FeedForward
 
 def qwen3_5(config: Config) -> Description:
     parts = Parts(config, 4, 256, offset=1.0)
-    return _model(config, parts, parts.feed_forward)
+    return hybrid_model(config, parts, parts.feed_forward)
 
 
 def qwen3_5_moe(config: Config) -> Description:
-    inner = config.size("moe_intermediate_size", 512)
-    parts = Parts(config, 2, 256, inner=inner, offset=1.0)
-    shared = config.size("shared_expert_intermediate_size", 512)
+    parts = Parts(config, 2, 256, inner=config.size("moe_intermediate_size", 512), offset=1.0)
     config.only("norm_topk_prob", True)
+    return hybrid_model(config, parts, partial(shared_experts, config, parts))
+
+
+def shared_experts(config: Config, parts: Parts, layer: int) -> Experts:
     config.only("decoder_sparse_step", 1)
-
-    def experts(layer: int) -> Experts:
-        return replace(
-            parts.experts(layer, inner),
-            shared=parts.feed_forward(layer, module="mlp.shared_expert", inner=shared),
-            shared_gate=parts.chooser(layer, "mlp.shared_expert_gate", 1),
-        )
-
-    return _model(config, parts, experts)
+    shared = config.size("shared_expert_intermediate_size", 512)
+    return replace(
+        parts.experts(layer, config.size("moe_intermediate_size", 512)),
+        normalizes=bool(config.get("norm_topk_prob", True)),
+        shared=parts.feed_forward(layer, module="mlp.shared_expert", inner=shared),
+        shared_gate=parts.chooser(layer, "mlp.shared_expert_gate", 1),
+    )
 
 
-def _model(
-    config: Config, parts: Parts, feed_forward: Callable[[int], FeedForward | Experts]
+def hybrid_model(
+    config: Config,
+    parts: Parts,
+    feed_forward: Callable[[int], FeedForward | Experts],
+    sees: bool = True,
 ) -> Description:
     config.ignore("mtp_.*|mamba_ssm_dtype")
     config.only("attn_output_gate", True)
     config.only("output_gate_type", "silu", "swish")
     config.only("hidden_act", "silu")
     config.only("mlp_only_layers", [])
-    rope = read_rope(config, parts.head_size, share=0.25, sections=[11, 11, 10])
+    rope = read_rope(config, parts.head_size, share=0.25, sections=[11, 11, 10] if sees else None)
     period = config.size("full_attention_interval", 4)
     kinds = parts.are_of_kind("linear_attention", ((n + 1) % period > 0 for n in parts.layers))
     mixers = [

@@ -115,7 +115,7 @@ class DraftHead(Description):
 
     def advance(self, ops: Ops[V], states: V | None) -> tuple[V, V]:
         """Does a step up to the output matrix."""
-        x, given = ops.scale(ops.embed(self.embedding), self.embedding_scale), None
+        x, given = self.embedded(ops), None
         if self.joint and states is not None:
             x, given = self.joint.forward(ops, x, states)
         for block in self.blocks:

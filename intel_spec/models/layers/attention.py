@@ -19,6 +19,14 @@ class Rope:
 
 
 @dataclass(frozen=True)
+class Sharpening:
+    """Multiplies a token's queries by 1 + rate * ln(1 + position // period)."""
+
+    rate: float
+    period: int
+
+
+@dataclass(frozen=True)
 class Attention:
     """Mixes the values of earlier tokens, by how well their keys fit a token's queries."""
 
@@ -34,7 +42,8 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     value_norm: Norm | None = None
-    gate: Linear | None = None  # whose sigmoid weighs the heads' results
+    gate: Linear | None = None  # whose sigmoid weighs each head's results, or each element
+    sharpening: Sharpening | None = None
     sinks: Vector | None = None  # one more score for each head, which has no value
     source: int | None = None  # the earlier block that makes its keys and values, if one does
     # What a query sees of its own pass: the tokens up to itself, all of them, or none.
@@ -57,6 +66,7 @@ class Attention:
         gates = ops.linear(self.gate, x) if self.gate else None
         adds_keys = self.source is None and self.mask != "cache"
         new = self.keys_and_values(ops, x) if adds_keys else None
+        queries = ops.sharpen(self.sharpening, queries) if self.sharpening else queries
         mixed = ops.attend(self, self._placed(ops, self.query_norm, queries), new)
         return mixed if gates is None else ops.gate(mixed, gates)
 

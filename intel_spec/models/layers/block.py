@@ -38,13 +38,14 @@ class Block:
 
     before_mixer: Norm
     mixer: Mixer
-    before_feed_forward: Norm
-    feed_forward: FeedForward | Experts
+    before_feed_forward: Norm | None
+    feed_forward: FeedForward | Experts | None
     after_mixer: Norm | None = None
     after_feed_forward: Norm | None = None
     layer_input: LayerInput | None = None
     scale: Vector | None = None  # of the hidden state that it leaves
     residual: Residual = Residual()
+    layers: int = 1  # as its checkpoint counts them, which may be each half
 
     def forward(
         self, ops: Ops[V], x: V, picks: bool, own: V | None = None, given: V | None = None
@@ -58,8 +59,9 @@ class Block:
             mixed, x, own = ops.pick(mixed), ops.pick(x), None if own is None else ops.pick(own)
         change = ops.linear(self.mixer.output, mixed)
         x = self.residual.forward(ops, x, normed(ops, self.after_mixer, change))
-        change = self.feed_forward.forward(ops, ops.norm(self.before_feed_forward, x), x)
-        x = self.residual.forward(ops, x, normed(ops, self.after_feed_forward, change))
+        if self.feed_forward:
+            change = self.feed_forward.forward(ops, normed(ops, self.before_feed_forward, x), x)
+            x = self.residual.forward(ops, x, normed(ops, self.after_feed_forward, change))
         if self.layer_input and own is not None:
             x = self.residual.forward(ops, x, self.layer_input.forward(ops, x, own))
         return ops.weigh(x, self.scale) if self.scale else x

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.ops import Ops, V
-from intel_spec.models.layers.states import Recurrent, State
+from intel_spec.models.layers.states import Recurrent, State, matrix_state
 from intel_spec.models.layers.weights import Linear, Norm, Vector
-
-_STRIP_COLUMNS = 32  # a head's matrix is kept in whole strips, as in csrc/arithmetic/layout.hpp
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class DeltaNet:
 
     @property
     def heads(self) -> int:
-        return self.times.rows
+        return self.times.outputs
 
     @property
     def value_size(self) -> int:
@@ -37,10 +35,7 @@ class DeltaNet:
 
     @property
     def state(self) -> Recurrent:
-        """A token is replayed from each head's key, its value, its fading and its strength."""
-        rows, columns = self.key_size, -(-self.value_size // _STRIP_COLUMNS) * _STRIP_COLUMNS
-        floats = self.heads * rows * columns
-        return Recurrent(self.rates.name, floats, self.heads * (rows + columns + 2))
+        return matrix_state(self.rates.name, self.heads, self.key_size, self.value_size)
 
     def states(self) -> tuple[State, ...]:
         return self.convolution.state, self.state

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, assert_never
 from intel_spec.models.layers.attention import Attention
 from intel_spec.models.layers.block import Block, Mixer
 from intel_spec.models.layers.layer_inputs import LayerInputs
-from intel_spec.models.layers.ops import Ops, V
+from intel_spec.models.layers.ops import Ops, V, normed
 from intel_spec.models.layers.states import Recurrent, State
 from intel_spec.models.layers.weights import Linear, Norm
 
@@ -37,12 +37,13 @@ class Description:
     logit_scale: float = 1.0
     logit_cap: float = 0.0
     layer_inputs: LayerInputs | None = None
+    embedding_norm: Norm | None = None
 
     def forward(
         self, ops: Ops[V], taps: Sequence[Tap] = (), skipped: Container[int] = ()
     ) -> list[V]:
         """Gives the logits of the picked tokens, and then each tap for all tokens."""
-        x = ops.insert(ops.scale(ops.embed(self.embedding), self.embedding_scale))
+        x = ops.insert(self.embedded(ops))
         layer, outputs = self.layer_inputs, {}
         inputs = (layer, layer.forward(ops, x)) if layer else None
         numbers = [number for number in range(len(self.blocks)) if number not in skipped]
@@ -52,6 +53,10 @@ class Description:
             x = outputs[number] = self.blocks[number].forward(ops, x, picks, own)
         tapped = [self._tapped(ops, tap, outputs[tap.block]) for tap in taps]
         return [self.logits(ops, ops.norm(self.final_norm, ops.pick(x))), *tapped]
+
+    def embedded(self, ops: Ops[V]) -> V:
+        rows = normed(ops, self.embedding_norm, ops.embed(self.embedding))
+        return ops.scale(rows, self.embedding_scale)
 
     def logits(self, ops: Ops[V], x: V) -> V:
         logits = ops.scale(ops.linear(self.output, x), self.logit_scale)

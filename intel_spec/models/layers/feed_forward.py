@@ -15,7 +15,7 @@ class Limited:
     limit: float
 
 
-Activation = Literal["silu", "gelu"] | Limited  # GELU is in its tanh form
+Activation = Literal["silu", "gelu", "squared relu"] | Limited  # GELU is in its tanh form
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,15 @@ class FeedForward:
 
 @dataclass(frozen=True)
 class Experts:
-    """Sums the few feed-forwards that the router scores best, by their shares of its softmax."""
+    """Sums the few feed-forwards that the router scores best, by their shares."""
 
     router: Linear
     chosen: int
     each: FeedForward  # of stacks
     normalizes: bool = True  # whether the chosen shares are made to sum to 1
+    has_sigmoid: bool = False  # whether a share is its score's sigmoid, and not of the softmax
+    preferences: Vector | None = None  # which are added to such shares, for the choice alone
+    share_scale: float = 1.0
     shared: FeedForward | None = None  # which every token adds
     shared_gate: Linear | None = None  # whose sigmoid weighs that
     # The rest are Gemma 4's. The first two take the place of the block's norm.
@@ -63,7 +66,8 @@ class Experts:
         """`x` has passed through the block's norm, and `stream` has not."""
         asked = ops.norm(self.before_router, stream) if self.before_router else x
         given = ops.norm(self.before, stream) if self.before else x
-        total = normed(ops, self.after, ops.experts(self, asked, given))
+        total = ops.scale(ops.experts(self, asked, given), self.share_scale)
+        total = normed(ops, self.after, total)
         if not self.shared:
             return total
         shared = self.shared.forward(ops, x)

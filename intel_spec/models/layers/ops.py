@@ -8,10 +8,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 
 if TYPE_CHECKING:
-    from intel_spec.models.layers.attention import Attention
+    from intel_spec.models.layers.attention import Attention, Sharpening
     from intel_spec.models.layers.convolution import Convolution
     from intel_spec.models.layers.delta_net import DeltaNet
     from intel_spec.models.layers.feed_forward import Activation, Experts
+    from intel_spec.models.layers.mamba import Mamba
     from intel_spec.models.layers.weights import Linear, Norm, Vector
 
 V = TypeVar("V")  # an engine's value: [token, width], which is never changed in place
@@ -31,6 +32,10 @@ class Ops(Generic[V]):
     def linear(self, matrix: Linear, x: V) -> V:
         self._lacks("matrix products")
 
+    def linear_by_head(self, stack: Linear, x: V) -> V:
+        """Multiplies each head of x by its own matrix."""
+        self._lacks("latent attention")
+
     def norm(self, norm: Norm, x: V) -> V:
         self._lacks("norms")
 
@@ -39,11 +44,14 @@ class Ops(Generic[V]):
         self._lacks("activations")
 
     def gate(self, x: V, gates: V) -> V:
-        """Gives x * sigmoid(gates). One gate may serve a whole row."""
+        """Gives x * sigmoid(gates). Each gate may serve a run of elements."""
         self._lacks("gates")
 
     def rotate(self, layer: Attention, heads: V) -> V:
         self._lacks("rotary positions")
+
+    def sharpen(self, sharpening: Sharpening, queries: V) -> V:
+        self._lacks("queries that grow with their positions")
 
     def attend(self, layer: Attention, queries: V, new: tuple[V, V] | None) -> V:
         """Adds any new keys and values to the layer's state, and attends to that."""
@@ -63,6 +71,9 @@ class Ops(Generic[V]):
     def delta_rule(self, layer: DeltaNet, joined: V, times: V, strengths: V) -> V:
         self._lacks("delta nets")
 
+    def scan(self, layer: Mamba, joined: V, times: V) -> V:
+        self._lacks("Mamba-2")
+
     def experts(self, layer: Experts, asked: V, given: V) -> V:
         """Routes each token by `asked`, and sums what its experts make of `given`."""
         self._lacks("experts")
@@ -77,18 +88,20 @@ class Ops(Generic[V]):
     def scale(self, x: V, factor: float) -> V:
         self._lacks("scales")
 
-    def weigh(self, x: V, scalar: Vector) -> V:
-        """Scales by a number that the checkpoint holds."""
+    def weigh(self, x: V, factors: Vector) -> V:
+        """Scales each run of elements by a number that the checkpoint holds."""
         self._lacks("learnt scales")
 
     def cap(self, x: V, limit: float) -> V:
         """Gives limit * tanh(x / limit)."""
         self._lacks("soft caps")
 
-    def slice(self, x: V, start: int, width: int) -> V:
+    def slice(self, x: V, start: int, width: int, heads: int = 1) -> V:
+        """Takes these elements of each head."""
         self._lacks("slices")
 
-    def join(self, first: V, second: V) -> V:
+    def join(self, first: V, second: V, heads: int = 1) -> V:
+        """Sets the two side by side, in each head."""
         self._lacks("joins")
 
     def insert(self, embeddings: V) -> V:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_STRIP_COLUMNS = 32  # a head's matrix is kept in whole strips, as in csrc/arithmetic/layout.hpp
+
 
 @dataclass(frozen=True)
 class Paged:
@@ -22,3 +24,9 @@ class Recurrent:
 
 
 State = Paged | Recurrent
+
+
+def matrix_state(name: str, heads: int, key_size: int, value_size: int) -> Recurrent:
+    """A token is replayed from each head's key, its value, its fading and its strength."""
+    columns = -(-value_size // _STRIP_COLUMNS) * _STRIP_COLUMNS
+    return Recurrent(name, heads * key_size * columns, heads * (key_size + columns + 2))

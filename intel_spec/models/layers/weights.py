@@ -13,7 +13,7 @@ class Linear:
     has_bias: bool = False
     part: range | tuple[int, ...] | None = None  # the rows that it takes, if not all
     tied_to: str | None = None  # the module whose matrix it shares
-    stack: tuple[int, ...] = ()  # the number of experts, if each has such a matrix
+    stack: tuple[int, ...] = ()  # the number of experts or heads, if each has such a matrix
     keeps_floats: bool = False  # as one does that is small and makes choices, such as a router
     is_borrowed: bool = False  # by a drafting head, from its target
 
@@ -49,3 +49,8 @@ class Norm:
     offset: float = 0.0  # that is added to the checkpoint's weights
     is_centred: bool = False  # as a LayerNorm is, which also has a bias
     has_weights: bool = True
+    groups: int = 1  # that many runs in a row have weights of their own
+
+    @property
+    def width(self) -> int:
+        return self.groups * self.size

@@ -143,7 +143,7 @@ class IrWeights:
         if norm.name.endswith(".router.norm") and not self._is_direct:  # tracing folds its scale in
             products = self._modules[norm.name.removesuffix(".norm"), "Multiply"]
             return _operand(products, (norm.size,), norm.name) * np.float32(norm.size**0.5)
-        return _operand(self._modules[norm.name, "Multiply"], (norm.size,), norm.name)
+        return _operand(self._modules[norm.name, "Multiply"], (norm.width,), norm.name)
 
     def _product(self, linear: Linear) -> Node:
         linear = self._halves.get(linear, (linear,))[0]

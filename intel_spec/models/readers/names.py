@@ -4,12 +4,16 @@ import re
 
 BUILT_IN_PREFIX = "model.mtp."  # of the tensors of a target's own drafting head
 
-_OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.)*")
+_OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.|backbone\.)*")
 _RENAMED = {
     r"\.block_sparse_moe\.": ".mlp.",
     r"(experts\.\d+)\.w1\b": r"\1.gate_proj",
     r"(experts\.\d+)\.w3\b": r"\1.up_proj",
     r"(experts\.\d+)\.w2\b": r"\1.down_proj",
+    r"\.mlp\.input_linear\.weight": ".mlp.experts.gate_up_proj",
+    r"\.mlp\.output_linear\.weight": ".mlp.experts.down_proj",
+    r"\.mlp\.router\.layer\.": ".mlp.router.",
+    r"^embeddings\.": "embed_tokens.",
     r"\.router\.scale$": ".router.norm.weight",
 }
 
@@ -17,7 +21,7 @@ _RENAMED = {
 def usual_name(name: str) -> str:
     """Names it as in a checkpoint of the language model alone, with its head."""
     name = _OWN_PREFIX.sub("", name, count=1)
-    if re.search("block_sparse_moe|router", name):
+    if re.search(r"block_sparse_moe|router|\.w\d|^embeddings", name):
         for theirs, ours in _RENAMED.items():
             name = re.sub(theirs, ours, name)
     return name if name.startswith("lm_head") else f"model.{name}"

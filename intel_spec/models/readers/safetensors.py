@@ -10,11 +10,12 @@ from intel_spec.models.families import scheme_of
 from intel_spec.models.families.vision import Vision
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.latent_attention import LatentAttention
 from intel_spec.models.layers.weights import Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.layouts import decode_modules
 from intel_spec.models.readers.names import usual_name
-from intel_spec.models.readers.stacks import SCALES, find_stacks
+from intel_spec.models.readers.stacks import SCALES, find_latent_stacks, find_stacks
 from intel_spec.models.readers.tensors import (
     FLOAT_KINDS,
     Tensor,
@@ -65,6 +66,8 @@ def choose_tensors(held: Mapping[str, Tensor], name: str, description: Descripti
     found = {n: t for n, t in held.items() if t.kind in FLOAT_KINDS}
     for experts in description.parts(Experts):
         found |= find_stacks(held, experts)
+    for layer in description.parts(LatentAttention):
+        found |= find_latent_stacks(found, layer)
     shapes, head = tensor_shapes(description), f"{description.output.name}.weight"
     if description.output.tied_to and head in found:  # some savers keep the other name of the two
         found.setdefault(f"{description.output.tied_to}.weight", found[head])
@@ -147,7 +150,7 @@ def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
             shapes[f"{linear.name}.bias"] = linear.shape[:-1]
     for norm in description.parts(Norm):
         if norm.has_weights:
-            shapes[f"{norm.name}.weight"] = (norm.size,)
+            shapes[f"{norm.name}.weight"] = (norm.width,)
         if norm.is_centred:
             shapes[f"{norm.name}.bias"] = (norm.size,)
     return shapes

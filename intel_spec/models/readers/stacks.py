@@ -1,4 +1,4 @@
-"""Finds the experts' gate, up and down matrices, in whichever way a checkpoint holds them."""
+"""Finds the stacks of experts and of latent attention, in whichever way a checkpoint holds them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -11,6 +11,7 @@ from intel_spec.kernels.arithmetic import Matrix
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.kernels.weight_types import WeightType
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.latent_attention import LatentAttention
 from intel_spec.models.layers.weights import Linear
 from intel_spec.models.readers import mxfp4
 from intel_spec.models.readers.scaled import with_offsets
@@ -36,12 +37,12 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Tens
         (slice(0, None, 2), slice(1, None, 2)) if is_gpt_oss else (slice(inner), slice(inner, None))
     )
     joined = layer.up.name.replace("up_proj", "gate_up_proj")
-    assert layer.gate
-    for linear, name, rows in (
-        (layer.gate, joined, halves[0]),
-        (layer.up, joined, halves[1]),
-        (layer.down, layer.down.name, slice(None)),
-    ):
+    firsts = (
+        [(layer.gate, joined, halves[0]), (layer.up, joined, halves[1])]
+        if layer.gate
+        else [(layer.up, layer.up.name, slice(None))]
+    )
+    for linear, name, rows in *firsts, (layer.down, layer.down.name, slice(None)):
         whole = *linear.stack, linear.rows * (2 if name == joined else 1)
         groups = linear.inputs // mxfp4.GROUP
         as_floats = (whole[0], linear.inputs, whole[1]) if is_gpt_oss else (*whole, linear.inputs)
@@ -71,6 +72,26 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Tens
         name: stack
         for name, stack in stacks.items()
         if stack.kind != "f4e2m1" or name + SCALES in stacks
+    }
+
+
+def find_latent_stacks(found: Mapping[str, Tensor], layer: LatentAttention) -> dict[str, Tensor]:
+    """One matrix makes each head's keys and then its values. Queries need the first transposed."""
+    into, out = layer.into_latent, layer.out_of_latent
+    whole = found.get(f"{into.name.rpartition('.')[0]}.kv_b_proj.weight")
+    if not whole or whole.shape != (layer.heads * (into.inputs + out.rows), into.rows):
+        return {}
+
+    def by_head() -> NDArray[Any]:
+        return whole.words.reshape(layer.heads, -1, into.rows)
+
+    return {
+        f"{into.name}.weight": Tensor(
+            whole.kind, into.shape, lambda: iter(by_head()[:, : into.inputs].swapaxes(1, 2))
+        ),
+        f"{out.name}.weight": Tensor(
+            whole.kind, out.shape, lambda: iter(by_head()[:, into.inputs :])
+        ),
     }
 
 

@@ -10,11 +10,15 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _ORIGINAL_CONTEXT = "original_max_position_embeddings"
 # A config leaves out what equals the default of transformers, as that of Gemma 3 4B does.
 _USUAL_CONTEXTS = {
-    **dict.fromkeys(["llama", "granite", "idefics3", "smolvlm"], 2048),
-    **dict.fromkeys(["phi3", "starcoder2"], 4096),
+    **dict.fromkeys(["llama", "granite", "granitemoehybrid", "idefics3", "smolvlm"], 2048),
+    **dict.fromkeys(["phi3", "starcoder2", "nemotron_h"], 4096),
     "gemma2": 8192,
     **dict.fromkeys(["smollm3", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"], 32_768),
-    "lfm2": 128_000,
+    "qwen3_next": 32_768,
+    **dict.fromkeys(["lfm2", "lfm2_moe", "lfm3"], 128_000),
+    "muse_glimmer": 131_072,
+    "glm4_moe_lite": 202_752,
+    **dict.fromkeys(["ministral3", "gemma4_unified"], 262_144),
     **dict.fromkeys(["mistral", "mixtral", "gpt_oss", "gemma3", "gemma4"], 131_072),
 }
 

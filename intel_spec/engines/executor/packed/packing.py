@@ -71,9 +71,6 @@ class Packed:
     def vector(self, name: str) -> int:
         return int(self.index["vectors"][name])
 
-    def number(self, vector: Vector) -> float:
-        return float(self.blob[self.vector(vector.name) :][:4].view(np.float32)[0])
-
     def bias(self, linear: Linear) -> int:
         return self.vector(_key(linear))
 
@@ -165,7 +162,7 @@ class Packer:
 
     def _add_vectors(self, description: Description, weights: TensorIndex) -> None:
         for norm in description.parts(Norm):
-            ones = np.ones(norm.size, np.float32)
+            ones = np.ones(norm.width, np.float32)
             self._add_vector(norm.name, weights.norm_weights(norm) if norm.has_weights else ones)
             if norm.is_centred:
                 self._add_vector(f"{norm.name}.bias", weights.bias(norm))

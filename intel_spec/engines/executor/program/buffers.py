@@ -69,7 +69,8 @@ def fold_sums(steps: Sequence[Step], results: Sequence[Value]) -> list[Step]:
         last = folded[-1] if folded else step
         is_plain_sum = step.kind == "Add" and step.fields["factor"] == 1
         is_of_product = last.kind == "Product" and last.output is step.operands.get("input")
-        if is_plain_sum and is_of_product and readers[last.output] == 1 and step.updates:
+        is_free = readers[last.output] == 1 and "other" not in last.operands
+        if is_plain_sum and is_of_product and is_free and step.updates:
             operands = last.operands | {"other": step.updates}
             replaces = None if step.updates is operands["input"] else step.updates
             folded[-1] = Step("Product", step.output, operands, last.fields, None, replaces)

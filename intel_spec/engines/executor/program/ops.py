@@ -11,11 +11,12 @@ from intel_spec.engines.executor.program.buffers import Step, Value, allocate, f
 from intel_spec.engines.executor.program.layout import Layout
 from intel_spec.hardware.seats import Seat
 from intel_spec.kernels.executor import MASKS, NONE, Program, Team
-from intel_spec.models.layers.attention import Attention, Rope
+from intel_spec.models.layers.attention import Attention, Rope, Sharpening
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.mamba import Mamba
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 
@@ -87,10 +88,14 @@ class ExecutorOps(Ops[Value]):
             return self._update("Refine", rough, size=REFINED, **fields)
         return self._emit("Product", _like(x, fields["rows"]), **fields)
 
+    def linear_by_head(self, stack: Linear, x: Value) -> Value:
+        self._routes = self._emit("Count", _like(x, 2 * stack.stack[0]))
+        return self.linear(stack, x)
+
     def norm(self, norm: Norm, x: Value) -> Value:
         kind = "LayerNorm" if norm.is_centred else "RmsNorm"
         bias = self._packed.vector(f"{norm.name}.bias") if norm.is_centred else NONE
-        weights = {"weights": self._packed.vector(norm.name), "bias": bias}
+        weights = {"weights": self._packed.vector(norm.name), "bias": bias, "count": norm.groups}
         return self._emit(
             kind, _like(x), x, input=x, size=norm.size, factor=norm.epsilon, **weights
         )
@@ -104,6 +109,9 @@ class ExecutorOps(Ops[Value]):
                 return self._update("Gate", ups, input=gates) if ups else self.gate(gates, gates)
             case "gelu":
                 gates = self._update("Gelu", gates)
+                return self.multiply(ups, gates) if ups else gates
+            case "squared relu":
+                gates = self._update("SquaredRelu", gates)
                 return self.multiply(ups, gates) if ups else gates
             case _:
                 assert_never(kind)
@@ -121,6 +129,9 @@ class ExecutorOps(Ops[Value]):
             fields = {"weights": place(f"{name}.{number}"), "bias": axes, "factor": rope.factor}
             self._angles[rope] = self._emit("Angles", Value(4 * len(rope.frequencies)), **fields)
         return self._update("Rotate", heads, input=self._angles[rope], size=layer.head_size)
+
+    def sharpen(self, sharpening: Sharpening, queries: Value) -> Value:
+        return self._update("Sharpen", queries, factor=sharpening.rate, size=sharpening.period)
 
     def attend(self, layer: Attention, queries: Value, new: tuple[Value, Value] | None) -> Value:
         fields: dict[str, Any] = {"window": layer.window, "factor": layer.scale, "cap": layer.cap}
@@ -142,17 +153,17 @@ class ExecutorOps(Ops[Value]):
         return self._emit("Convolve", _like(x), input=x, size=layer.taps, **fields)
 
     def delta_rule(self, layer: DeltaNet, joined: Value, times: Value, strengths: Value) -> Value:
-        fields: dict[str, Any] = {"input": joined, "other": times, "third": strengths}
-        fields |= {"weights": self._vector(layer.rates), "bias": self._vector(layer.time_biases)}
-        fields |= {"count": layer.key_heads, "size": layer.key_size, "factor": layer.epsilon}
-        fields |= self._layout.offsets[layer.state]
-        return self._emit("Recur", _like(joined, layer.gate.rows), **fields)
+        return self._recur("Recur", layer, joined, times, third=strengths, factor=layer.epsilon)
+
+    def scan(self, layer: Mamba, joined: Value, times: Value) -> Value:
+        return self._recur("Scan", layer, joined, times)
 
     def experts(self, layer: Experts, asked: Value, given: Value) -> Value:
         scores = self.scale(self.linear(layer.router, asked), layer.router_scale)
         fields = {"normalizes": layer.normalizes, "weights": self._vector(layer.scales)}
         self._routes = routes = _like(scores, 2 * layer.chosen)
-        self._emit("Route", routes, input=scores, size=layer.chosen, **fields)
+        kind, bias = "RouteBySigmoid" if layer.has_sigmoid else "Route", layer.preferences
+        self._emit(kind, routes, input=scores, size=layer.chosen, bias=self._vector(bias), **fields)
         results = layer.each.forward(self, given)
         return self._emit("Combine", _like(given), input=results, third=routes)
 
@@ -165,21 +176,30 @@ class ExecutorOps(Ops[Value]):
     def scale(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self._emit("Scale", _like(x), x, input=x, factor=factor)
 
-    def weigh(self, x: Value, scalar: Vector) -> Value:
-        return self.scale(x, self._packed.number(scalar))
+    def weigh(self, x: Value, factors: Vector) -> Value:
+        return self._update("Weigh", x, weights=self._vector(factors), count=factors.shape[0])
 
     def cap(self, x: Value, limit: float) -> Value:
         return self._update("Cap", x, cap=limit)
 
-    def slice(self, x: Value, start: int, width: int) -> Value:
-        return self._emit("Slice", _like(x, width), input=x, size=start)
+    def slice(self, x: Value, start: int, width: int, heads: int = 1) -> Value:
+        return self._emit("Slice", _like(x, heads * width), input=x, size=start, count=heads)
 
-    def join(self, first: Value, second: Value) -> Value:
+    def join(self, first: Value, second: Value, heads: int = 1) -> Value:
         output = _like(first, first.width + second.width)
-        return self._emit("Join", output, input=first, other=second)
+        return self._emit("Join", output, input=first, other=second, count=heads)
 
     def pick(self, x: Value) -> Value:
         return x if x.is_picked else self._emit("Pick", Value(x.width, True), input=x)
+
+    def _recur(
+        self, kind: str, layer: DeltaNet | Mamba, joined: Value, times: Value, **fields: Any
+    ) -> Value:
+        fields |= {"weights": self._vector(layer.rates), "bias": self._vector(layer.time_biases)}
+        fields |= {"count": layer.key_heads, "size": layer.key_size}
+        fields |= self._layout.offsets[layer.state]
+        output = _like(joined, layer.gate.outputs)
+        return self._emit(kind, output, input=joined, other=times, **fields)
 
     def _as_stored(self, matrix: Linear, x: Value) -> Value:
         """Gives the inputs as the matrix's columns expect them. Its siblings share the work."""

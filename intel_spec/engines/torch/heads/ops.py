@@ -62,6 +62,8 @@ class TorchOps(Ops[Tensor]):
                 gates = functional.silu(gates)
             case "gelu":
                 gates = functional.gelu(gates, approximate="tanh")
+            case "squared relu":
+                gates = gates * gates.relu()
             case Limited():
                 self._lacks("limited activations")
             case _:
@@ -95,17 +97,18 @@ class TorchOps(Ops[Tensor]):
     def scale(self, x: Tensor, factor: float) -> Tensor:
         return x * factor
 
-    def weigh(self, x: Tensor, scalar: Vector) -> Tensor:
-        return x * self._tensors[scalar.name]
+    def weigh(self, x: Tensor, factors: Vector) -> Tensor:
+        return x * self._tensors[factors.name].repeat_interleave(x.shape[-1] // factors.shape[0])
 
     def cap(self, x: Tensor, limit: float) -> Tensor:
         return limit * torch.tanh(x / limit)
 
-    def slice(self, x: Tensor, start: int, width: int) -> Tensor:
-        return x[:, start : start + width]
+    def slice(self, x: Tensor, start: int, width: int, heads: int = 1) -> Tensor:
+        return torch.unflatten(x, -1, (heads, -1))[..., start : start + width].flatten(1)
 
-    def join(self, first: Tensor, second: Tensor) -> Tensor:
-        return torch.cat([first, second], -1)
+    def join(self, first: Tensor, second: Tensor, heads: int = 1) -> Tensor:
+        parts = [torch.unflatten(each, -1, (heads, -1)) for each in (first, second)]
+        return torch.cat(parts, -1).flatten(1)
 
     def _attend(self, layer: Attention, queries: Tensor) -> Tensor:
         """Takes and gives [head, token, element]."""

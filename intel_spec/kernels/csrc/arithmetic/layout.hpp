@@ -251,6 +251,7 @@ struct DeltaStep {
   const float *key, *query;  // normalized
   const float* values;       // [column]
   float decay, strength;
+  bool corrects;  // what the state recalls for the key, or else only adds to it
 };
 
 }  // namespace intel_spec

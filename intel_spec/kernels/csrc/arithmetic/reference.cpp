@@ -69,7 +69,7 @@ void mix(const QueryTile& tile, size_t begin, size_t end) {
 void advance(const DeltaStep& step, const float* before, float* after, float* outputs) {
   for (size_t column = 0; column < kStripColumns; ++column) {
     float recalled = 0, output = 0;
-    for (size_t d = 0; d < step.key_size; ++d)
+    for (size_t d = 0; step.corrects && d < step.key_size; ++d)
       recalled = fmaf(before[d * kStripColumns + column], step.key[d], recalled);
     const float change = fmaf(recalled, -step.decay, step.values[column]) * step.strength;
     for (size_t d = 0, at = column; d < step.key_size; ++d, at += kStripColumns) {

@@ -14,7 +14,7 @@ INTEL_SPEC_FLATTEN void advance(const DeltaStep& given, const float* before, flo
   const auto decay = Simd::splat(step.decay);
   typename Simd::Floats sums[kVectors], changes[kVectors];
   unrolled<kVectors>([&](auto v) { sums[v] = Simd::splat(0); });
-  for (size_t d = 0; d < step.key_size; ++d)
+  for (size_t d = 0; step.corrects && d < step.key_size; ++d)
     unrolled<kVectors>([&](auto v) {
       const auto held = Simd::load(before + d * kStripColumns + v * kLanes);
       sums[v] = Simd::fma(held, Simd::splat(step.key[d]), sums[v]);

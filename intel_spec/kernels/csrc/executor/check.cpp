@@ -29,9 +29,10 @@ class Checker {
         check_floats(op_.bias, op_.size);
         [[fallthrough]];
       case OpCode::kRmsNorm:
-        require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
+        require(is_size(op_.size) && output.width % op_.size == 0 && is_size(op_.count),
+                "its size does not fit");
         check_alike(op_.input);
-        return check_floats(op_.weights, op_.size);
+        return check_floats(op_.weights, op_.count * op_.size);
       case OpCode::kRefine:
         require(is_size(op_.size) && op_.size <= op_.rows, "its size does not fit");
         [[fallthrough]];
@@ -54,15 +55,22 @@ class Checker {
       case OpCode::kScale:
         return check_alike(op_.input);
       case OpCode::kGelu:
+      case OpCode::kSquaredRelu:
       case OpCode::kCap:
+      case OpCode::kCount:
         return;
+      case OpCode::kSharpen:
+        return require(!output.is_picked && op_.size > 0, "its size does not fit");
+      case OpCode::kWeigh:
+        head_size(output);
+        return check_floats(op_.weights, op_.count);
       case OpCode::kPick:
         require(output.is_picked && !buffer(op_.input).is_picked, "its rows do not fit");
         return require(buffer(op_.input).width == output.width, "its output does not fit");
       case OpCode::kInsert:
         return require(!output.is_picked, "it needs a row for each token");
       case OpCode::kSlice:
-        return require(op_.size >= 0 && op_.size <= apart(op_.input).width - output.width,
+        return require(op_.size >= 0 && op_.size <= head_size(apart(op_.input)) - head_size(output),
                        "its input does not fit");
       case OpCode::kReorder:
         require(is_size(op_.size) && output.width % op_.size == 0, "its size does not fit");
@@ -74,16 +82,21 @@ class Checker {
             is_size(op_.size) && output.width % op_.size == 0 && !(op_.size & (op_.size - 1)),
             "its size does not fit");
       case OpCode::kSigmoidGate:
-        if (buffer(op_.input).width != 1 || op_.input == op_.output) return check_alike(op_.input);
-        apart(op_.input);
-        return;
+        return require(op_.input == op_.output || output.width % apart(op_.input).width == 0,
+                       "its input does not fit");
       case OpCode::kConvolve:
         require(!output.is_picked && is_size(op_.size), "its size does not fit");
         require(apart(op_.input).width == output.width, "its input does not fit");
         check_optional_floats(op_.bias, output.width);
         return check_floats(op_.weights, op_.size * output.width);
       case OpCode::kRecur:
-        return check_delta_net();
+        require(apart(op_.third).width == apart(op_.other).width, "its heads do not fit");
+        [[fallthrough]];
+      case OpCode::kScan:
+        return check_recurrence();
+      case OpCode::kRouteBySigmoid:
+        check_optional_floats(op_.bias, buffer(op_.input).width);
+        [[fallthrough]];
       case OpCode::kRoute:
         require(
             is_size(op_.size) && output.width == 2 * op_.size && op_.size <= apart(op_.input).width,
@@ -92,8 +105,9 @@ class Checker {
       case OpCode::kExperts:
         return check_experts();
       case OpCode::kJoin:
-        return require(apart(op_.input).width + apart(op_.other).width == output.width,
-                       "its input does not fit");
+        return require(
+            head_size(apart(op_.input)) + head_size(apart(op_.other)) == head_size(output),
+            "its input does not fit");
       case OpCode::kRemember:
         require(!output.is_picked && output.width == cache().kv_heads * cache().head_size,
                 "its heads do not fit");
@@ -115,6 +129,12 @@ class Checker {
     require(index != op_.output, "it cannot work in place");
     require(buffer(index).is_picked == buffer(op_.output).is_picked, "its rows do not fit");
     return buffer(index);
+  }
+
+  // Of a buffer that has `count` heads.
+  int64_t head_size(const Buffer& whole) const {
+    require(op_.count > 0 && whole.width % op_.count == 0, "its heads do not fit");
+    return whole.width / op_.count;
   }
 
   void check_alike(int64_t index) const {
@@ -155,11 +175,11 @@ class Checker {
   }
 
   // `size` is that of a key.
-  void check_delta_net() const {
+  void check_recurrence() const {
     const int64_t heads = apart(op_.other).width, values = buffer(op_.output).width;
     require(!buffer(op_.output).is_picked && is_size(op_.size) && is_size(op_.count),
             "its size does not fit");
-    require(heads % op_.count == 0 && values % heads == 0 && apart(op_.third).width == heads &&
+    require(heads % op_.count == 0 && values % heads == 0 &&
                 apart(op_.input).width == 2 * op_.count * op_.size + values,
             "its heads do not fit");
     check_floats(op_.weights, heads);

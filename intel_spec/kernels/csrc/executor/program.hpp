@@ -18,13 +18,16 @@ namespace intel_spec {
 INTEL_SPEC_OP_CODES(
   kEmbed,      // output = each token's row of the matrix
   kAngles,     // output = factor * [cos, cos, sin, sin](position * weights); bias has the axes
-  kRmsNorm,    // output = each `size` of the input, normalized, * weights; factor is epsilon
+  kRmsNorm,    // output = each `size` of the input, normalized, * `count` such weights in turn
   kLayerNorm,  // likewise, but centred first, and + bias
   kProduct,    // output = matrix * input + bias + other
   kRotate,     // turns the start of each `size` of the output by the angles in the input
   kAttend,     // output = attention of input, to keys in other and values in third; bias has sinks
   kGate,       // output *= silu(input)
   kGelu,       // output = gelu(output)
+  kSquaredRelu,   // output = max(output, 0)^2
+  kSharpen,    // output *= 1 + factor * ln(1 + position / size)
+  kWeigh,      // output *= weights, of which there are `count`, each for a run of elements
   kMultiply,   // output *= input
   kAdd,        // output += factor * input
   kScale,      // output = factor * input
@@ -32,17 +35,20 @@ INTEL_SPEC_OP_CODES(
   kPick,       // output = those rows of the input for which logits are due
   kRefine,     // output = matrix * input + bias, but only around its `size` largest values
   kInsert,     // output = the embedding that a token brings along, if it does
-  kSlice,      // output = the input from its element `size` on
+  kSlice,      // output = each of the input's `count` heads, from its element `size` on
   kReorder,    // output = each `size` of the input, at the places in weights, * bias
   kHadamard,   // transforms each `size` of the output
-  kSigmoidGate,   // output *= sigmoid(input), which may have one element for all
+  kSigmoidGate,   // output *= sigmoid(input), each element of which serves a run
   kLimitedGate,   // output = (output + 1) * input * sigmoid(factor * input), within the cap
   kConvolve,      // output = each channel's last `size` inputs * weights + bias
   kRecur,         // output = a delta net's, of input, times in other and strengths in third
+  kScan,          // output = Mamba-2's, of input and times in other
   kRoute,         // output = the input's `size` best experts, then their shares * weights
+  kRouteBySigmoid,  // likewise, by sigmoid(input) + bias, with the sigmoids as shares
+  kCount,         // output = 0, 1, 2 and so on, as a route to every matrix of a stack
   kExperts,       // output = the matrix of each expert in third * input + bias
   kCombine,       // output = the experts' results in the input, summed by their shares in third
-  kJoin,          // output = input, and then other
+  kJoin,          // output = input, and then other, in each of `count` heads
   kRemember       // puts the keys in output and the values in input into the cache
 );
 // clang-format on
@@ -69,7 +75,7 @@ struct Operation {
   int64_t size;                         // of a head, or of what a norm covers
   int64_t cache, window;                // of attention
   Mask mask;
-  int64_t count;          // of the experts in a stack, or of a delta net's key heads
+  int64_t count;          // of experts, heads, or a recurrent layer's key heads
   int64_t normalizes;     // whether a route's shares sum to 1
   int64_t state, replay;  // a recurrent layer's offsets
   float factor, cap;

@@ -132,16 +132,23 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
   // Writes one head's replay inputs for a new token, and after them the query.
   const auto prepare = [&](size_t token, size_t head, float* replay) {
     const float* all = input + token * layer.input_floats();
-    const float* query = all + head / (layer.heads / layer.key_heads) * size;
-    const float epsilon = layer.epsilon / float(size);
-    kernels.normalize(query + layer.key_heads * size, key_weights.data(), epsilon, size, replay);
-    kernels.normalize(query, query_weights.data(), epsilon, size, replay + replay_floats);
-    const float* values = all + 2 * layer.key_heads * size + head * layer.value_size;
-    std::fill(std::copy_n(values, layer.value_size, replay + size), replay + replay_floats, 0.0f);
+    const size_t keys = layer.key_heads * size, own = head / (layer.heads / layer.key_heads) * size;
     const size_t at = token * layer.heads + head;
-    replay[replay_floats - 2] =
-        portable::exp(-layer.rates[head] * portable::softplus(times[at] + layer.biases[head]));
-    replay[replay_floats - 1] = portable::sigmoid(strengths[at]);
+    const float time = portable::softplus(times[at] + layer.biases[head]);
+    const float* values = all + head * layer.value_size;
+    if (strengths) {
+      const float epsilon = layer.epsilon / float(size);
+      kernels.normalize(all + keys + own, key_weights.data(), epsilon, size, replay);
+      kernels.normalize(all + own, query_weights.data(), epsilon, size, replay + replay_floats);
+      values += 2 * keys;
+    } else {
+      const float* key = all + layer.heads * layer.value_size + own;
+      std::copy_n(key, size, replay);
+      std::copy_n(key + keys, size, replay + replay_floats);
+    }
+    std::fill(std::copy_n(values, layer.value_size, replay + size), replay + replay_floats, 0.0f);
+    replay[replay_floats - 2] = portable::exp(-layer.rates[head] * time);
+    replay[replay_floats - 1] = strengths ? portable::sigmoid(strengths[at]) : time;
   };
 
   parallel_for(walks.size() * layer.heads, [&](size_t job) {
@@ -174,7 +181,8 @@ void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const
                               query,
                               replay + size + column,
                               replay[replay_floats - 2],
-                              replay[replay_floats - 1]};
+                              replay[replay_floats - 1],
+                              strengths != nullptr};
         const ptrdiff_t parent = walk.parents[step];
         float outputs[kStripColumns];
         kernels.advance(delta, parent < 0 ? walk.state + at : after(parent), after(step), outputs);

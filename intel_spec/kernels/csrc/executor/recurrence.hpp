@@ -51,6 +51,7 @@ void convolve(const Kernels& kernels, const Convolution& layer, Offsets offsets,
               const Histories& histories, const float* input, float* output);
 
 // A row of `input` has the queries, keys and values. The two gates have an element for each head.
+// With no strengths it is Mamba-2, whose rows have the values, keys and queries.
 void recur(const Kernels& kernels, const DeltaNet& layer, Offsets offsets, const Batch& batch,
            const Histories& histories, const float* input, const float* times,
            const float* strengths, float* output);

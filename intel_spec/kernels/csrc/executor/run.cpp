@@ -1,5 +1,6 @@
 // Runs a checked program over one pass.
 #include <cstring>
+#include <numeric>
 
 #include "../operations/checks.hpp"
 #include "../operations/linear.hpp"
@@ -34,6 +35,9 @@ class Execution {
     return program_.buffers_[buffer].is_picked ? pass_.picked_count : pass_.batch.tokens;
   }
   float* at(size_t buffer, size_t row) const { return data_[buffer] + row * width(buffer); }
+  const float* head_of(const Operation& op, size_t buffer, size_t row, size_t head) const {
+    return at(buffer, row) + head * width(buffer) / op.count;
+  }
   const float* floats(int64_t offset) const {
     return offset == kNone ? nullptr : reinterpret_cast<const float*>(program_.weights(offset));
   }
@@ -68,6 +72,9 @@ class Execution {
       case OpCode::kRecur:
         return recur(kernels_, delta_net(op), offsets(op), pass_.batch, pass_.histories,
                      data_[op.input], data_[op.other], data_[op.third], data_[op.output]);
+      case OpCode::kScan:
+        return recur(kernels_, delta_net(op), offsets(op), pass_.batch, pass_.histories,
+                     data_[op.input], data_[op.other], nullptr, data_[op.output]);
       case OpCode::kEmbed:
         return each_row([&](size_t row, float* output) {
           require(pass_.token_ids[row] >= 0 && pass_.token_ids[row] < op.rows,
@@ -82,7 +89,8 @@ class Execution {
       case OpCode::kRmsNorm:
         return each_row([&](size_t row, float* output) {
           for (size_t i = 0; i < count; i += size)
-            kernels_.normalize(input(row) + i, floats(op.weights), op.factor, size, output + i);
+            kernels_.normalize(input(row) + i, floats(op.weights) + i % (op.count * size),
+                               op.factor, size, output + i);
         });
       case OpCode::kLayerNorm:
         return each_row([&](size_t row, float* output) {
@@ -98,6 +106,22 @@ class Execution {
             [&](size_t row, float* output) { kernels_.gate(input(row), output, count); });
       case OpCode::kGelu:
         return each_row([&](size_t, float* output) { kernels_.gelu(output, count); });
+      case OpCode::kSquaredRelu:
+        return each_row([&](size_t, float* output) {
+          for (size_t i = 0; i < count; ++i) output[i] *= std::max(output[i], 0.0f);
+        });
+      case OpCode::kSharpen:
+        return each_row([&](size_t row, float* output) {
+          const float growth = portable::log1p(pass_.positions[row * kAxes] / op.size);
+          scale(output, count, 1 + op.factor * growth);
+        });
+      case OpCode::kWeigh:
+        return each_row([&](size_t, float* output) {
+          for (size_t i = 0, run = count / op.count; i < size_t(op.count); ++i)
+            scale(output + i * run, run, floats(op.weights)[i]);
+        });
+      case OpCode::kCount:
+        return each_row([&](size_t, float* output) { std::iota(output, output + count, 0.0f); });
       case OpCode::kMultiply:
         return combine([](float own, float given) { return own * given; });
       case OpCode::kAdd:
@@ -117,8 +141,10 @@ class Execution {
           std::copy_n(pass_.embeddings[row], count, output);
         });
       case OpCode::kSlice:
-        return each_row(
-            [&](size_t row, float* output) { std::copy_n(input(row) + size, count, output); });
+        return each_row([&](size_t row, float* output) {
+          for (int64_t head = 0; head < op.count; ++head)
+            output = std::copy_n(head_of(op, op.input, row, head) + size, count / op.count, output);
+        });
       case OpCode::kReorder:
         return each_row([&](size_t row, float* output) {
           for (size_t i = 0; i < count; i += size) reorder(op, input(row) + i, output + i);
@@ -129,8 +155,9 @@ class Execution {
         });
       case OpCode::kJoin:
         return each_row([&](size_t row, float* output) {
-          std::copy_n(at(op.other, row), width(op.other),
-                      std::copy_n(input(row), width(op.input), output));
+          for (int64_t head = 0; head < op.count; ++head)
+            for (const int64_t part : {op.input, op.other})
+              output = std::copy_n(head_of(op, part, row, head), width(part) / op.count, output);
         });
       case OpCode::kSigmoidGate:
         return each_row([&](size_t row, float* output) {
@@ -141,6 +168,7 @@ class Execution {
           kernels_.limited_gate(input(row), output, count, op.factor, op.cap);
         });
       case OpCode::kRoute:
+      case OpCode::kRouteBySigmoid:
         return each_row([&](size_t row, float* output) { route(op, input(row), output); });
       case OpCode::kCombine:
         return each_row([&](size_t row, float* output) {
@@ -259,9 +287,28 @@ class Execution {
 
   void sigmoid_gate(const float* gates, size_t gate_count, float* output, size_t count) const {
     if (gate_count == count) return kernels_.sigmoid_gate(gates, output, count);
-    float factor = 1;
-    kernels_.sigmoid_gate(gates, &factor, 1);
-    for (size_t i = 0; i < count; ++i) output[i] *= factor;
+    for (size_t i = 0, run = count / gate_count; i < gate_count; ++i) {
+      float factor = 1;
+      kernels_.sigmoid_gate(gates + i, &factor, 1);
+      scale(output + i * run, run, factor);
+    }
+  }
+
+  static void scale(float* values, size_t count, float factor) {
+    for (size_t i = 0; i < count; ++i) values[i] *= factor;
+  }
+
+  void rank_by_sigmoid(const Operation& op, const float* logits, int32_t* experts,
+                       float* shares) const {
+    const size_t count = width(op.input);
+    thread_local std::vector<float> scratch;
+    float *sigmoids = at_least(scratch, 2 * count), *scores = sigmoids + count;
+    std::fill_n(sigmoids, count, 1.0f);
+    kernels_.sigmoid_gate(logits, sigmoids, count);
+    for (size_t i = 0; i < count; ++i)
+      scores[i] = sigmoids[i] + (op.bias == kNone ? 0 : floats(op.bias)[i]);
+    kernels_.rank(scores, count, op.size, experts, nullptr);
+    for (int64_t i = 0; i < op.size; ++i) shares[i] = sigmoids[experts[i]];
   }
 
   void route(const Operation& op, const float* logits, float* output) const {
@@ -269,7 +316,10 @@ class Execution {
     thread_local std::vector<int32_t> scratch;
     int32_t* experts = at_least(scratch, chosen);
     float *shares = output + chosen, sum = 0;
-    kernels_.rank(logits, width(op.input), chosen, experts, shares);
+    if (op.kind == OpCode::kRoute)
+      kernels_.rank(logits, width(op.input), chosen, experts, shares);
+    else
+      rank_by_sigmoid(op, logits, experts, shares);
     for (size_t i = 0; i < chosen; ++i) sum += shares[i];
     for (size_t i = 0; i < chosen; ++i) {
       output[i] = static_cast<float>(experts[i]);
