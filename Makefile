@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OPTIMUM := .venv-optimum
 CMAKE := $(BIN)/uv tool run --quiet cmake
 
 TARGET := HuggingFaceTB/SmolLM2-1.7B-Instruct
@@ -17,7 +18,7 @@ test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py tests/native_kernels/test_weight_types.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
 
-.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-gemma test-ready test-newest test-oldest test-heads test-ray \
+.PHONY: demo test test-real test-sanitized test-fuzzed test-slow lint format test-oldest test-heads test-ray \
   test-agents test-gguf test-quantizers test-page test-habana test-ipex test-gpu test-windows test-npu test-amx \
   check-images
 
@@ -27,8 +28,10 @@ demo: out/intel_spec.json .venv-demo/installed
 	@printf '\n== Speculative decoding\n'
 	@.venv-demo/bin/intel-spec generate -m out -p "$(PROMPT)"
 
-test: $(VENV)/installed
-	$(QUICK) $(BIN)/pytest $(IN_PARALLEL) $(PYTEST_ARGS)
+# What needs optimum-intel or GenAI is listed by the first run, and left to the second.
+test: $(VENV)/installed $(OPTIMUM)/installed
+	$(QUICK) $(BIN)/pytest $(IN_PARALLEL) --defer build/deferred.txt $(PYTEST_ARGS)
+	test ! -s build/deferred.txt || $(QUICK) $(OPTIMUM)/bin/pytest $(IN_PARALLEL) @build/deferred.txt
 
 # SmolLM2-135M from the hub, through the commands.
 test-real: $(VENV)/installed
@@ -61,22 +64,6 @@ format: $(VENV)/installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(CPP_SOURCES)
 
-# optimum-intel exports Gemma only up to transformers 5.0, and the executor must read those too.
-test-gemma: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/gemma --no-deps 'transformers==5.0.*'
-	PYTHONPATH=build/gemma $(BIN)/pytest -q tests/models/test_families.py -k "optimum and gemma"
-
-# It writes hybrids only under 5.2, as it did the IRs that Intel publishes.
-test-ready: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/ready --no-deps 'transformers==5.2.*'
-	PYTHONPATH=build/ready OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_ready.py $(PYTEST_ARGS)
-
-# Checkpoints come from releases that the exporter does not allow, and their configs differ.
-test-newest: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/newest 'transformers==5.27.*'
-	PYTHONPATH=build/newest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/models/test_families.py \
-	  tests/images -k "direct_ir or float_export" $(PYTEST_ARGS)
-
 # The quantizers get only what they lack, so no second torch. GPTQModel would compile its own kernels.
 test-quantizers: $(VENV)/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/quantizers 'transformers==5.21.0'
@@ -86,18 +73,20 @@ test-quantizers: $(VENV)/installed
 	PYTHONPATH=$(abspath build/quantizers) TORCHDYNAMO_DISABLE=1 GPTQMODEL_DISABLE_PACK_EXT=1 GPTQMODEL_CPU_WORKERS=2 \
 	  $(QUICK) $(BIN)/pytest -q tests/models/test_quantizers.py $(PYTEST_ARGS)
 
-# The last release with a contrastive search of its own, which is the reference for ours.
-test-oldest: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/oldest 'transformers==4.55.*'
-	OLDEST_TRANSFORMERS=build/oldest OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/modeling/test_contrastive.py \
+# References that only old releases of transformers give: its own contrastive search, and LFM2 as
+# optimum-intel writes it.
+test-oldest: $(OPTIMUM)/installed
+	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/oldest 'transformers==4.55.*'
+	OLDEST_TRANSFORMERS=build/oldest $(QUICK) $(OPTIMUM)/bin/pytest -q tests/modeling/test_contrastive.py \
 	  -k of_transformers $(PYTEST_ARGS)
+	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/older 'transformers==4.57.*'
+	PYTHONPATH=build/older $(QUICK) $(OPTIMUM)/bin/pytest -q tests/models/test_ready.py -k lfm2 $(PYTEST_ARGS)
 
 # The makers' own code is the reference for drafting heads, and it pins another transformers.
-test-heads: $(VENV)/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/heads 'transformers==5.15.0' datasets loguru
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/heads --no-deps \
-	  'speculators==0.9.0' 'hs-connectors==0.9.0' 'dflash==0.1.0'
-	PYTHONPATH=build/heads OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/heads/test_makers.py $(PYTEST_ARGS)
+test-heads: $(OPTIMUM)/installed
+	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/heads --no-deps \
+	  'speculators==0.9.0' 'hs-connectors==0.9.0' 'dflash==0.1.0' loguru
+	PYTHONPATH=build/heads $(QUICK) $(OPTIMUM)/bin/pytest -q tests/heads/test_makers.py $(PYTEST_ARGS)
 
 # Two real GGUF files, which come in wheels that are only unpacked. With LLAMA_CPP, the folder of
 # llama.cpp's source, its converter and its programs are references too.
@@ -213,9 +202,21 @@ build/trixie:
 out/intel_spec.json: | .venv-demo/installed
 	.venv-demo/bin/intel-spec export -m $(TARGET) --draft-model $(DRAFT) out
 
-# Installing again rebuilds the kernels. uv takes minutes less than pip.
+# The newest of every library. Installing again rebuilds the kernels, against the OpenVINO that is
+# there. uv takes minutes less than pip.
 $(VENV)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KERNEL_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --reinstall-package intel-spec --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python scikit-build-core cmake ninja openvino
+	PATH=$(abspath $(BIN)):$$PATH $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
+	  --no-build-isolation-package intel-spec --reinstall-package intel-spec $(BUILD_ARGS)
+	touch $@
+
+# What the optimum extra allows. The other instruction sets would only make it slower to build.
+$(OPTIMUM)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KERNEL_SOURCES)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --reinstall-package intel-spec \
+	  --editable '.[diarize,optimum,serve,test]' accelerate datasets openai openvino-genai peft piper-tts \
+	  pytest-xdist soundfile $(foreach set,amx avx512 avx512_vnni avx_vnni,-C cmake.define.compiles_$(set)=0)
 	touch $@

@@ -27,11 +27,23 @@ def own_version() -> str:
     return next((each.version for each in found), "unknown")
 
 
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
 def require_full_install(purpose: str, module: str = "torch") -> None:
-    if not importlib.util.find_spec(module):
+    if not is_installed(module):
         raise UsageError(
             f"{purpose} needs {module}, which intel-spec-slim leaves out. "
             "Install intel-spec with its openvino extra instead."
+        )
+
+
+def require_optimum(purpose: str) -> None:
+    """The package `optimum` alone may be that of a Gaudi."""
+    if not (is_installed("optimum") and is_installed("optimum.intel")):
+        raise UsageError(
+            f"{purpose} needs optimum-intel. Install intel-spec with its optimum extra."
         )
 
 

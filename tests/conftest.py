@@ -20,6 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NOISE = 0.12
+pytest_plugins = ["support.older_libraries"]
 
 
 def pytest_addoption(parser):

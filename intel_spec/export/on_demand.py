@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from intel_spec.environment import require_full_install
+from intel_spec.environment import require_optimum
 from intel_spec.export.base.quantization import default_quantization
 from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.hardware.profiles import OPENVINO
@@ -21,7 +21,7 @@ def export_for(source: Source, route: Route) -> ModelFolder:
 
 @quiet()
 def requantize(source: Source, config: Any) -> ModelFolder:
-    require_full_install("quantization_config", "optimum")
+    require_optimum("quantization_config")
     from intel_spec.export.conversion import requantize
 
     return requantize.requantize(source, config)

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 from dataclasses import dataclass
 
-from intel_spec.environment import gaudi_chip
+from intel_spec.environment import gaudi_chip, is_installed
 from intel_spec.hardware.cpu import cpu_name
 
 ABSENT_CURES = {
@@ -37,7 +37,7 @@ class Device:
 
 
 def has_openvino() -> bool:
-    return importlib.util.find_spec("openvino") is not None
+    return is_installed("openvino")
 
 
 @functools.cache

@@ -147,9 +147,6 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
     def eval(self) -> Self:
         return self
 
-    def can_generate(self) -> bool:
-        return True
-
     def save_pretrained(self, save_directory: Name) -> None:
         """Writes a bundle, with the draft. Other files in the folder stay."""
         folders = self._models.exported()

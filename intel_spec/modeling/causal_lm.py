@@ -11,9 +11,9 @@ from intel_spec.modeling.base import SpeculativeModel
 from intel_spec.modeling.forward import (
     TokenCache,
     after_past,
-    check_past,
     compute_logits,
     cross_entropy,
+    pop_past,
     refuse_others,
 )
 from intel_spec.modeling.generation.inputs import Batch, as_id_matrix, check_implied
@@ -42,7 +42,7 @@ class SpeculativeModelForCausalLM(SpeculativeModel):
         with self._taking_a_turn(keywords.get("streamer")):
             if inputs is not None and input_ids is not None:
                 raise UsageError("generate needs one prompt. Pass input_ids, by name or position.")
-            check_past(keywords.pop("past_key_values", None))
+            pop_past(keywords)
             implied = {name: keywords.pop(name, None) for name in _MODEL_INPUTS}
             keywords |= {
                 "logits_processor": logits_processor,
@@ -67,7 +67,6 @@ class SpeculativeModelForCausalLM(SpeculativeModel):
         input_ids: Any = None,
         attention_mask: Any = None,
         *,
-        past_key_values: Any = None,
         labels: Any = None,
         use_cache: bool | None = None,
         logits_to_keep: int = 0,
@@ -76,7 +75,7 @@ class SpeculativeModelForCausalLM(SpeculativeModel):
     ) -> Any:
         """The target's logits, and with `labels` their loss."""
         new = as_id_matrix("input_ids", input_ids)
-        ids, attention_mask = after_past(new, attention_mask, past_key_values)
+        ids, attention_mask = after_past(new, attention_mask, pop_past(others))
         batch = Batch.of(ids, attention_mask, [self._scope(use_cache)] * len(ids))
         check_implied(others, batch.mask)
         refuse_others(others)
@@ -84,9 +83,9 @@ class SpeculativeModelForCausalLM(SpeculativeModel):
             last = min(logits_to_keep or new.shape[1], new.shape[1])
             logits = compute_logits(self._pair.target, batch, last)
         output = CausalLMOutputWithPast(
-            loss=None if labels is None else cross_entropy(logits, labels, shift=1),
-            logits=logits,
-            past_key_values=None if use_cache is False else TokenCache(ids, batch.mask),
+            None if labels is None else cross_entropy(logits, labels, shift=1),
+            logits,
+            None if use_cache is False else TokenCache(ids, batch.mask),
         )
         return output.to_tuple() if return_dict is False else output
 

@@ -25,10 +25,11 @@ class TokenCache:
         return int(self.ids.shape[1])
 
 
-def after_past(ids: torch.Tensor, attention_mask: Any, past: Any) -> tuple[torch.Tensor, Any]:
+def after_past(
+    ids: torch.Tensor, attention_mask: Any, past: TokenCache | None
+) -> tuple[torch.Tensor, Any]:
     """The whole text so far, and its mask."""
-    if not isinstance(past, TokenCache):
-        check_past(past)
+    if past is None:
         return ids, attention_mask
     if len(past.ids) != len(ids):
         raise UsageError("past_key_values is of another batch. Pass the last call's own.")
@@ -37,12 +38,18 @@ def after_past(ids: torch.Tensor, attention_mask: Any, past: Any) -> tuple[torch
     return torch.cat([past.ids, ids], dim=1), attention_mask
 
 
-def check_past(past: Any) -> None:
-    if past is not None and not isinstance(past, TokenCache):
+def pop_past(keywords: dict[str, Any]) -> TokenCache | None:
+    """Newer releases of transformers call it `cache`."""
+    named = [keywords.pop(name, None) for name in ("past_key_values", "cache")]
+    given = [each for each in named if each is not None]
+    if len(given) > 1:
+        raise UsageError("cache is another name for past_key_values. Pass one of them.")
+    if given and not isinstance(given[0], TokenCache):
         raise UsageError(
             "past_key_values of another engine cannot be used. Drop it and pass the whole text: "
             "what an earlier call has read is reused anyway."
         )
+    return given[0] if given else None
 
 
 def compute_logits(model: LoadedModel, batch: Batch, last: int) -> torch.Tensor:

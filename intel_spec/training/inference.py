@@ -55,8 +55,12 @@ def in_float32(model: PreTrainedModel) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack, torch.no_grad():
         for module in model.modules():
-            stack.enter_context(module.register_forward_pre_hook(widen))
-            stack.enter_context(module.register_forward_hook(restore))
+            if isinstance(module, torch.nn.Conv1d):  # whose parent may use it without calling it
+                widen(module, None)
+                stack.callback(restore, module)
+            else:
+                stack.enter_context(module.register_forward_pre_hook(widen))
+                stack.enter_context(module.register_forward_hook(restore))
         yield
 
 

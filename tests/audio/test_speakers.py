@@ -133,7 +133,8 @@ def test_words_are_timed_as_by_transformers(exported):
 
 
 def test_the_voice_encoder_computes_what_its_makers_do():
-    weights = torch.load(packaged_file("resemblyzer", "pretrained.pt"), "cpu")["model_state"]
+    file = packaged_file("resemblyzer", "pretrained.pt")
+    weights = torch.load(file, "cpu", weights_only=False)["model_state"]
     parts = {
         "lstm": torch.nn.LSTM(40, 256, 3, batch_first=True),
         "linear": torch.nn.Linear(256, 256),

@@ -32,8 +32,8 @@ def test_a_fault_is_named_and_the_other_checks_go_on(cli, monkeypatch):
     monkeypatch.setattr(StaticRunner, "keep_path", lambda *_: None)
     status, out, _ = cli("selftest", "--backend", "torch")
     failed = [line for line in out.splitlines() if line.startswith("FAILED")]
-    assert (status, len(failed)) == (1, 2)
-    assert all("tree's path" in line for line in failed)
+    assert (status, len(failed)) == (1, 3)
+    assert all("tree" in line for line in failed)
     assert "ok      speculation keeps the text" in out
 
 

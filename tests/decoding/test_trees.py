@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -68,6 +70,8 @@ def test_trees_give_the_plain_ids(library, cheap_width, options):
 
 def test_a_runner_without_tree_masks_gets_a_chain(cheap_width, caplog):
     model, moves = cheap_width(kernels="stock")
+    runner = pair_of(model).target.runner
+    runner.limits = replace(runner.limits, trees=False)
     assert_accepted_and_rejected(new_ids(model, [5, 6], max_new_tokens=60, draft_tree=True)[1])
     assert (moves, "best chain" in caplog.text) == ([], True)
     with pytest.raises(UsageError, match="drafts chains"):

@@ -147,7 +147,9 @@ def test_a_driver_that_keeps_forgotten_tokens_is_stopped_at_load(npu_bundle, mon
     infer = npu.NpuRunner._infer
 
     def unmasked(runner, tokens, start, mask):
-        return infer(runner, tokens, start, [1] * len(mask))
+        """Goes on from the first token that it should have forgotten."""
+        start += 0 < start < len(runner._tokens)
+        return infer(runner, tokens, start, [1] * (start + len(tokens)))
 
     monkeypatch.setattr(npu.NpuRunner, "_infer", unmasked)
     with pytest.raises(ModelError, match=r"Update the driver.*selftest --device npu"):

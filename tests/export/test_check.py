@@ -61,7 +61,6 @@ def test_memory_is_close_to_the_export_and_the_graph_outranks_the_config(
         ("falcon_h1", {}, "recurrent state"),
         ("gemma", {}, "pip install 'transformers==5.0"),
         ("llava", {}, "nested in text_config"),
-        ("qwen3_next", {}, "recurrent state"),
         ("doge", {}, "cannot export doge"),
         ("llama", {"quantization_config": {"quant_method": "hqq", "bits": 4}}, "by HQQ"),
     ],

@@ -53,7 +53,7 @@ def test_text_files_reach_an_export(distilled, tmp_path, options):
 
 @pytest.mark.parametrize("options", [{}, {"quantization_config": {"bits": 4}}])
 def test_text_files_reach_a_saved_model_and_genai(distilled, tmp_path, options):
-    import openvino_genai
+    openvino_genai = pytest.importorskip("openvino_genai")
 
     load(distilled, compile=False, **options).save_pretrained(tmp_path)
     assert_same_text_files(distilled, tmp_path)

@@ -48,14 +48,13 @@ def test_the_manifest_records_the_defaults(bundle, checkpoint):
 
 
 def test_other_libraries_open_the_target(bundle, model):
-    import openvino_genai
-    from optimum.intel import OVModelForCausalLM
+    openvino_genai, optimum = map(pytest.importorskip, ("openvino_genai", "optimum.intel"))
 
     inputs = AutoTokenizer.from_pretrained(bundle)("Hello", return_tensors="pt")
     ours = model.generate(**inputs, max_new_tokens=3)[0].tolist()
     precise = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
     precise |= {"KV_CACHE_PRECISION": "f16"}
-    theirs = OVModelForCausalLM.from_pretrained(bundle, ov_config=precise)
+    theirs = optimum.OVModelForCausalLM.from_pretrained(bundle, ov_config=precise)
     assert theirs.generate(**inputs, max_new_tokens=3)[0].tolist() == ours
     pipeline = openvino_genai.LLMPipeline(str(bundle), "CPU", **precise)
     encoded = pipeline.get_tokenizer().encode("Hello")

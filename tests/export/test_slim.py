@@ -5,6 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from intel_spec.environment import is_installed
 from support.messages import assert_only_our_progress
 
 ROOT = Path(__file__).parents[2]
@@ -40,13 +41,14 @@ def test_an_export_with_its_report_needs_no_torch(checkpoint, noisy_draft, tmp_p
     assert "against its source in intel-spec's own graph" in messages
     assert "checks the rounding and not the architecture" in messages
     assert_only_our_progress(messages)
-    assert (tmp_path / "openvino_tokenizer.xml").is_file()
+    assert (tmp_path / "openvino_tokenizer.xml").is_file() == is_installed("openvino_tokenizers")
     assert run("check", tmp_path)[0] == run("devices")[0] == 0
 
 
 def test_what_needs_torch_or_nncf_names_the_install_that_has_it(checkpoint, tmp_path, empty_cache):
+    status, messages = run("export", "-m", checkpoint("gpt2"), tmp_path)
+    assert (status, "with its optimum extra" in messages) == (1, True), messages
     for arguments in (
-        ["export", "-m", checkpoint("gpt2"), tmp_path],
         ["export", "-m", checkpoint(), "--draft-model", "self", tmp_path],
         ["export", "-m", checkpoint(), "--weight-format", "int4", "--awq", tmp_path],
         ["generate", "-m", checkpoint(), "--backend", "torch", "-p", "a"],

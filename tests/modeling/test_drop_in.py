@@ -1,12 +1,12 @@
 """Scripts that were written for OVModelForCausalLM or AutoModelForCausalLM."""
 
 import copy
+import functools
 import logging
 
 import pytest
 import torch
 import transformers
-from optimum.intel import OVModelForCausalLM, OVWeightQuantizationConfig
 
 from intel_spec import SpeculativeModelForCausalLM
 from intel_spec.engines.loaded import LoadedModel
@@ -17,6 +17,7 @@ from support.tiny import byte_tokenizer, tiny_model
 load = SpeculativeModelForCausalLM.from_pretrained
 PROMPT = [40, 50, 60, 70, 80]
 FOUR = {"num_assistant_tokens": 4, "max_new_tokens": 40}
+optimum = functools.partial(pytest.importorskip, "optimum.intel")
 
 
 @torch.no_grad()
@@ -97,7 +98,7 @@ def test_nothing_compiles_until_it_is_asked_for_and_to_moves_the_model(bundle, m
 @pytest.mark.parametrize(
     ("options", "weight_format"),
     [
-        ({"quantization_config": OVWeightQuantizationConfig(bits=8)}, "int8"),
+        ({"quantization_config": {"bits": 8}}, "int8"),
         ({"load_in_8bit": True}, "int8"),
         ({"quantization_config": {"bits": 4}}, "int4"),
     ],
@@ -111,7 +112,7 @@ def test_quantizing_a_float_export(library, checkpoint, exported, tmp_path, opti
 
 
 def test_quantizing_a_checkpoint(library, checkpoint, bundle):
-    config = OVWeightQuantizationConfig(bits=4, sym=True)
+    config = optimum().OVWeightQuantizationConfig(bits=4, sym=True)
     model = load(checkpoint(), quantization_config=config, draft_model=bundle)
     assert_accepted_and_rejected(new_ids(model, PROMPT, **FOUR)[1])
     assert config.group_size is None
@@ -124,7 +125,9 @@ def test_an_assistant_model(library, checkpoint, bundle, exported, kind):
     model = load(exported(checkpoint()))
     assistant = {
         "ours": lambda: load(bundle / "draft"),
-        "optimum": lambda: OVModelForCausalLM.from_pretrained(bundle / "draft", compile=False),
+        "optimum": lambda: optimum().OVModelForCausalLM.from_pretrained(
+            bundle / "draft", compile=False
+        ),
         "torch": lambda: tiny_model(noise=0.1),
     }[kind]()
     assistant.generation_config.num_assistant_tokens = 3

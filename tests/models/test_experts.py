@@ -107,7 +107,8 @@ def test_the_probe_of_costs_reads_tokens_that_choose_different_experts(
 def test_openvino_fuses_the_graph_and_genai_pages_it(checkpoint, exported, family):
     """Without that, a GPU would multiply by every expert, and loop over a delta net's tokens."""
     import openvino as ov
-    import openvino_genai
+
+    openvino_genai = pytest.importorskip("openvino_genai")
 
     bundle = exported(checkpoint(family), weight_format="fp32")
     exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}

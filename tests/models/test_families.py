@@ -143,17 +143,10 @@ def test_the_executor_follows_its_dequantized_weights(
     np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
 
 
-_OLDER = pytest.mark.skipif(
-    not transformers.__version__.startswith("5.0."), reason="`make test-gemma` has its transformers"
-)
-
 
 @pytest.mark.parametrize(
     "family",
-    [
-        *("llama", "mistral", "qwen2", "qwen3", "granite", "starcoder2"),
-        *(pytest.param(name, marks=_OLDER) for name in ("gemma2", "gemma3_text")),
-    ],
+    ["llama", "mistral", "qwen2", "qwen3", "granite", "starcoder2", "gemma2", "gemma3_text"],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_an_export_by_optimum_gives_its_own_graphs_logits(

@@ -1,4 +1,4 @@
-"""IRs as Intel publishes them, which optimum-intel writes only under transformers 5.2."""
+"""IRs as Intel publishes them, which optimum-intel writes."""
 
 import pytest
 import torch
@@ -11,13 +11,8 @@ from support.heads import add_built_in, first_logits, relative_error
 from support.tiny import save_checkpoint
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
 
-pytestmark = [
-    pytest.mark.usefixtures("library"),
-    pytest.mark.skipif(
-        not transformers.__version__.startswith("5.2."),
-        reason="`make test-ready` has its transformers",
-    ),
-]
+pytest.importorskip("optimum")
+pytestmark = pytest.mark.usefixtures("library")
 
 TOKENS = list(range(20, 90))
 
@@ -50,6 +45,8 @@ def save_on_the_int8_grid(model, folder, dtype):
 )
 @torch.no_grad()
 def test_a_ready_ir_gives_its_checkpoints_answers_on_the_executor(tmp_path, family, bits):
+    if family == "lfm2" and not transformers.__version__.startswith("4."):
+        pytest.skip("optimum-intel writes it only with the transformers of `make test-oldest`")
     source, task = tmp_path / "source", "image-text-to-text"
     if family.startswith("qwen3_5"):
         model, _ = save_seeing(source, family, torch.bfloat16)

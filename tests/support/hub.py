@@ -46,7 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(404, {"X-Error-Code": "RepoNotFound"})
         hub.tokens.add(self.headers["Authorization"])
         name, commit = "/".join(parts[4:]), hub.commit_of(repository)
-        if is_listing:
+        is_tree = is_listing and parts[4:5] == ["tree"]
+        if is_listing and not is_tree:
             hub.listed.append("/".join([repository, *parts[5:]]))
         if status := hub.refuses(*(("listing", repository) if is_listing else ("file", name))):
             return self._answer(status, {"X-Error-Code": "GatedRepo"} if status == 403 else {})
@@ -56,6 +57,12 @@ class _Handler(BaseHTTPRequestHandler):
                 for file in folder.rglob("*")
                 if file.is_file()
             ]
+            if is_tree:
+                entries = [
+                    {"type": "file", "path": each["rfilename"], "size": each["size"], "oid": commit}
+                    for each in files
+                ]
+                return self._answer(200, {}, json.dumps(entries).encode())
             if not hub.lists_sizes:
                 files = [{"rfilename": each["rfilename"]} for each in files]
             listing = {"id": repository, "sha": commit, "siblings": files}

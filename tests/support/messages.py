@@ -6,7 +6,7 @@ _OURS = re.compile(
     r"This needs about .*|Reusing .* from the cache\.|Its checkpoint is in .*"
     r"|(Downloading|Writing|Converting|Compressing|Cutting|Measuring the bundle).* \.\.\."
     r"|  (done in \d+ s|\d+%|(loading|comparing|timing) the .*|the target writes)"
-    r"|  (The|That|Measured|A|Expected|From|This draft|Left out) .*\."
+    r"|  (The|That|Measured|A|Expected|From|OpenVINO GenAI|This draft|Left out) .*\."
 )
 
 

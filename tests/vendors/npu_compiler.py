@@ -44,11 +44,18 @@ def sizes_of(family):
     """
     usual, sizes = text_config(family), {"hidden_size": 256, "num_hidden_layers": 6}
     sizes |= {"num_attention_heads": 8, "num_key_value_heads": 4}
+    if "hybrid_override_pattern" in usual:
+        sizes["hybrid_override_pattern"] = usual["hybrid_override_pattern"] * 2
+        sizes |= {"mamba_head_dim": 64, "moe_shared_expert_intermediate_size": 256}
+        del sizes["num_hidden_layers"]
+    if "kv_lora_rank" in usual:
+        sizes |= {"num_key_value_heads": 8, "kv_lora_rank": 256, "q_lora_rank": 256}
     if "layer_types" in usual:
         sizes["layer_types"] = usual["layer_types"][:2] * 3
     widths = (
         "moe_intermediate_size",
         "shared_expert_intermediate_size",
+        "shared_intermediate_size",
         "hidden_size_per_layer_input",
     )
     sizes |= {name: 256 for name in widths if name in usual}

@@ -26,7 +26,8 @@ class VoiceEncoder:
 
     def __init__(self) -> None:
         file = packaged_file("resemblyzer", "pretrained.pt")
-        weights = torch.load(file, map_location="cpu", weights_only=True)["model_state"]
+        # torch cannot restrict a pickle this old. It is trusted as its package's code would be.
+        weights = torch.load(file, map_location="cpu", weights_only=False)["model_state"]
         graph = _build({name: each.numpy() for name, each in weights.items()})
         self._model = ov.Core().compile_model(graph, "CPU", EXACT)
         bank = mel_filter_bank(_WINDOW // 2 + 1, _BANDS, 0, RATE / 2, RATE, "slaney", "slaney")

@@ -134,7 +134,8 @@ class NpuRunner:
         self.counters.padded_tokens += self._window - len(tokens)
         if start and start == self._bucket_end(start - 1):
             self._unmasked = min(self._bucket_end(start), self._capacity)
-        mask = [1] * start + [0] * (self._unmasked - start) + [1] * len(tokens)
+        # NPUW unmasks the new tokens itself, and refuses a one beyond their positions.
+        mask = [1] * start + [0] * (max(0, self._unmasked - start) + len(tokens))
         self._unmasked, self._just_prefilled = start, False
         return self._infer(tokens, start, mask)[-len(tokens) :].copy()
 

@@ -5,6 +5,7 @@ Whatever varies is a tensor, and no shape or branch depends on a value.
 
 import copy
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +39,8 @@ class Step:
         self.dtype, self.device = model.dtype, model.device
         self.window = getattr(model.config, "sliding_window", None)
         self.depth = model.config.num_hidden_layers
+        names = inspect.signature(model.forward).parameters  # newer releases have renamed it
+        self._cache_name = "cache" if "cache" in names else "past_key_values"
         self._has_layer_types = bool(getattr(model.config, "layer_types", None))
         for module in model.modules():
             # These branch on the largest position, and the context ends before the branch does.
@@ -56,7 +59,7 @@ class Step:
             layer.forward = functools.partial(self._run_layer, number)
         if (normed := Tap(self.depth - 1, "normed")) in taps:
             self._trunk.register_forward_hook(
-                lambda _, __, given, out: given["past_key_values"].states.update({normed: out[0]}),
+                lambda _, __, given, out: given[self._cache_name].states.update({normed: out[0]}),
                 with_kwargs=True,
             )
 
@@ -133,8 +136,8 @@ class Step:
             input_ids=tokens,
             position_ids=positions,
             attention_mask=by_kind if self._has_layer_types else masks[-1],
-            past_key_values=cache,
             use_cache=True,
+            **{self._cache_name: cache},
         )
 
     def _run_layer(self, number: int, /, *arguments: Any, **keywords: Any) -> Any:

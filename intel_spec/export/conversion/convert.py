@@ -56,7 +56,7 @@ def _explain(source: Source, error: Exception) -> str:
     if not hasattr(torch.jit, "trace"):
         return (
             f"OpenVINO needs torch.jit.trace to convert {source.name}, and torch "
-            f"{torch.__version__} lacks it. Run `pip install 'torch<2.15'`, or use a ready IR."
+            f"{torch.__version__} lacks it. Run `pip install 'torch<2.16'`, or use a ready IR."
         )
     if source.folder.is_prequantized:
         return quantized_reason(source.folder, source.name, error)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from intel_spec.environment import cache_root, require_full_install
+from intel_spec.environment import cache_root, require_full_install, require_optimum
 from intel_spec.errors import ModelError, UsageError
 from intel_spec.export.base.cache import (
     build_once,
@@ -173,7 +173,7 @@ class Job:
             raise UsageError(f"{cause} {flag} needs the direct exporter, so drop it.")
         if self.is_done:  # what is cached needs no exporter
             return
-        require_full_install(f"{cause} That", "optimum")
+        require_optimum(f"{cause} That")
         from intel_spec.export.conversion.support import check_convertible
 
         check_convertible(self.source)

@@ -6,6 +6,7 @@ transformers would write them anew as it understood them, which is not always wh
 from pathlib import Path
 from typing import Any
 
+from intel_spec.environment import is_installed
 from intel_spec.errors import summarize
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ENCODER_DECODERS
@@ -48,11 +49,14 @@ def copy_text_files(source: Source, folder: Path) -> None:
 
 def convert_tokenizer(source: Source, folder: Path) -> None:
     """Writes the folder's tokenizer as the graphs that OpenVINO GenAI runs."""
+    if not has_tokenizer(folder):
+        return
+    if not is_installed("openvino_tokenizers"):  # whose releases trail OpenVINO's
+        say("  OpenVINO GenAI will lack this model's tokenizer, which takes openvino-tokenizers.")
+        return
     import openvino as ov
     from openvino_tokenizers import convert_tokenizer as convert
 
-    if not has_tokenizer(folder):
-        return
     tokenizer = _load(source, folder)
     if not source.folder.is_encoder_decoder:
         tokenizer.padding_side = tokenizer.truncation_side = "left"

@@ -78,15 +78,18 @@ class PipelineHooks:
     _pipeline_task: ClassVar[str]
     generation_config: GenerationConfig
 
-    def _prepare_generation_config(
-        self, generation_config: GenerationConfig, use_model_defaults: bool = True, **keywords: Any
-    ) -> tuple[GenerationConfig, dict[str, Any]]:
+    def can_generate(self) -> bool:
         from transformers.pipelines import base
 
         # They log an error for any class that is not on one of their lists.
         known = getattr(base, "SUPPORTED_PEFT_TASKS", {}).setdefault(self._pipeline_task, [])
         if type(self).__name__ not in known:
             known.append(type(self).__name__)
+        return True
+
+    def _prepare_generation_config(
+        self, generation_config: GenerationConfig, use_model_defaults: bool = True, **keywords: Any
+    ) -> tuple[GenerationConfig, dict[str, Any]]:
         config = fill_config(generation_config, self.generation_config)
         return config, config.update(**keywords)
 

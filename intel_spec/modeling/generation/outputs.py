@@ -24,6 +24,7 @@ class SpeculativeOutput(ModelOutput):  # type: ignore[misc]
     sequences_scores: torch.Tensor | None = None
     beam_indices: torch.Tensor | None = None
     past_key_values: None = None  # prefixes are reused without it
+    cache: None = None  # its name in newer releases of transformers
 
 
 class Columns:

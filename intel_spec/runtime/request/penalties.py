@@ -143,7 +143,7 @@ class _Biases:
     def __call__(self, tokens: Tokens, scores: Floats) -> None:
         for length in self._lengths:
             ending = tuple(tokens[len(tokens) - length :])
-            if length < len(tokens) and (biases := self._after.get(ending)):
+            if length <= len(tokens) and (biases := self._after.get(ending)):
                 scores[list(biases)] += list(biases.values())
 
 
