@@ -218,5 +218,5 @@ $(OPTIMUM)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KE
 	$(@D)/bin/python -m pip install --quiet uv
 	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --reinstall-package intel-spec \
 	  --editable '.[diarize,optimum,serve,test]' accelerate datasets openai openvino-genai peft piper-tts \
-	  pytest-xdist soundfile $(foreach set,amx avx512 avx512_vnni avx_vnni,-C cmake.define.compiles_$(set)=0)
+	  pytest-xdist schemathesis soundfile $(foreach set,amx avx512 avx512_vnni avx_vnni,-C cmake.define.compiles_$(set)=0)
 	touch $@

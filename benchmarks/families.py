@@ -1,6 +1,6 @@
 """Times a hybrid or a mixture of experts: its checks of guesses, and plain decoding beside peers.
 
-python benchmarks/families.py BUNDLE [--llama-cpp SERVER GGUF]
+python benchmarks/families.py BUNDLE_OR_GGUF [--llama-cpp SERVER GGUF]
 """
 
 import argparse
@@ -49,7 +49,9 @@ def print_peers(arguments: argparse.Namespace, text: list[int]) -> None:
             Worker(IntelSpec(arguments.bundle, threads)).decode, speculate=False
         )
     }
-    engines = {"GenAI": GenAI(arguments.bundle, threads, "f32")}
+    engines = (
+        {"GenAI": GenAI(arguments.bundle, threads, "f32")} if arguments.bundle.is_dir() else {}
+    )
     peers = ("llama.cpp", arguments.llama_cpp), ("ik_llama.cpp", arguments.ik_llama_cpp, "-rtr")
     for name, paths, *flags in peers:
         for attention in ("on", "off") if paths else ():

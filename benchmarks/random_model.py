@@ -68,6 +68,70 @@ SHAPES = {
         "rope_theta": 1e6,
     },
 }
+SHAPES |= {
+    "nemotron-3-nano-4b": {
+        "architectures": ["NemotronHForCausalLM"],
+        "model_type": "nemotron_h",
+        "vocab_size": 131072,
+        "hidden_size": 3136,
+        "intermediate_size": 12544,
+        "num_hidden_layers": 42,
+        "hybrid_override_pattern": "M-M-M-MM-M-M*-M-M*-M-M-M*-M-M-MM*-MMM-M-M-",
+        "num_attention_heads": 40,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "mamba_num_heads": 96,
+        "mamba_head_dim": 80,
+        "n_groups": 8,
+        "ssm_state_size": 128,
+        "conv_kernel": 4,
+        "layer_norm_epsilon": 1e-5,
+    },
+    # Six of its 47 layers.
+    "glm-4.7-flash": {
+        "architectures": ["Glm4MoeLiteForCausalLM"],
+        "model_type": "glm4_moe_lite",
+        "vocab_size": 154880,
+        "hidden_size": 2048,
+        "intermediate_size": 10240,
+        "num_hidden_layers": 6,
+        "first_k_dense_replace": 1,
+        "num_attention_heads": 20,
+        "num_key_value_heads": 20,
+        "q_lora_rank": 768,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 192,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 256,
+        "n_routed_experts": 64,
+        "n_shared_experts": 1,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": 1536,
+        "routed_scaling_factor": 1.8,
+        "norm_topk_prob": True,
+        "rope_theta": 1e6,
+    },
+    # A dozen of its 48 layers.
+    "gemma-4-12b": {
+        "architectures": ["Gemma4UnifiedForConditionalGeneration"],
+        "model_type": "gemma4_unified_text",
+        "vocab_size": 262144,
+        "tie_word_embeddings": True,
+        "hidden_size": 3840,
+        "intermediate_size": 15360,
+        "num_hidden_layers": 12,
+        "layer_types": (["sliding_attention"] * 5 + ["full_attention"]) * 2,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "num_global_key_value_heads": 1,
+        "head_dim": 256,
+        "global_head_dim": 512,
+        "attention_k_eq_v": True,
+        "sliding_window": 1024,
+        "final_logit_softcapping": 30.0,
+    },
+}
+_STILL_KEY_SIZE = SHAPES["glm-4.7-flash"]["qk_nope_head_dim"]
 _POOL = (1 << 24) + 43  # weights that are drawn. No row's length divides it
 
 
@@ -77,6 +141,11 @@ def draw(name: str, shape: tuple[int, ...], pool: torch.Tensor) -> dict[str, tor
         return {name: torch.ones(shape, dtype=pool.dtype)}
     count = math.prod(shape)
     values = pool.roll(int(torch.randint(_POOL, ()))).repeat(-(-count // _POOL))[:count].view(shape)
+    if ".k_b_proj." in name:  # which a checkpoint holds with the next one
+        return {}
+    if ".v_b_proj." in name:
+        rows = shape[0] * (shape[1] + _STILL_KEY_SIZE)
+        return draw(name.replace("v_b_proj", "kv_b_proj"), (rows, shape[2]), pool)
     if ".experts." in name:
         return {name.replace(".experts.", f".experts.{n}."): each for n, each in enumerate(values)}
     return {name: values * 100 if "embed_tokens" in name else values}

@@ -103,6 +103,8 @@ class _Pass(ctypes.Structure):
         *_fields(c_void_p, "past_lengths token_begins pages page_begins parents"),
         ("tables", c_size_t),
         *_fields(c_void_p, "token_ids positions"),
+        ("ngram_columns", c_size_t),
+        ("ngram_rows", c_void_p),
         ("picked_count", c_size_t),
         ("picked", c_void_p),
         ("embedding_floats", c_size_t),
@@ -205,6 +207,7 @@ class Program:
         addresses = {name: values.ctypes.data for name, values in lists.items()}
         others = {"picked_count": picked, "caches": caches, "results": places}
         others |= {"threads": team.size, "seats": team.seats}
+        others["ngram_columns"] = len(layout.get("ngram_rows", ())) // max(1, tokens)
         table = max(1, int(lists["page_begins"][-1]))
         given = _Pass(
             sequences, tokens, table, tables=len(lists["pages"]) // table, **addresses, **others

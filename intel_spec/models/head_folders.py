@@ -9,7 +9,8 @@ from intel_spec.models.families import describe, describe_or_none, language_conf
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.heads import describe_head, is_head
 from intel_spec.models.heads.description import DraftHead
-from intel_spec.models.readers.names import BUILT_IN_PREFIX
+from intel_spec.models.heads.mtp import may_have_mtp
+from intel_spec.models.readers.names import built_in_prefix
 from intel_spec.models.readers.safetensors import has_safetensors, tensor_names
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import MTP_GRAPH, Json, ModelFolder
@@ -67,7 +68,7 @@ def as_draft_of(draft: Source, target: Source) -> Source:
 def find_built_in(target: Source, may_download: bool = True) -> Source | None:
     """A config may still announce a head that was dropped when the model was tuned."""
     folder = target.folder
-    if not (folder.text_config.get("mtp_num_hidden_layers") and describe_or_none(folder.config)):
+    if not (may_have_mtp(folder.text_config) and describe_or_none(folder.config)):
         return None
     if folder.is_exported:
         is_there = (folder.path / MTP_GRAPH).is_file()
@@ -75,7 +76,7 @@ def find_built_in(target: Source, may_download: bool = True) -> Source | None:
         if may_download and not has_safetensors(folder.path):
             target.download_weights()
         names = tensor_names(folder.path) if has_safetensors(folder.path) else ()
-        is_there = any(name.startswith(BUILT_IN_PREFIX) for name in names)
+        is_there = bool(built_in_prefix(names))
     if not is_there:
         return None
     return as_draft_of(replace(target, folder=BuiltInFolder(folder.path)), target)

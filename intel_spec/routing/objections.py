@@ -5,6 +5,9 @@ Each function gives a reason or None. Loading may find more, in the weights or i
 
 import re
 
+from intel_spec.models.layers.indexed_attention import Indexer
+from intel_spec.models.layers.latent_attention import LatentAttention
+from intel_spec.models.layers.mamba import Mamba
 from intel_spec.routing.info import ModelInfo
 from intel_spec.routing.options import LoadOptions
 
@@ -27,6 +30,8 @@ COVERED_TYPES = frozenset(
     t5 whisper""".split()  # noqa: SIM905
 )
 _EXPERT_COUNT = re.compile(r"(num|n)_(local_|routed_)?experts")
+# NPUW fails to compile the first two, and gives wrong logits for the third.
+_NOT_ON_NPU = {Mamba: "Mamba-2 layers", LatentAttention: "latent attention", Indexer: "an indexer"}
 # NNCF stores asymmetric INT4 as u4, symmetric as i4, and groups as [rows, groups, size].
 _FATAL_ON_NPU = {
     "asymmetric INT4 groups": re.compile(rb'element_type="u4" shape="\d+, ?(?!1,)\d+, ?\d+"'),
@@ -65,6 +70,9 @@ def to_extension(info: ModelInfo, options: LoadOptions) -> str | None:
 
 def to_npu(info: ModelInfo, _: LoadOptions | None = None) -> str | None:
     """Gives whole sentences, since no other engine runs there. Some graphs abort the process."""
+    for kind, layers in _NOT_ON_NPU.items():
+        if info.description and info.description.parts(kind):
+            return f"{info.folder.path} has {layers}, which the NPU cannot run. Choose the CPU."
     if b"cache_params" in info.graph and b'name="position_ids"' not in info.graph:
         return (
             f"{info.folder.path} is a recurrent model without positions, by which the NPU tells "

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
-from transformers import AutoModelForCausalLM
 
 from intel_spec.decoding.runner import Feed
 from intel_spec.engines.base.conformance import CHECKS, TOKENS, logits_of
 from intel_spec.engines.loaded import SharedRunner
 from support.checks import NPUW_ON_CPU, manifest_of, mean_kl, median_kl, open_runner
+from support.tiny import load_model
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 INT4, WINDOW = {"weight_format": "int4"}, {"sliding_window": 8}
@@ -62,6 +62,18 @@ CASES = {
         f"native-{family}": Case(family, NATIVE)
         for family in ("mixtral", "qwen3_moe", "qwen3_5_text", "lfm2", "gpt_oss", "gemma4_text")
     },
+    **{
+        f"native-{family}": Case(family, NATIVE)
+        for family in (
+            *("ministral3", "qwen3_next", "lfm2_moe", "lfm3", "muse_glimmer_text", "nemotron_h"),
+            *("granitemoehybrid", "glm4_moe_lite", "gemma4_unified_text", "qwen4_exp_text"),
+        )
+    },
+    "native-qwen4-int8-cache": Case(
+        "qwen4_text",
+        NATIVE | {"cache_format": "int8"},
+        {"indexer_compress_ratio": 3, "indexer_budget": 12},
+    ),
     "native-qwen3_5_moe-int4": Case("qwen3_5_moe_text", NATIVE, export=INT4),
     "native-extension-window": Case(
         "mistral", NATIVE | {"ov_config": {"ENABLE_CPU_PINNING": "NO"}}, WINDOW
@@ -73,6 +85,7 @@ CASES = {
     "stock-window": Case("mistral", STOCK, WINDOW, tolerance=0.01),
     "stock-qwen3_5": Case("qwen3_5_text", STOCK, tolerance=0.01),
     "stock-lfm2": Case("lfm2", STOCK, tolerance=0.01),
+    "stock-qwen4": Case("qwen4_text", STOCK, tolerance=0.01),
     "stock-smollm2": Case(SMOLLM2, STOCK, tolerance=0.03),
     "npuw-int4": Case("llama", NPUW, export=INT4 | {"device": "npu"}, tolerance=0.03),
     # From five layers on, NPUW partitions a model as it does for a real NPU.
@@ -151,7 +164,7 @@ def test_a_pick_is_that_of_its_row(case):
 
 @torch.no_grad()
 def test_logits_stray_from_transformers_no_further_than_rounding_the_weights_does(case):
-    model = AutoModelForCausalLM.from_pretrained(case.source).float()
+    model = load_model(case.source).float()
     # One tipped choice of experts moves all later rows, so those get several short texts.
     has_experts = hasattr(model.config, "num_experts_per_tok")
     texts, distance = (

@@ -294,7 +294,7 @@ def test_an_unknown_architecture_is_explained(checkpoint, tmp_path, no_slow_work
 
 def test_a_model_that_needs_another_transformers_says_which(checkpoint, tmp_path):
     with pytest.raises(ModelError, match=r"pip install 'transformers==5\.0"):
-        export_bundle(tmp_path, model=checkpoint("gemma2"), exporter="optimum")
+        export_bundle(tmp_path, model=checkpoint("gemma"))
 
 
 @pytest.mark.parametrize(

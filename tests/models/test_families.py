@@ -57,6 +57,9 @@ CASES = {
         "post_norm_eps": 0.01,
     },
     "qwen3_next": {"norm_topk_prob": False, "linear_value_head_dim": 48},
+    "qwen4_text": {"indexer_compress_ratio": 3, "indexer_budget": 12, "indexer_n_heads": 16},
+    "qwen4_moe_text": {"ple_layer_ids": [1, 3], "seed": 7, "indexer_budget": 128},
+    "qwen4_exp_text": {"eos_token_id": TOKENS[9], "indexer_n_heads": 8},
     "nemotron_h": {"use_bias": True, "mlp_bias": True, "routed_scaling_factor": 2.5},
     "granitemoehybrid": {"mamba_n_groups": 2, "residual_multiplier": 0.4, "logits_scaling": 0.5},
     "granitemoehybrid with positions": {"num_local_experts": 0, "position_embedding_type": "rope"},
@@ -96,7 +99,7 @@ def sources(tmp_path_factory):
 def logits_by_transformers(source, matrices=None, **changes):
     model = load_model(source, attn_implementation="eager", **changes)
     for name, values in (matrices or {}).items():
-        weight_of(model, name).copy_(torch.tensor(values))
+        (weight := weight_of(model, name)).copy_(torch.tensor(values).reshape(weight.shape))
     return model(torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
 
 
@@ -112,7 +115,9 @@ def test_the_direct_ir_gives_the_logits_of_transformers(sources, exported, famil
     np.testing.assert_allclose(logits_of(open_runner(folder), TOKENS, 30), expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("family", [name for name in CASES if name != "gpt_oss"])
+@pytest.mark.parametrize(
+    "family", sorted(CASES.keys() - {"gpt_oss", "qwen4_text", "qwen4_exp_text"})
+)
 def test_the_probe_computes_the_logits_of_transformers(sources, family):
     checkpoint = DirectCheckpoint.open(find_source(str(sources(family)), False), None)
     with checkpoint.mapped_tensors() as tensors:
@@ -141,7 +146,6 @@ def test_the_executor_follows_its_dequantized_weights(
     if weight_format == "int8":
         assert mean_kl(expected, logits_of(open_runner(folder, **FINE), TOKENS)) < 1e-6
     np.testing.assert_array_equal(logits_of(runner, TOKENS, step=1), actual)
-
 
 
 @pytest.mark.parametrize(

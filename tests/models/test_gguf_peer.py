@@ -15,14 +15,21 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 
-from intel_spec import Session
+from intel_spec import Session, export_bundle
 from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.families import FAMILIES
 from intel_spec.models.gguf.file import read_gguf
 from intel_spec.models.gguf.splitting import SPLITTINGS
 from intel_spec.models.gguf.tokenizer import Vocabulary
+from intel_spec.text.pretrained import wrap
+from intel_spec.text.tools.syntaxes import find_syntax
+from support.built_in import BUILT_IN, save_with_head
 from support.checks import FINE, assert_equal_up_to_a_near_tie, mean_kl, median_kl, open_runner
 from support.gguf_dense import rounded, write
+from support.heads import first_logits, relative_error
+from support.replies import SCHEMAS, parsed, read_reply
+from support.syntaxes import ARGUMENTS
+from support.syntaxes import FAMILIES as REPLIES
 from support.tiny import byte_tokenizer, tiny_model
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
 
@@ -51,6 +58,7 @@ CASES = {
     "granitemoehybrid": _FACTORS
     | {
         "attention_multiplier": 0.1,
+        "num_hidden_layers": 2,
         "layer_types": ["attention"] * 2,
         "num_local_experts": 0,
         "num_experts_per_tok": 0,
@@ -67,7 +75,19 @@ CASES = {
     "qwen3_5_text --no-mtp": {},
     "qwen3_5_text --no-mtp --fuse-qkv": {},
     "qwen3_5_moe_text --no-mtp --fuse-gate-up-exps": {},
+    "qwen3_next --no-mtp": {},
+    "qwen4_exp_text --no-mtp": {"indexer_n_heads": 8},
     "lfm2": {},
+    "lfm2_moe": {"tie_word_embeddings": True},
+    "lfm3": {},
+    "ministral3": {},
+    "muse_glimmer_text": {"qk_scale_factor": 2.0},
+    "gemma4_unified_text": {},
+    "glm4_moe_lite --no-mtp": {},
+    "nemotron_h dense": {"hybrid_override_pattern": "M-M*-"},
+    "nemotron_h --no-mtp": {"hybrid_override_pattern": "MEM*E", "routed_scaling_factor": 2.5},
+    "granitemoehybrid with experts": _FACTORS | {"mamba_n_groups": 2},
+    "granitemoehybrid dense": {"num_local_experts": 0, "num_experts_per_tok": 0},
     "gpt_oss": {},
     "gemma2": _GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
     "gemma3_text": _GEMMA
@@ -136,15 +156,36 @@ def ids_of(file, text):
 
 
 def job(folder, name, kind, *flags):
-    """A file must have a merge, and a nested config must name its architecture."""
+    """A file must have a merge."""
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     if not (bpe := tokenizer["model"])["merges"]:
         bpe["vocab"]["zq"], bpe["merges"] = bpe["vocab"].pop("<unused0>"), [["z", "q"]]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    if (config := json.loads((folder / "config.json").read_text()))["model_type"] == "idefics3":
-        config["text_config"]["architectures"] = ["LlamaForCausalLM"]
+    config = as_published(json.loads((folder / "config.json").read_text()))
     (folder / "config.json").write_text(json.dumps(config))
     return [folder, "--outtype", kind, "--outfile", folder / name, *flags]
+
+
+def as_published(config):
+    """The converter knows the makers' spellings, and transformers saves others."""
+    kinds = {"indexed_attention": "full_attention"}
+    match config["model_type"]:
+        case "idefics3":
+            config["text_config"]["architectures"] = ["LlamaForCausalLM"]
+        case "gemma4_unified_text":
+            config["architectures"] = ["Gemma4UnifiedForConditionalGeneration"]
+        case "glm4_moe_lite":
+            config["first_k_dense_replace"] = config["mlp_layer_types"].count("dense")
+        case "granitemoehybrid":
+            kinds = {"linear_attention": "mamba", "full_attention": "attention"}
+        case "nemotron_h" if "mlp" in config["layers_block_type"]:
+            letters = {"linear_attention": "M", "full_attention": "*", "mlp": "-"}
+            pattern = "".join(map(letters.get, config.pop("layers_block_type")))
+            config |= {"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern)}
+            del config["num_experts_per_tok"]
+    if "layer_types" in config:
+        config["layer_types"] = [kinds.get(each, each) for each in config["layer_types"]]
+    return config
 
 
 def convert(*jobs):
@@ -161,6 +202,9 @@ def converted(tmp_path_factory):
     for name, config in CASES.items():
         (kind, *words), folder = name.split(), tmp_path_factory.mktemp("tiny")
         model = rounded(tiny_model(kind, **config))
+        for own, weight in model.named_parameters():
+            if "kv_b_proj" in own:  # which the converter transposes before it rounds
+                weight.data = (weight >= 0) * 254 / 1024 - 127 / 1024
         model.set_attn_implementation("eager")
         model.save_pretrained(folder)
         byte_tokenizer().save_pretrained(folder)
@@ -176,8 +220,22 @@ def converted(tmp_path_factory):
     return made
 
 
+@pytest.mark.parametrize("family", sorted(BUILT_IN.keys() - {"qwen4_moe_text"}))
+def test_the_converter_keeps_a_built_in_head(tmp_path, family):
+    folder = save_with_head(tmp_path, family)
+    convert(job(folder, "a.gguf", "f32"))
+    file = (folder / "a.gguf").rename(tmp_path / "a.gguf")
+    bundles = (
+        export_bundle(tmp_path / str(n), model=each, draft_weight_format="int8", report=False)
+        for n, each in enumerate([folder, file])
+    )
+    due, actual = (first_logits(Session(each, **FINE), TOKENS) for each in bundles)
+    assert relative_error(actual, due) < 1e-3
+
+
 def test_every_family_has_a_case():
-    assert {name.split()[0] for name in CASES} >= FAMILIES.keys()
+    unknown_to_llama_cpp = {"qwen4_text", "qwen4_moe_text"}
+    assert {name.split()[0] for name in CASES} == FAMILIES.keys() - unknown_to_llama_cpp
 
 
 @torch.no_grad()
@@ -228,6 +286,41 @@ def test_a_vocabulary_of_llama_cpp_gives_the_ids_that_it_expects(name):
     lines = Path(f"{file}.out").read_text().splitlines()
     found = [tokenizer.encode(each, add_special_tokens=False).ids for each in texts]
     assert found == [list(map(int, line.split())) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("file", "syntax"),
+    [
+        ("GLM-4.7-Flash", "Glm"),
+        ("muse-glimmer", "Muse"),
+        ("LFM3", "QwenXml"),
+        ("LFM2.5-8B-A1B", "Lfm2"),
+        ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "QwenXml"),
+        ("ibm-granite-granite-4.1", "Hermes"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "Mistral"),
+        ("google-gemma-4-31B-it", "Gemma4"),
+    ],
+)
+def test_a_call_reads_back_as_the_makers_template_writes_it(file, syntax):
+    pretrained = REPLIES[syntax].pretrained()
+    templates = named_folder("LLAMA_CPP") / "models" / "templates"
+    pretrained.chat_template = (templates / f"{file}.jinja").read_text()
+    pretrained.bos_token = pretrained.eos_token
+    found = find_syntax(wrap(pretrained))
+    assert type(found).__name__ == syntax
+    arguments = ARGUMENTS | {"city": "Zürich", "more": {"tags": ["a"]}}
+    call = {
+        "id": "abc123xyz",
+        "type": "function",
+        "function": {"name": "weather", "arguments": arguments},
+    }
+    chat = [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    text = pretrained.apply_chat_template(chat, tokenize=False).partition("Rain?")[2]
+    reply = text[text.find(" to=") :] if syntax == "Muse" else text[text.find(found.openers[0]) :]
+    assert parsed(read_reply(found, [reply], SCHEMAS)[2]) == [("weather", arguments)]
 
 
 @pytest.mark.parametrize("name", SPLITTINGS)

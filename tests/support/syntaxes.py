@@ -93,6 +93,36 @@ FAMILIES = {
         '<parameter=days>\n3\n</parameter>\n<parameter=more>\n{"on": true, "tags": ["a"]}\n'
         "</parameter>\n</function>\n</tool_call>",
     ),
+    "Glm": Family(
+        "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value> <think> </think>",
+        template(
+            "{{ m.content }}"
+            + each_call(
+                "<tool_call>{{ f.name }}{% for k, v in f.arguments | items %}<arg_key>{{ k }}"
+                "</arg_key><arg_value>{{ v }}</arg_value>{% endfor %}</tool_call>"
+            )
+        ),
+        '<tool_call>weather<arg_key>city</arg_key><arg_value>Zü "r"\n</b></arg_value>'
+        "<arg_key>days</arg_key><arg_value>3</arg_value><arg_key>more</arg_key>"
+        '<arg_value>{"on": true, "tags": ["a"]}</arg_value></tool_call>',
+        "<think>Hm.</think>",
+    ),
+    "Muse": Family(
+        "<|start|> <|message|> <|eom|> <|eot|>",
+        template(
+            "<|message|>{{ m.reasoning_content }}"
+            + _WORDS_OR
+            + each_call("<atem:function_calls>{{ f }}</atem:function_calls>"),
+            after="<|start|>assistant",
+        ),
+        ' to=weather<|message|><atem:function_calls>\n<atem:invoke name="weather">\n'
+        '<atem:parameter name="city">Zü "r"\n</b></atem:parameter>\n'
+        '<atem:parameter name="days">3</atem:parameter>\n'
+        '<atem:parameter name="more">{"on": true, "tags": ["a"]}</atem:parameter>\n'
+        "</atem:invoke>\n</atem:function_calls>",
+        " to=self<|message|>Hm.<|eom|><|start|>assistant",
+        " to=user<|message|>",
+    ),
     "Llama3": Family(
         "<|python_tag|> <|eom_id|> <think> </think>",
         template(

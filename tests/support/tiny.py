@@ -49,7 +49,21 @@ _GEMMA4 = _LLAMA_LIKE | {
     "vocab_size_per_layer_input": VOCABULARY,
     "final_logit_softcapping": 3.0,
 }
+_QWEN4 = _QWEN3_5 | {
+    "hc_count": 3,
+    "hc_lowrank": 32,
+    "indexer_n_heads": 4,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 32,
+    "indexer_budget": 16,
+    "indexer_compress_ratio": 4,
+}
+_QWEN4_MOE = _QWEN4 | _EXPERTS | {"shared_expert_intermediate_size": 64, "eos_token_id": 30}
+_QWEN4_MOE |= {"ple_layer_ids": [3], "heads_per_ngram": 2, "ngram_vocab_size_base": 100}
 _SIZES = {
+    "qwen4_text": _QWEN4,
+    "qwen4_moe_text": _QWEN4_MOE | {"split_ngram_parts": 2},
+    "qwen4_exp_text": _QWEN4_MOE | {"split_ngram_parts": 4, "output_gate_type": "sigmoid"},
     "qwen3_next": _QWEN3_5
     | _EXPERTS
     | {"shared_expert_intermediate_size": 64, "rope_parameters": {"rope_theta": 100.0}},
@@ -79,6 +93,7 @@ _SIZES = {
     | {"use_double_wide_mlp": False},
     "nemotron_h": {n: v for n, v in _LLAMA_LIKE.items() if n != "num_hidden_layers"}
     | {"hybrid_override_pattern": "M-M*E", "head_dim": 32, "n_routed_experts": 6}
+    | {"num_experts_per_tok": 2}
     | {"mamba_num_heads": 4, "mamba_head_dim": 48, "n_groups": 2, "ssm_state_size": 16}
     | {"moe_intermediate_size": 96, "moe_shared_expert_intermediate_size": 64},
     "granitemoehybrid": _LLAMA_LIKE
@@ -191,6 +206,8 @@ def perturb(model, noise, only=""):
         is_plain = weight.ndim == 1 and not re.search(r"conv\d", name)
         if is_plain or name.endswith("proj_bias"):  # or norms and biases would do nothing
             weight += 0.1 * torch.randn_like(weight)
+        if name.endswith("ple.conv1d.weight"):  # which starts as zeros
+            weight.normal_(0, 0.3)
         if name.endswith("gate_up_proj_bias"):  # or gpt-oss's limits would never bind
             weight[:, :4] = torch.tensor([8.0, -0.9, 0.1, -9.0])
         if name.endswith("A_log"):  # or the state would be gone after a few tokens

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from intel_spec.decoding.embedded import embeddings_of
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Floats, Limits, Logits, Slot
 from intel_spec.engines.base.engine import check_exit
@@ -83,6 +85,7 @@ class ExecutorRunner(PagedRunner):
             if (memory := cache.sequences.get(piece.slot))
         }
         layout["pages"] += cache.window_pages(pieces)
+        layout["ngram_rows"] = self._ngram_rows(pieces)
         histories = [step.history for step in steps.values() if step.history]
         given = self._results, self.model.team, histories, embeddings_of(layout["token_ids"])
         program = self._long_program if self._is_long(pieces[0]) else self._program
@@ -90,6 +93,15 @@ class ExecutorRunner(PagedRunner):
         for memory, step in steps.items():
             memory.end(step)
         return results
+
+    def _ngram_rows(self, pieces: Sequence[Feed]) -> list[int]:
+        tables, rows = self.model.description.ngram_tables, list[int]()
+        for piece in pieces if tables else ():
+            before = self.cache.texts[piece.slot].tokens[: piece.start]
+            parents = piece.parents or range(-1, len(piece.tokens) - 1)
+            found = [each.look_up(before, piece.tokens, parents) for each in tables]
+            rows += np.hstack(found).ravel().tolist()
+        return rows
 
 
 def _program_of(model: ExecutorModel, taps: Sequence[Tap]) -> tuple[Program, list[int]]:

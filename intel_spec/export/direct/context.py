@@ -31,10 +31,16 @@ class Context:
         self._batch = size_of(self.token_ids, 0)
         self._is_recurrent, self._has_axes, self._states = is_recurrent, has_axes, Counter[str]()
         self._masks: dict[int, ov.Node] = {}
-        self._angles: dict[Rope, list[ov.Node]] = {}
+        self._angles: dict[tuple[Rope, int], list[ov.Node]] = {}
 
-    def attend(self, mixer: Attention, heads: Sequence[ov.Node], sinks: ov.Node | None) -> ov.Node:
-        """Takes the queries, the keys and the values."""
+    def attend(
+        self,
+        mixer: Attention,
+        heads: Sequence[ov.Node],
+        sinks: ov.Node | None,
+        chosen: ov.Node | None = None,
+    ) -> ov.Node:
+        """Takes the queries, the keys and the values. `chosen` narrows the mask."""
         inputs = [
             heads[0],
             self._remember("key", mixer, heads[1]),
@@ -42,7 +48,11 @@ class Context:
         ]
         if mixer.window not in self._masks:
             self._masks[mixer.window] = self._mask(mixer.window)
-        inputs += [self._masks[mixer.window], opset.constant(np.float32(mixer.scale))]
+        mask = self._masks[mixer.window]
+        inputs += [
+            opset.select(chosen, mask, opset.constant(_HIDDEN)) if chosen else mask,
+            opset.constant(np.float32(mixer.scale)),
+        ]
         inputs += [sinks] if sinks else []
         return NodeFactory("opset13").create("ScaledDotProductAttention", inputs, {"causal": False})
 
@@ -57,10 +67,10 @@ class Context:
             else f"past_key_values.{number}.{kind}present.{number}.{kind}"
         )
         info.data_shape = ov.PartialShape([-1, *(size or -1 for size in sizes)])
-        info.data_type, zeros = (
-            ov.Type.f32,
-            opset.broadcast(np.float32(0), shape_from(self._batch, *sizes)),
-        )
+        info.data_type, first = ov.Type.f32, list[ov.Node | int](sizes)
+        if kind == "index":  # the CPU's plugin would hold it to a constant 0 for good
+            first[sizes.index(0)] = opset.subtract(self._batch, self._batch)
+        zeros = opset.broadcast(np.float32(0), shape_from(self._batch, *first))
         state = Variable(info)
         past = opset.gather(opset.read_value(zeros, state), self._beams, 0)
         return past, lambda new: self.sinks.append(opset.assign(new, state))
@@ -76,12 +86,19 @@ class Context:
         repeated = opset.broadcast(opset.unsqueeze(whole, 2), shape, broadcast_spec="BIDIRECTIONAL")
         return opset.reshape(repeated, [0, mixer.heads, -1, size], special_zero=True)
 
+    def past_length(self) -> ov.Node:
+        return opset.subtract(size_of(self._present, 1), size_of(self.token_ids, 1))
+
+    def counts(self) -> tuple[ov.Node, ov.Node]:
+        """Gives the text's length up to each cached token and each new one, on a mask's axes."""
+        counts = opset.cum_sum(self._present, np.int64(1))
+        own = opset.slice(counts, self.past_length(), size_of(self._present, 1), [1], [1])
+        return opset.unsqueeze(counts, [1, 2]), opset.unsqueeze(own, [1, 3])
+
     def _mask(self, window: int) -> ov.Node:
         """Gives [batch, 1, token, cached token]. Padding, as on the NPU, takes no place."""
         length, tokens = size_of(self._present, 1), size_of(self.token_ids, 1)
-        counts = opset.cum_sum(self._present, np.int64(1))
-        own = opset.slice(counts, opset.subtract(length, tokens), length, [1], [1])
-        cached, own = opset.unsqueeze(counts, [1, 2]), opset.unsqueeze(own, [1, 3])
+        cached, own = self.counts()
         is_real = opset.convert(opset.unsqueeze(self._present, [1, 2]), ov.Type.boolean)
         is_past = opset.less_equal(cached, own)
         if window:
@@ -95,20 +112,22 @@ class Context:
         seen = opset.broadcast(seen, shape, broadcast_spec="BIDIRECTIONAL")
         return opset.select(seen, opset.constant(np.float32(0)), opset.constant(_HIDDEN))
 
-    def rotate(self, heads: ov.Node, rope: Rope | None, size: int) -> ov.Node:
+    def rotate(self, heads: ov.Node, rope: Rope | None, size: int, lag: int = 0) -> ov.Node:
+        """Turns them as if they lay `lag` positions earlier."""
         if not rope:
             return heads
-        if rope not in self._angles:
-            self._angles[rope] = self._cosines_and_sines(rope)
-        (cosines, sines), pairs = self._angles[rope], len(rope.frequencies)
+        if (rope, lag) not in self._angles:
+            self._angles[rope, lag] = self._cosines_and_sines(rope, lag)
+        (cosines, sines), pairs = self._angles[rope, lag], len(rope.frequencies)
         if 2 * pairs == size:
             return turn(heads, cosines, sines, pairs)
         turned = turn(_elements(heads, 0, 2 * pairs), cosines, sines, pairs)
         return opset.concat([turned, _elements(heads, 2 * pairs)], -1)
 
-    def _cosines_and_sines(self, rope: Rope) -> list[ov.Node]:
+    def _cosines_and_sines(self, rope: Rope, lag: int) -> list[ov.Node]:
         frequencies = np.array(rope.frequencies, np.float32)[None, :, None]
         positions = opset.convert(self.positions, ov.Type.f32)
+        positions = opset.subtract(positions, np.float32(lag)) if lag else positions
         if self._has_axes:  # [batch, pair, token]
             by_pair = opset.gather(opset.transpose(positions, [1, 0, 2]), np.add(rope.axes, 1), 1)
             angles = opset.multiply(frequencies, by_pair)

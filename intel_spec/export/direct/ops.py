@@ -9,6 +9,7 @@ from openvino.utils.node_factory import NodeFactory
 
 from intel_spec.export.direct.context import Context, shape_from, size_of
 from intel_spec.export.direct.delta_rule import delta_rule, scan
+from intel_spec.export.direct.qwen4 import chosen_tokens, ngram_rows
 from intel_spec.export.direct.tensors import Tensors, named
 from intel_spec.export.direct.values import Value
 from intel_spec.models.layers.attention import Attention, Sharpening
@@ -16,7 +17,9 @@ from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.indexed_attention import IndexedAttention
 from intel_spec.models.layers.mamba import Mamba
+from intel_spec.models.layers.ngrams import NgramTable
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.ir import KEPT_SUFFIX
@@ -37,6 +40,9 @@ class PlainOps(Ops[Value]):
         return Value(self._tensors.linear(matrix, x.flat), matrix.outputs)
 
     def linear_by_head(self, stack: Linear, x: Value) -> Value:
+        if not stack.stack:
+            product = self._tensors.linear(stack, x.shaped("split", stack.inputs).node)
+            return Value(product, x.width // stack.inputs * stack.rows, "split", stack.rows)
         rows = opset.reshape(x.flat, [-1, *stack.stack, stack.inputs], False)
         products = self._tensors.linear(stack, opset.transpose(rows, [1, 0, 2]))
         width = stack.stack[0] * stack.rows
@@ -78,6 +84,11 @@ class PlainOps(Ops[Value]):
 
     def multiply(self, x: Value, y: Value) -> Value:
         return Value(opset.multiply(y.flat, x.flat), x.width)
+
+    def agree(self, x: Value, y: Value, heads: int) -> Value:
+        products = self.multiply(x, y).shaped("split", size := x.width // heads).node
+        scores = opset.multiply(opset.reduce_sum(products, [3]), np.float32(size**-0.5))
+        return Value(opset.multiply(opset.sqrt(opset.abs(scores)), opset.sign(scores)), heads)
 
     def scale(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else x.with_node(opset.multiply(x.node, np.float32(factor)))
@@ -122,6 +133,10 @@ class GraphOps(PlainOps):
     def embed(self, table: Linear) -> Value:
         return Value(self._tensors.embed(table, self._context.token_ids), table.inputs)
 
+    def embed_ngrams(self, table: NgramTable) -> Value:
+        rows = ngram_rows(table, self._context, self._description.vocabulary)
+        return Value(self._tensors.embed(table.rows, rows), table.width, "split", table.rows.inputs)
+
     def linear(self, matrix: Linear, x: Value) -> Value:
         if matrix not in self._halves:
             return super().linear(matrix, x)
@@ -147,12 +162,28 @@ class GraphOps(PlainOps):
         sinks = layer.sinks and self._tensors.vector(layer.sinks, 1, layer.heads, 1, 1)
         return heads[0].with_node(self._context.attend(layer, [h.node for h in heads], sinks))
 
+    def attend_by_index(
+        self,
+        layer: IndexedAttention,
+        queries: Value,
+        new: tuple[Value, Value],
+        index: tuple[Value, Value],
+    ) -> Value:
+        context, size = self._context, layer.indexer.head_size
+        turned = (
+            context.rotate(each.shaped("heads", size).node, layer.rope, size, lag)
+            for each, lag in zip(index, (0, layer.indexer.group - 1), strict=True)
+        )
+        chosen = chosen_tokens(layer.indexer, context, *turned)
+        heads = [each.shaped("heads", layer.head_size) for each in (queries, *new)]
+        return heads[0].with_node(context.attend(layer, [h.node for h in heads], None, chosen))
+
     def convolve(self, layer: Convolution, x: Value) -> Value:
         past, keep = self._context.state("conv", layer.channels, layer.taps)
         whole = opset.concat([past, x.shaped("channels").node], -1)
         keep(opset.slice(whole, [-layer.taps], [_END], [1], [2]))
-        weights = self._tensors.vector(layer.weights, layer.channels, 1, 1, layer.taps)
-        result = opset.group_convolution(whole, weights, [1], [0], [0], [1])
+        weights = self._tensors.vector(layer.weights, layer.channels, 1, 1, -1)
+        result = opset.group_convolution(whole, weights, [1], [0], [0], [layer.dilation])
         named(result, layer.weights.name, "GroupConvolution" + KEPT_SUFFIX)
         if layer.bias:
             result = opset.add(result, self._tensors.vector(layer.bias, 1, layer.channels, 1))

@@ -23,7 +23,9 @@ class Tensors:
         self._products: dict[tuple[str, str], ov.Node] = {}
 
     def embed(self, table: Linear, ids: ov.Node) -> ov.Node:
-        return named(opset.gather(self._matrix(table), ids, 0), table.name, "Gather")
+        rows = self._matrix(table)
+        rows = opset.reshape(rows, [-1, table.inputs], False) if table.stack else rows
+        return named(opset.gather(rows, ids, 0), table.name, "Gather")
 
     def linear(self, linear: Linear, source: ov.Node) -> ov.Node:
         """The parts of a joined matrix share one product. A stack's is [expert, token, row]."""

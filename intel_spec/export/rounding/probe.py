@@ -16,7 +16,9 @@ from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.indexed_attention import IndexedAttention
 from intel_spec.models.layers.mamba import Mamba
+from intel_spec.models.layers.ngrams import NgramTable
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
@@ -56,6 +58,12 @@ class NumpyOps(Ops[Floats]):
     def embed(self, table: Linear) -> Floats:
         tensor = self._tensors.matrix(table)
         return floats_of(tensor.kind, tensor.words.reshape(table.shape)[self._tokens])
+
+    def embed_ngrams(self, table: NgramTable) -> Floats:
+        tensor, chain = self._tensors.matrix(table.rows), range(-1, self._tokens.shape[1] - 1)
+        rows = np.stack([table.look_up((), text, chain) for text in self._tokens])
+        words = tensor.words.reshape(-1, table.rows.inputs)[rows]
+        return floats_of(tensor.kind, words).reshape(*self._tokens.shape, -1)
 
     def linear(self, matrix: Linear, x: Floats) -> Floats:
         tensor, own = self._tensors.matrix(matrix), self._expert if matrix.stack else ...
@@ -138,10 +146,20 @@ class NumpyOps(Ops[Floats]):
         mixed = (weights @ values / weights.sum(-1, keepdims=True)).transpose(0, 3, 1, 2, 4)
         return np.asarray(mixed.reshape(queries.shape))
 
+    def attend_by_index(
+        self,
+        layer: IndexedAttention,
+        queries: Floats,
+        new: tuple[Floats, Floats],
+        index: tuple[Floats, Floats],
+    ) -> Floats:
+        if queries.shape[1] // layer.indexer.group > layer.indexer.chosen:
+            self._lacks("indexers that leave some of its tokens out")
+        return self.attend(layer, queries, new)
+
     def convolve(self, layer: Convolution, x: Floats) -> Floats:
-        taps = self._tensors.vector(layer.weights).reshape(layer.channels, layer.taps).T
         padded, result = np.pad(x, [(0, 0), (layer.taps - 1, 0), (0, 0)]), np.zeros_like(x)
-        for first, tap in enumerate(taps):
+        for first, tap in enumerate(self._tensors.taps(layer)):
             result += padded[:, first : first + x.shape[1]] * tap
         return result + self._tensors.vector(layer.bias) if layer.bias else result
 
@@ -203,6 +221,11 @@ class NumpyOps(Ops[Floats]):
 
     def multiply(self, x: Floats, y: Floats) -> Floats:
         return x * y
+
+    def agree(self, x: Floats, y: Floats, heads: int) -> Floats:
+        products = (x * y).reshape(*x.shape[:-1], heads, -1)
+        scores = self.scale(products.sum(-1), products.shape[-1] ** -0.5)
+        return np.asarray(np.copysign(np.sqrt(np.abs(scores)), scores))
 
     def scale(self, x: Floats, factor: float) -> Floats:
         return x if factor == 1 else x * np.float32(factor)

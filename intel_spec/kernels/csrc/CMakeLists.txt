@@ -76,8 +76,8 @@ set(operations operations/attention.cpp operations/entry_points.cpp operations/l
 
 find_package(Threads REQUIRED)
 add_library(intel_spec_executor MODULE
-  executor/check.cpp executor/entry_points.cpp executor/recurrence.cpp executor/run.cpp
-  executor/team.cpp ${operations})
+  executor/check.cpp executor/entry_points.cpp executor/indexed_attention.cpp
+  executor/recurrence.cpp executor/run.cpp executor/team.cpp ${operations})
 target_link_libraries(intel_spec_executor PRIVATE arithmetic Threads::Threads)
 if(NOT MSVC)
   target_compile_options(intel_spec_executor PRIVATE -ffp-contract=off)

@@ -17,6 +17,7 @@ from intel_spec.models.families import (
     qwen,
     qwen3_5,
     qwen3_next,
+    qwen4,
     starcoder2,
 )
 from intel_spec.models.families.config import Config, UndescribedError
@@ -36,6 +37,9 @@ FAMILIES: dict[str, Callable[[Config], Description]] = {
     "qwen3_5_text": qwen3_5.qwen3_5,
     "qwen3_5_moe_text": qwen3_5.qwen3_5_moe,
     "qwen3_next": qwen3_next.qwen3_next,
+    "qwen4_text": qwen4.qwen4,
+    "qwen4_moe_text": qwen4.qwen4_moe,
+    "qwen4_exp_text": qwen4.qwen4_moe,
     "lfm2": lfm2.lfm2,
     "lfm2_moe": lfm2.lfm2_moe,
     "lfm3": lfm3.lfm3,
@@ -56,6 +60,7 @@ FAMILIES: dict[str, Callable[[Config], Description]] = {
 _NESTING: dict[str, Json] = {
     "qwen3_5": {"model_type": "qwen3_5_text"},
     "qwen3_5_moe": {"model_type": "qwen3_5_moe_text"},
+    **{name: {"model_type": f"{name}_text"} for name in ("qwen4", "qwen4_moe", "qwen4_exp")},
     "gemma3": {"model_type": "gemma3_text", "vocab_size": 262_208, "num_attention_heads": 8},
     "gemma4": {"model_type": "gemma4_text"},
     "gemma4_unified": {"model_type": "gemma4_unified_text"},
@@ -81,7 +86,10 @@ def describe(entries: Json) -> Description:
     """Raises UndescribedError unless a family accounts for all that the config says."""
     entries = language_config(entries)
     if not (family := FAMILIES.get(str(entries.get("model_type")))):
-        raise UndescribedError(f"{entries.get('model_type')} models have no family")
+        classes = str(entries.get("architectures")).lower()
+        kin = (name for name in FAMILIES if f"'{name}forcausallm'" in classes)
+        hint = next((f" (its class is that of the model_type {name})" for name in kin), "")
+        raise UndescribedError(f"{entries.get('model_type')} models have no family{hint}")
     config = Config(entries)
     if read_scheme(entries):
         config.ignore("quantization_config")

@@ -1,6 +1,7 @@
 """The parts that most families share, named as in Llama's checkpoints."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -53,6 +54,14 @@ class Parts:
 
     def linear(self, layer: int, name: str, inputs: int, rows: int, bias: Any = False) -> Linear:
         return Linear(_in(layer, name), inputs, rows, bool(bias))
+
+    def joined(self, layer: int, name: str, rows: Mapping[str, int]) -> list[Linear]:
+        """Gives the parts of one matrix. A GGUF file holds them apart, under their own names."""
+        if self._config.get("_holds_parts_apart"):
+            return [self.linear(layer, part, self.width, count) for part, count in rows.items()]
+        ends = [0, *itertools.accumulate(rows.values())]
+        whole = self.linear(layer, name, self.width, ends[-1])
+        return [replace(whole, part=range(*each)) for each in itertools.pairwise(ends)]
 
     def vector(self, layer: int, name: str, *shape: int) -> Vector:
         return Vector(_in(layer, name), shape)
@@ -140,11 +149,11 @@ class Parts:
         norms = self.norm(layer, "input_layernorm"), self.norm(layer, "post_attention_layernorm")
         return Block(norms[0], mixer, norms[1], feed_forward)
 
-    def are_of_kind(self, kind: str, usually: Iterable[bool]) -> list[bool]:
+    def are_of_kind(self, kind: str, usually: Iterable[bool], full: str = "") -> list[bool]:
         """The others have full attention. A config's layer_types win over the usual pattern."""
         usual = [kind if each else "full_attention" for each in usually]
         kinds = self._config.each("layer_types", usual)
-        if any(each not in (kind, "full_attention") for each in kinds):
+        if any(each not in (kind, "full_attention", full or kind) for each in kinds):
             raise self._config.unknown("layer_types")
         return [each == kind for each in kinds]
 

@@ -16,7 +16,7 @@ _INNER_EPSILON = 1e-6  # whatever the config says, as in transformers
 
 
 def glm4_moe_lite(config: Config) -> Description:
-    config.ignore("num_nextn_predict_layers|qk_head_dim")
+    config.ignore("num_nextn_predict_layers|mtp_num_hidden_layers|qk_head_dim")
     parts = Parts(config, epsilon=("rms_norm_eps", 1e-5))
     inner, first = config.size("moe_intermediate_size"), config.get("first_k_dense_replace", 1)
     config.only("first_k_dense_replace", *range(len(parts.layers) + 1))

@@ -59,8 +59,8 @@ def _attention(config: Config, parts: Parts, layer: int, rope: Rope | None) -> A
 
 def _feed_forward(config: Config, parts: Parts, layer: int) -> FeedForward | Experts:
     inner = config.size("shared_intermediate_size", 1024)
-    both = parts.linear(layer, "shared_mlp.input_linear", parts.width, 2 * inner)
-    gate, up = (replace(both, part=range(first, first + inner)) for first in (0, inner))
+    halves = dict.fromkeys(["shared_mlp.gate_proj", "shared_mlp.up_proj"], inner)
+    gate, up = parts.joined(layer, "shared_mlp.input_linear", halves)
     down = parts.linear(layer, "shared_mlp.output_linear", inner, parts.width)
     shared = FeedForward(gate, up, down, parts.activation)
     if not config.get("num_local_experts", 8):

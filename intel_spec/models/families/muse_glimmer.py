@@ -30,6 +30,9 @@ def muse_glimmer(config: Config) -> Description:
             query_norm=bare,
             key_norm=bare,
         )
+        mixer = (
+            replace(mixer, **parts.head_norms(layer)) if config.get("_has_head_norms") else mixer
+        )
         before = [parts.norm(layer, f"{n}_layernorm") for n in ("input", "pre_feedforward")]
         after = [parts.norm(layer, f"post_{n}_layernorm") for n in ("attention", "feedforward")]
         after = [replace(each, epsilon=late_epsilon) for each in after]

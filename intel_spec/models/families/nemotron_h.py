@@ -13,9 +13,9 @@ from intel_spec.models.layers.feed_forward import Experts, FeedForward
 _LETTERS = {"mamba": "M", "linear_attention": "M", "moe": "E", "mlp": "-"}
 _LETTERS |= {"attention": "*", "full_attention": "*"}
 # Its code reads none of these, or only to train.
-_UNUSED = """expand|norm_eps|rms_norm_eps|rope_theta|partial_rotary_factor|num_logits_to_keep|mtp_.*\
+_UNUSED = """expand|norm_eps|rms_norm_eps|rope_theta|partial_rotary_factor|num_logits_to_keep\
 |rescale_prenorm_residual|residual_in_fp32|use_mamba_kernels|moe_shared_expert_overlap\
-|num_nextn_predict_layers|mamba_proj_bias"""
+|mtp_.*|num_nextn_predict_layers|mamba_proj_bias"""
 _OF_EXPERTS = r"n_(group|routed_experts|shared_experts)|topk_group|moe_.*_size|norm_topk_prob"
 
 

@@ -41,15 +41,18 @@ def hybrid_model(
     parts: Parts,
     feed_forward: Callable[[int], FeedForward | Experts],
     sees: bool = True,
+    full: str = "",
 ) -> Description:
+    """`full` is another name that its config may have for the layers with attention."""
     config.ignore("mtp_.*|mamba_ssm_dtype")
     config.only("attn_output_gate", True)
-    config.only("output_gate_type", "silu", "swish")
+    config.only("output_gate_type", "silu", "swish", *(["sigmoid"] if full else []))
     config.only("hidden_act", "silu")
     config.only("mlp_only_layers", [])
     rope = read_rope(config, parts.head_size, share=0.25, sections=[11, 11, 10] if sees else None)
     period = config.size("full_attention_interval", 4)
-    kinds = parts.are_of_kind("linear_attention", ((n + 1) % period > 0 for n in parts.layers))
+    usual = ((n + 1) % period > 0 for n in parts.layers)
+    kinds = parts.are_of_kind("linear_attention", usual, full)
     mixers = [
         (_delta_net(config, parts, n), _attention(config, parts, n, rope)) for n in parts.layers
     ]
@@ -91,4 +94,5 @@ def _delta_net(config: Config, parts: Parts, layer: int) -> DeltaNet:
         parts.linear(layer, "linear_attn.out_proj", heads * size, parts.width),
         key_heads,
         key_size,
+        has_sigmoid_gate=config.get("output_gate_type") == "sigmoid",
     )

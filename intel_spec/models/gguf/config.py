@@ -3,11 +3,13 @@
 from typing import Any
 
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.gguf.architectures import ARCHITECTURES, Tensors
+from intel_spec.models.gguf import architectures, hybrids
+from intel_spec.models.gguf.architectures import Tensors
 from intel_spec.models.gguf.keys import Keys
 from intel_spec.models.gguf.rope import scaling_of
 from intel_spec.models.storage.bundle import Json
 
+ARCHITECTURES = architectures.BY_NAME | hybrids.BY_NAME
 _SIZES = {
     "context_length": "max_position_embeddings",
     "embedding_length": "hidden_size",
@@ -24,6 +26,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["attention.max_alibi_bias", "attention.clamp_kqv"], (0,)),
     **dict.fromkeys(["attention.sliding_window", "use_parallel_residual"], (0,)),
     **dict.fromkeys(["attn_logit_softcapping", "final_logit_softcapping"], (0,)),
+    "rope.scaling.yarn_log_multiplier": (0,),
     "rope.section_order": ("tyxz",),
     "tensor_data_layout": ("Meta AI original pth",),
 }
@@ -43,7 +46,8 @@ def config_of(metadata: Json, tensors: Tensors) -> Json:
     config: Json = {theirs: given.size(name, most=2**31) for name, theirs in _SIZES.items()}
     heads, width = config["num_attention_heads"], config["hidden_size"]
     head_size = given.size("attention.key_length", width // heads)
-    epsilon = "layer_norm_epsilon" if kind == "starcoder2" else "layer_norm_rms_epsilon"
+    is_plain = kind.startswith(("starcoder2", "nemotron_h"))
+    epsilon = "layer_norm_epsilon" if is_plain else "layer_norm_rms_epsilon"
     given.ignore(r"vocab_size|attention\.layer_norm(_rms)?_epsilon")
     config |= {
         "num_hidden_layers": given.size("block_count", most=1024)
@@ -62,6 +66,8 @@ def config_of(metadata: Json, tensors: Tensors) -> Json:
     }
     if config["num_hidden_layers"] < 1:
         raise given.unknown("nextn_predict_layers")
+    if any(".nextn.eh_proj." in name for name in tensors):
+        config["mtp_num_hidden_layers"] = 1
     config |= ARCHITECTURES[kind](given, config, tensors)
     of_a_head = dict.fromkeys(["attention.value_length", "rope.dimension_count"], (head_size,))
     given.check_the_rest(_NEUTRAL | of_a_head | {"embedding_length_out": (0, width)})

@@ -7,41 +7,28 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from intel_spec.errors import ModelError
 from intel_spec.models.gguf.file import GgufTensor
+from intel_spec.models.gguf.names import file_names
 from intel_spec.models.gguf.rope import DIVISORS, LONGROPE
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
-from intel_spec.models.layers.weights import Norm
+from intel_spec.models.layers.weights import Norm, Vector
 from intel_spec.models.readers.safetensors import check_tensor_names, tensor_shapes
 from intel_spec.models.readers.tensors import Floats
 
 Order = NDArray[np.int64]
 
-# Names that the gguf package's own table does not take as they are.
-_ALIASES = {
-    r"\.dt_bias$": ".dt_proj.bias",
-    r"\.(sinks|layer_scalar)$": r".\1.weight",
-    r"\.router\.norm\.weight$": ".router.proj.scale",
-    r"\.router\.per_expert_scale$": ".experts.down_proj.scale",
-    r".*\.(\d+)\.(?:mlp\.)?experts\.(\w+)_proj": r"blk.\1.ffn_\2_exps",
-}
-_HEAD_MODULES = {
-    "fc": "eh_proj",
-    "pre_fc_norm_embedding": "enorm",
-    "pre_fc_norm_hidden": "hnorm",
-    "norm": "shared_head_norm",
-}
-_INTERLEAVED = "llama", "granite", "smollm3"  # in the two halves of each query and key
+_INTERLEAVED = "llama", "granite", "smollm3", "mistral3", "muse-glimmer"  # in each query and key
 # Tensors that may hold several, each of which has some rows of every matrix in them.
 _JOINS = {
     "attn_qkv": ("attn_q", "attn_k", "attn_v"),
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
     "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    **{f"hc_{n}_down_inject": (f"hc_{n}_down", f"hc_{n}_inject") for n in ("attn", "ffn")},
     "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
 }
 
@@ -85,24 +72,19 @@ def restore(
 
     A drafting head lies after its target's blocks, as the block `first`.
     """
-    shapes, depth = tensor_shapes(description), first + len(description.blocks)
-    [known] = (kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    table = gguf.get_tensor_name_map(known, depth)
-    aliases = {name: _alias(_in_block(name, first) if first else name) for name in shapes}
-    names = {
-        n: table.get_name(each, (".weight", ".bias", ".scale")) or each
-        for n, each in aliases.items()
-    }
+    shapes, depth = tensor_shapes(description), first + description.depth
+    names = file_names(shapes, architecture, depth, first)
     found = _part_joins(held, {theirs: shapes[name] for name, theirs in names.items()})
+    for layer in description.parts(DeltaNet):
+        found |= _part_by_key_head(held, layer, names)
     missing = [theirs for theirs in names.values() if theirs not in found]
     misshapen = [
-        t
-        for name, t in names.items()
-        if t in found and _squeezed(found[t].shape) != _squeezed(shapes[name])
+        t for name, t in names.items() if t in found and not _fits(found[t].shape, shapes[name])
     ]
     check_tensor_names(file, missing, misshapen)
     used = {found[theirs].name for theirs in names.values()}
-    unused = [name for name in held.keys() - used if not _is_spare(name, description)]
+    has_head = description.is_recurrent or any(".nextn." in name for name in held)
+    unused = [name for name in held.keys() - used if not _is_spare(name, description, has_head)]
     if unused and not first:
         raise ModelError(
             f"{file} holds {min(unused)}, for which a {architecture} model has no place. "
@@ -110,7 +92,7 @@ def restore(
         )
     tensors = {name: replace(found[theirs], shape=shapes[name]) for name, theirs in names.items()}
     for norm in description.parts(Norm):
-        if norm.offset:  # which the file's weights include
+        if norm.offset and norm.has_weights:  # which the file's weights include
             name = f"{norm.name}.weight"
             tensors[name] = replace(tensors[name], undo=partial(np.add, np.float32(-norm.offset)))
     for mixer in description.attentions.values() if architecture in _INTERLEAVED else ():
@@ -120,13 +102,15 @@ def restore(
             )
             for name in tensors.keys() & {f"{linear.name}.weight", f"{linear.name}.bias"}:
                 tensors[name] = tensors[name].in_order(order)
-    for layer in description.parts(DeltaNet):
+    for layer in description.parts(DeltaNet) if architecture != "qwen3next" else ():
         _restore_delta_net(tensors, layer)
+    for rates in (each.name for each in description.parts(Vector) if each.is_logarithm):
+        tensors[rates] = replace(tensors[rates], undo=lambda negated: np.log(-negated))
     return tensors
 
 
 def _restore_delta_net(tensors: dict[str, Restored], layer: DeltaNet) -> None:
-    """The file's value heads cycle through the key heads, and its rates are negated."""
+    """The file's value heads cycle through the key heads."""
     heads = np.arange(layer.heads).reshape(-1, layer.key_heads).T.ravel()
     values = (heads[:, None] * layer.value_size + np.arange(layer.value_size)).ravel()
     first = layer.joined.rows - len(values)
@@ -138,9 +122,23 @@ def _restore_delta_net(tensors: dict[str, Restored], layer: DeltaNet) -> None:
         f"{layer.gate.name}.weight": values,
     }
     tensors |= {name: tensors[name].in_order(order) for name, order in orders.items()}
-    output, rates = f"{layer.output.name}.weight", layer.rates.name
+    output = f"{layer.output.name}.weight"
     tensors[output] = replace(tensors[output], columns=values)
-    tensors[rates] = replace(tensors[rates], undo=lambda negated: np.log(-negated))
+
+
+def _part_by_key_head(
+    held: Mapping[str, GgufTensor], layer: DeltaNet, names: Mapping[str, str]
+) -> dict[str, Restored]:
+    """Qwen3-Next's file gives each key head its rows of strengths, and then those of times."""
+    parts = [names[f"{each.name}.weight"] for each in (layer.strengths, layer.times)]
+    name, shape = parts[0].replace("ssm_beta", "ssm_ba"), layer.times.shape
+    if name not in held or held[name].shape != (2 * shape[0], shape[1]):
+        return {}
+    rows = np.arange(2 * layer.heads).reshape(layer.key_heads, 2, -1)
+    return {
+        part: Restored(name, held[name], shape, rows[:, half].ravel())
+        for half, part in enumerate(parts)
+    }
 
 
 def _part_joins(
@@ -162,28 +160,18 @@ def _part_joins(
     return found
 
 
-def _is_spare(name: str, description: Description) -> bool:
+def _is_spare(name: str, description: Description, has_head: bool) -> bool:
     """A drafting head follows the last block, and a layer that shares keys may keep its own."""
     if not (found := re.fullmatch(r"blk\.(\d{1,9})\.(.*)", name)):
         return name in (DIVISORS, *LONGROPE.values())
     mixer = description.attentions.get(int(found[1]))
     if mixer and mixer.source is not None:
         return found[2].startswith(("attn_k", "attn_v"))
-    return int(found[1]) >= len(description.blocks) and description.is_recurrent
+    return int(found[1]) >= description.depth and has_head
 
 
-def _in_block(name: str, block: int) -> str:
-    module, _, rest = name.removeprefix("model.").removeprefix("layers.0.").partition(".")
-    if module in _HEAD_MODULES:
-        return f"blk.{block}.nextn.{_HEAD_MODULES[module]}.{rest}"
-    return f"model.layers.{block}.{module}.{rest}"
-
-
-def _alias(name: str) -> str:
-    for ours, theirs in _ALIASES.items():
-        name = re.sub(ours, theirs, name)
-    return name
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
+def _fits(held: tuple[int, ...], due: tuple[int, ...]) -> bool:
+    """A vector may lie in rows, as that of a norm with groups does."""
+    if len(due) == 1:
+        return math.prod(held) == due[0]
+    return [size for size in held if size != 1] == [size for size in due if size != 1]

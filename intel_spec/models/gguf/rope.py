@@ -52,7 +52,6 @@ def _yarn(given: Keys) -> Json:
     The usual scale is above 1. Makers state a factor to lower it, and a scale to repeat it.
     """
     given.only("rope.scaling.yarn_ext_factor", 1, -1)
-    given.only("rope.scaling.yarn_log_multiplier", 0)
     stated = given.number("rope.scaling.yarn_attn_factor", 1.0)
     scale = stated * given.number("rope.scaling.attn_factor", 1.0)
     entries = {

@@ -40,11 +40,12 @@ _BY_NAMES = {
         _LLAMA3, takes_whole_words=True, adds_bos=True
     ),
     "dbrx smaug-bpe": Splitting(_LLAMA3),  # Phi-4, Granite 4 and SmolLM3
+    "glm4 glm5": Splitting(_LLAMA3, takes_whole_words=True),
     "minicpm5": Splitting((_DIGITS, *_any_of(_WORDS, r"\p{N}+", _SIGNS)), takes_whole_words=True),
     "qwen2 deepseek-r1-qwen": Splitting(_any_of(_WORDS, _DIGIT, _SIGNS)),
     "qwen35": Splitting(_any_of(_ACCENTED_WORDS, _DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*")),
     "seed-coder": Splitting(_any_of(_WORDS, _DIGIT, r" ?[^\s\p{L}\p{N}]+")),
-    "gpt-4o": Splitting(
+    "gpt-4o llama4": Splitting(
         _any_of(*(f"{each}{_ENDINGS}?" for each in _CASED_WORDS), _DIGITS, _SLASHED_SIGNS)
     ),
     "tekken pixtral": Splitting(

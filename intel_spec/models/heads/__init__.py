@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.heads import assistant, dflash, eagle3, mtp
+from intel_spec.models.heads.common import require_equal
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.description import Description
 from intel_spec.models.storage.bundle import Json
@@ -32,10 +33,11 @@ def describe_head(entries: Json, target: Description) -> DraftHead:
     config, architectures = Config(entries), str(entries.get("architectures"))
     if kind := config.get("speculators_model_type"):
         config.ignore("speculators_config|base_model_.*|has_no_defaults_at_init|tie_word_.*")
+        require_equal("vocabulary", config.get("vocab_size", target.vocabulary), target.vocabulary)
         describer = _SPECULATORS.get(str(kind))
     elif entries.get("model_type") == "gemma4_assistant":
         describer = assistant.assistant
-    elif "dflash_config" in entries or "DFlashDraftModel" in architectures:
+    elif "dflash_config" in entries or re.search("D(Flash|Spark)DraftModel", architectures):
         describer = dflash.original
     else:
         is_third = "draft_vocab_size" in entries or "eagle3" in architectures.lower()

@@ -1,5 +1,6 @@
 """What the describers of heads share: their layers, and the checks that they fit a target."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -54,14 +55,17 @@ def read_taps(
     config: Config, name: str, target: Description, first: int, usual: Sequence[int] = ()
 ) -> tuple[Tap, ...]:
     """The entry calls the output of the first layer `first`. `usual` counts that one as 0."""
-    given, depth = config.get(name) or [n + first for n in usual], len(target.blocks)
+    given, depth = config.get(name) or [n + first for n in usual], target.depth
     if not (
         isinstance(given, list) and 0 < len(given) <= _MOST_TAPS and {*map(type, given)} == {int}
     ):
         raise config.unknown(name)
     if not all(0 <= n - first < depth for n in given):
         raise UndescribedError(f"it reads the layers {given}, and the target has {depth}")
-    return tuple(Tap(n - first) for n in given)
+    ends = list(itertools.accumulate(block.layers for block in target.blocks))
+    if halves := [n for n in given if n - first + 1 not in ends]:
+        raise UndescribedError(f"it reads the layer {halves[0]}, which is the middle of a block")
+    return tuple(Tap(ends.index(n - first + 1)) for n in given)
 
 
 def make_head(model: Description, target: Description, **own: Any) -> DraftHead:

@@ -7,7 +7,7 @@ from typing import Literal, Self, assert_never
 
 from intel_spec.models.layers.attention import Attention
 from intel_spec.models.layers.description import Description, Tap
-from intel_spec.models.layers.ops import Ops, V, normed
+from intel_spec.models.layers.ops import Ops, V, normed, repeated
 from intel_spec.models.layers.weights import Linear, Norm
 
 
@@ -43,9 +43,11 @@ class Joint:
     def forward(self, ops: Ops[V], embeddings: V, states: V) -> tuple[V, V | None]:
         """Gives the hidden state, and the first mixer's input if that is not made from it."""
         state = normed(ops, self.state_norm, states)
-        pair = ops.join(normed(ops, self.embedding_norm, embeddings), state)
+        streams = self.state_norm.groups if self.state_norm else 1  # each gets the embedding
+        embeddings = repeated(ops, normed(ops, self.embedding_norm, embeddings), streams)
+        pair = ops.join(embeddings, state, streams)
         if self.projection:
-            return ops.linear(self.projection, pair), None
+            return (ops.linear_by_head if streams > 1 else ops.linear)(self.projection, pair), None
         return state if self.keeps_normed else states, pair
 
 
@@ -120,7 +122,7 @@ class DraftHead(Description):
             x, given = self.joint.forward(ops, x, states)
         for block in self.blocks:
             x, given = block.forward(ops, x, block is self.blocks[-1], given=given), None
-        final = ops.norm(self.final_norm, x)
+        final = self.final(ops, x)
         carried = final if self.feeds_normed else x
         return final, ops.linear(self.feedback, carried) if self.feedback else carried
 
@@ -135,7 +137,7 @@ class DraftHead(Description):
     @property
     def carried_width(self) -> int:
         """Gives the width of the state that a step takes."""
-        return self.feedback.rows if self.feedback else self.width
+        return self.feedback.rows if self.feedback else self.final_norm.width
 
     @property
     def has_reduced_vocabulary(self) -> bool:

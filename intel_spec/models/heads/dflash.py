@@ -22,30 +22,38 @@ _MOST_BLOCK = 32
 _SETTINGS = (
     *("block_size", "mask_token_id", "target_layer_ids"),
     *("input_embedding_scale", "output_multiplier", "final_logit_softcapping"),
+    *("markov_rank", "markov_head_type", "enable_confidence_head", "confidence_head_with_markov"),
+    "confidence_head_alpha",
 )
 
 
 def original(config: Config, target: Description) -> DraftHead:
     """This format numbers outputs as transformers returns them, so the last one is normed."""
-    depth, outer = len(target.blocks), {name: config.get(name) for name in _SETTINGS}
+    depth, outer = target.depth, {n: v for n in _SETTINGS if (v := config.get(n)) is not None}
     inner = nested(config, "dflash_config") if config.get("dflash_config") else {}
     own, is_causal = Config(outer | inner, "dflash_config"), config.get("is_causal")
+    own.only("attention_mode", "gqa", "mha")  # which the numbers of heads say too
+    own.only("projector_type", "dspark")
     require_equal("depth", config.get("num_target_layers", depth), depth)
     model = _layers(config, config.unread(), target)
-    count = len(model.blocks)
+    count, last = len(model.blocks), len(target.blocks) - 1
     spread = [round(1 + n * (depth - 4) / max(1, count - 1)) for n in range(count)]
     taps = read_taps(own, "target_layer_ids", target, 0, spread if count > 1 else [depth // 2])
     head = _block_head(
         own,
         model,
         target,
-        tuple(Tap(tap.block, "normed") if tap.block == depth - 1 else tap for tap in taps),
+        tuple(Tap(last, "normed") if tap.block == last else tap for tap in taps),
         own.size("block_size", 16, most=_MOST_BLOCK),
         causal=(False, True) if is_causal is None else (is_causal, is_causal),
-        embedding_scale=own.number("input_embedding_scale", 1),
+        embedding_scale=own.number("input_embedding_scale", target.embedding_scale),
         logit_scale=own.number("output_multiplier", 1),
         logit_cap=own.optional("final_logit_softcapping"),
     )
+    if own.get("projector_type") or "DSparkDraftModel" in str(config.get("architectures")):
+        has_confidence = bool(own.optional("confidence_head_alpha"))
+        head = replace(head, block_guesses=head.block_guesses + 1)
+        head = _with_follower(own, head, has_confidence, reads_embedding=False)
     own.check_all_is_read()
     return head
 
@@ -65,19 +73,26 @@ def speculators(config: Config, target: Description, anchor_guesses: bool = Fals
 
 
 def dspark(config: Config, target: Description) -> DraftHead:
-    head = replace(speculators(config, target, anchor_guesses=True), kind="DSpark")
+    head = speculators(config, target, anchor_guesses=True)
+    return _with_follower(config, head, has_confidence=True, reads_embedding=True)
+
+
+def _with_follower(
+    config: Config, head: DraftHead, has_confidence: bool, reads_embedding: bool
+) -> DraftHead:
+    """The last two are the format's defaults."""
     config.only("markov_head_type", "vanilla")
     rank = config.size("markov_rank", 256)
-    reads_embedding = bool(config.get("confidence_head_with_markov", True))
+    reads_embedding = bool(config.get("confidence_head_with_markov", reads_embedding))
     inputs = head.width + rank if reads_embedding else head.width
     confidence = Linear("model.confidence_head.proj", inputs, 1, True, keeps_floats=True)
     follower = Follower(
         Linear("model.markov_head.markov_w1", rank, head.vocabulary),
         Linear("model.markov_head.markov_w2", rank, head.output.rows),
-        confidence if config.get("enable_confidence_head", True) else None,
+        confidence if config.get("enable_confidence_head", has_confidence) else None,
         reads_embedding,
     )
-    return replace(head, follower=follower)
+    return replace(head, kind="DSpark", follower=follower)
 
 
 def _layers(config: Config, entries: Json, target: Description) -> Description:

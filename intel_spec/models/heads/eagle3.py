@@ -7,22 +7,44 @@ from intel_spec.models.heads.common import describe_layers, make_head, nested, n
 from intel_spec.models.heads.description import Digest, DraftHead, Joint
 from intel_spec.models.layers.description import Description, Tap
 from intel_spec.models.layers.weights import Linear
+from intel_spec.models.storage.bundle import Json
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 _OPTIONS = "norm_before_residual", "norm_before_fc", "fc_norm", "norm_output"
+# The trainers copy these from the target's config, and their layers read none of them.
+_INERT = "draft_vocab_size", "target_(hidden_size|model_type)", "layer_types", "sliding_window"
 
 
 def usual_taps(target: Description) -> list[int]:
     """Gives the layers whose outputs it reads unless its config says otherwise."""
-    depth = len(target.blocks)
+    depth = target.depth
     return [1, depth // 2 - 1, depth - 4]
 
 
 def speculators(config: Config, target: Description) -> DraftHead:
     """This format numbers the layers' inputs."""
     taps = read_taps(config, TAPS, target, 1, usual_taps(target))
-    head = _eagle3(config, describe_layers(config, nested(config), target), target, taps)
+    head = _eagle3(config, _windowed_layers(config, nested(config), target), target, taps)
     return replace(head, copies_embeddings=config.get("embed_requires_grad") is False)
+
+
+def _windowed_layers(config: Config, entries: Json, target: Description) -> Description:
+    """The library gives a window to the layers that its list names, whatever their type."""
+    own = Config(entries, "transformer_layer_config")
+    own.ignore("use_sliding_window")
+    size, listed = int(own.optional("sliding_window")), own.get("layer_types")
+    model = describe_layers(config, own.unread(), target)
+    kinds = own.each("layer_types", ["full_attention"] * len(model.blocks)) if listed else ()
+    if any(
+        each != "full_attention" and not (each == "sliding_attention" and size) for each in kinds
+    ):
+        raise own.unknown("layer_types")
+    windows = {n: size for n, each in enumerate(kinds) if each == "sliding_attention"}
+    blocks = (
+        replace(model.blocks[n], mixer=replace(mixer, window=windows.get(n, 0)))
+        for n, mixer in model.attentions.items()
+    )
+    return replace(model, blocks=tuple(blocks))
 
 
 def original(config: Config, target: Description) -> DraftHead:
@@ -32,7 +54,8 @@ def original(config: Config, target: Description) -> DraftHead:
     own.only("use_aux_hidden_state", True)
     taps = read_taps(own, TAPS, target, 0, usual_taps(target))
     own.check_all_is_read()
-    config.ignore("|".join([*_OPTIONS, "draft_vocab_size|target_hidden_size|layer_types"]))
+    config.only("use_sliding_window", False)
+    config.ignore("|".join([*_OPTIONS, *_INERT]))
     layers = config.unread() | {"model_type": "llama"}
     return _eagle3(config, describe_layers(config, layers, target), target, taps)
 

@@ -67,7 +67,7 @@ class Attention:
         adds_keys = self.source is None and self.mask != "cache"
         new = self.keys_and_values(ops, x) if adds_keys else None
         queries = ops.sharpen(self.sharpening, queries) if self.sharpening else queries
-        mixed = ops.attend(self, self._placed(ops, self.query_norm, queries), new)
+        mixed = self._attend(ops, x, self._placed(ops, self.query_norm, queries), new)
         return mixed if gates is None else ops.gate(mixed, gates)
 
     def keys_and_values(self, ops: Ops[V], x: V) -> tuple[V, V]:
@@ -75,6 +75,9 @@ class Attention:
         values = keys if self.value == self.key else ops.linear(self.value, x)
         values = normed(ops, self.value_norm, values)
         return self._placed(ops, self.key_norm, keys), values
+
+    def _attend(self, ops: Ops[V], x: V, queries: V, new: tuple[V, V] | None) -> V:
+        return ops.attend(self, queries, new)
 
     def _placed(self, ops: Ops[V], norm: Norm | None, heads: V) -> V:
         heads = normed(ops, norm, heads)

@@ -47,6 +47,9 @@ class Block:
     residual: Residual = Residual()
     layers: int = 1  # as its checkpoint counts them, which may be each half
 
+    def states(self) -> tuple[State, ...]:
+        return self.mixer.states()
+
     def forward(
         self, ops: Ops[V], x: V, picks: bool, own: V | None = None, given: V | None = None
     ) -> V:

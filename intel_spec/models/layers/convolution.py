@@ -13,6 +13,7 @@ class Convolution:
 
     weights: Vector  # [channel, 1, tap]
     bias: Vector | None = None
+    dilation: int = 1  # the distance between the inputs that have weights
 
     @property
     def channels(self) -> int:
@@ -20,7 +21,8 @@ class Convolution:
 
     @property
     def taps(self) -> int:
-        return self.weights.shape[-1]
+        """Counts those without weights too."""
+        return (self.weights.shape[-1] - 1) * self.dilation + 1
 
     @property
     def state(self) -> Recurrent:

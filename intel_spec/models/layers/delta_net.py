@@ -24,6 +24,7 @@ class DeltaNet:
     key_heads: int  # each serves some neighbouring heads
     key_size: int
     epsilon: float = 1e-6  # in the lengths of queries and keys
+    has_sigmoid_gate: bool = False  # in place of the SiLU
 
     @property
     def heads(self) -> int:
@@ -44,5 +45,7 @@ class DeltaNet:
         matrices = self.joined, self.gate, self.times, self.strengths
         joined, gates, times, strengths = (ops.linear(each, x) for each in matrices)
         joined = ops.activate("silu", ops.convolve(self.convolution, joined), None)
-        mixed = ops.delta_rule(self, joined, times, strengths)
-        return ops.activate("silu", gates, ops.norm(self.norm, mixed))
+        mixed = ops.norm(self.norm, ops.delta_rule(self, joined, times, strengths))
+        return (
+            ops.gate(mixed, gates) if self.has_sigmoid_gate else ops.activate("silu", gates, mixed)
+        )

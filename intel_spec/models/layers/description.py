@@ -9,8 +9,10 @@ from typing import Any, Literal, TypeVar, assert_never
 from intel_spec.models.layers.attention import Attention
 from intel_spec.models.layers.block import Block, Mixer
 from intel_spec.models.layers.layer_inputs import LayerInputs
-from intel_spec.models.layers.ops import Ops, V, normed
+from intel_spec.models.layers.ngrams import NgramTable
+from intel_spec.models.layers.ops import Ops, V, normed, repeated
 from intel_spec.models.layers.states import Recurrent, State
+from intel_spec.models.layers.streams import StreamGates
 from intel_spec.models.layers.weights import Linear, Norm
 
 T = TypeVar("T")
@@ -22,7 +24,8 @@ class Tap:
 
     block: int
     # "normed" is the last block's output after the final norm. Keys are as the cache holds them.
-    part: Literal["output", "normed", "keys", "values"] = "output"
+    # Where a model has several streams, the output is their mean.
+    part: Literal["output", "streams", "normed", "keys", "values"] = "output"
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,13 @@ class Description:
     logit_cap: float = 0.0
     layer_inputs: LayerInputs | None = None
     embedding_norm: Norm | None = None
+    final_gates: StreamGates | None = None  # which make one stream of those of the final norm
 
     def forward(
         self, ops: Ops[V], taps: Sequence[Tap] = (), skipped: Container[int] = ()
     ) -> list[V]:
         """Gives the logits of the picked tokens, and then each tap for all tokens."""
-        x = ops.insert(self.embedded(ops))
+        x = repeated(ops, ops.insert(self.embedded(ops)), self.final_norm.groups)
         layer, outputs = self.layer_inputs, {}
         inputs = (layer, layer.forward(ops, x)) if layer else None
         numbers = [number for number in range(len(self.blocks)) if number not in skipped]
@@ -52,11 +56,15 @@ class Description:
             picks = number == numbers[-1] and all(tap.block != number for tap in taps)
             x = outputs[number] = self.blocks[number].forward(ops, x, picks, own)
         tapped = [self._tapped(ops, tap, outputs[tap.block]) for tap in taps]
-        return [self.logits(ops, ops.norm(self.final_norm, ops.pick(x))), *tapped]
+        return [self.logits(ops, self.final(ops, ops.pick(x))), *tapped]
 
     def embedded(self, ops: Ops[V]) -> V:
         rows = normed(ops, self.embedding_norm, ops.embed(self.embedding))
         return ops.scale(rows, self.embedding_scale)
+
+    def final(self, ops: Ops[V], x: V) -> V:
+        x = ops.norm(self.final_norm, x)
+        return self.final_gates.read(ops, x) if self.final_gates else x
 
     def logits(self, ops: Ops[V], x: V) -> V:
         logits = ops.scale(ops.linear(self.output, x), self.logit_scale)
@@ -65,9 +73,11 @@ class Description:
     def _tapped(self, ops: Ops[V], tap: Tap, output: V) -> V:
         match tap.part:
             case "output":
+                return self.final_gates.mean(ops, output) if self.final_gates else output
+            case "streams":
                 return output
             case "normed":
-                return ops.norm(self.final_norm, output)
+                return self.final(ops, output)
             case "keys" | "values":
                 return ops.new_keys(self.attentions[tap.block])[tap.part == "values"]
             case _:
@@ -82,10 +92,20 @@ class Description:
         return self.final_norm.size
 
     @property
+    def depth(self) -> int:
+        """Counts its layers as its checkpoint does."""
+        return sum(block.layers for block in self.blocks)
+
+    @property
     def embeddings(self) -> list[Linear]:
         """Lists the tables that it holds itself."""
         tables = [self.embedding, *([self.layer_inputs.embedding] if self.layer_inputs else [])]
+        tables += (each.rows for each in self.ngram_tables)
         return [each for each in tables if not each.is_borrowed]
+
+    @functools.cached_property
+    def ngram_tables(self) -> list[NgramTable]:
+        return self.parts(NgramTable)
 
     @property
     def matrices(self) -> list[Linear]:
@@ -108,7 +128,7 @@ class Description:
 
     @property
     def states(self) -> list[State]:
-        return [state for block in self.blocks for state in block.mixer.states()]
+        return [state for block in self.blocks for state in block.states()]
 
     @property
     def is_recurrent(self) -> bool:
@@ -120,10 +140,8 @@ class Description:
         return [each for each in self.parts(Linear) if not (each in edges or each.is_borrowed)]
 
     def tapped_width(self, taps: Iterable[Tap]) -> int:
-        return sum(
-            self.attentions[tap.block].key.outputs if tap.part in ("keys", "values") else self.width
-            for tap in taps
-        )
+        widths = {"output": self.width, "normed": self.width, "streams": self.final_norm.width}
+        return sum(widths.get(tap.part) or self.attentions[tap.block].key.outputs for tap in taps)
 
     def parts(self, kind: type[T]) -> list[T]:
         """Lists each part of this kind once, such as each Norm."""

@@ -5,6 +5,7 @@ They are this coarse because OpenVINO fuses only exact patterns, and the executo
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 
 if TYPE_CHECKING:
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
     from intel_spec.models.layers.convolution import Convolution
     from intel_spec.models.layers.delta_net import DeltaNet
     from intel_spec.models.layers.feed_forward import Activation, Experts
+    from intel_spec.models.layers.indexed_attention import IndexedAttention
     from intel_spec.models.layers.mamba import Mamba
+    from intel_spec.models.layers.ngrams import NgramTable
     from intel_spec.models.layers.weights import Linear, Norm, Vector
 
 V = TypeVar("V")  # an engine's value: [token, width], which is never changed in place
@@ -29,12 +32,16 @@ class Ops(Generic[V]):
         """Gives each token's row."""
         self._lacks("embeddings")
 
+    def embed_ngrams(self, table: NgramTable) -> V:
+        """Gives the rows of the n-grams that each token ends, side by side."""
+        self._lacks("embeddings of n-grams")
+
     def linear(self, matrix: Linear, x: V) -> V:
         self._lacks("matrix products")
 
     def linear_by_head(self, stack: Linear, x: V) -> V:
-        """Multiplies each head of x by its own matrix."""
-        self._lacks("latent attention")
+        """Multiplies each head of x by its own matrix, or by the only one if it is no stack."""
+        self._lacks("products by head")
 
     def norm(self, norm: Norm, x: V) -> V:
         self._lacks("norms")
@@ -56,6 +63,12 @@ class Ops(Generic[V]):
     def attend(self, layer: Attention, queries: V, new: tuple[V, V] | None) -> V:
         """Adds any new keys and values to the layer's state, and attends to that."""
         self._lacks("attention")
+
+    def attend_by_index(
+        self, layer: IndexedAttention, queries: V, new: tuple[V, V], index: tuple[V, V]
+    ) -> V:
+        """Likewise, to what the indexer's queries and keys choose, which it first turns."""
+        self._lacks("indexers")
 
     def remember(self, layer: Attention, keys: V, values: V) -> None:
         """Only adds them to the state."""
@@ -84,6 +97,10 @@ class Ops(Generic[V]):
 
     def multiply(self, x: V, y: V) -> V:
         self._lacks("products")
+
+    def agree(self, x: V, y: V, heads: int) -> V:
+        """Gives each head's x . y / sqrt(size), shrunk to its root with its sign kept."""
+        self._lacks("embeddings of n-grams")
 
     def scale(self, x: V, factor: float) -> V:
         self._lacks("scales")
@@ -114,6 +131,10 @@ class Ops(Generic[V]):
 
     def _lacks(self, what: str) -> NoReturn:
         raise LackingError(what)
+
+
+def repeated(ops: Ops[V], x: V, count: int) -> V:
+    return functools.reduce(ops.join, [x] * count)
 
 
 def normed(ops: Ops[V], norm: Norm | None, x: V) -> V:

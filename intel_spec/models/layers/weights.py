@@ -37,6 +37,7 @@ class Vector:
     name: str  # of its tensor
     shape: tuple[int, ...]
     is_logarithm: bool = False  # of what is used
+    fill: float | None = None  # its every number, if no file holds it
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from intel_spec.errors import ModelError
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.readers.index import TensorIndex
-from intel_spec.models.readers.names import BUILT_IN_PREFIX
+from intel_spec.models.readers.names import built_in_prefix
 from intel_spec.models.readers.safetensors import choose_tensors
 from intel_spec.models.readers.tensors import GET_AGAIN, INDEX_KINDS, Tensor
 
@@ -22,7 +22,16 @@ MTP_NAMES = {
     "layers.0.": "mtp_layers.0.",
 }
 _RENAMED = {"midlayer.": "layers.0."} | {theirs: ours for ours, theirs in MTP_NAMES.items()}
-_SPARE = re.compile(r"model\.(d2t|t2d|verifier_.*|masked_embedding\..*)|.*(inv_freq|\.experts\..*)")
+_BUILT_IN = {  # GLM's and Nemotron's
+    "layers.0.enorm.": "pre_fc_norm_embedding.",
+    "layers.0.hnorm.": "pre_fc_norm_hidden.",
+    "layers.0.eh_proj.": "fc.",
+    "layers.0.shared_head.norm.": "norm.",
+    "layers.1.final_layernorm.": "norm_f.",
+}
+_SPARE = re.compile(
+    r"model\.(d2t|t2d|verifier_.*|masked_embedding\..*)|.*(inv_freq|\.(experts|kv_b_proj)\..*)"
+)
 _EMBEDDINGS, _OFFSETS = "model.embed_tokens.weight", "model.d2t"
 
 
@@ -38,9 +47,7 @@ class HeadTensors:
 def choose_head_tensors(
     held: Mapping[str, Tensor], name: str, head: DraftHead, is_built_in: bool
 ) -> HeadTensors:
-    if is_built_in:
-        own = (each for each in held if each.startswith(BUILT_IN_PREFIX))
-        held = {each.replace(BUILT_IN_PREFIX, "model."): held[each] for each in own}
+    held = _built_in(held) if is_built_in else held
     found = {_usual(each): tensor for each, tensor in held.items()}
     if head.manner == "assistant" and _EMBEDDINGS in found:  # which serve only as its output head
         found.setdefault("lm_head.weight", found.pop(_EMBEDDINGS))
@@ -55,6 +62,22 @@ def choose_head_tensors(
         )
     ids = _read_token_map(found.get(_OFFSETS), name, head) if head.has_reduced_vocabulary else None
     return HeadTensors(head, tensors, ids)
+
+
+def _built_in(held: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Names them as Qwen3.5 does. Copies of the target's own embeddings and head are left out."""
+    prefix, found = built_in_prefix(held) or "none", {}
+    for whole in (each for each in held if each.startswith(prefix)):
+        name = ("" if "mtp" in prefix else "layers.0.") + whole.removeprefix(prefix)
+        for theirs, ours in _BUILT_IN.items():
+            name = name.replace(theirs, ours)
+        if not re.search(r"embed_tokens|shared_head\.head|\.indexer\.", name):
+            found[f"model.{name}"] = held[whole]
+    halves = [found.get(f"model.fc_{each}.weight") for each in ("embedding", "hidden")]
+    if halves[0] and halves[1] and halves[0].shape == halves[1].shape:  # as Qwen4 holds them
+        found = {name: each for name, each in found.items() if not name.startswith("model.fc_")}
+        found["model.fc.weight"] = Tensor.of(np.hstack([halves[0].floats(), halves[1].floats()]))
+    return found
 
 
 def _usual(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers.tensors import Floats, Tensor
 
@@ -28,5 +29,13 @@ class TensorIndex(dict[str, Tensor]):
 
     def vector(self, vector: Vector) -> Floats:
         """Gives the numbers that are used, and never their logarithms."""
+        if vector.fill is not None:
+            return np.full(vector.shape, vector.fill, np.float32)
         values = self[vector.name].floats()
         return np.exp(values) if vector.is_logarithm and not self.is_folded else values
+
+    def taps(self, layer: Convolution) -> Floats:
+        """Gives [tap, channel], the oldest first."""
+        taps = np.zeros((layer.taps, layer.channels), np.float32)
+        taps[:: layer.dilation] = self.vector(layer.weights).reshape(layer.channels, -1).T
+        return taps

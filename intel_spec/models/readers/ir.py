@@ -19,6 +19,7 @@ from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.attention import Rope
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
+from intel_spec.models.layers.indexed_attention import Indexer
 from intel_spec.models.layers.states import Recurrent
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 from intel_spec.models.readers import mxfp4
@@ -32,6 +33,7 @@ T = TypeVar("T")
 MODULE_PREFIX = "__module."  # optimum-intel names a node for the module that it came from
 CONSTANT_PREFIX = "self."
 KEPT_SUFFIX = "_kept"  # of one of our nodes whose weights are not to be rounded
+SCORES = "Scores"  # names one of our products that has no weights
 
 _ADDED_BY_NNCF = re.compile("awq_mul|smooth_quant|lora")
 _ROUNDING = 1e-2  # a constant may have been through bf16 or f16
@@ -168,11 +170,13 @@ class IrWeights:
         ]
         recurrent = sum(isinstance(state, Recurrent) for state in description.states)
         is_stateless = self._is_direct and isinstance(description, DraftHead)
+        recurrent += len(description.parts(Indexer)) + len(description.ngram_tables)
         if kinds.count("ReadValue") != (0 if is_stateless else 2 * len(cached) + recurrent):
             raise unlike("the cache")
         known = set(map(self._product, description.matrices))
         for node in self._nodes:
-            if node.kind == "MatMul" and node not in known and "rotary_emb" not in node.name:
+            has_weights = "rotary_emb" not in node.name and not node.name.endswith(SCORES)
+            if node.kind == "MatMul" and node not in known and has_weights:
                 raise unlike(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])
 
     def _integers(self, product: Node, linear: Linear) -> Quantized:

@@ -1,9 +1,9 @@
 """Checkpoints and graphs name one module in several ways, and descriptions in one."""
 
 import re
+from collections.abc import Collection
 
-BUILT_IN_PREFIX = "model.mtp."  # of the tensors of a target's own drafting head
-
+_MTP = "model.mtp."
 _OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.|backbone\.)*")
 _RENAMED = {
     r"\.block_sparse_moe\.": ".mlp.",
@@ -16,6 +16,14 @@ _RENAMED = {
     r"^embeddings\.": "embed_tokens.",
     r"\.router\.scale$": ".router.norm.weight",
 }
+
+
+def built_in_prefix(names: Collection[str]) -> str | None:
+    """Gives that of the tensors of a target's own drafting head. GLM's is one more layer."""
+    if any(name.startswith(_MTP) for name in names):
+        return _MTP
+    joints = (name for name in names if name.endswith(".eh_proj.weight"))
+    return min((name.removesuffix("eh_proj.weight") for name in joints), default=None)
 
 
 def usual_name(name: str) -> str:

@@ -15,6 +15,7 @@ from intel_spec.models.layers.weights import Norm, Vector
 from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.layouts import decode_modules
 from intel_spec.models.readers.names import usual_name
+from intel_spec.models.readers.ngrams import check_hash, find_shards, with_shards_scaled
 from intel_spec.models.readers.stacks import SCALES, find_latent_stacks, find_stacks
 from intel_spec.models.readers.tensors import (
     FLOAT_KINDS,
@@ -58,7 +59,12 @@ def read_checkpoint(folder: Path, name: str) -> dict[str, Tensor]:
     if not has_safetensors(folder):
         raise ModelError(f"{name} has no {_SINGLE}. Save it in that format.")
     held, scheme = read_all(folder), scheme_of(ModelFolder(folder).config)
-    return decode_modules(held, scheme, name) if scheme else held
+    if not scheme and any(each.endswith(".weight_scale_2") for each in held):
+        raise ModelError(
+            f"{name} is quantized by NVIDIA's ModelOpt, whose files we do not read. "
+            "Name its original checkpoint, or a GGUF file of it."
+        )
+    return decode_modules(with_shards_scaled(held), scheme, name) if scheme else held
 
 
 def choose_tensors(held: Mapping[str, Tensor], name: str, description: Description) -> TensorIndex:
@@ -68,6 +74,9 @@ def choose_tensors(held: Mapping[str, Tensor], name: str, description: Descripti
         found |= find_stacks(held, experts)
     for layer in description.parts(LatentAttention):
         found |= find_latent_stacks(found, layer)
+    for table in description.ngram_tables:
+        check_hash(held, name, table)
+        found |= find_shards(found, table.rows)
     shapes, head = tensor_shapes(description), f"{description.output.name}.weight"
     if description.output.tied_to and head in found:  # some savers keep the other name of the two
         found.setdefault(f"{description.output.tied_to}.weight", found[head])
@@ -143,7 +152,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def tensor_shapes(description: Description) -> dict[str, tuple[int, ...]]:
-    shapes = {each.name: each.shape for each in description.parts(Vector)}
+    shapes = {each.name: each.shape for each in description.parts(Vector) if each.fill is None}
     for linear in *description.embeddings, *description.matrices:
         shapes[f"{linear.tied_to or linear.name}.weight"] = linear.shape
         if linear.has_bias:

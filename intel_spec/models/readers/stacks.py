@@ -66,7 +66,8 @@ def find_stacks(found: Mapping[str, Tensor], experts: Experts) -> dict[str, Tens
                 stacks[linear.name + ours] = Tensor(
                     kind or tensor.kind, own_shape, partial(iter, own)
                 )
-        if apart := _held_apart(found, linear):
+        module, _, role = linear.name.rpartition(".")
+        if apart := held_apart(found, linear, f"{module}.{{}}.{role}.weight"):
             stacks[f"{linear.name}.weight"] = apart
     return {
         name: stack
@@ -95,9 +96,9 @@ def find_latent_stacks(found: Mapping[str, Tensor], layer: LatentAttention) -> d
     }
 
 
-def _held_apart(found: Mapping[str, Tensor], linear: Linear) -> Tensor | None:
-    module, _, role = linear.name.rpartition(".")
-    names = [f"{module}.{expert}.{role}.weight" for expert in range(*linear.stack)]
+def held_apart(found: Mapping[str, Tensor], linear: Linear, pattern: str) -> Tensor | None:
+    """Stacks the matrices whose names are the pattern with each one's number."""
+    names = list(map(pattern.format, range(*linear.stack)))
     if not all(name in found for name in names):
         return None
     kind = found[names[0]].kind

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from intel_spec.errors import IntelSpecError, summarize, was_interrupted
 from intel_spec.models.head_folders import as_draft_of
+from intel_spec.models.heads.mtp import may_have_mtp
 from intel_spec.models.known_drafts import known_draft
 from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import Hub, Source, find_source
@@ -15,7 +16,7 @@ _DECLINE = "`--draft-model none` declines it."
 
 def name_to_offer(target: Source) -> str | None:
     """A model with a draft of its own gets none. Nor does a path, which needs no connection."""
-    has_own = target.open_folders()[1] or target.folder.text_config.get("mtp_num_hidden_layers")
+    has_own = target.open_folders()[1] or may_have_mtp(target.folder.text_config)
     if has_own or _is_path(target):
         return None
     return known_draft(target.name) or known_draft(str(target.folder.record.get("source", "")))

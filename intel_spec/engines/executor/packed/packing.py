@@ -107,7 +107,7 @@ class Packer:
         if drafts and (coarse := coarse_copy(scoring, len(rows))):
             self._add_matrix(_COARSE_HEAD, coarse, rows)
         for embedding in description.embeddings:
-            self._add_matrix(_key(embedding), _numbers(weights.matrix(embedding)), embedding.taken)
+            self._add_linear(embedding, weights)
         self._add_vectors(description, weights)
 
     def pieces(self) -> Iterator[Bytes]:
@@ -166,10 +166,11 @@ class Packer:
             self._add_vector(norm.name, weights.norm_weights(norm) if norm.has_weights else ones)
             if norm.is_centred:
                 self._add_vector(f"{norm.name}.bias", weights.bias(norm))
-        by_tap = {each.weights for each in description.parts(Convolution)}
+        taps = {each.weights: weights.taps(each) for each in description.parts(Convolution)}
         for vector in description.parts(Vector):
-            values = weights.vector(vector)
-            self._add_vector(vector.name, values.T if vector in by_tap else values)
+            self._add_vector(
+                vector.name, taps[vector] if vector in taps else weights.vector(vector)
+            )
         for number, mixer in description.attentions.items():
             if rope := mixer.rope:
                 held = weights.get(name := ROPE.format(number))

@@ -18,7 +18,7 @@ class Layout:
         self.offsets: dict[Recurrent, dict[str, int]] = {}
         self.state_floats = self.replay_floats = 0
         for number, block in enumerate(description.blocks):
-            for state in block.mixer.states():
+            for state in block.states():
                 match state:
                     case Paged():
                         self._add_pages(number, state, state.window if forgets else 0)
@@ -35,5 +35,5 @@ class Layout:
     def _add_pages(self, number: int, state: Paged, window: int) -> None:
         if window not in self.windows:
             self.windows.append(window)
-        self.caches[number] = len(self.shapes)
+        self.caches.setdefault(number, len(self.shapes))  # an indexer's comes next
         self.shapes.append(CacheShape(state.heads, state.size, self.windows.index(window)))

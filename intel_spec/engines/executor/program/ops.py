@@ -1,6 +1,7 @@
 """The executor's operations, which csrc/executor/program.hpp describes."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
@@ -16,7 +17,9 @@ from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Activation, Experts, Limited
+from intel_spec.models.layers.indexed_attention import IndexedAttention
 from intel_spec.models.layers.mamba import Mamba
+from intel_spec.models.layers.ngrams import NgramTable
 from intel_spec.models.layers.ops import Ops
 from intel_spec.models.layers.weights import Linear, Norm, Vector
 
@@ -47,7 +50,7 @@ class ExecutorOps(Ops[Value]):
     def __init__(self, model: ExecutorModel, layout: Layout) -> None:
         self._model, self._packed, self._layout = model, model.packed, layout
         self._steps: list[Step] = []
-        self._angles: dict[Rope, Value] = {}
+        self._angles: dict[tuple[Rope, int], Value] = {}
         self._new: dict[Attention, tuple[Value, Value]] = {}
         self._reordered: dict[tuple[object, ...], Value] = {}
         self._routes: Value | None = None  # of the latest experts
@@ -70,27 +73,28 @@ class ExecutorOps(Ops[Value]):
         rows = self._update("Hadamard", rows, size=fields.pop("block"))  # which is its own inverse
         return self._emit("Reorder", _like(rows), input=rows, **fields)
 
+    def embed_ngrams(self, table: NgramTable) -> Value:
+        tables, stack = self._model.description.ngram_tables, table.rows
+        first = sum(len(each.sizes) for each in tables[: tables.index(table)])
+        fields = {"size": stack.inputs, "count": stack.stack[0], "state": first}
+        return self._emit("EmbedNgrams", Value(table.width), **self._packed.matrix(stack), **fields)
+
     def insert(self, embeddings: Value) -> Value:
         return self._update("Insert", embeddings)
 
     def linear(self, matrix: Linear, x: Value) -> Value:
-        x = self._as_stored(matrix, x)
-        bias = self._packed.bias(matrix) if matrix.has_bias else NONE
-        fields: dict[str, Any] = self._packed.matrix(matrix) | {"bias": bias, "input": x}
-        fields["has_byte_inputs"] = self._model.has_byte_inputs
         if matrix.stack:
             assert self._routes
-            output = _like(x, self._routes.width // 2 * matrix.rows)
-            shape = {"size": matrix.inputs, "count": matrix.stack[0]}
-            return self._emit("Experts", output, third=self._routes, **shape, **fields)
+            return self._by_routes(matrix, x, self._routes)
+        fields = self._product(matrix, x)
         if matrix == self._model.description.output and (coarse := self._packed.coarse_head):
             rough = self._emit("Product", _like(x, coarse["rows"]), **fields | coarse)
             return self._update("Refine", rough, size=REFINED, **fields)
         return self._emit("Product", _like(x, fields["rows"]), **fields)
 
     def linear_by_head(self, stack: Linear, x: Value) -> Value:
-        self._routes = self._emit("Count", _like(x, 2 * stack.stack[0]))
-        return self.linear(stack, x)
+        routes = self._emit("Count", _like(x, 2 * (x.width // stack.inputs)))
+        return self._by_routes(stack, x, routes if stack.stack else self.scale(routes, 0))
 
     def norm(self, norm: Norm, x: Value) -> Value:
         kind = "LayerNorm" if norm.is_centred else "RmsNorm"
@@ -120,15 +124,7 @@ class ExecutorOps(Ops[Value]):
         return self._update("SigmoidGate", x, input=gates)
 
     def rotate(self, layer: Attention, heads: Value) -> Value:
-        rope = layer.rope
-        assert rope
-        if rope not in self._angles:
-            number, place = self._model.description.numbers[layer], self._packed.vector
-            name = "long_rope" if self._model.is_long and rope.long_frequencies else "rope"
-            axes = place(f"axes.{number}") if rope.axes else NONE
-            fields = {"weights": place(f"{name}.{number}"), "bias": axes, "factor": rope.factor}
-            self._angles[rope] = self._emit("Angles", Value(4 * len(rope.frequencies)), **fields)
-        return self._update("Rotate", heads, input=self._angles[rope], size=layer.head_size)
+        return self._turn(layer, heads, layer.head_size)
 
     def sharpen(self, sharpening: Sharpening, queries: Value) -> Value:
         return self._update("Sharpen", queries, factor=sharpening.rate, size=sharpening.period)
@@ -140,6 +136,21 @@ class ExecutorOps(Ops[Value]):
             fields["other"], fields["third"] = self._new[layer] = new
         cache = self._cache(layer)
         return self._emit("Attend", _like(queries), input=queries, cache=cache, **fields)
+
+    def attend_by_index(
+        self,
+        layer: IndexedAttention,
+        queries: Value,
+        new: tuple[Value, Value],
+        index: tuple[Value, Value],
+    ) -> Value:
+        own, cache = layer.indexer, self._cache(layer)
+        asking = self._turn(layer, index[0], own.head_size)
+        keys = self._turn(layer, index[1], own.head_size, own.group - 1)
+        self.remember(layer, *new)
+        self._update("Remember", keys, input=keys, cache=cache + 1)
+        fields = {"cache": cache, "size": own.group, "count": own.chosen, "factor": layer.scale}
+        return self._emit("AttendByIndex", _like(queries), input=queries, other=asking, **fields)
 
     def remember(self, layer: Attention, keys: Value, values: Value) -> None:
         self._update("Remember", keys, input=values, cache=self._cache(layer))
@@ -173,6 +184,9 @@ class ExecutorOps(Ops[Value]):
     def multiply(self, x: Value, y: Value) -> Value:
         return self._update("Multiply", x, input=y)
 
+    def agree(self, x: Value, y: Value, heads: int) -> Value:
+        return self._emit("Agree", _like(x, heads), input=x, other=y, size=x.width // heads)
+
     def scale(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self._emit("Scale", _like(x), x, input=x, factor=factor)
 
@@ -200,6 +214,30 @@ class ExecutorOps(Ops[Value]):
         fields |= self._layout.offsets[layer.state]
         output = _like(joined, layer.gate.outputs)
         return self._emit(kind, output, input=joined, other=times, **fields)
+
+    def _product(self, matrix: Linear, x: Value) -> dict[str, Any]:
+        bias = self._packed.bias(matrix) if matrix.has_bias else NONE
+        fields = {"bias": bias, "has_byte_inputs": self._model.has_byte_inputs}
+        return self._packed.matrix(matrix) | fields | {"input": self._as_stored(matrix, x)}
+
+    def _by_routes(self, stack: Linear, x: Value, routes: Value) -> Value:
+        fields = self._product(stack, x) | {"size": stack.inputs, "count": math.prod(stack.stack)}
+        return self._emit(
+            "Experts", _like(x, routes.width // 2 * stack.rows), third=routes, **fields
+        )
+
+    def _turn(self, layer: Attention, heads: Value, size: int, lag: int = 0) -> Value:
+        """Turns them as if they lay `lag` positions earlier."""
+        rope = layer.rope
+        assert rope
+        if (rope, lag) not in self._angles:
+            number, place = self._model.description.numbers[layer], self._packed.vector
+            name = "long_rope" if self._model.is_long and rope.long_frequencies else "rope"
+            axes = place(f"axes.{number}") if rope.axes else NONE
+            fields = {"weights": place(f"{name}.{number}"), "bias": axes, "factor": rope.factor}
+            angles = Value(4 * len(rope.frequencies))
+            self._angles[rope, lag] = self._emit("Angles", angles, size=lag, **fields)
+        return self._update("Rotate", heads, input=self._angles[rope, lag], size=size)
 
     def _as_stored(self, matrix: Linear, x: Value) -> Value:
         """Gives the inputs as the matrix's columns expect them. Its siblings share the work."""

@@ -11,7 +11,7 @@ from intel_spec.decoding.runner import Feed, Floats, Limits
 from intel_spec.engines.base.paged.runner import PagedRunner
 from intel_spec.engines.openvino.embeddings import EMBEDDINGS, embedding_inputs
 from intel_spec.engines.openvino.mending import FREQUENCIES
-from intel_spec.engines.openvino.paged.caches import CACHE, STATE_TABLE, PagedCache
+from intel_spec.engines.openvino.paged.caches import STATE_TABLE, PagedCache
 from intel_spec.engines.openvino.paged.graph import TREE_MASK
 from intel_spec.engines.openvino.paged.layers import TAP_PREFIX
 from intel_spec.errors import UsageError
@@ -44,7 +44,7 @@ class GraphRunner(PagedRunner):
         self._inputs = {
             name: (port, port.get_element_type().to_dtype())
             for name, port in self._ports.items()
-            if CACHE not in name and STATE_TABLE not in name
+            if "_cache" not in name and STATE_TABLE not in name
         }
         cache.bind(compiled, self._request)
 
@@ -73,7 +73,8 @@ class GraphRunner(PagedRunner):
         layout = self._lay_out(pieces)
         axes = np.reshape(layout["positions"], (-1, AXES)).T
         places = [piece.start + n for piece in pieces for n in range(len(piece.tokens))]
-        has_axes = len(self._ports["position_ids"].get_partial_shape()) > 1
+        port = self._ports.get("position_ids")  # which T5 lacks
+        has_axes = port is not None and len(port.get_partial_shape()) > 1
         return embedding_inputs(self._ports, layout["token_ids"]) | {
             "input_ids": layout["token_ids"],
             "position_ids": [places, *axes] if has_axes else axes[0],

@@ -23,6 +23,7 @@ class Checker {
         return check_matrix(output.width);
       case OpCode::kAngles:
         require(!output.is_picked && output.width % 4 == 0, "its output does not fit");
+        require(op_.size == 0 || is_size(op_.size), "its size does not fit");
         check_optional_floats(op_.bias, output.width / 4);
         return check_floats(op_.weights, output.width / 4);
       case OpCode::kLayerNorm:
@@ -46,6 +47,17 @@ class Checker {
         return require(apart(op_.input).width <= 2 * op_.size, "it has too many angles");
       case OpCode::kAttend:
         return check_attention();
+      case OpCode::kAttendByIndex:
+        return check_indexer();
+      case OpCode::kEmbedNgrams:
+        require(!output.is_picked && is_size(op_.size) && output.width % op_.size == 0 &&
+                    is_size(op_.count) && (op_.state == 0 || is_size(op_.state)),
+                "its size does not fit");
+        return check_matrix(op_.size, op_.count, INT32_MAX / op_.count);
+      case OpCode::kAgree:
+        return require(is_size(op_.size) && apart(op_.input).width == op_.size * output.width &&
+                           apart(op_.other).width == op_.size * output.width,
+                       "its input does not fit");
       case OpCode::kGate:
       case OpCode::kLimitedGate:
       case OpCode::kMultiply:
@@ -186,10 +198,11 @@ class Checker {
     check_floats(op_.bias, heads);
   }
 
-  void check_matrix(int64_t inputs, int64_t count = 1) const {
+  void check_matrix(int64_t inputs, int64_t count = 1, int64_t most_rows = kMostSize) const {
     require(is_weight_type(op_.type), "its weights have an unknown type");
-    require(is_size(op_.rows) && is_size(op_.group) && op_.group % kMinBlock == 0,
-            "its matrix has no valid size");
+    require(
+        op_.rows > 0 && op_.rows <= most_rows && is_size(op_.group) && op_.group % kMinBlock == 0,
+        "its matrix has no valid size");
     if (const Coding* coding = weight_type(op_.type).coding) {
       require(size_t(op_.group) == coding->group && inputs % op_.group == 0,
               "its groups are not those of its type");
@@ -217,6 +230,20 @@ class Checker {
             "its heads do not fit");
     check_alike(op_.input);
     check_optional_floats(op_.bias, buffer(op_.input).width / cache().head_size);
+  }
+
+  void check_indexer() const {
+    require(apart(op_.input).width % (cache().kv_heads * cache().head_size) == 0,
+            "its heads do not fit");
+    check_alike(op_.input);
+    require(size_t(op_.cache) + 1 < program_.caches_.size(), "its indexer has no cache");
+    const CacheShape& index = program_.caches_[op_.cache + 1];
+    const int64_t width = apart(op_.other).width;
+    require(index.kv_heads == 1 && index.table == cache().table && width % index.head_size == 0 &&
+                size_t(width / index.head_size) <= kMaxQueries,
+            "its indexer does not fit");
+    require(!buffer(op_.output).is_picked && is_size(op_.size) && is_size(op_.count),
+            "its size does not fit");
   }
 
   const Program& program_;

@@ -17,7 +17,7 @@ namespace intel_spec {
 // clang-format off
 INTEL_SPEC_OP_CODES(
   kEmbed,      // output = each token's row of the matrix
-  kAngles,     // output = factor * [cos, cos, sin, sin](position * weights); bias has the axes
+  kAngles,     // output = factor * [cos, cos, sin, sin]((position - size) * weights), by the axes in bias
   kRmsNorm,    // output = each `size` of the input, normalized, * `count` such weights in turn
   kLayerNorm,  // likewise, but centred first, and + bias
   kProduct,    // output = matrix * input + bias + other
@@ -49,6 +49,9 @@ INTEL_SPEC_OP_CODES(
   kExperts,       // output = the matrix of each expert in third * input + bias
   kCombine,       // output = the experts' results in the input, summed by their shares in third
   kJoin,          // output = input, and then other, in each of `count` heads
+  kEmbedNgrams,   // output = the stack's rows that each token names, from its column `state` on
+  kAgree,         // output = the signed root of input . other / sqrt(size), for each `size` of them
+  kAttendByIndex,  // as kAttend, to the `count` groups of `size` that the queries in other choose
   kRemember       // puts the keys in output and the values in input into the cache
 );
 // clang-format on
@@ -91,6 +94,8 @@ struct Pass {
   size_t tables;
   const int32_t* token_ids;  // [token]
   const int32_t* positions;  // [token][axis]
+  size_t ngram_columns;
+  const int32_t* ngram_rows;  // [token][column], counted through a stack
   size_t picked_count;
   const int32_t* picked;           // the tokens for which logits are due
   size_t embedding_floats;         // 0 if no token brings one

@@ -5,6 +5,7 @@
 #include "../operations/checks.hpp"
 #include "../operations/linear.hpp"
 #include "../operations/parallel.hpp"
+#include "indexed_attention.hpp"
 #include "portable.hpp"
 #include "program.hpp"
 
@@ -64,6 +65,15 @@ class Execution {
         return refine(kernels_, data_[op.input], rows(op.input), product(op), op.size);
       case OpCode::kAttend:
         return attend(op);
+      case OpCode::kAttendByIndex:
+        return attend_by_index(op);
+      case OpCode::kEmbedNgrams:
+        return each_row([&](size_t row, float* output) { embed_ngrams(op, row, output); });
+      case OpCode::kAgree:
+        return each_row([&](size_t row, float* output) {
+          for (size_t i = 0; i < count; ++i)
+            output[i] = agreement(input(row) + i * size, at(op.other, row) + i * size, size);
+        });
       case OpCode::kRemember:
         return remember(op);
       case OpCode::kConvolve:
@@ -185,6 +195,24 @@ class Execution {
       for (size_t i = 0; i <= last; ++i) output[i] *= signs[i];
   }
 
+  void embed_ngrams(const Operation& op, size_t token, float* output) const {
+    const size_t columns = width(op.output) / op.size;
+    require(op.state + columns <= pass_.ngram_columns, "the rows of the n-grams are missing");
+    const WeightFormat format = program_.format(op, op.size);
+    const size_t stride = round_up(ceil_div(op.rows, kLanes) * format.panel_bytes(), kLineBytes);
+    for (size_t i = 0; i < columns; ++i) {
+      const int64_t row = pass_.ngram_rows[token * pass_.ngram_columns + op.state + i];
+      require(row >= 0 && row < op.count * op.rows, "an n-gram lies outside its table");
+      unpack_row(format, program_.weights(op.weights) + row / op.rows * stride, row % op.rows,
+                 output + i * op.size);
+    }
+  }
+
+  float agreement(const float* first, const float* second, size_t size) const {
+    const float score = kernels_.dot(first, second, size) / std::sqrt(float(size));
+    return std::copysign(std::sqrt(std::fabs(score)), score);
+  }
+
   static Offsets offsets(const Operation& op) { return {size_t(op.state), size_t(op.replay)}; }
 
   DeltaNet delta_net(const Operation& op) const {
@@ -277,6 +305,20 @@ class Execution {
                        data_[op.output]);
   }
 
+  // The indexer's cache is the next one.
+  void attend_by_index(const Operation& op) const {
+    const CacheShape& cache = program_.caches_[op.cache];
+    AttentionShape shape;
+    shape.heads = width(op.input) / cache.head_size, shape.kv_heads = cache.kv_heads;
+    shape.head_size = cache.head_size, shape.scale = op.factor;
+    const size_t size = program_.caches_[op.cache + 1].head_size;
+    const Indexer indexer{
+        width(op.other) / size,     size,           size_t(op.size), size_t(op.count),
+        pass_.caches[op.cache + 1], data_[op.other]};
+    intel_spec::attend_by_index(kernels_, shape, batch_of(op), pass_.caches[op.cache], indexer,
+                                data_[op.input], data_[op.output]);
+  }
+
   void remember(const Operation& op) const {
     AttentionShape shape;
     shape.heads = shape.kv_heads = program_.caches_[op.cache].kv_heads;
@@ -339,10 +381,8 @@ class Execution {
                     float* output) const {
     for (size_t i = 0; i < pairs; ++i) {
       const float axis = op.bias == kNone ? 0 : floats(op.bias)[i];
-      const float angle = float(position[axis == 1   ? 1
-                                         : axis == 2 ? 2
-                                                     : 0]) *
-                          floats(op.weights)[i];
+      const int64_t place = position[axis == 1 ? 1 : axis == 2 ? 2 : 0];
+      const float angle = float(place - op.size) * floats(op.weights)[i];
       output[i] = output[pairs + i] = op.factor * portable::cos(angle);
       output[2 * pairs + i] = output[3 * pairs + i] = op.factor * portable::sin(angle);
     }

@@ -3,82 +3,17 @@
 #include <utility>
 #include <vector>
 
-#include "checks.hpp"
 #include "parallel.hpp"
+#include "sequence.hpp"
 
 namespace intel_spec {
 namespace {
 
-// One sequence's share of a pass.
-class Span {
- public:
-  size_t first, count, past;
-  const int32_t* pages;
-
-  Span(const Batch& batch, size_t index, const AttentionShape& shape, size_t capacity)
-      : window_(shape.window), reads_only_(shape.reads_only), sees_block_(shape.sees_block) {
-    const int32_t begin = batch.token_begins[index], end = batch.token_begins[index + 1];
-    const int32_t first_page = batch.page_begins[index];
-    require(begin >= 0 && end >= begin && first_page >= 0 && batch.past_lengths[index] >= 0,
-            "a sequence has a negative size");
-    first = begin, count = end - begin, past = batch.past_lengths[index];
-
-    const size_t used_pages = ceil_div(past + (reads_only_ ? 0 : count), kPageTokens);
-    require(first + count <= batch.tokens && first_page + used_pages <= batch.table_length,
-            "a sequence lies outside its batch");
-    pages = batch.pages + first_page;
-    for (size_t i = reads_only_ ? 0 : window_begin(past + 1) / kPageTokens; i < used_pages; ++i)
-      require(static_cast<size_t>(pages[i]) < capacity, "a page lies outside the cache");
-    trace_ancestors(batch.parents + first);
-  }
-
-  Query query(size_t token, const float* vector, float* output) const {
-    if (reads_only_) return {vector, output, window_begin(past), past, past, nullptr};
-    const size_t end = past + token + 1;
-    if (sees_block_) return {vector, output, window_begin(end), past + count, past, nullptr};
-    if (depths_.empty()) return {vector, output, window_begin(end), end, past, nullptr};
-    const size_t begin = std::min(past, window_begin(past + depths_[token] + 1));
-    return {vector, output, begin, end, past, &ancestors_[token * count]};
-  }
-
- private:
-  size_t window_begin(size_t end) const { return window_ && end > window_ ? end - window_ : 0; }
-
-  void trace_ancestors(const int32_t* parents) {
-    bool is_chain = true;
-    for (int32_t token = 0; token < static_cast<int32_t>(count); ++token) {
-      require(parents[token] >= -1 && parents[token] < token, "a parent must come first");
-      is_chain &= parents[token] == token - 1;
-    }
-    if (is_chain) return;
-    depths_.resize(count);
-    ancestors_.resize(count * count);
-    for (size_t token = 0; token < count; ++token) {
-      depths_[token] = parents[token] < 0 ? 0 : depths_[parents[token]] + 1;
-      size_t left = window_ ? window_ : count;
-      for (auto node = static_cast<int32_t>(token); node >= 0 && left--; node = parents[node])
-        ancestors_[token * count + node] = 1;
-    }
-  }
-
-  size_t window_;
-  bool reads_only_, sees_block_;
-  std::vector<size_t> depths_;      // [token], empty for a chain
-  std::vector<uint8_t> ancestors_;  // [token][token]
-};
-
 // Some of the queries that read one key-value head, counted over [token][head in its group].
 struct Share {
-  const Span* span;
+  const Sequence* sequence;
   size_t head, first, count;
 };
-
-void give_scratch(QueryTile& tile, float* scratch) {
-  tile.scratch = scratch;
-  for (size_t q = 0; q < tile.count; ++q)
-    for (size_t d = 0; d < tile.cache.head_size; ++d)
-      scratch[d * tile.count + q] = tile.queries[q].vector[d];
-}
 
 class Pass {
  public:
@@ -99,17 +34,18 @@ class Pass {
                kv_heads_,
                0,
                static_cast<size_t>(shape.head_size)} {
-    for (size_t i = 0; i < batch.sequences; ++i) spans_.emplace_back(batch, i, shape, cache.pages);
+    for (size_t i = 0; i < batch.sequences; ++i)
+      sequences_.emplace_back(batch, i, shape, cache.pages);
   }
 
   void remember(const float* keys, const float* values) const {
     const size_t grain = ceil_div(kGrainElements, std::max<size_t>(tokens_, 1) * cache_.head_size);
     parallel_ranges(kv_heads_, grain, [&](size_t begin, size_t end) {
       for (size_t head = begin; head < end; ++head)
-        for (const Span& span : spans_)
-          for (size_t token = 0; token < span.count; ++token) {
-            const size_t at = ((span.first + token) * kv_heads_ + head) * cache_.head_size;
-            kernels_.remember(cache(span, head), span.past + token, keys + at, values + at);
+        for (const Sequence& sequence : sequences_)
+          for (size_t token = 0; token < sequence.count; ++token) {
+            const size_t at = ((sequence.first + token) * kv_heads_ + head) * cache_.head_size;
+            kernels_.remember(cache(sequence, head), sequence.past + token, keys + at, values + at);
           }
     });
   }
@@ -119,7 +55,7 @@ class Pass {
     const size_t threads = thread_count();
     std::vector<Share> shares = share_out(kMaxQueries);
     if (shares.size() < 2 * threads && shares.size() % threads) {
-      if (spans_.front().past >= kLongContext) return attend_in_steps(shares, queries, output);
+      if (sequences_.front().past >= kLongContext) return attend_in_steps(shares, queries, output);
       shares =
           share_out(std::clamp<size_t>(tokens_ * group_ * kv_heads_ / threads, 1, kMaxQueries));
     }
@@ -137,30 +73,30 @@ class Pass {
   static constexpr size_t kGrainElements = 1024;
   static constexpr size_t kLongContext = 256;
 
-  HeadCache cache(const Span& span, size_t head) const {
+  HeadCache cache(const Sequence& sequence, size_t head) const {
     HeadCache result = cache_;
-    result.pages = span.pages;
+    result.pages = sequence.pages;
     result.head = head;
     return result;
   }
 
   std::vector<Share> share_out(size_t size) const {
     std::vector<Share> shares;
-    for (const Span& span : spans_)
+    for (const Sequence& sequence : sequences_)
       for (size_t head = 0; head < kv_heads_; ++head)
-        for (size_t first = 0, rows = span.count * group_; first < rows; first += size)
-          shares.push_back({&span, head, first, std::min(size, rows - first)});
+        for (size_t first = 0, rows = sequence.count * group_; first < rows; first += size)
+          shares.push_back({&sequence, head, first, std::min(size, rows - first)});
     return shares;
   }
 
   QueryTile make_tile(const Share& share, const float* vectors, float* output) const {
-    const Span& span = *share.span;
-    QueryTile tile{cache(span, share.head), {}, share.count, SIZE_MAX, 0, nullptr, {}};
+    const Sequence& sequence = *share.sequence;
+    QueryTile tile{cache(sequence, share.head), {}, share.count, SIZE_MAX, 0, nullptr, {}};
     for (size_t i = 0; i < share.count; ++i) {
       const size_t token = (share.first + i) / group_, member = (share.first + i) % group_;
-      const size_t head = ((span.first + token) * kv_heads_ + share.head) * group_ + member;
+      const size_t head = ((sequence.first + token) * kv_heads_ + share.head) * group_ + member;
       const size_t at = head * cache_.head_size;
-      Query& query = tile.queries[i] = span.query(token, vectors + at, output + at);
+      Query& query = tile.queries[i] = sequence.query(token, vectors + at, output + at);
       query.cap = cap_;
       if (sinks_) query.sink = sinks_[share.head * group_ + member];
       if (const size_t count = biases_.size() / (kv_heads_ * group_)) {
@@ -221,7 +157,7 @@ class Pass {
   const float* sinks_;
   size_t tokens_, kv_heads_, group_;
   HeadCache cache_;
-  std::vector<Span> spans_;
+  std::vector<Sequence> sequences_;
 };
 
 }  // namespace
