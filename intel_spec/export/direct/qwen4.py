@@ -70,5 +70,6 @@ def ngram_rows(table: NgramTable, context: Context, vocabulary: int) -> ov.Node:
         rest = opset.add(
             opset.multiply(rest, np.int32(2**_DIGIT_BITS)), opset.gather(by_head, digit, 3)
         )
-        rest = opset.mod(rest, sizes)
+        # The CPU computes Mod in floats.
+        rest = opset.subtract(rest, opset.multiply(opset.divide(rest, sizes), sizes))
     return opset.add(rest, np.array(table.offsets, np.int32))

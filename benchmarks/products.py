@@ -1,6 +1,6 @@
 """Times the matrix kernels against this machine's memory bandwidth.
 
-python benchmarks/kernels.py [--instruction-set avx2]
+python benchmarks/products.py [--instruction-set avx2]
 """
 
 import argparse
