@@ -131,6 +131,13 @@ SHAPES |= {
         "final_logit_softcapping": 30.0,
     },
 }
+_SDAR = _QWEN3_4B | {"model_type": "sdar", "num_hidden_layers": 28, "num_attention_heads": 16}
+SHAPES |= {
+    "sdar-1.7b": _SDAR | {"hidden_size": 2048, "intermediate_size": 6144},
+    # No SDAR is this small.
+    "sdar-draft": _SDAR | {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 8},
+    "pipo-4b": SHAPES["qwen3.5-4b"] | {"compressor_type": "mlp"},
+}
 _STILL_KEY_SIZE = SHAPES["glm-4.7-flash"]["qk_nope_head_dim"]
 _POOL = (1 << 24) + 43  # weights that are drawn. No row's length divides it
 
@@ -151,13 +158,22 @@ def draw(name: str, shape: tuple[int, ...], pool: torch.Tensor) -> dict[str, tor
     return {name: values * 100 if "embed_tokens" in name else values}
 
 
+def write_tokenizer(folder: Path, size: int) -> None:
+    """llama.cpp's converter cuts some models' embeddings to their tokenizer, so it is filled up."""
+    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    whole = json.loads((file := folder / "tokenizer.json").read_bytes())
+    tokens = whole["model"]["vocab"]
+    tokens |= {f"<unused{n}>": n for n in range(len(tokens), size)}
+    file.write_text(json.dumps(whole), encoding="utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     config, folder, places = _USUAL | SHAPES[arguments.shape], arguments.folder, {}
-    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    write_tokenizer(folder, config["vocab_size"])
     (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
     torch.manual_seed(0)
     pool, shapes = (

@@ -53,7 +53,8 @@ class BenchJob:
         runs = baselines | interleave(modes, prompts, self.max_new_tokens, warm_up)
         rule = session.requests.build(warm_up, self.sampling).sampling.rule()
         # It replays the target's tokens through a whole model.
-        if not (pair.draft and (pair.draft.folder.is_translated or pair.draft.head)):
+        is_unlike = pair.draft and (pair.draft.folder.is_translated or pair.draft.head)
+        if pair.limits.writes == "tokens" and not is_unlike:
             runs["oracle"] = [
                 oracle_run(pair, rule, prompt.tokens, plain)
                 for prompt, plain in zip(prompts, runs[PLAIN], strict=True)

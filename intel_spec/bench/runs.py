@@ -44,11 +44,11 @@ def lookahead_modes(
     session: Session, lengths: Sequence[int], sampling: Mapping[str, Any]
 ) -> dict[str, Decode]:
     modes: dict[str, dict[str, Any]] = {PLAIN: {"speculate": False}}
-    if session.draft_engine:
+    if session.draft_engine and not session.models.options.lossy_simsd:
         modes |= {f"constant {length}": {"num_assistant_tokens": length} for length in lengths}
         modes["heuristic"] = {"num_assistant_tokens_schedule": "heuristic"}
         modes["threshold 0.4"] = {"assistant_confidence_threshold": 0.4}
-    else:
+    elif session.models.pair().limits.writes == "tokens":
         modes |= {f"lookup {length}": {"prompt_lookup_num_tokens": length} for length in lengths}
     modes[DEFAULT] = {}
     return {

@@ -55,10 +55,12 @@ class Task:
     guide: Guide | None = None
     steered: bool = False  # the loop only runs its passes, and the caller commits each token
     scorer: Scorer | None = None
+    # Makes its generation, unless the model writes one token at a time.
+    begin: "Callable[[Task, Limits, str], Generation] | None" = None
 
 
 @dataclass
-class _Round:
+class Round:
     """A checked draft, and how far into it the committed tokens have come."""
 
     draft: Draft
@@ -68,7 +70,10 @@ class _Round:
 
 
 class Generation:
-    """A generation is a task that is under way, with its tokens so far."""
+    """A generation is a task that is under way, with its tokens so far.
+
+    This one writes a token at a time. Others replace `feed`, `receive` and `verify`.
+    """
 
     def __init__(self, task: Task, limits: Limits, model_name: str) -> None:
         self.task = task
@@ -83,13 +88,18 @@ class Generation:
         self._max_length = min(len(self.tokens) + task.max_new_tokens, limits.context)
         self._short_context = limits.short_context or 0
         self._model_name = model_name
-        self._round: _Round | None = None
+        self._round: Round | None = None
         self._unscored = len(self.tokens) - 1 if task.scorer else 0  # of the prompt's last tokens
         self._started = time.perf_counter()
 
     @property
     def new_tokens(self) -> list[int]:
         return self.tokens[self.stats.prompt_tokens :]
+
+    @property
+    def inputs(self) -> Sequence[int]:
+        """What its cache holds, position by position. The list only grows."""
+        return self.tokens
 
     @property
     def fresh(self) -> int:
@@ -110,6 +120,9 @@ class Generation:
         self.lease, self.is_reading = lease, True
         if not self.stats.new_tokens:
             self.stats.cached_tokens = lease.cached
+
+    def unseat(self) -> None:
+        self.lease = None
 
     def draft_request(self, batch: int) -> DraftRequest | None:
         """The first token never waits for a draft, and the last is always the target's own."""
@@ -158,22 +171,15 @@ class Generation:
                 self.task.scorer(self.tokens[-self._unscored], logits.row(row))
                 self._unscored -= 1
             return
-        if not feed.num_logits:
-            return
-        self._round, self.is_reading = _Round(draft, logits, len(self.tokens)), False
-        self.branch_places = []
-        self.stats.drafted_tokens += len(draft)
-        if self.stats.new_tokens:
-            self.stats.draft_seconds += seconds[0]
-            self.stats.check_seconds += seconds[1]
+        if feed.num_logits:
+            self._begin_round(draft, logits, seconds)
+            self.stats.drafted_tokens += len(draft)
 
     def verify(self) -> None:
         """Commits the target's tokens for as long as they equal the draft's."""
-        processor, stop = self.task.processor, self.task.stop
         while self._round:
-            self.commit(self.decide(processor(self.tokens, self.logits()) if processor else None))
-            if stop and (reason := stop(self.tokens)):
-                self.finish(reason)
+            self.commit(self._next_token())
+            self._ask_stop()
 
     def logits(self) -> Floats:
         assert self._round
@@ -198,15 +204,12 @@ class Generation:
         assert self._round
         draft, row = self._round.draft, self._round.row
         self._count(draft[row - 1].origin if row else None)
-        self.tokens.append(token)
         matches = (n for n in range(row, len(draft)) if draft[n].token == token)
         child = next((n for n in matches if parent_of(draft, n) == row - 1), None)
-        self.origins.append(None if child is None else draft[child].origin)
-        if token in self.task.eos_token_ids:
-            self.finish("stop")
-        elif len(self.tokens) == self._max_length:
-            self.finish("length")
-        elif child is not None:
+        self._append(token, None if child is None else draft[child].origin)
+        if not self._round:
+            return
+        if child is not None:
             self._round.row, place = child + 1, self._round.start + child
             if self.lease and self.lease.cached == place:
                 self.lease.cached += 1
@@ -223,8 +226,18 @@ class Generation:
             self.finish_reason = reason
         self._round = None
 
-    def _count(self, after: Origin | None) -> None:
-        """A guess counts as accepted once it has saved a pass: when a token follows it."""
+    def _begin_round(self, draft: Draft, logits: Logits, seconds: Sequence[float]) -> None:
+        self._round, self.is_reading = Round(draft, logits, len(self.tokens)), False
+        self.branch_places = []
+        if self.stats.new_tokens:
+            self.stats.draft_seconds += seconds[0]
+            self.stats.check_seconds += seconds[1]
+
+    def _next_token(self) -> int:
+        processor = self.task.processor
+        return self.decide(processor(self.tokens, self.logits()) if processor else None)
+
+    def _append(self, token: int, origin: Origin | None) -> None:
         stats, elapsed = self.stats, time.perf_counter() - self._started
         if stats.new_tokens:
             stats.decoded_tokens += 1
@@ -232,6 +245,19 @@ class Generation:
         else:
             stats.first_token_seconds = elapsed
         stats.new_tokens += 1
-        stats.target_passes += after is None
-        stats.accepted_tokens += after is not None
-        stats.accepted_lookups += after in FREE_ORIGINS
+        self.tokens.append(token)
+        self.origins.append(origin)
+        if token in self.task.eos_token_ids:
+            self.finish("stop")
+        elif len(self.tokens) == self._max_length:
+            self.finish("length")
+
+    def _ask_stop(self) -> None:
+        if self.task.stop and (reason := self.task.stop(self.tokens)):
+            self.finish(reason)
+
+    def _count(self, after: Origin | None) -> None:
+        """A guess counts as accepted once it has saved a pass: when a token follows it."""
+        self.stats.target_passes += after is None
+        self.stats.accepted_tokens += after is not None
+        self.stats.accepted_lookups += after in FREE_ORIGINS

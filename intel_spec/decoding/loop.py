@@ -33,7 +33,7 @@ class Loop:
 
     def add(self, task: Task) -> Generation:
         check_task(task, self._target.limits)
-        generation = Generation(task, self._target.limits, self._model_name)
+        generation = (task.begin or Generation)(task, self._target.limits, self._model_name)
         self.active.append(generation)
         return generation
 
@@ -79,9 +79,9 @@ class Loop:
         """The oldest that fit the cache. The others wait, and read their text again later."""
         queue = sorted(self.active, key=lambda each: each.has_logits)
         leases = {each.lease for each in queue if each.lease}
-        count = self._prefixes.fitting([len(each.tokens) for each in queue], leases)
+        count = self._prefixes.fitting([len(each.inputs) for each in queue], leases)
         if queue and not count:
-            self._prefixes.require_room(len(queue[0].tokens), leases)
+            self._prefixes.require_room(len(queue[0].inputs), leases)
             count = 1
         for generation in queue[count:]:
             self._unseat(generation)
@@ -101,12 +101,12 @@ class Loop:
                 continue
             if not (lease := generation.lease):
                 lease = self._prefixes.acquire(
-                    generation.tokens, generation.task.scope, generation.fresh
+                    generation.inputs, generation.task.scope, generation.fresh
                 )
                 lease.evict = partial(self._unseat, generation)
                 generation.seat(lease)
             shares[generation] = room
-            room -= len(generation.tokens) - lease.cached
+            room -= len(generation.inputs) - lease.cached
             readers.append(generation)
         self._prefixes.make_room()
         return shares
@@ -114,7 +114,7 @@ class Loop:
     def _should_wait(self, generation: Generation, readers: list[Generation]) -> bool:
         if generation.lease or not (readers and self._target.limits.forks):
             return False
-        tokens, scope = generation.tokens, generation.task.scope
+        tokens, scope = generation.inputs, generation.task.scope
         enough = self._prefixes.reusable(tokens, scope) + _WORTH_WAITING
         return any(each.lease and each.lease.shares(tokens, scope) > enough for each in readers)
 
@@ -138,7 +138,7 @@ class Loop:
 
     def _unseat(self, generation: Generation) -> None:
         if lease := generation.lease:
-            generation.lease = None
+            generation.unseat()
             if self._drafter:
                 self._drafter.release(generation)
             self._prefixes.give_back(lease)
@@ -148,6 +148,8 @@ def check_task(task: Task, limits: Limits) -> None:
     check_prompt(task.prompt, limits)
     if task.max_new_tokens < 1:
         raise UsageError(f"max_new_tokens is {task.max_new_tokens}. It must be at least 1.")
+    if limits.writes != "tokens" and not task.begin:
+        raise UsageError(f"This model writes {limits.writes} of tokens. Use a Session to run it.")
 
 
 def check_prompt(prompt: Sequence[int], limits: Limits) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ Ranking = list[tuple[int, float]]  # columns with their probabilities, the best 
 
 # The cache that a sequence may take beyond its text: a draft, and the rest of a page.
 SLOT_SLACK = 64
+# The same for a diffusion model, whose draft is copies of blocks. Every size of block divides it.
+MOST_BLOCK_TOKENS = 192
 
 
 @dataclass(eq=False)
@@ -46,6 +48,8 @@ class Feed:
     # One that does is still right, but a ResumingRunner then reads some tokens again.
     # The pieces of a prompt give the length of the whole, which LongRoPE's positions depend on.
     committed: int | None = None
+    # For a diffusion model: whether each token sees each other one. All see the cached ones.
+    mask: NDArray[np.bool_] | None = None
 
     def piece(self, begin: int, end: int) -> "Feed":
         """Some of its tokens, with those of its logits that fall among them."""
@@ -77,6 +81,7 @@ class Limits:
     # A text past this length is read again with other positions (LongRoPE), so its cache serves
     # only texts on the same side, and no draft may lead across.
     short_context: int | None = None
+    writes: Literal["tokens", "blocks", "pairs"] = "tokens"  # which decides the kind of Generation
 
     def is_long(self, length: int) -> bool:
         return self.short_context is not None and length > self.short_context

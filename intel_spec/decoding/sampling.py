@@ -51,6 +51,10 @@ class Distribution:
     ids: Ids  # ascending
     probs: Probs
 
+    @property
+    def entropy(self) -> float:
+        return float(_entropies(self.probs).sum())
+
     def probs_of(self, ids: Ids) -> Probs:
         places = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
         return np.where(self.ids[places] == ids, self.probs[places], 0.0)

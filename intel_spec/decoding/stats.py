@@ -6,7 +6,10 @@ from dataclasses import asdict, dataclass, fields
 
 @dataclass
 class Stats:
-    """These are a call's counts and times, where new_tokens = target_passes + accepted_tokens."""
+    """These are a call's counts and times.
+
+    Unless the model writes blocks, new_tokens = target_passes + accepted_tokens.
+    """
 
     prompt_tokens: int = 0
     new_tokens: int = 0

@@ -16,6 +16,7 @@ from intel_spec.decoding.sampling import Distribution, Filters, Noise
 Origin = Literal["model", "lookup", "successor", "memory", "grammar", "both"]
 FREE_ORIGINS = ("lookup", "successor", "memory", "grammar")  # which cost no step of a draft model
 ROOT = -1  # as a parent: the newest committed token
+_GUESS, _ACCEPT, _RECOVER, _DENOISE = range(4)  # the uses of noise
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,12 @@ class Rule(Protocol):
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int: ...
 
+    def pick(self, logits: Logits, row: int, position: int, step: int) -> Guess:
+        """What a step of denoising would put at a position, and how likely that is."""
+
+    def by_rejection(self) -> "Rule":
+        """The rule with the same distribution that accepts a guess by min(1, target/draft)."""
+
 
 class Greedy:
     """This rule takes the best token."""
@@ -85,6 +92,12 @@ class Greedy:
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
         return logits.best(row)
+
+    def pick(self, logits: Logits, row: int, position: int, step: int) -> Guess:
+        return Guess(*logits.top(row, 1)[0])
+
+    def by_rejection(self) -> Rule:
+        return self
 
 
 @dataclass
@@ -107,6 +120,14 @@ class _Sampling:
         race[winner] = 0
         scale = (1 - guess.confidence) / (race.sum() or 1)
         return tuple(Guess(int(probs.ids[n]), float(scale * race[n])) for n in places)
+
+    def pick(self, logits: Logits, row: int, position: int, step: int) -> Guess:
+        probs = self._target_probs(logits, row)
+        token = probs.draw(self.noise.at(_DENOISE, position, step))
+        return Guess(token, probs.prob_of(token), probs)
+
+    def by_rejection(self) -> Rule:
+        return Rejection(self.filters, self.noise, self.is_filtered)
 
     def _draw_guess(self, logits: Logits, token_ids: Ids, noise: Noise) -> Guess | None:
         values = logits.row(0)[: len(token_ids)]
@@ -133,20 +154,19 @@ class Rejection(_Sampling):
     """Rejection sampling (Leviathan et al., 2023). It keeps the distribution, not the tokens."""
 
     binds_guesses = True
-    _GUESS, _ACCEPT, _RECOVER = range(3)
 
     def guess(self, logits: Logits, token_ids: Ids, start: int, position: int) -> Guess | None:
         # Fresh noise for each round: a discarded guess has already swayed the lookahead.
-        return self._draw_guess(logits, token_ids, self.noise.at(self._GUESS, start, position))
+        return self._draw_guess(logits, token_ids, self.noise.at(_GUESS, start, position))
 
     def decide(self, logits: Logits, row: int, position: int, guess: Guess | None) -> int:
         target_probs = self._target_probs(logits, row)
-        noise = self.noise.at(self._RECOVER, position)
+        noise = self.noise.at(_RECOVER, position)
         if guess is None:
             return target_probs.draw(noise)
         draft_probs = guess.draft_probs or Distribution(np.array([guess.token]), np.ones(1))
         chance = target_probs.prob_of(guess.token) / draft_probs.prob_of(guess.token)
-        if self.noise.at(self._ACCEPT, position).uniform() < chance:
+        if self.noise.at(_ACCEPT, position).uniform() < chance:
             return guess.token
         residual = np.maximum(target_probs.probs - draft_probs.probs_of(target_probs.ids), 0)
         return Distribution(target_probs.ids, residual).draw(noise)

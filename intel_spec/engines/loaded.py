@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from intel_spec.decoding.pairs import SecondWriter
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
 from intel_spec.engines.base.engine import Engine
@@ -54,6 +55,13 @@ class WideRunner(Protocol):
         """Compiles the same model for one token at a time, with a cache of its own."""
 
 
+@runtime_checkable
+class PairingRunner(Protocol):
+    """A runner of a PIPO model's backbone."""
+
+    writer: SecondWriter
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     """A model on its device, with its runner and the prefixes that it keeps."""
@@ -69,6 +77,14 @@ class LoadedModel:
     @property
     def folder(self) -> ModelFolder:
         return self.info.folder
+
+    @property
+    def caches(self) -> list[PrefixCache]:
+        runner = self.runner
+        return [
+            self.prefixes,
+            *([runner.writer.prefixes] if isinstance(runner, PairingRunner) else []),
+        ]
 
     @classmethod
     def load(cls, route: Route) -> "LoadedModel":
@@ -102,7 +118,8 @@ class LoadedModel:
 
     def limit_cache(self, tokens: int, is_hard: bool) -> None:
         """Bounds the prefixes that are kept, and if `is_hard` the running sequences too."""
-        self.prefixes.kept_tokens = tokens
+        for each in self.caches:
+            each.kept_tokens = tokens
         if is_hard and isinstance(self.runner, GrowingRunner):
             self.runner.limit_cache(tokens)
 

@@ -40,6 +40,8 @@ class Maker:
         if not part.job:
             return _ready(part)
         job = part.job
+        if (pad := self._plan.pipo_pad) is not None:
+            return self._paired(job, pad)
         if self._options.calibrates(job.quantization):
             # A plain INT8 export writes the text for its own betterment.
             writer = _converted(replace(job, quantization=Quantization("int8")))
@@ -60,9 +62,7 @@ class Maker:
 
             source = prune(source, layers)
         notes["dropped_layers"] = layers
-        healing = Healing(
-            options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens
-        )
+        healing = self._healing
         if options.train_head:
             from intel_spec.export.head_training import train_head
 
@@ -88,6 +88,20 @@ class Maker:
             return None
         samples = self.corpus.calibration(self._options.num_samples)
         return likeliest_tokens(samples, count, vocabulary, self.target.folder.eos_token_ids)
+
+    @property
+    def _healing(self) -> Healing:
+        options = self._options
+        return Healing(options.heal_loss or DEFAULT_LOSS, options.heal_minutes, options.heal_tokens)
+
+    def _paired(self, job: Job, pad: int) -> Made:
+        from intel_spec.export.pipo_training import train_pipo
+
+        corpus = self._corpus_of(_converted(replace(job, quantization=Quantization("int8"))))
+        adapter, outcome = train_pipo(job.source, pad, corpus, self._healing)
+        made = _converted(replace(job, source=adapter.applied_to(job.source), adapter=adapter))
+        record = made.record | {"adapter": "trained here", "healing": outcome}
+        return replace(made, record=record, trained=adapter.folder)
 
     def _corpus_of(self, writer: Made) -> Corpus:
         plan = self._plan

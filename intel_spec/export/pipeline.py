@@ -70,7 +70,7 @@ def export_bundle(output: str | os.PathLike[str], **options: Any) -> Path:
             if part:
                 path = folder / DRAFT_FOLDER if role == "draft" else folder
                 manifest[role] |= plan_device(ModelFolder(path), part.kind, plan.options)
-        kept = _keep_trained(made.get("draft"), folder, destination)
+        kept = _keep_trained(made.get("draft", maker.target), folder, destination)
         manifest["libraries"] = library_versions()
         if plan.options.report:
             write_manifest(folder, manifest)
@@ -111,16 +111,16 @@ def _place(made: Made, folder: Path, output_ids: list[int] | None) -> Json:
     return made.record | files
 
 
-def _keep_trained(draft: Made | None, folder: Path, destination: Path) -> Path | None:
+def _keep_trained(made: Made, folder: Path, destination: Path) -> Path | None:
     """No manifest lists these files, so no later export removes them."""
-    if not (draft and draft.trained):
+    if not made.trained:
         return None
-    files = describe_files(draft.trained)["checksums"]
+    files = describe_files(made.trained)["checksums"]
     # Runs with the same settings share a name in the cache, and may differ in their weights.
     digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
     kept = Path(TRAINED_FOLDER, digest)
     lacking = (name for name in files if not os.path.lexists(destination / kept / name))
-    copy_files(lacking, draft.trained, folder / kept)
+    copy_files(lacking, made.trained, folder / kept)
     return kept
 
 

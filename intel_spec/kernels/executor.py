@@ -101,6 +101,7 @@ class _Pass(ctypes.Structure):
     _fields_ = (
         *_fields(c_size_t, "sequences tokens table_length"),
         *_fields(c_void_p, "past_lengths token_begins pages page_begins parents"),
+        ("masks", POINTER(c_void_p)),
         ("tables", c_size_t),
         *_fields(c_void_p, "token_ids positions"),
         ("ngram_columns", c_size_t),
@@ -186,6 +187,7 @@ class Program:
         team: Team,
         histories: Sequence[History] = (),
         embeddings: Sequence[Floats | None] = (),
+        masks: Sequence[NDArray[np.bool_] | None] = (),
     ) -> list[NDArray[np.float32]]:
         """Runs one pass, and returns these buffers. `layout` has the lists of a Pass, by name."""
         lists = {name: np.array(values, np.int32) for name, values in layout.items()}
@@ -216,6 +218,8 @@ class Program:
             given.histories = _describe_histories(histories)
         if embeddings:
             given.embeddings, given.embedding_floats = _addresses(embeddings)
+        if any(mask is not None for mask in masks):
+            given.masks = _locate_masks(masks, np.diff(lists["token_begins"]).tolist())
         _check(self._executor.run(self._handle, given))
         return [outputs[index] for index in results]
 
@@ -237,6 +241,15 @@ def _describe_histories(histories: Sequence[History]) -> _Histories:
     places, floats = _addresses([place for each in histories for place in each.destinations])
     sizes = min(state_floats, floats or state_floats), replay_floats or 2**62, begins[-1]
     return _Histories(*sizes, c_array(ctypes.c_int32, begins), states, replays, places)
+
+
+def _locate_masks(masks: Sequence[NDArray[np.bool_] | None], counts: Sequence[int]) -> Any:
+    for mask, count in zip(masks, counts, strict=True):
+        if mask is not None and not (
+            mask.shape == (count, count) and mask.dtype == np.bool_ and mask.flags.c_contiguous
+        ):
+            raise ValueError("a mask does not fit its sequence")
+    return c_array(c_void_p, [None if mask is None else mask.ctypes.data for mask in masks])
 
 
 def _addresses(arrays: Sequence[Floats | None]) -> tuple[Any, int]:

@@ -53,6 +53,11 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
 
     def __init__(self, session: Session) -> None:
         """Use `from_pretrained`."""
+        if (info := session.models.route.info).needs_executor:
+            raise UsageError(
+                f"{info.folder.path} is a {info.form}, which the classes of transformers cannot "
+                "decode. Use Session, or `intel-spec generate`."
+            )
         self._session, self._models = session, session.models
         self._assistants = Assistants(session.models)
         self._lock = threading.RLock()  # a callback may call the model again
@@ -81,6 +86,7 @@ class SpeculativeModel(PipelineHooks, abc.ABC):
         cache_format: str | None = None,
         activation_format: str | None = None,
         lossy_via_sd: bool | Sequence[float] = False,
+        lossy_simsd: bool = False,
         prefix_cache: bool = True,
         prefix_dir: Name | None = None,
         prefix_dir_size: float | None = None,

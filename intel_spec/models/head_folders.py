@@ -68,7 +68,7 @@ def as_draft_of(draft: Source, target: Source) -> Source:
 def find_built_in(target: Source, may_download: bool = True) -> Source | None:
     """A config may still announce a head that was dropped when the model was tuned."""
     folder = target.folder
-    if not (may_have_mtp(folder.text_config) and describe_or_none(folder.config)):
+    if not (may_have_mtp(language_config(folder.config)) and describe_or_none(folder.config)):
         return None
     if folder.is_exported:
         is_there = (folder.path / MTP_GRAPH).is_file()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from intel_spec.errors import UsageError
-from intel_spec.models.families import describe
+from intel_spec.models.families import describe, describe_or_none
 from intel_spec.models.families.config import UndescribedError
+from intel_spec.models.families.pipo import is_pipo
 from intel_spec.models.head_folders import as_draft_of
 from intel_spec.models.heads import is_head
 from intel_spec.models.sources import Source
@@ -54,7 +55,7 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
     for source in target, draft:
         if reason := unfit_reason(source):
             return Verdict("unusable", reason)
-    if reason := _mismatch(target, draft):
+    if reason := _mismatch(target, draft) or _other_manner(target, draft):
         return Verdict("unusable", reason)
     sizes = [source.folder.text_config.get("vocab_size") for source in (target, draft)]
     if not (has_tokenizer(target.folder.path) and has_tokenizer(draft.folder.path)):
@@ -70,7 +71,7 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
             f"{draft.name} has another tokenizer than {target.name}: {len(differing)} ids differ, "
             f"and id {first} is {differing[first][1]!r} against {differing[first][0]!r}."
         )
-        if target.folder.is_encoder_decoder:
+        if target.folder.is_encoder_decoder or _writes(target) != "tokens":
             return Verdict("unusable", f"{facts} {_SAME_FAMILY}")
         return Verdict("needs translation", f"{facts} Its guesses are translated, with no flag.")
     counts = [len(each.vocabulary()) for each in (ours, theirs)]
@@ -92,6 +93,11 @@ def unfit_reason(source: Source) -> str | None:
         return f"{source.name} is a drafting head, which cannot run alone. Name it as the draft."
     if source.folder.is_encoder_decoder and source.folder.model_type not in ENCODER_DECODERS:
         return f"{source.name} is an encoder-decoder that is not supported. Use Whisper or T5."
+    if source.folder.model_type.startswith("sdar") or is_pipo(source.folder.config | config):
+        try:
+            describe(source.folder.config)
+        except UndescribedError as reason:
+            return f"Only the executor could run {source.name}, but {reason}. Correct its config."
     kinds = f"{source.folder.model_type} {config.get('model_type')} {config.get('layer_types')}"
     if _RECURRENT.search(kinds) or any(
         key.startswith(_RECURRENT_KEYS) and config[key] for key in config
@@ -107,7 +113,7 @@ def unfit_reason(source: Source) -> str | None:
 
 
 def _judge_head(target: Source, draft: Source) -> Verdict:
-    if reason := unfit_reason(target):
+    if reason := unfit_reason(target) or _other_manner(target, draft):
         return Verdict("unusable", reason)
     try:
         head = as_draft_of(draft, target).head
@@ -129,6 +135,27 @@ def _is_first_eagle(draft: Source, target_config: Json) -> bool:
         config.get("num_hidden_layers") == 1
         and config.get("hidden_size") == target_config.get("hidden_size")
         and not has_tokenizer(draft.folder.path)
+    )
+
+
+def _writes(source: Source) -> str:
+    description = describe_or_none(source.folder.config)
+    return description.writes if description else "tokens"
+
+
+def _other_manner(target: Source, draft: Source) -> str | None:
+    """A diffusion model's draft must take the same steps."""
+    if "pairs" in (manners := (_writes(target), _writes(draft))):
+        name = (target if manners[0] == "pairs" else draft).name
+        return f"{name} is a PIPO model, which neither takes a draft nor is one. Run it alone."
+    if "blocks" not in manners:
+        return None
+    models = (describe_or_none(each.folder.config) for each in (target, draft))
+    if len({each and (each.diffusion, each.vocabulary) for each in models}) == 1:
+        return None
+    return (
+        f"{draft.name} cannot draft for {target.name}: a diffusion model pairs only with one that "
+        f"has the same block_size, mask_token_id and vocab_size. {_SAME_FAMILY}"
     )
 
 

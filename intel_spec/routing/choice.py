@@ -110,6 +110,10 @@ def check_options_apply(target: Route, draft: Route | None) -> None:
             raise UsageError(f"{option} cannot apply on {where}. Drop it, or choose the device.")
     if options.via_sd and (not draft or draft.info.form == "head"):
         raise UsageError("VIA-SD judges the guesses of a whole draft model. Name one, or drop it.")
+    if options.via_sd and target.info.needs_executor:
+        raise UsageError(f"VIA-SD does not apply to a {target.info.form}. Drop it.")
+    if options.lossy_simsd and not (draft and target.info.form == "diffusion model"):
+        raise UsageError("SimSD needs a diffusion model and its draft. Name both, or drop it.")
 
 
 def _possible_backends(info: ModelInfo, options: LoadOptions, machine: Machine) -> list[str]:
@@ -117,6 +121,13 @@ def _possible_backends(info: ModelInfo, options: LoadOptions, machine: Machine) 
     if info.form == "encoder-decoder":
         if options.kind not in ("auto", "cpu") or wanted == TORCH:
             raise UsageError("Encoder-decoders run with OpenVINO on a CPU. Choose those, or auto.")
+        wanted = OPENVINO
+    if info.needs_executor:
+        is_elsewhere = options.kind not in ("auto", "cpu") or wanted == TORCH or options.ranks > 1
+        if is_elsewhere or options.kernels == "stock":
+            raise UsageError(
+                f"A {info.form} runs only on the native kernels of a CPU. Choose those, or auto."
+            )
         wanted = OPENVINO
     if options.ranks > 1:
         is_openvinos = info.storage not in ("checkpoint", "safetensors")
@@ -149,7 +160,8 @@ def _best_device(
     companion: ModelInfo | None = None,
 ) -> Device:
     is_for_cpu = options.given("threads", "numa_node", *EXECUTOR_OPTIONS)
-    if is_for_cpu or options.kernels == "native" or info.form == "encoder-decoder":
+    needs_cpu = info.needs_executor or info.form == "encoder-decoder"
+    if is_for_cpu or needs_cpu or options.kernels == "native":
         return machine.cpu
 
     def suits(device: Device) -> bool:

@@ -16,7 +16,17 @@ from intel_spec.models.storage.bundle import Json, ModelFolder
 
 Storage = Literal["checkpoint", "IR", "safetensors", "GGUF", "float GGUF"]
 # OpenVINO can page the cache of a pageable model. A cap on the scores prevents it.
-Form = Literal["pageable model", "unpageable model", "hybrid", "encoder-decoder", "head"]
+Form = Literal[
+    "pageable model",
+    "unpageable model",
+    "hybrid",
+    "diffusion model",
+    "PIPO model",
+    "encoder-decoder",
+    "head",
+]
+# Those that write several tokens at a time, by what they write. Only the executor runs them.
+EXECUTOR_FORMS: dict[str, Form] = {"blocks": "diffusion model", "pairs": "PIPO model"}
 
 _QUANTIZED = re.compile(rb'element_type="(?:[ui][1-8]|nf4|f[48]e\w+)"')
 
@@ -45,6 +55,10 @@ class ModelInfo:
         return bool(self.graph) and not _QUANTIZED.search(self.graph)
 
     @property
+    def needs_executor(self) -> bool:
+        return self.form in EXECUTOR_FORMS.values()
+
+    @property
     def is_built_in(self) -> bool:
         return isinstance(self.folder, BuiltInFolder)
 
@@ -56,10 +70,13 @@ def read_info(folder: ModelFolder) -> ModelInfo:
             description = describe(folder.config)
         except UndescribedError as reason:
             undescribed = str(reason)
+        else:
+            usual = "hybrid" if description.is_recurrent else form
+            form = EXECUTOR_FORMS.get(description.writes, usual)
     return ModelInfo(
         folder,
         _storage(folder),
-        "hybrid" if description and description.is_recurrent else form,
+        form,
         folder.text_config,
         folder.graph.read_bytes() if folder.graph.is_file() else b"",
         "cpu" if folder.is_quantized_gguf else folder.record.get("device"),

@@ -97,6 +97,9 @@ class LoadOptions(OptionGroup):
         "CHANGES THE TEXT: let some of the layers judge guesses (default: 0.5,0.3,0.45)",
         metavar="ACCEPT,REWRITE[,SKIP]",
     )
+    lossy_simsd: bool = option(
+        False, SWITCH, "CHANGES THE TEXT: let a diffusion draft choose the order of a block"
+    )
     prefix_cache: bool = option(True, SWITCH, "reuse no prompt")
     prefix_dir: Name | None = option(
         None, ANYTHING, "keep prefixes there, for later processes", metavar="FOLDER"

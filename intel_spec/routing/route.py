@@ -117,6 +117,8 @@ class Route:
             )
         if need := self._need_for_executor():
             return UsageError(f"The executor cannot run {path}: {reason}. {need}")
+        if self.info.needs_executor:
+            return UsageError(f"Only the executor runs a {self.info.form}, but {reason}.")
         if self.options.kernels == "native":
             return UsageError(
                 f"The native kernels cannot run {path}: {reason}. "

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from intel_spec.hardware.profiles import OPENVINO, TORCH
-from intel_spec.routing.info import Form, ModelInfo
+from intel_spec.routing.info import EXECUTOR_FORMS, Form, ModelInfo
 from intel_spec.routing.objections import to_executor, to_extension, to_npu
 from intel_spec.routing.options import LoadOptions
 
-EXECUTOR_OPTIONS = ("cache_format", "activation_format", "lossy_via_sd")  # for a target alone
+# These are for a target alone.
+EXECUTOR_OPTIONS = ("cache_format", "activation_format", "lossy_via_sd", "lossy_simsd")
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,10 @@ class Row:
 
 _CPU, _CPU_OR_GPU, _TORCHS = ("cpu",), ("cpu", "gpu"), ("cpu", "hpu", "xpu")
 _CAUSAL: tuple[Form, ...] = ("pageable model", "unpageable model", "hybrid")
+_EXECUTED = (*_CAUSAL, *EXECUTOR_FORMS.values())
 
 ENGINES = (
-    Row("executor", OPENVINO, _CPU, "native", _CAUSAL, to_executor, is_executor=True),
+    Row("executor", OPENVINO, _CPU, "native", _EXECUTED, to_executor, is_executor=True),
     Row("native paged", OPENVINO, _CPU, "native", ("pageable model",), to_extension),
     Row("stock paged", OPENVINO, _CPU_OR_GPU, "stock", ("pageable model", "hybrid")),
     Row("stateful", OPENVINO, _CPU_OR_GPU, "stock", ("unpageable model", "hybrid")),

@@ -51,6 +51,7 @@ class Session:
         cache_format: str | None = None,
         activation_format: str | None = None,
         lossy_via_sd: bool | Sequence[float] = False,
+        lossy_simsd: bool = False,
         prefix_cache: bool = True,
         prefix_dir: Name | None = None,
         prefix_dir_size: float | None = None,

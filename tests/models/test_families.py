@@ -18,6 +18,7 @@ from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.sources import find_source
 from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import FINE, manifest_of, mean_kl, median_kl, open_runner
+from support.manners import DIFFUSING
 from support.tiny import load_model, save_checkpoint
 from support.weights import dequantized, weight_of
 
@@ -104,7 +105,7 @@ def logits_by_transformers(source, matrices=None, **changes):
 
 
 def test_every_family_has_a_case():
-    assert {name.split()[0] for name in CASES} == FAMILIES.keys()
+    assert {name.split()[0] for name in CASES} == FAMILIES.keys() - DIFFUSING
 
 
 @each_family

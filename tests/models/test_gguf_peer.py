@@ -29,6 +29,7 @@ from support.gguf_dense import rounded, write
 from support.heads import first_logits, relative_error
 from support.replies import SCHEMAS, parsed, read_reply
 from support.syntaxes import ARGUMENTS
+from support.manners import DIFFUSING
 from support.syntaxes import FAMILIES as REPLIES
 from support.tiny import byte_tokenizer, tiny_model
 from support.vision import chat_about, greedy_tokens, picture, save_seeing
@@ -235,7 +236,7 @@ def test_the_converter_keeps_a_built_in_head(tmp_path, family):
 
 def test_every_family_has_a_case():
     unknown_to_llama_cpp = {"qwen4_text", "qwen4_moe_text"}
-    assert {name.split()[0] for name in CASES} == FAMILIES.keys() - unknown_to_llama_cpp
+    assert {name.split()[0] for name in CASES} == FAMILIES.keys() - unknown_to_llama_cpp - DIFFUSING
 
 
 @torch.no_grad()

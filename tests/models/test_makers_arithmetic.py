@@ -14,6 +14,7 @@ from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.families import FAMILIES, describe
 from intel_spec.models.storage.bundle import ModelFolder
 from support.checks import NPUW_ON_CPU, assert_accepted_and_rejected, mean_kl, open_runner
+from support.manners import DIFFUSING
 from support.tiny import save_checkpoint
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -94,7 +95,9 @@ def test_yarn_is_scaled_by_attn_factor(checkpoint, tmp_path_factory, on_engine, 
     assert mean_kl(due, logits_of(runner, TOKENS[:40])) < ROUNDING
 
 
-@pytest.mark.parametrize("model_type", [*FAMILIES, "gemma3", "gemma4", "qwen3_5", "smolvlm"])
+@pytest.mark.parametrize(
+    "model_type", [*sorted(FAMILIES.keys() - DIFFUSING), "gemma3", "gemma4", "qwen3_5", "smolvlm"]
+)
 def test_a_context_that_the_config_leaves_out_is_that_of_transformers(tmp_path, model_type):
     nested = {} if model_type in FAMILIES else {"text_config": {"num_hidden_layers": 34}}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type} | nested))

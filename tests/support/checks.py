@@ -92,7 +92,7 @@ def assert_frees_all(session):
 
 def _assert_frees_all(pair):
     pair.forget_prefixes()
-    assert pair.target.runner.pages.pages_in_use == pair.draft.runner.pages.pages_in_use == 0
+    assert not any(each.runner.pages.pages_in_use for each in (pair.target, pair.draft) if each)
 
 
 def left_padded(prompts, pad=0):

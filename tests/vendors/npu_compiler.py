@@ -13,7 +13,7 @@ from support.tiny import save_checkpoint, text_config
 from vendors import wine
 
 METEOR_LAKE, LUNAR_LAKE, PANTHER_LAKE = PLATFORMS = "3720", "4000", "5010"
-REFUSED = "qwen4", "nemotron_h", "granitemoehybrid", "glm4"
+REFUSED = "qwen4", "nemotron_h", "granitemoehybrid", "glm4", "sdar"
 FORMATS = [{"weight_format": name} for name in ("int8", "fp16", "fp32")]
 FORMATS += [{"weight_format": "int4", "group_size": -1}]
 

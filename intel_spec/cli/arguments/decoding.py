@@ -5,7 +5,7 @@ from typing import Any
 
 from intel_spec.cli.arguments.flags import add_flags
 from intel_spec.errors import UsageError
-from intel_spec.runtime.request.options import SamplingOptions, SpeculationOptions
+from intel_spec.runtime.request.options import MannerOptions, SamplingOptions, SpeculationOptions
 
 _SAMPLING = ("temperature", "top_k", "top_p", "seed", "verification")
 _LOOKAHEAD = (
@@ -19,6 +19,8 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("sampling", text)
     add_flags(group, SamplingOptions, *_SAMPLING, default=None)
     add_flags(add_speculation_arguments(parser), SpeculationOptions, "prediction", default=None)
+    group = parser.add_argument_group("diffusion and PIPO models")
+    add_flags(group, MannerOptions, *MannerOptions.declared(), default=None)
 
 
 def add_speculation_arguments(parser: argparse.ArgumentParser) -> Any:

@@ -29,6 +29,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, positional: bool = Fals
     add_choice_of_device(group := parser.add_argument_group("device"))
     add_flags(group, LoadOptions, *_DEVICE)
     add_flags(group, LoadOptions, "lossy_via_sd", nargs="?", const=True, type=numbers)
+    add_flags(group, LoadOptions, "lossy_simsd")
 
 
 def add_choice_of_device(place: Any) -> None:

@@ -36,12 +36,13 @@ class CostCurve:
         self._shape = np.where(np.array(_KNOTS) > last, beyond, within)
         self.opening = 0.0  # seconds that an encoder takes for a new input
         self.block: int | None = None  # the guesses of a drafter that makes all in one step
+        self.stride = 1  # the tokens that each guess adds to a pass, which may be a whole block
         self._level = 1.0
         self._table: list[float] = []
 
     def __call__(self, tokens: int, batch: int = 1) -> float:
         """Seconds for a pass that feeds this many tokens to each of `batch` sequences."""
-        return self._seconds(_padded(tokens, self._widths) * batch)
+        return self._seconds(_padded(tokens * self.stride, self._widths) * batch)
 
     def scaled(self, factor: float) -> "CostCurve":
         return CostCurve({knot: factor * self._seconds(knot) for knot in _KNOTS}, self._widths)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from intel_spec.decoding.runner import Feed, Slot
+from intel_spec.decoding.runner import MOST_BLOCK_TOKENS, Feed, Slot
 from intel_spec.engines.base.paged.cache import Cache
 from intel_spec.engines.executor.pool import Pool
 from intel_spec.engines.executor.program.layout import Layout
@@ -24,6 +24,7 @@ class ExecutorCache(Cache):
     def __init__(self, description: Description, cache_format: str | None = None) -> None:
         self._layout = layout = Layout(description)
         self._layers: Any = None
+        self._copies = MOST_BLOCK_TOKENS if description.diffusion else 0
         kind = np.int8 if cache_format == "int8" else np.float16
         self.pools = [
             Pool([each for each in layout.shapes if each.table == table], kind, self._unlocate)
@@ -44,7 +45,7 @@ class ExecutorCache(Cache):
     def slot_tokens(self) -> int:
         """A slot has its state, its snapshots, and replay inputs that take about one more."""
         states = (2 + self.policy.most_snapshots) * self._layout.state_floats * _FLOAT_BYTES
-        return -(-states // self.token_bytes)
+        return -(-states // self.token_bytes) + self._copies
 
     @property
     def layers(self) -> Any:

@@ -11,6 +11,7 @@ from intel_spec.engines.executor.head import ExecutorHead
 from intel_spec.engines.executor.packed import store
 from intel_spec.engines.executor.packed.packing import Packed, Packer
 from intel_spec.engines.executor.packed.spreading import spread
+from intel_spec.engines.executor.pairs import PairRunner
 from intel_spec.engines.executor.program.ops import ExecutorModel
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.hardware import cpu
@@ -43,16 +44,20 @@ def load_on_executor(
     variant = (output_ids, "as a draft") if route.drafts else output_ids
     packed = _pack([folder], description, route, variant, plan)
     context = min(folder.context, options.max_context or folder.context)
-    limits = Limits(context, description.vocabulary, slots=options.max_batch, trees=True)
-    limits = replace(limits, short_context=folder.short_context)
+    writes = description.writes
+    limits = Limits(context, description.vocabulary, slots=options.max_batch, writes=writes)
+    limits = replace(limits, trees=writes == "tokens", short_context=folder.short_context)
     seats = seats_for(threads := options.threads or threads_for(packed.blob.size))
     packed, has_byte_inputs = (
         spread(packed, description, seats),
         options.activation_format != "int16",
     )
     model = ExecutorModel(description, packed, instruction_set, threads, has_byte_inputs, seats)
+    if description.pairing:
+        return PairRunner(model, limits, options.cache_format), _engine(model)
     cache = ExecutorCache(description, options.cache_format)
-    return ExecutorRunner(model, limits, cache, route.taps), _engine(model)
+    engine = replace(_engine(model), is_lossy=options.lossy_simsd)
+    return ExecutorRunner(model, limits, cache, route.taps), engine
 
 
 def load_head_on_executor(

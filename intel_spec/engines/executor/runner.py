@@ -89,7 +89,7 @@ class ExecutorRunner(PagedRunner):
         histories = [step.history for step in steps.values() if step.history]
         given = self._results, self.model.team, histories, embeddings_of(layout["token_ids"])
         program = self._long_program if self._is_long(pieces[0]) else self._program
-        results = program.run(layout, cache.layers, *given)
+        results = program.run(layout, cache.layers, *given, [piece.mask for piece in pieces])
         for memory, step in steps.items():
             memory.end(step)
         return results

@@ -4,7 +4,7 @@ Neither can go back far. So a sequence keeps what it needs to replay the tokens 
 committed, and snapshots: at the ends of its latest turns, and a few within long ones.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,7 +27,7 @@ class Policy:
     layout: Layout
     tables: Sequence[PageTable]  # one for each window
     most_snapshots: int
-    turn_ends: Collection[int] = ()
+    turn_ends: Container[int] = ()
     spare_replays: list[Floats] = field(default_factory=list)  # fresh memory would cost page faults
 
     def new_replay(self) -> Floats:

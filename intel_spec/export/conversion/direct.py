@@ -44,7 +44,7 @@ def write_direct(
         _save(checkpoint.graph_over(tensors), folder / GRAPH, quantization, calibration, guide)
     del tensors
     if source.head:
-        checkpoint.write_head_files(source, folder)
+        checkpoint.write_config(source, folder)
         return
     if checkpoint.vision:
         # An encoder is bound by arithmetic, so INT4 would only cost it accuracy.
@@ -52,8 +52,11 @@ def write_direct(
         for name, graph in build_vision(*checkpoint.vision).items():
             _save(graph, folder / name, quantization if is_float else Quantization("int8"), ())
     elif source.folder.config.get("vision_config"):
-        say(f"  {source.name} will read text only, since {_blindness(source)}.")
-    copy_files(["config.json"], source.folder.path, folder)
+        say(f"  {source.name} will read text only, since {_blindness(source, description)}.")
+    if description.pairing:
+        checkpoint.write_config(source, folder)
+    else:
+        copy_files(["config.json"], source.folder.path, folder)
     copy_text_files(source, folder)
     convert_tokenizer(source, folder)
 
@@ -83,7 +86,9 @@ def _save(
         save_compressed(model, file, quantization, calibration, guide)
 
 
-def _blindness(source: Source) -> str:
+def _blindness(source: Source, description: Description) -> str:
+    if description.pairing:
+        return "PIPO folds only tokens"
     try:
         describe_vision(source.folder.config)
     except UndescribedError as reason:

@@ -30,4 +30,4 @@ def save_head(
         for name, each in checkpoint.tensors.items()
     }
     save_file(tensors, folder / HEAD_WEIGHTS, {"format": "pt"})
-    checkpoint.write_head_files(source, folder)
+    checkpoint.write_config(source, folder)

@@ -39,6 +39,8 @@ from intel_spec.models.storage.recency import mark_used
 from intel_spec.models.storage.room import is_passing, made_where_possible
 from intel_spec.progress import say, stage
 from intel_spec.routing.choice import check_head_places, route_here
+from intel_spec.routing.info import read_info
+from intel_spec.routing.objections import to_npu
 
 # Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint
 # and its result, and at most widens one matrix.
@@ -76,8 +78,13 @@ class Job:
         """Makes the checks that need only the config."""
         if reason := unfit_reason(source):
             raise UsageError(reason)
+        info = read_info(source.folder)
         if source.folder.is_encoder_decoder:
             route_here(source.folder, device=kind, backend=backend)
+        elif info.needs_executor:
+            route_here(source.folder, device=kind, weight_format=quantization.weight_format)
+        elif kind == "npu" and (objection := to_npu(info)):
+            raise UsageError(objection)
         if source.head and backend == TORCH and quantization.weight_format == "int4":
             say(f"The head {source.name} stays in bf16, since torch has no INT4 form of it.")
             quantization = Quantization("bf16")

@@ -74,14 +74,15 @@ class DirectCheckpoint:
             return cls(own.head, own.tensors, {}, token_ids=own.token_ids)
         elif has_safetensors(source.folder.path):
             held = read_checkpoint(source.folder.path, source.name)
+            held |= adapter.whole_tensors() if adapter else {}
             tensors = choose_tensors(held, source.name, description)
-            vision = _read_vision(source, held)
+            vision = None if description.pairing else _read_vision(source, held)
         else:
             raise UndescribedError("its weights are not in safetensors")
         return cls(description, tensors, adapter.updates(tensors) if adapter else {}, vision)
 
-    def write_head_files(self, source: Source, folder: Path) -> None:
-        """Writes what an exported head has beside its weights."""
+    def write_config(self, source: Source, folder: Path) -> None:
+        """Writes a config that may be no file of the source's, and any reduced vocabulary."""
         (folder / "config.json").write_text(json.dumps(source.folder.config, indent=2), "utf-8")
         if self.token_ids:
             ModelFolder(folder).write_output_ids(self.token_ids)

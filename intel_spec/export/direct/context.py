@@ -20,8 +20,11 @@ _HIDDEN = np.float32(np.finfo(np.float16).min)  # a masked score stays finite on
 class Context:
     """A decoder's inputs and states. Heads are [batch, head, token, element]."""
 
-    def __init__(self, is_recurrent: bool, has_axes: bool) -> None:
-        """With axes, the positions are those of the text, and then of time, height and width."""
+    def __init__(self, is_recurrent: bool, has_axes: bool, block: int = 1) -> None:
+        """With axes, the positions are those of the text, and then of time, height and width.
+
+        A token sees all of its `block`.
+        """
         names, positions = ("input_ids", "attention_mask"), [4, -1, -1] if has_axes else [-1, -1]
         self.parameters = [named_input(name, [-1, -1], ov.Type.i64) for name in names]
         self.parameters.append(named_input("position_ids", positions, ov.Type.i64))
@@ -30,6 +33,7 @@ class Context:
         self.sinks: list[ov.Node] = []
         self._batch = size_of(self.token_ids, 0)
         self._is_recurrent, self._has_axes, self._states = is_recurrent, has_axes, Counter[str]()
+        self._block = block
         self._masks: dict[int, ov.Node] = {}
         self._angles: dict[tuple[Rope, int], list[ov.Node]] = {}
 
@@ -100,6 +104,9 @@ class Context:
         length, tokens = size_of(self._present, 1), size_of(self.token_ids, 1)
         cached, own = self.counts()
         is_real = opset.convert(opset.unsqueeze(self._present, [1, 2]), ov.Type.boolean)
+        if self._block > 1:  # each token counts as the last of its block
+            size = np.int64(self._block)
+            own = opset.add(own, opset.floor_mod(opset.negative(own), size))
         is_past = opset.less_equal(cached, own)
         if window:
             # Paged attention discards the mask, and finds the window only under just these four.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from intel_spec.errors import UsageError, summarize
+from intel_spec.models.families.pipo import PAD_KEY
 from intel_spec.models.storage.bundle import Json
 
 MERGE_ELSEWHERE = "Merge it with PEFT's merge_and_unload, and export the result."
@@ -13,13 +14,14 @@ MERGE_ELSEWHERE = "Merge it with PEFT's merge_and_unload, and export the result.
 _FOLLOWED = {
     *("r", "rank_pattern", "lora_alpha", "alpha_pattern", "use_rslora"),
     *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
+    *("compressor_type", PAD_KEY),
 }
 _WITHOUT_EFFECT = {
     *("peft_version", "auto_mapping", "base_model_name_or_path", "revision"),
     # These act only in training, or through a key that is judged on its own.
     *("inference_mode", "lora_dropout", "runtime_config", "megatron_core", "qalora_group_size"),
     *("eva_config", "corda_config", "astra_config", "lora_ga_config", "loftq_config"),
-    # These act only through further tensors, which are refused by name.
+    # These act only through further tensors, which are judged by name.
     *("bias", "modules_to_save", "ensure_weight_tying"),
 }
 _ALLOWED: dict[str, tuple[Any, ...]] = {

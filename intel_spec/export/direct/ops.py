@@ -1,6 +1,6 @@
 """The operations of a forward pass as nodes, in the forms that OpenVINO's own rewrites look for."""
 
-from typing import assert_never
+from typing import Literal, assert_never
 
 import numpy as np
 import openvino as ov
@@ -12,6 +12,7 @@ from intel_spec.export.direct.delta_rule import delta_rule, scan
 from intel_spec.export.direct.qwen4 import chosen_tokens, ngram_rows
 from intel_spec.export.direct.tensors import Tensors, named
 from intel_spec.export.direct.values import Value
+from intel_spec.kernels.ops import named_input
 from intel_spec.models.layers.attention import Attention, Sharpening
 from intel_spec.models.layers.convolution import Convolution
 from intel_spec.models.layers.delta_net import DeltaNet
@@ -132,6 +133,10 @@ class GraphOps(PlainOps):
 
     def embed(self, table: Linear) -> Value:
         return Value(self._tensors.embed(table, self._context.token_ids), table.inputs)
+
+    def embed_beside(self, table: Linear, token: Literal["second", "next"]) -> Value:
+        self._context.parameters.append(ids := named_input(f"{token}_ids", [-1, -1], ov.Type.i64))
+        return Value(self._tensors.rows(table, ids), table.inputs)
 
     def embed_ngrams(self, table: NgramTable) -> Value:
         rows = ngram_rows(table, self._context, self._description.vocabulary)

@@ -23,9 +23,12 @@ class Tensors:
         self._products: dict[tuple[str, str], ov.Node] = {}
 
     def embed(self, table: Linear, ids: ov.Node) -> ov.Node:
+        return named(self.rows(table, ids), table.name, "Gather")
+
+    def rows(self, table: Linear, ids: ov.Node) -> ov.Node:
         rows = self._matrix(table)
         rows = opset.reshape(rows, [-1, table.inputs], False) if table.stack else rows
-        return named(opset.gather(rows, ids, 0), table.name, "Gather")
+        return opset.gather(rows, ids, 0)
 
     def linear(self, linear: Linear, source: ov.Node) -> ov.Node:
         """The parts of a joined matrix share one product. A stack's is [expert, token, row]."""
@@ -46,6 +49,11 @@ class Tensors:
         return opset.gather(result, np.array(part), 2) if part else result
 
     def norm(self, norm: Norm, source: ov.Node) -> ov.Node:
+        if (key := (norm.name, source.get_name())) not in self._products:
+            self._products[key] = self._norm(norm, source)
+        return self._products[key]
+
+    def _norm(self, norm: Norm, source: ov.Node) -> ov.Node:
         if norm.is_centred:
             normed = opset.mvn(source, np.array([-1]), True, norm.epsilon, "inside_sqrt")
         else:

@@ -40,6 +40,7 @@ EXCLUSIVE = (
     ("heal_minutes", "heal_tokens"),
     ("weight_format", "quant_mode"),
     ("draft_model", "train_head"),
+    *(("train_pipo", name) for name in ("draft_model", "train_head", "adapter", "heal_loss")),
     *((each + "mean_bits", each + name) for each in ("", "draft_") for name in _UNREFINED),
 )
 
@@ -121,6 +122,9 @@ class ExportOptions(OptionGroup):
     drop_layers: str | None = _making(None, _LAYERS, "cut these layers, counted from 0: 13-18")
     train_head: bool = _making(
         False, _SWITCH, "train a drafting head, or tune the built-in one, within a healing budget"
+    )
+    train_pipo: bool = _making(
+        False, _SWITCH, "CHANGES THE MODEL: tune it to write pairs, within a healing budget"
     )
     heal_minutes: float | None = _making(None, POSITIVE, "distil the draft for this long")
     heal_tokens: int | None = _making(
@@ -244,13 +248,16 @@ class ExportOptions(OptionGroup):
     def check_without_draft(self) -> None:
         known = self.declared()
         drafting = [name for name in known if known[name].section in (_DRAFT, _MAKING)]
-        if named := self.given(*drafting, "draft_device"):
+        own = ("train_pipo", "heal_minutes", "heal_tokens") if self.train_pipo else ()
+        if named := self.given(*(name for name in drafting if name not in own), "draft_device"):
             raise UsageError(f"{flag(named[0])} needs a draft. Name one with --draft-model.")
 
     def _check_used(self) -> None:
         """No option is ignored."""
-        if self.train_head and not self.heals:
-            raise UsageError("--train-head needs a budget. Add --heal-minutes or --heal-tokens.")
+        if (named := self.given("train_head", "train_pipo")) and not self.heals:
+            raise UsageError(
+                f"{flag(named[0])} needs a budget. Add --heal-minutes or --heal-tokens."
+            )
         if self.heal_loss == ("tv" if self.train_head else "bebop"):
             raise UsageError("--heal-loss is kl or bebop with --train-head, and else kl or tv.")
         profiles = [profile_of(self.kind(prefix)) for prefix in ("", "draft_")]

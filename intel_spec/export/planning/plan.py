@@ -11,10 +11,11 @@ from intel_spec.export.base.quantization import Quantization
 from intel_spec.export.base.resources import PROCESS_BYTES, check_resources
 from intel_spec.export.conversion.facts import Facts, read_facts
 from intel_spec.export.conversion.job import Job, spare_small_target
-from intel_spec.export.direct.adapter import Adapter
+from intel_spec.export.direct.adapter import Adapter, PairedFolder
 from intel_spec.export.planning.options import AUTO, ExportOptions
 from intel_spec.hardware.profiles import TORCH, backends_of
 from intel_spec.models.families import describe_or_none
+from intel_spec.models.families.pipo import MAKERS_PAD, PAD_KEY
 from intel_spec.models.head_folders import as_draft_of, find_built_in
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.feed_forward import Experts
@@ -25,13 +26,14 @@ from intel_spec.progress import say
 from intel_spec.routing.choice import check_head_places, default_export_kind
 from intel_spec.routing.info import read_info
 from intel_spec.routing.objections import to_npu
-from intel_spec.text.loading import has_tokenizer
+from intel_spec.text.loading import has_tokenizer, load_tokenizer
 from intel_spec.text.prompts.dataset import Entry, read_dataset
 from intel_spec.training.heads.design import plan_new_head
 
 _SURGERY = ("prune_layers", "drop_layers", "heal_minutes", "heal_tokens")
 # For each trained weight: itself, its gradient and two moments in float32, and the best so far.
 _HEALING_BYTES = 20
+_PIPO_BYTES = 12  # for each frozen weight in float32, with the updates and the activations
 _STATE_BYTES = 3  # for each tapped number of an answer, with its share of the prompt's
 _RUNNING_FACTOR = 1.25
 
@@ -71,11 +73,14 @@ class Plan:
     draft: Part | None
     entries: list[Entry] | None
     translates: bool = False  # whether the draft has another tokenizer
+    pipo_pad: int | None = None  # the token that will fill pairs, if PIPO is to be trained
 
 
 def make_plan(options: ExportOptions, destination: Path) -> Plan:
     entries = read_dataset(options.dataset) if options.dataset and options.dataset != AUTO else None
     source = find_source(options.model, options.trust_remote_code)
+    adapter = Adapter.find(options.adapter) if options.adapter else None
+    source = adapter.applied_to(source) if adapter else source
     options, draft = _settle_devices(options, source), None
     surgery, (draft_source, translates) = options.given(*_SURGERY), _find_draft(options, source)
     if not draft_source:
@@ -91,7 +96,8 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         _check_prunable(draft_source)
         require_full_install("Pruning or healing a draft")
     named = options.given_quantization("") + options.given("adapter")
-    adapter = Adapter.find(options.adapter) if options.adapter else None
+    pad = _plan_pipo(options, source) if options.train_pipo else None
+    options = replace(options, report=False) if options.train_pipo else options
     quantization = options.target_quantization
     if not options.given_quantization(""):
         quantization = spare_small_target(source, quantization, options.kind())
@@ -104,7 +110,7 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         raise UsageError("Nothing here is converted, so --exporter has no use. Drop it.")
     if options.report and not has_tokenizer(source.folder.path):
         raise UsageError(f"{source.name} has no tokenizer. Copy it there, or add --no-report.")
-    plan = Plan(options, target, draft, entries, translates)
+    plan = Plan(options, target, draft, entries, translates, pad)
     _check_room(plan, destination)
     for part in target, draft:  # a broken draft should not wait for the target's conversion
         if part is draft and options.train_head:
@@ -122,6 +128,8 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
         draft = find_source(options.draft_model, target.trusted, needs="text")
         translates = check_pair(target, draft).translates
         return as_draft_of(draft, target), translates
+    if options.train_pipo:
+        return None, False
     if options.train_head:
         if target.folder.is_exported:
             raise UsageError(
@@ -135,6 +143,29 @@ def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, 
         "int4",
     )
     return find_built_in(target) if is_native and not target.folder.is_exported else None, False
+
+
+def _plan_pipo(options: ExportOptions, target: Source) -> int:
+    """Gives the pad: the makers' for their backbone, and else a control token that has no use."""
+    folder = target.folder
+    is_plain = not (folder.is_exported or folder.gguf_files or folder.is_prequantized)
+    if not (is_plain and has_tokenizer(folder.path)):
+        raise UsageError(
+            f"--train-pipo needs floats and a tokenizer. Name {target.name}'s original."
+        )
+    require_full_install("Training PIPO")
+    tokenizer = load_tokenizer(folder.path, target.trusted)
+    used = {*folder.eos_token_ids, *tokenizer.encode_turn("")}
+    unused = [token for token in tokenizer.controls if token not in used]
+    pad = MAKERS_PAD if MAKERS_PAD in tokenizer.controls else max(unused, default=None)
+    if pad is None:
+        raise UsageError(f"{target.name} has no spare control token to pad pairs. Add one.")
+    additions = {"compressor_type": "linear", PAD_KEY: pad}
+    paired = replace(target, folder=PairedFolder(folder.path, additions=additions))
+    Job.plan(paired, options.target_quantization, options.kind(), backends_of(options.kind())[0])
+    if flags := options.calibrating_flags():
+        raise UsageError(f"{flags[0]} does not apply to a PIPO model. Drop it.")
+    return pad
 
 
 def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> None:
@@ -156,25 +187,27 @@ def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> 
 
 
 def _check_without_text(options: ExportOptions, target: Source, translates: bool) -> ExportOptions:
-    """The target's own answers are in its tokens, and an encoder-decoder writes none."""
-    is_seq2seq = target.folder.is_encoder_decoder
-    if not (is_seq2seq or translates):
+    """The target's own answers are in its tokens, and only a causal model writes any here."""
+    info = read_info(target.folder)
+    has_no_text = info.needs_executor or info.form == "encoder-decoder"
+    model = f"a {info.form}" if info.needs_executor else "an encoder-decoder"
+    if not (has_no_text or translates):
         return options
     methods = ("awq", "scale_estimation", "gptq")
     names = [*_SURGERY, "draft_vocab_size", *(f"draft_{name}" for name in methods)]
-    if is_seq2seq:
-        names += [*methods, "quant_mode", "dataset"]
+    if has_no_text:
+        names += [*methods, "quant_mode", "dataset", "train_head", "train_pipo"]
     elif options.dataset:
         names.append("draft_ratio")
     else:
         names.remove("drop_layers")
     if given := options.given(*names):
-        kind = "an encoder-decoder" if is_seq2seq else "a draft with another tokenizer"
+        kind = model if has_no_text else "a draft with another tokenizer"
         raise UsageError(f"{flag(given[0])} does not apply to {kind}. Drop it.")
-    if not is_seq2seq:
+    if not has_no_text:
         return options
     if options.report:
-        say("An encoder-decoder gets no report.")
+        say(f"{model[0].upper()}{model[1:]} gets no report.")
     return replace(options, report=False, prune_layers=0 if options.draft_model else None)
 
 
@@ -269,6 +302,9 @@ def _check_room(plan: Plan, destination: Path) -> None:
     if plan.draft and (head := plan.draft.source.head) and plan.options.train_head:
         memory["Healing the draft"] += 4 * 2 * head.vocabulary * head.width  # the target's edges
         cached += _STATE_BYTES * head.state_width * (plan.options.heal_tokens or 0)
+    if plan.options.train_pipo:
+        facts = plan.target.facts
+        memory["Training PIPO"] = _PIPO_BYTES * (facts.layer_weights + facts.other_weights)
     check_resources(
         memory, {cache_root(): cached, destination: weights}, plan.options.resource_check
     )

@@ -5,7 +5,7 @@ show on any tokens. The pass holds a part of one matrix at a time, so the model 
 """
 
 from collections.abc import Mapping
-from typing import assert_never
+from typing import Literal, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,9 @@ class NumpyOps(Ops[Floats]):
     def embed(self, table: Linear) -> Floats:
         tensor = self._tensors.matrix(table)
         return floats_of(tensor.kind, tensor.words.reshape(table.shape)[self._tokens])
+
+    def embed_beside(self, table: Linear, token: Literal["second", "next"]) -> Floats:
+        return np.roll(self.embed(table), 1, axis=0)  # any other random tokens will do
 
     def embed_ngrams(self, table: NgramTable) -> Floats:
         tensor, chain = self._tensors.matrix(table.rows), range(-1, self._tokens.shape[1] - 1)

@@ -17,6 +17,7 @@ from intel_spec.options import (
     option,
 )
 from intel_spec.runtime.request.defaults import OURS_ALONE
+from intel_spec.runtime.request.manner import Manner
 from intel_spec.runtime.request.options import TOKEN_ID, TOKEN_IDS
 from intel_spec.runtime.request.request import DECLARED
 
@@ -45,7 +46,7 @@ class ModelOptions(OptionGroup):
 
 
 _SUPPORTED = ModelOptions.declared() | {
-    name: each for name, each in DECLARED.items() if name not in OURS_ALONE
+    name: each for name, each in DECLARED.items() if name not in (*OURS_ALONE, *Manner.declared())
 }
 DEFAULTS = {name: each.default for name, each in _SUPPORTED.items()}
 TRANSFORMERS_DEFAULTS = vars(GenerationConfig())

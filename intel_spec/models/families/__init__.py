@@ -14,10 +14,12 @@ from intel_spec.models.families import (
     muse_glimmer,
     nemotron_h,
     phi3,
+    pipo,
     qwen,
     qwen3_5,
     qwen3_next,
     qwen4,
+    sdar,
     starcoder2,
 )
 from intel_spec.models.families.config import Config, UndescribedError
@@ -55,6 +57,8 @@ FAMILIES: dict[str, Callable[[Config], Description]] = {
     "gemma4_text": gemma4.gemma4,
     "gemma4_unified_text": gemma4.gemma4_unified,
     "starcoder2": starcoder2.starcoder2,
+    "sdar": sdar.sdar,
+    "sdar_moe": sdar.sdar_moe,
 }
 # Models whose text passes through their nested language model alone, and what its config omits.
 _NESTING: dict[str, Json] = {
@@ -69,16 +73,14 @@ _NESTING: dict[str, Json] = {
     "idefics3": {"model_type": "llama"},
     "smolvlm": {"model_type": "llama"},
 }
+_OUTER = "tie_word_embeddings", "quantization_config", "compressor_type", pipo.PAD_KEY
 
 
 def language_config(entries: Json) -> Json:
     """Gives the config of the language model, which a model that sees has nested."""
     usual, nested = _NESTING.get(str(entries.get("model_type"))), entries.get("text_config")
     if usual and isinstance(nested, dict):
-        outer = {
-            n: entries[n] for n in ("tie_word_embeddings", "quantization_config") if n in entries
-        }
-        return usual | nested | outer
+        return usual | nested | {name: entries[name] for name in _OUTER if name in entries}
     return entries
 
 
@@ -94,6 +96,8 @@ def describe(entries: Json) -> Description:
     if read_scheme(entries):
         config.ignore("quantization_config")
     description = family(config)
+    if pipo.is_pipo(entries):
+        description = pipo.with_pairs(description, config)
     config.check_all_is_read()
     return description
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from intel_spec.models.families.config import Config
+from intel_spec.models.families.pipo import is_pipo
 from intel_spec.models.heads.common import describe_layers, make_head, nested
 from intel_spec.models.heads.description import DraftHead, Joint
 from intel_spec.models.layers.description import Description, Tap
@@ -13,8 +14,9 @@ _COUNTS = "mtp_num_hidden_layers", "num_mtp_layers", "num_nextn_predict_layers"
 
 
 def may_have_mtp(entries: Json) -> bool:
-    """Qwen3-Next's config does not tell."""
-    return any(map(entries.get, _COUNTS)) or entries.get("model_type") == "qwen3_next"
+    """Qwen3-Next's config does not tell. PIPO's layer is part of its model, and no draft."""
+    is_told = any(map(entries.get, _COUNTS)) or entries.get("model_type") == "qwen3_next"
+    return is_told and not is_pipo(entries)
 
 
 def mtp(config: Config, target: Description) -> DraftHead:

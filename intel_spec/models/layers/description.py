@@ -11,6 +11,7 @@ from intel_spec.models.layers.block import Block, Mixer
 from intel_spec.models.layers.layer_inputs import LayerInputs
 from intel_spec.models.layers.ngrams import NgramTable
 from intel_spec.models.layers.ops import Ops, V, normed, repeated
+from intel_spec.models.layers.pairing import Pairing
 from intel_spec.models.layers.states import Recurrent, State
 from intel_spec.models.layers.streams import StreamGates
 from intel_spec.models.layers.weights import Linear, Norm
@@ -29,6 +30,14 @@ class Tap:
 
 
 @dataclass(frozen=True)
+class Diffusion:
+    """A token sees all of its block, and its logits are for its own position."""
+
+    block: int  # tokens
+    mask: int  # the token that stands for one that is not yet written
+
+
+@dataclass(frozen=True)
 class Description:
     """A language model, from its embeddings through its blocks to its logits."""
 
@@ -42,6 +51,8 @@ class Description:
     layer_inputs: LayerInputs | None = None
     embedding_norm: Norm | None = None
     final_gates: StreamGates | None = None  # which make one stream of those of the final norm
+    diffusion: Diffusion | None = None
+    pairing: Pairing | None = None
 
     def forward(
         self, ops: Ops[V], taps: Sequence[Tap] = (), skipped: Container[int] = ()
@@ -59,8 +70,8 @@ class Description:
         return [self.logits(ops, self.final(ops, ops.pick(x))), *tapped]
 
     def embedded(self, ops: Ops[V]) -> V:
-        rows = normed(ops, self.embedding_norm, ops.embed(self.embedding))
-        return ops.scale(rows, self.embedding_scale)
+        rows = self.pairing.fold(ops, self.embedding) if self.pairing else ops.embed(self.embedding)
+        return ops.scale(normed(ops, self.embedding_norm, rows), self.embedding_scale)
 
     def final(self, ops: Ops[V], x: V) -> V:
         x = ops.norm(self.final_norm, x)
@@ -82,6 +93,10 @@ class Description:
                 return ops.new_keys(self.attentions[tap.block])[tap.part == "values"]
             case _:
                 assert_never(tap.part)
+
+    @property
+    def writes(self) -> Literal["tokens", "blocks", "pairs"]:
+        return "blocks" if self.diffusion else "pairs" if self.pairing else "tokens"
 
     @property
     def vocabulary(self) -> int:
@@ -119,8 +134,13 @@ class Description:
 
     @functools.cached_property
     def numbers(self) -> dict[Mixer, int]:
-        """Gives the number of each mixer's block."""
-        return {block.mixer: number for number, block in enumerate(self.blocks)}
+        """Gives the number of each mixer's block. PIPO's own comes last."""
+        blocks = [*self.blocks, *([self.pairing.block] if self.pairing else [])]
+        return {block.mixer: number for number, block in enumerate(blocks)}
+
+    def rope_holder(self, layer: Attention) -> int:
+        """Gives the number of the block under which its frequencies are stored."""
+        return self.numbers[layer]
 
     def holder_of(self, layer: Attention) -> int:
         """Gives the number of the block whose keys and values it reads."""

@@ -6,7 +6,7 @@ They are this coarse because OpenVINO fuses only exact patterns, and the executo
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NoReturn, TypeVar
 
 if TYPE_CHECKING:
     from intel_spec.models.layers.attention import Attention, Sharpening
@@ -31,6 +31,10 @@ class Ops(Generic[V]):
     def embed(self, table: Linear) -> V:
         """Gives each token's row."""
         self._lacks("embeddings")
+
+    def embed_beside(self, table: Linear, token: Literal["second", "next"]) -> V:
+        """Gives the row of each pair's second token, or of the next pair's first."""
+        self._lacks("pairs of tokens")
 
     def embed_ngrams(self, table: NgramTable) -> V:
         """Gives the rows of the n-grams that each token ends, side by side."""

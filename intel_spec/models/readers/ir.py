@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat, integer_values
 from intel_spec.kernels.builds import NotCoveredError
 from intel_spec.models.heads.description import DraftHead
-from intel_spec.models.layers.attention import Rope
+from intel_spec.models.layers.attention import Attention, Rope
 from intel_spec.models.layers.description import Description
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.layers.indexed_attention import Indexer
@@ -164,9 +164,7 @@ class IrWeights:
         if "FakeQuantize" in kinds or any(_ADDED_BY_NNCF.search(n.name) for n in self._nodes):
             raise NotCoveredError("its quantization has added steps to the graph")
         cached = [
-            each
-            for each in description.attentions.values()
-            if self._is_direct or each.source is None
+            each for each in description.parts(Attention) if self._is_direct or each.source is None
         ]
         recurrent = sum(isinstance(state, Recurrent) for state in description.states)
         is_stateless = self._is_direct and isinstance(description, DraftHead)

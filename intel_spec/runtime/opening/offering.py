@@ -10,6 +10,7 @@ from intel_spec.models.known_drafts import known_draft
 from intel_spec.models.pairing import check_pair
 from intel_spec.models.sources import Hub, Source, find_source
 from intel_spec.progress import gigabytes, say
+from intel_spec.routing.info import read_info
 
 _DECLINE = "`--draft-model none` declines it."
 
@@ -17,7 +18,7 @@ _DECLINE = "`--draft-model none` declines it."
 def name_to_offer(target: Source) -> str | None:
     """A model with a draft of its own gets none. Nor does a path, which needs no connection."""
     has_own = target.open_folders()[1] or may_have_mtp(target.folder.text_config)
-    if has_own or _is_path(target):
+    if has_own or _is_path(target) or read_info(target.folder).needs_executor:
         return None
     return known_draft(target.name) or known_draft(str(target.folder.record.get("source", "")))
 

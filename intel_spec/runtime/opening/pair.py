@@ -11,6 +11,7 @@ from intel_spec.decoding.policy.costs import CostCurve, TimedRunner, probe
 from intel_spec.decoding.runner import SLOT_SLACK, Limits
 from intel_spec.decoding.stats import Stats
 from intel_spec.drafting.combined import CombinedDrafter, Guesser
+from intel_spec.drafting.diffusion import DiffusionGuesser
 from intel_spec.drafting.early_exit import EarlyExitGuesser
 from intel_spec.drafting.guarded import GuardedGuesser
 from intel_spec.drafting.heads.base import HeadGuesser
@@ -49,11 +50,16 @@ class Pair:
         self.forget_prefixes()
         runners = [model.runner for model in self._models]
         has_experts = (described := target.info.description) and described.parts(Experts)
-        lengths = _EXPERT_PROBE_LENGTHS if has_experts else _PROBE_LENGTHS
+        lengths: Sequence[int] = _EXPERT_PROBE_LENGTHS if has_experts else _PROBE_LENGTHS
+        stride = described.diffusion.block if described and described.diffusion else 1
+        if stride > 1:
+            lengths = stride, 2 * stride, 3 * stride
         if draft and draft.is_early_exit:  # there may be only one slot for the two
             costs = [probe([each], lengths, _PROBE_REPEATS)[0] for each in runners]
         else:
             costs = probe(runners, lengths, _PROBE_REPEATS)
+        for cost in costs:
+            cost.stride = stride
         self._checker = TimedRunner(target.runner, costs[0])
         self._guesser: Guesser | None = None
         if draft:
@@ -77,7 +83,8 @@ class Pair:
     def forget_prefixes(self) -> None:
         """Frees the slots of finished sequences, for whoever drives a runner directly."""
         for model in self._models:
-            model.prefixes.forget_kept()
+            for prefixes in model.caches:
+                prefixes.forget_kept()
 
     def warm_up(self) -> None:
         self.forget_prefixes()
@@ -99,6 +106,8 @@ def _make_guesser(
 ) -> Guesser:
     if draft.head:
         return make_head_guesser(target, draft, cost)
+    if draft.runner.limits.writes == "blocks":
+        return DiffusionGuesser(TimedRunner(draft.runner, cost), draft.prefixes, cost.stride)
     if tokenizers:
         ours, theirs = map(ByteVocabulary, tokenizers)
         size = target.runner.limits.vocabulary

@@ -103,6 +103,7 @@ class RequestBuilder:
 
         limits = self._models.pair().limits
         request = Request.of(tokens, options, limits, reading=reading, scope=scope)
+        request.manner.check(self._models.pair(), given)
         check_drafting(self._models.pair(request.speculation.assistant_early_exit), given)
         mention_idle(options, given)
         if not has_grammar:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from intel_spec.options import (
     COUNT,
     FRACTION,
+    POSITIVE,
     POSITIVE_WHOLE,
     SWITCH,
     OptionGroup,
@@ -24,6 +25,9 @@ TOKEN_LIST = list_of("a list of token ids", TOKEN_ID.allows)
 _TEMPERATURE = real("a number, 0 or more", lambda value: value >= 0)
 _VERIFICATIONS = one_of("shared_noise", "rejection")
 _SCHEDULES = one_of("constant", "heuristic", "heuristic_transient")
+_STRATEGIES = one_of(
+    "sequential", "low_confidence_static", "low_confidence_dynamic", "entropy_bounded"
+)
 _PREDICTION = list_of("text, or a list of token ids", TOKEN_ID.allows)
 
 
@@ -68,4 +72,25 @@ class SpeculationOptions(OptionGroup):
     draft_tree: bool | None = option(None, SWITCH, "check second choices too")
     prediction: Sequence[int] = option(
         (), _PREDICTION, "what the answer will resemble", metavar="TEXT"
+    )
+
+
+@dataclass(frozen=True)
+class MannerOptions(OptionGroup):
+    """The options of models that write several tokens at a time, under their makers' names."""
+
+    denoising_steps: int | None = option(
+        None, POSITIVE_WHOLE, "for each block (default: its size)", metavar="N"
+    )
+    remasking_strategy: str = option(
+        "low_confidence_dynamic", _STRATEGIES, "default: low_confidence_dynamic"
+    )
+    confidence_threshold: float = option(
+        0.85, FRACTION, "reveal every mask above this (default: 0.85)", metavar="P"
+    )
+    eb_threshold: float = option(
+        0.35, POSITIVE, "the most entropy to reveal in a step (default: 0.35)", metavar="NATS"
+    )
+    pipo_conf_threshold: float = option(
+        0.95, FRACTION, "keep a second token from this confidence (default: 0.95)", metavar="P"
     )

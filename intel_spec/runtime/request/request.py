@@ -12,6 +12,7 @@ from intel_spec.errors import UsageError
 from intel_spec.options import Keywords
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.grammar import Constraint
+from intel_spec.runtime.request.manner import Manner
 from intel_spec.runtime.request.penalties import Penalties
 from intel_spec.runtime.request.sampling import Sampling
 from intel_spec.runtime.request.speculation import Speculation
@@ -22,7 +23,7 @@ from intel_spec.text.tools.calls import Json
 from intel_spec.text.tools.syntax import Syntax
 from intel_spec.text.tools.syntaxes.hermes import Hermes
 
-_GROUPS = Sampling, Penalties, Stopping, Speculation
+_GROUPS = Sampling, Penalties, Stopping, Speculation, Manner
 DECLARED = {name: each for group in _GROUPS for name, each in group.declared().items()}
 
 
@@ -52,6 +53,7 @@ class Request:
     penalties: Penalties
     stopping: Stopping
     speculation: Speculation
+    manner: Manner
     reading: Reading = field(default_factory=Reading)
     grammar: Constraint | None = None
     scope: Scope | None = None
@@ -77,13 +79,15 @@ class Request:
                     f"{name} takes token ids below {self.limits.vocabulary}. Correct it."
                 )
         self.stopping.new_tokens(len(self.prompt), 1)
+        if self.limits.writes != "tokens":
+            self._check_manner()
 
     def task(self, pair: Pair) -> Task:
         """Makes what the loop runs. An AnswerBuilder adds the stop strings and the grammar."""
         length, ends = len(self.prompt), self.stopping.ends
         new_tokens = self.stopping.new_tokens(length, self.limits.context - length)
         rule, source = self.sampling.rule(self.sample), self.source or self.prompt
-        return Task(
+        task = Task(
             self.prompt,
             new_tokens,
             frozenset(ends),
@@ -94,3 +98,22 @@ class Request:
             self.stopping.time_limit(),
             self.scope,
         )
+        return self.manner.adapt(task, pair)
+
+    def _check_manner(self) -> None:
+        """A block is not written from left to right, and a pair has no logits for each token."""
+        reading, writes, length = self.reading, self.limits.writes, len(self.prompt)
+        needs = {"Scoring a prompt": reading.scores_prompt}
+        if writes == "blocks":
+            needs |= {
+                "A schema, a strict tool or a forced call": bool(self.grammar),
+                "logprobs": reading.logprobs is not None,
+                "A budget for thinking": reading.most_thinking is not None,
+                "A penalty, a bias or a ban of tokens": bool(
+                    self.penalties.processor(length, length + 1, self.stopping.ends, self.prompt)
+                ),
+            }
+        if asked := next((name for name, is_asked in needs.items() if is_asked), None):
+            raise UsageError(
+                f"{asked} needs one token at a time, and this model writes {writes}. Drop it."
+            )

@@ -28,7 +28,10 @@ class Speculation(SpeculationOptions):
     def lookahead(self, pair: Pair, binds_guesses: bool) -> Lookahead | None:
         if not (self.speculate and pair.limits.rolls_back):
             return None
-        if self.prompt_lookup_num_tokens:
+        looks_up = pair.limits.writes == "tokens"
+        if not (looks_up or pair.draft):
+            return None
+        if self.prompt_lookup_num_tokens and looks_up:
             return Constant(self.prompt_lookup_num_tokens, 0, True, self.max_matching_ngram_size)
         length, schedule, threshold = named = [getattr(self, name) for name in FIXED_LOOKAHEAD]
         if named == [None] * 3 or not pair.draft:
@@ -36,7 +39,7 @@ class Speculation(SpeculationOptions):
             wanted = pays if self.draft_tree is None else self.draft_tree
             if wanted and pair.limits.trees and not binds_guesses:
                 return Branching(pair.experience, is_tight=bool(pair.limits.widths))
-            return CostAware(pair.experience)
+            return CostAware(pair.experience, looks_up)
         if length is None and schedule is None:
             return Constant(MAX_DRAFT, threshold)
         policy = Constant if schedule in (None, "constant") else Heuristic

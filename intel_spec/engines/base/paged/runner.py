@@ -157,19 +157,23 @@ class PagedRunner(abc.ABC):
 
 
 def split_into_passes(feeds: Sequence[Feed], pass_tokens: int) -> Iterator[list[Feed]]:
-    """Cuts feeds into pieces, and groups those into passes of at most `pass_tokens` tokens."""
+    """Cuts feeds into pieces, and groups those into passes of at most `pass_tokens` tokens.
+
+    A tree stays whole, and so does a feed with a mask.
+    """
     pieces: list[Feed] = []
     room = pass_tokens
     for feed in feeds:
-        if feed.parents and len(feed.tokens) > room:  # a tree stays whole
+        stays_whole = feed.parents or feed.mask is not None
+        if stays_whole and pieces and len(feed.tokens) > room:
             yield pieces
             pieces, room = [], pass_tokens
         done = 0
         while done < len(feed.tokens):
-            end = min(len(feed.tokens), done + room)
+            end = len(feed.tokens) if stays_whole else min(len(feed.tokens), done + room)
             pieces.append(feed.piece(done, end))
             room, done = room - (end - done), end
-            if not room:
+            if room <= 0:
                 yield pieces
                 pieces, room = [], pass_tokens
     if pieces:

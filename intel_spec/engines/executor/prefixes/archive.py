@@ -115,7 +115,7 @@ class ExecutorArchive:
         key = self._key + _digest(salt) + bytes([is_long])
         running, names = hashlib.blake2b(key, digest_size=20), [""]
         for token in itertools.takewhile(lambda each: not isinstance(each, Embedded), lease.tokens):
-            running.update(int(token).to_bytes(4))
+            running.update(int(token).to_bytes(8))
             names.append(running.hexdigest())
         return names
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, assert_never
+from typing import Any, Literal, assert_never
 
 from intel_spec.engines.executor.packed.coarse import REFINED
 from intel_spec.engines.executor.packed.packing import Packed
@@ -67,11 +67,15 @@ class ExecutorOps(Ops[Value]):
         return self._emit("Insert", Value(width))
 
     def embed(self, table: Linear) -> Value:
-        rows = self._emit("Embed", Value(table.inputs), **self._packed.matrix(table))
-        if not (fields := self._packed.reordering(table)):
-            return rows
-        rows = self._update("Hadamard", rows, size=fields.pop("block"))  # which is its own inverse
-        return self._emit("Reorder", _like(rows), input=rows, **fields)
+        return self._restored(
+            table, self._emit("Embed", Value(table.inputs), **self._packed.matrix(table))
+        )
+
+    def embed_beside(self, table: Linear, token: Literal["second", "next"]) -> Value:
+        """A pass names its second tokens as it would name n-grams."""
+        assert token == "second"
+        fields = self._packed.matrix(table) | {"size": table.inputs, "count": 1, "state": 0}
+        return self._restored(table, self._emit("EmbedNgrams", Value(table.inputs), **fields))
 
     def embed_ngrams(self, table: NgramTable) -> Value:
         tables, stack = self._model.description.ngram_tables, table.rows
@@ -206,6 +210,12 @@ class ExecutorOps(Ops[Value]):
     def pick(self, x: Value) -> Value:
         return x if x.is_picked else self._emit("Pick", Value(x.width, True), input=x)
 
+    def _restored(self, table: Linear, rows: Value) -> Value:
+        if not (fields := self._packed.reordering(table)):
+            return rows
+        rows = self._update("Hadamard", rows, size=fields.pop("block"))  # which is its own inverse
+        return self._emit("Reorder", _like(rows), input=rows, **fields)
+
     def _recur(
         self, kind: str, layer: DeltaNet | Mamba, joined: Value, times: Value, **fields: Any
     ) -> Value:
@@ -231,7 +241,7 @@ class ExecutorOps(Ops[Value]):
         rope = layer.rope
         assert rope
         if (rope, lag) not in self._angles:
-            number, place = self._model.description.numbers[layer], self._packed.vector
+            number, place = self._model.description.rope_holder(layer), self._packed.vector
             name = "long_rope" if self._model.is_long and rope.long_frequencies else "rope"
             axes = place(f"axes.{number}") if rope.axes else NONE
             fields = {"weights": place(f"{name}.{number}"), "bias": axes, "factor": rope.factor}

@@ -15,6 +15,9 @@ struct Batch {
   const int32_t* pages;         // [table_length]: the sequences' page tables, one after another
   const int32_t* page_begins;   // [sequence + 1]
   const int32_t* parents;       // [token]: an earlier index among its sequence's new tokens, or -1
+  // [sequence][new token][new token]: whether the one sees the other. Where it is null, or a
+  // sequence's is, a token sees its ancestors.
+  const uint8_t* const* masks = nullptr;
 };
 
 // One layer's keys and values, as HeadCache lays them out.

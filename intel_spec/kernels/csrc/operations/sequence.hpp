@@ -28,11 +28,14 @@ class Sequence {
     pages = batch.pages + first_page;
     for (size_t i = reads_only_ ? 0 : window_begin(past + 1) / kPageTokens; i < used_pages; ++i)
       require(static_cast<size_t>(pages[i]) < capacity, "a page lies outside the cache");
-    trace_ancestors(batch.parents + first);
+    mask_ = batch.masks ? batch.masks[index] : nullptr;
+    require(!mask_ || !window_, "a mask cannot slide");
+    if (!mask_) trace_ancestors(batch.parents + first);
   }
 
   Query query(size_t token, const float* vector, float* output) const {
     if (reads_only_) return {vector, output, window_begin(past), past, past, nullptr};
+    if (mask_) return {vector, output, 0, past + last_seen(token) + 1, past, mask_ + token * count};
     const size_t end = past + token + 1;
     if (sees_block_) return {vector, output, window_begin(end), past + count, past, nullptr};
     if (depths_.empty()) return {vector, output, window_begin(end), end, past, nullptr};
@@ -42,6 +45,12 @@ class Sequence {
 
  private:
   size_t window_begin(size_t end) const { return window_ && end > window_ ? end - window_ : 0; }
+
+  size_t last_seen(size_t token) const {
+    size_t last = count - 1;
+    while (last > token && !mask_[token * count + last]) --last;
+    return last;
+  }
 
   void trace_ancestors(const int32_t* parents) {
     bool is_chain = true;
@@ -62,6 +71,7 @@ class Sequence {
 
   size_t window_;
   bool reads_only_, sees_block_;
+  const uint8_t* mask_;
   std::vector<size_t> depths_;      // [token], empty for a chain
   std::vector<uint8_t> ancestors_;  // [token][token]
 };

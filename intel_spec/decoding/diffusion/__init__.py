@@ -1,0 +1,1 @@
+"""Block diffusion, which writes a block of tokens by revealing its masks step by step."""

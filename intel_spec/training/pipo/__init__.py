@@ -1,0 +1,1 @@
+"""The recipe that tunes a model to read and write pairs of tokens."""
