@@ -7,8 +7,8 @@ from collections.abc import Callable
 from common import BATCH, batch_parser, in_turns, shortest_first
 
 from intel_spec import Session
-from intel_spec.bench.limits import seconds_of
 from intel_spec.bench.runs import WARM_UP_TOKENS, decode
+from intel_spec.decoding.policy.costs import seconds_of
 
 SYSTEM_TOKENS = 1000
 

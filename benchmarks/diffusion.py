@@ -12,11 +12,11 @@ import numpy as np
 import small_diffusion
 
 from intel_spec import Session
-from intel_spec.bench.limits import seconds_of
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import decode, interleave
 from intel_spec.bench.summary import total_of
 from intel_spec.decoding.diffusion.feeds import grid, text_feed, with_copies
+from intel_spec.decoding.policy.costs import seconds_of
 
 PROMPT, ROUNDS = 32, 7
 

@@ -15,10 +15,11 @@ from peers import add_peer_arguments
 from workers import Worker
 
 from intel_spec import Session
-from intel_spec.bench.limits import format_standing, measure_standing, seconds_of
+from intel_spec.bench.limits import format_standing, measure_standing
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import interleave
 from intel_spec.bench.summary import total_of
+from intel_spec.decoding.policy.costs import seconds_of
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.hardware.cpu import default_threads
 

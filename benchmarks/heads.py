@@ -18,7 +18,7 @@ from families import print_checks
 from safetensors.torch import save_file
 
 from intel_spec import Session
-from intel_spec.bench.limits import memory_reader, seconds_of, step_bytes
+from intel_spec.bench.limits import memory_reader, step_bytes
 from intel_spec.decoding.head_runner import Rows
 from intel_spec.engines.executor.head import ExecutorHead
 from intel_spec.hardware.cpu import default_threads
@@ -66,7 +66,7 @@ def print_steps(runner: ExecutorHead) -> None:
     } | ({"follow": rows(CONTEXT, 1, head.width)} if head.follower else {})
     for stage, part in stages.items():
         run = functools.partial(runner.run, stage, [part])
-        turns = [(max(read(), read()), seconds_of(run)) for _ in range(TURNS)]
+        turns = [(max(read(), read())(run)) for _ in range(TURNS)]
         bandwidth, seconds = map(statistics.median, zip(*turns, strict=True))
         line = f"{head.kind}, {stage}: {1e3 * seconds:.1f} ms"
         if stage == "step" and not head.masks:

@@ -12,10 +12,11 @@ from pathlib import Path
 from common import private_bytes
 
 from intel_spec import Session
-from intel_spec.bench.limits import format_standing, measure_standing, seconds_of
+from intel_spec.bench.limits import format_standing, measure_standing
 from intel_spec.bench.prompts import Prompt
 from intel_spec.bench.runs import DEFAULT, PLAIN, decode, interleave
 from intel_spec.bench.summary import ALL, format_table, summarize_runs
+from intel_spec.decoding.policy.costs import seconds_of
 from intel_spec.decoding.runner import Feed, Runner
 from intel_spec.text.loading import load_tokenizer
 

@@ -9,7 +9,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as opset
 
-from intel_spec.bench.limits import WORKING_SET, memory_reader, seconds_of
+from intel_spec.bench.limits import WORKING_SET, memory_reader
+from intel_spec.decoding.policy.costs import seconds_of
 from intel_spec.hardware.cpu import cpu_name, default_threads
 from intel_spec.kernels.arithmetic import Matrix, WeightFormat
 from intel_spec.kernels.library import load_library

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+GET_AGAIN = "Export or download the model again."  # the cure for a damaged file
+
 
 class IntelSpecError(Exception):
     """The base of every error that this package raises on purpose."""

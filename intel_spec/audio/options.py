@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from intel_spec.options import SWITCH, TEXT, OptionGroup, between, flag, option
 
 MAX_SPEAKERS, MAX_BATCH = 26, 16
+RATE = 16_000  # samples a second, for Whisper and for the voices
 
 
 @dataclass(frozen=True)

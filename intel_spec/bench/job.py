@@ -42,7 +42,7 @@ class BenchJob:
         return {"do_sample": True, "temperature": self.temperature, "seed": 0}
 
     def compare(
-        self, lengths: Sequence[int], baselines: Runs
+        self, lengths: Sequence[int] | None, baselines: Runs
     ) -> tuple[dict[str, str], Summary, Standing | None]:
         """What it ran on, the figures of answers, and those of single passes."""
         session = self.load()
@@ -60,7 +60,8 @@ class BenchJob:
                 for prompt, plain in zip(prompts, runs[PLAIN], strict=True)
             ]
         machine = {"cpu": cpu_name(), "engine": str(session.engine)}
-        standing = measure_standing(pair, [*prompts[0].tokens, *runs[PLAIN][0].tokens])
+        text = [*prompts[0].tokens, *runs[PLAIN][0].tokens]
+        standing = measure_standing(pair, text) if pair.limits.writes == "tokens" else None
         return machine, summarize_runs(prompts, runs, PLAIN), standing
 
     def time_habana(self, name: str, device: str) -> list[Run]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from intel_spec.bench.summary import aligned_table
+from intel_spec.decoding.policy.costs import seconds_of
 from intel_spec.decoding.runner import Feed, readable
 from intel_spec.engines.executor.program.ops import ExecutorModel
 from intel_spec.engines.executor.runner import ExecutorRunner
@@ -68,12 +69,6 @@ def multiplier(instruction_set: str, threads: int, as_bytes: bool) -> Callable[[
     while seconds_of(rate) < _BURST_SECONDS:
         rounds *= 2
     return lambda: sum(pool.map(rate, range(threads)))
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def step_bytes(model: ExecutorModel, unread: Collection[Linear] = ()) -> int:

@@ -9,9 +9,11 @@ from tqdm import tqdm
 
 from intel_spec.bench.prompts import Prompt
 from intel_spec.decoding.stats import Stats
+from intel_spec.errors import UsageError
 from intel_spec.runtime.session import Session
 
 PLAIN, DEFAULT = "plain", "cost-aware"
+_LENGTHS = (3, 5)
 WARM_UP_TOKENS = 24
 
 
@@ -41,8 +43,9 @@ def decode(session: Session, prompt: list[int], max_new_tokens: int, **keywords:
 
 
 def lookahead_modes(
-    session: Session, lengths: Sequence[int], sampling: Mapping[str, Any]
+    session: Session, given: Sequence[int] | None, sampling: Mapping[str, Any]
 ) -> dict[str, Decode]:
+    lengths = given or _LENGTHS
     modes: dict[str, dict[str, Any]] = {PLAIN: {"speculate": False}}
     if session.draft_engine and not session.models.options.lossy_simsd:
         modes |= {f"constant {length}": {"num_assistant_tokens": length} for length in lengths}
@@ -50,6 +53,8 @@ def lookahead_modes(
         modes["threshold 0.4"] = {"assistant_confidence_threshold": 0.4}
     elif session.models.pair().limits.writes == "tokens":
         modes |= {f"lookup {length}": {"prompt_lookup_num_tokens": length} for length in lengths}
+    elif given:
+        raise UsageError("This model has no lookahead for --lengths to fix. Drop it.")
     modes[DEFAULT] = {}
     return {
         name: functools.partial(decode, session, **sampling, **keywords)

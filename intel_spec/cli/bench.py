@@ -14,7 +14,6 @@ from intel_spec.options import POSITIVE_WHOLE
 if TYPE_CHECKING:
     from intel_spec.bench.job import BenchJob
 
-_LENGTHS = (3, 5)
 _COUNT = checked(POSITIVE_WHOLE)
 
 
@@ -64,7 +63,7 @@ def _compare(job: "BenchJob", arguments: argparse.Namespace) -> None:
     baselines = {}
     if not arguments.no_baseline and (runs := job.time_habana(arguments.model, arguments.device)):
         baselines[habana.NAME] = runs
-    machine, summary, standing = job.compare(arguments.lengths or _LENGTHS, baselines)
+    machine, summary, standing = job.compare(arguments.lengths, baselines)
     if arguments.json:
         kinds = {
             kind: {mode: asdict(row) for mode, row in rows.items()}

@@ -4,15 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from intel_spec.audio.options import TranscribeOptions
+from intel_spec.audio.options import RATE, TranscribeOptions
 from intel_spec.audio.transcript import FORMATS
 from intel_spec.cli.arguments.flags import add_flags
 from intel_spec.cli.arguments.model import add_model_arguments, add_speaker_pipeline, load_whisper
 from intel_spec.errors import UsageError
 from intel_spec.progress import say
 from intel_spec.runtime.request.options import SpeculationOptions
-
-_WHISPER_RATE = 16_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     places, failures, transcriber = _output_files(arguments), 0, None
     for file, place in zip(arguments.files, places, strict=True):
         try:
-            audio = read_audio(file, _WHISPER_RATE)
+            audio = read_audio(file, RATE)
         except UsageError as error:  # the other files still deserve their transcripts
             say(f"intel-spec: error: {error}")
             failures += 1

@@ -1,10 +1,8 @@
 """Decodes a PIPO model, whose every position holds a pair of tokens. Nothing is verified."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from intel_spec.decoding.drafter import Draft
 from intel_spec.decoding.embedded import Embedded
@@ -12,7 +10,7 @@ from intel_spec.decoding.generation import Generation, Round, Task
 from intel_spec.decoding.head_runner import TappedRunner
 from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.prefixes import PrefixCache
-from intel_spec.decoding.runner import Feed, Limits, Logits, Runner
+from intel_spec.decoding.runner import Feed, Limits, Logits, Runner, sigmoid
 
 _SHIFT = 32
 
@@ -28,6 +26,18 @@ def unpack(pair: int) -> tuple[int, int]:
 
 def pairs_of(tokens: Sequence[int], pad: int) -> list[tuple[int, int]]:
     return list(itertools.zip_longest(tokens[::2], tokens[1::2], fillvalue=pad))
+
+
+@dataclass(frozen=True)
+class PairsWith:
+    """These are the pairs that have one of these first tokens, or one of these second ones."""
+
+    firsts: Container[int]
+    seconds: Container[int]
+
+    def __contains__(self, pair: object) -> bool:
+        first, second = unpack(pair) if isinstance(pair, int) else (None, None)
+        return first in self.firsts or second in self.seconds
 
 
 @dataclass(frozen=True)
@@ -50,9 +60,7 @@ class SecondWriter:
             [Feed(lease.slot, lease.cached, lease.tokens[lease.cached :])]
         )
         end = lease.cached = len(lease.tokens)
-        return logits, float(
-            0.5 + np.tanh(self.runner.states(lease.slot, end - 1, end).item() / 2) / 2
-        )
+        return logits, sigmoid(self.runner.states(lease.slot, end - 1, end).item())
 
 
 class PairGeneration(Generation):
@@ -80,8 +88,7 @@ class PairGeneration(Generation):
         super().unseat()
         if lease := self._writers_lease:
             self._writers_lease, self._rows = None, []
-            self._writer.prefixes.give_back(lease)
-            self._writer.prefixes.end(lease.scope)
+            self._writer.prefixes.finish(lease)
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
         assert self.lease

@@ -108,6 +108,11 @@ class PrefixCache:
         while len(self._idle) > _MOST_KEPT or self._tokens_beside_longest() > self.kept_tokens:
             self._drop(self._least_missed(self._idle[:-1]))
 
+    def finish(self, lease: Lease) -> None:
+        """Gives back a lease whose scope has no other, as in a draft's cache."""
+        self.give_back(lease)
+        self.end(lease.scope)
+
     def make_room(self) -> None:
         """Drops idle prefixes until every held sequence can take its next pass."""
         while self._idle and not self._fit([len(each.tokens) for each in self._held + self._idle]):

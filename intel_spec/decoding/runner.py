@@ -177,6 +177,15 @@ class HostLogits:
         return self.values[row, :]
 
 
+def ancestors(parents: Sequence[int]) -> NDArray[np.bool_]:
+    """Row n marks the tokens of a tree that token n sees."""
+    seen = np.eye(len(parents), dtype=np.bool_)
+    for node, parent in enumerate(parents):
+        if parent >= 0:
+            seen[node] |= seen[parent]
+    return seen
+
+
 def largest(values: NDArray[Any], count: int) -> list[int]:
     """For so few, this is several times faster than a partition."""
     values, places = values.copy(), []
@@ -208,6 +217,11 @@ def readable(tokens: Iterable[int], vocabulary: int) -> list[int]:
     An Embedded token becomes its placeholder, since its embedding is the target's own.
     """
     return [int(token) if token < vocabulary else 0 for token in tokens]
+
+
+def sigmoid(logit: float) -> float:
+    """In this form it cannot overflow."""
+    return (1 + math.tanh(logit / 2)) / 2
 
 
 def log_softmax(rows: Floats) -> Floats:

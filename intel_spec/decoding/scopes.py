@@ -1,6 +1,6 @@
 """Says which sequences may use what another has computed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from intel_spec.decoding.runner import EncoderInput
@@ -16,7 +16,7 @@ class Client:
 
     salt: str | None = None  # clients with different ones share nothing
     key: str | None = None
-    separators: Collection[int] = field(default=(), compare=False)  # tokens that end a part
+    separators: Container[int] = field(default=(), compare=False)  # tokens that end a part
 
     @property
     def is_named(self) -> bool:
@@ -37,6 +37,10 @@ class Scope:
 
     encoder_input: EncoderInput | None = None
     client: Client | None = None
+
+
+def salt_of(scope: Scope | None) -> str | None:
+    return scope.client.salt if scope and scope.client else None
 
 
 def is_kept(scope: Scope | None) -> bool:

@@ -36,7 +36,7 @@ class DiffusionGuesser(Guesser):
         length = len(text) + self._size
         if (
             state.start >= request.end
-            or (draft and checked > MOST_BLOCK_TOKENS and request.end > request.state.start + 1)
+            or (draft and request.copies and checked > MOST_BLOCK_TOKENS)
             or length > self._runner.limits.context
             or not (progress.lease or self._prefixes.fitting([length]))
         ):
@@ -69,8 +69,7 @@ class DiffusionGuesser(Guesser):
         progress = self._progress.pop(sequence, None)
         if progress and (lease := progress.lease):
             lease.cached = min(lease.cached, progress.settled)
-            self._prefixes.give_back(lease)
-            self._prefixes.end(lease.scope)
+            self._prefixes.finish(lease)
 
     def _progress_of(self, request: DraftRequest) -> _Progress:
         if request.sequence not in self._progress:

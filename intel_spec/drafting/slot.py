@@ -45,5 +45,4 @@ class DraftSlot:
 
     def release(self) -> None:
         self._lease.cached = min(self._lease.cached, self._committed)  # the rest are guesses
-        self._prefixes.give_back(self._lease)
-        self._prefixes.end(self._lease.scope)
+        self._prefixes.finish(self._lease)

@@ -1,13 +1,13 @@
 """An exported model on its device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from intel_spec.decoding.pairs import SecondWriter
+from intel_spec.decoding.pairs import PairsWith, SecondWriter
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Ids, Runner
 from intel_spec.engines.base.engine import Engine
@@ -115,6 +115,12 @@ class LoadedModel:
         runner, engine = load_runner(replace(route, lender=self.info), cut, self.runner)
         column_ids = np.array(ids or range(head.vocabulary))
         return LoadedModel(route.info, runner, engine, column_ids, PrefixCache(runner), head=head)
+
+    def separators(self, controls: Collection[int]) -> Container[int]:
+        """Gives the inputs that end a part of a text. A pair that holds more would give it away."""
+        if isinstance(self.runner, PairingRunner):
+            return PairsWith((), set(controls) - {self.runner.writer.pad})
+        return controls
 
     def limit_cache(self, tokens: int, is_hard: bool) -> None:
         """Bounds the prefixes that are kept, and if `is_hard` the running sequences too."""

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from intel_spec.decoding.policy.costs import CostCurve
+from intel_spec.decoding.policy.costs import CostCurve, seconds_of
 from intel_spec.decoding.runner import Floats, Runner, log_softmax
 from intel_spec.engines.loaded import LoadedModel
-from intel_spec.export.base.budget import Budget, OutOfTime, timed
+from intel_spec.export.base.budget import Budget, OutOfTime
 from intel_spec.export.conversion.facts import read_facts
 from intel_spec.export.conversion.job import Job
 from intel_spec.export.planning.options import ExportOptions
@@ -202,7 +202,9 @@ def _pace(runner: Runner, budget: Budget) -> CostCurve:
     for tokens in 1, min(_PACING_TOKENS, runner.limits.context):
         budget.require(tokens * seconds[1])
         for _ in budget.paced(range(2), 0):  # the first may compile, or page the weights in
-            seconds[tokens] = timed(functools.partial(last_rows, runner, range(tokens), tokens))[1]
+            seconds[tokens] = seconds_of(
+                functools.partial(last_rows, runner, range(tokens), tokens)
+            )
     return CostCurve(seconds)
 
 

@@ -18,6 +18,7 @@ from intel_spec.kernels.weight_types import WeightType
 logger = logging.getLogger(__name__)
 
 PAGE_TOKENS = 32
+KEPT_TOKENS = 2 * PAGE_TOKENS  # of a prefix, in each of its files on disk
 LANES = 16
 AMX = "amx"
 INSTRUCTION_SETS = (AMX, "avx512_vnni", "avx_vnni", "avx512", "avx2")  # the fastest first

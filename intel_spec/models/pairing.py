@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from intel_spec.errors import UsageError
-from intel_spec.models.families import describe, describe_or_none
+from intel_spec.models.families import describe, describe_or_none, writes
 from intel_spec.models.families.config import UndescribedError
-from intel_spec.models.families.pipo import is_pipo
 from intel_spec.models.head_folders import as_draft_of
 from intel_spec.models.heads import is_head
 from intel_spec.models.sources import Source
@@ -71,7 +70,7 @@ def judge_pair(target: Source, draft: Source) -> Verdict:
             f"{draft.name} has another tokenizer than {target.name}: {len(differing)} ids differ, "
             f"and id {first} is {differing[first][1]!r} against {differing[first][0]!r}."
         )
-        if target.folder.is_encoder_decoder or _writes(target) != "tokens":
+        if target.folder.is_encoder_decoder or writes(target.folder.config) != "tokens":
             return Verdict("unusable", f"{facts} {_SAME_FAMILY}")
         return Verdict("needs translation", f"{facts} Its guesses are translated, with no flag.")
     counts = [len(each.vocabulary()) for each in (ours, theirs)]
@@ -93,7 +92,7 @@ def unfit_reason(source: Source) -> str | None:
         return f"{source.name} is a drafting head, which cannot run alone. Name it as the draft."
     if source.folder.is_encoder_decoder and source.folder.model_type not in ENCODER_DECODERS:
         return f"{source.name} is an encoder-decoder that is not supported. Use Whisper or T5."
-    if source.folder.model_type.startswith("sdar") or is_pipo(source.folder.config | config):
+    if writes(source.folder.config) != "tokens":
         try:
             describe(source.folder.config)
         except UndescribedError as reason:
@@ -138,14 +137,9 @@ def _is_first_eagle(draft: Source, target_config: Json) -> bool:
     )
 
 
-def _writes(source: Source) -> str:
-    description = describe_or_none(source.folder.config)
-    return description.writes if description else "tokens"
-
-
 def _other_manner(target: Source, draft: Source) -> str | None:
     """A diffusion model's draft must take the same steps."""
-    if "pairs" in (manners := (_writes(target), _writes(draft))):
+    if "pairs" in (manners := [writes(each.folder.config) for each in (target, draft)]):
         name = (target if manners[0] == "pairs" else draft).name
         return f"{name} is a PIPO model, which neither takes a draft nor is one. Run it alone."
     if "blocks" not in manners:

@@ -23,7 +23,7 @@ from intel_spec.models.storage.bundle import (
     describe_bundle,
     read_json,
 )
-from intel_spec.models.storage.contents import stamp, verify_weights
+from intel_spec.models.storage.contents import CHECKPOINT_FILES, stamp, verify_weights
 from intel_spec.models.storage.staging import recover
 from intel_spec.models.storage.writing import has_too_long_name
 
@@ -55,8 +55,7 @@ _BLOB = re.compile(r"sha256-[0-9a-f]{64}")  # a file in Ollama's store
 _MOST_LISTED = 30
 _TEMPLATES = f"{TEMPLATES_FOLDER}/*"
 _EXPORTED_FILES = ["openvino_*", f"{DRAFT_FOLDER}/*", _TEMPLATES]
-_CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
-_OTHER_WEIGHTS = [*_CHECKPOINT_FILES, "openvino_*.xml", MANIFEST]  # which win over GGUF files
+_OTHER_WEIGHTS = [*CHECKPOINT_FILES, "openvino_*.xml", MANIFEST]  # which win over GGUF files
 
 # How much of a GGUF model to download: only its header, its weights, or its projector too.
 Needs = Literal["header", "text", "images"]
@@ -97,7 +96,7 @@ class Source:
             self._download([*_EXPORTED_FILES, *self.folder.record.get("files", ())], True)
             verify_weights(self.folder)
             return
-        for pattern in _CHECKPOINT_FILES:
+        for pattern in CHECKPOINT_FILES:
             if self.listing and self.listing.find([pattern]):
                 self._download([pattern, _TEMPLATES], True)
                 return
@@ -111,7 +110,7 @@ class Source:
         """Counts those of a checkpoint's weights that are still to be downloaded."""
         if not (listing := self.listing):
             return 0
-        choices = (listing.find([pattern]) for pattern in _CHECKPOINT_FILES)
+        choices = (listing.find([pattern]) for pattern in CHECKPOINT_FILES)
         return listing.bytes_due(next(filter(None, choices), []))
 
     def open_folders(self) -> tuple[ModelFolder, ModelFolder | None]:

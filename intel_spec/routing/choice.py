@@ -112,6 +112,8 @@ def check_options_apply(target: Route, draft: Route | None) -> None:
         raise UsageError("VIA-SD judges the guesses of a whole draft model. Name one, or drop it.")
     if options.via_sd and target.info.needs_executor:
         raise UsageError(f"VIA-SD does not apply to a {target.info.form}. Drop it.")
+    if options.lossy_simsd and options.prefix_dir:
+        raise UsageError("Lossy SimSD reuses no prefixes. Drop it, or drop prefix_dir.")
     if options.lossy_simsd and not (draft and target.info.form == "diffusion model"):
         raise UsageError("SimSD needs a diffusion model and its draft. Name both, or drop it.")
 

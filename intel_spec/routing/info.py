@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from intel_spec.models.families import describe, scheme_of
+from intel_spec.models.families import describe, scheme_of, writes
 from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.families.schemes import Scheme
 from intel_spec.models.head_folders import BuiltInFolder
 from intel_spec.models.heads import is_head
-from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.description import Description, Writes
 from intel_spec.models.storage.bundle import Json, ModelFolder
 
 Storage = Literal["checkpoint", "IR", "safetensors", "GGUF", "float GGUF"]
@@ -26,7 +26,7 @@ Form = Literal[
     "head",
 ]
 # Those that write several tokens at a time, by what they write. Only the executor runs them.
-EXECUTOR_FORMS: dict[str, Form] = {"blocks": "diffusion model", "pairs": "PIPO model"}
+EXECUTOR_FORMS: dict[Writes, Form] = {"blocks": "diffusion model", "pairs": "PIPO model"}
 
 _QUANTIZED = re.compile(rb'element_type="(?:[ui][1-8]|nf4|f[48]e\w+)"')
 
@@ -56,7 +56,11 @@ class ModelInfo:
 
     @property
     def needs_executor(self) -> bool:
-        return self.form in EXECUTOR_FORMS.values()
+        return self.writes != "tokens"
+
+    @property
+    def writes(self) -> Writes:
+        return next((kind for kind, form in EXECUTOR_FORMS.items() if form == self.form), "tokens")
 
     @property
     def is_built_in(self) -> bool:
@@ -71,8 +75,8 @@ def read_info(folder: ModelFolder) -> ModelInfo:
         except UndescribedError as reason:
             undescribed = str(reason)
         else:
-            usual = "hybrid" if description.is_recurrent else form
-            form = EXECUTOR_FORMS.get(description.writes, usual)
+            form = "hybrid" if description.is_recurrent else form
+        form = EXECUTOR_FORMS.get(writes(folder.config), form)
     return ModelInfo(
         folder,
         _storage(folder),

@@ -30,7 +30,7 @@ _OTHERS = {
     "text": ("text for training", _KEY),
     "compiled": ("compiled graphs", r"[\w.-]+-(\d+\.\d+[\w.-]*|unknown)"),
     "slim": ("layers of VIA-SD", r"[0-9a-f]{24}\.json"),
-    "tuned": ("timings", rf"{_KEY}\.(json|txt)"),
+    "tuned": ("timings", rf"{_KEY}\.(json|txt|\w+\+\w+)"),
     "habits": ("habits of models", rf"{_KEY}\.json"),
     "listings": ("names of files", r"[0-9a-f]{40}\.json"),
     "verified": ("checksums", "[0-9a-f]{32}"),

@@ -107,7 +107,7 @@ def create_app(model: Any, options: ServerOptions, speculation: Mapping[str, Any
             allow_origins=origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["intel-spec-unenforced"],
+            expose_headers=["intel-spec-unenforced", "X-Audio-Warnings"],
         )
     return app
 

@@ -57,6 +57,7 @@ class Trainable(Protocol):
     weights: list[torch.Tensor]
     saved_dtype: torch.dtype
     epochs: int
+    keeps_best: bool  # whether the weights that did best in validation win over the last
 
     def rate_of(self, weight: torch.Tensor) -> float: ...
 
@@ -69,7 +70,7 @@ class Trainable(Protocol):
 class TrainableModel:
     """This is a draft whose layers are trained. Its embeddings and output matrix stay."""
 
-    epochs = 2
+    epochs, keeps_best = 2, True
 
     def __init__(self, model: PreTrainedModel) -> None:
         self.device, self.saved_dtype = training_device(), model.dtype

@@ -50,10 +50,11 @@ def teach(trainable: Trainable, lessons: Lessons, healing: Healing, state: Path)
             trainer.save(state)
             say(f"  {progress():4.0%}  step {record.steps}  validation acceptance {score:.3f}")
             saved_progress, saved_seconds = progress(), record.seconds
-    trainer.restore_best()
+    if trainable.keeps_best:
+        trainer.restore_best()
     after = trainer.acceptance_on(lessons.held_out)
     say(f"  held-out acceptance: {before:.3f} before healing, {after:.3f} after")
-    if record.best == record.start:
+    if trainable.keeps_best and record.best == record.start:
         say("  Healing did not help, so the draft keeps its weights.")
     return {
         "loss": healing.loss,

@@ -138,7 +138,7 @@ def test_a_bundle_remembers_that_its_draft_is_translated(
     assert (
         manifest_of(tmp_path)["format_version"],
         manifest_of(tmp_path)["draft"]["translated"],
-    ) == (3, True)
+    ) == (4, True)
     translated, options = load(tmp_path), {"max_new_tokens": 80, "num_assistant_tokens": 3}
     for sampling in {}, {"do_sample": True, "seed": 1}:
         ids, stats = new_ids(translated, [50, 60], **options, **sampling)

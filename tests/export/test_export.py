@@ -37,7 +37,7 @@ def earlier(bundle, tmp_path):
 
 def test_the_manifest_records_the_defaults(bundle, checkpoint):
     manifest = manifest_of(bundle)
-    assert manifest["format_version"] == 3
+    assert manifest["format_version"] == 4
     assert manifest["target"]["source"] == str(checkpoint())
     assert manifest["target"]["quantization"]["weight_format"] == "int8"
     assert manifest["draft"]["quantization"].items() >= {
@@ -307,3 +307,12 @@ def test_a_truncated_checkpoint_is_named(checkpoint, tmp_path, exporter, message
     with pytest.raises(ModelError, match=message):
         export_bundle(tmp_path / "out", model=source, exporter=exporter)
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("family", ["nemotron_h", "glm4_moe_lite", "qwen4_text"])
+def test_what_the_npu_cannot_run_is_refused_from_its_config(checkpoint, tmp_path, cli, family):
+    source = shutil.copytree(checkpoint(family), tmp_path / "source")
+    (source / "model.safetensors").write_bytes(b"")
+    status, _, errors = cli("export", "-m", source, "--device", "npu", tmp_path / "out")
+    assert status == 1
+    assert "which the NPU cannot run" in errors

@@ -48,7 +48,7 @@ def test_check_export_and_generate_take_a_head_as_any_draft(cli, checkpoint, hea
     assert cli("export", "-m", checkpoint(), "--draft-model", head, bundle)[0] == 0
     manifest = manifest_of(bundle)
     assert (manifest["format_version"], manifest["draft"]["quantization"]["weight_format"]) == (
-        3,
+        4,
         "int4",
     )
     assert manifest["report"]["draft_step_seconds"] > 0 <= manifest["report"]["acceptance"] < 0.2

@@ -94,7 +94,7 @@ def test_native_kernels_give_the_plain_logits_bit_for_bit(native, options):
 
 def test_the_bundle_has_a_format_that_older_releases_refuse(t5_bundle, native, tmp_path):
     native.save_pretrained(tmp_path)
-    assert manifest_of(t5_bundle)["format_version"] == manifest_of(tmp_path)["format_version"] == 3
+    assert manifest_of(t5_bundle)["format_version"] == manifest_of(tmp_path)["format_version"] == 4
     assert load(tmp_path).generate([TEXTS[0]]).equal(native.generate([TEXTS[0]]))
 
 

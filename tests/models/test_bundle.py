@@ -111,7 +111,7 @@ def test_a_head_id_out_of_range_is_named(checkpoint, noisy_draft, tmp_path, back
         load(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_bundle_of_an_earlier_format_opens(bundle, tmp_path, version):
     old = shutil.copytree(bundle, tmp_path / "old")
     manifest = manifest_of(old) | {"format_version": version}

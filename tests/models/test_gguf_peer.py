@@ -27,9 +27,9 @@ from support.built_in import BUILT_IN, save_with_head
 from support.checks import FINE, assert_equal_up_to_a_near_tie, mean_kl, median_kl, open_runner
 from support.gguf_dense import rounded, write
 from support.heads import first_logits, relative_error
+from support.manners import DIFFUSING
 from support.replies import SCHEMAS, parsed, read_reply
 from support.syntaxes import ARGUMENTS
-from support.manners import DIFFUSING
 from support.syntaxes import FAMILIES as REPLIES
 from support.tiny import byte_tokenizer, tiny_model
 from support.vision import chat_about, greedy_tokens, picture, save_seeing

@@ -12,7 +12,9 @@ from intel_spec import IntelSpecError, Session
 from intel_spec.decoding.runner import Feed
 from intel_spec.engines.base.conformance import logits_of
 from intel_spec.models.families import FAMILIES, describe
+from intel_spec.models.families.config import UndescribedError
 from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.models.storage.positions import context_of
 from support.checks import NPUW_ON_CPU, assert_accepted_and_rejected, mean_kl, open_runner
 from support.manners import DIFFUSING
 from support.tiny import save_checkpoint
@@ -178,3 +180,13 @@ def test_reading_again_may_be_interrupted(phi, exported, monkeypatch):
 def test_static_shapes_end_at_longropes_boundary(phi):
     with pytest.raises(IntelSpecError, match=f"context of {SHORT}"):
         Session(phi[0], backend="torch").generate(TOKENS[:SHORT])
+
+
+def test_rope_scaling_wins_over_rope_parameters_everywhere(checkpoint):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
+    config = ModelFolder(checkpoint()).config | {"max_position_embeddings": 2048}
+    assert config["rope_parameters"]
+    assert context_of(config | {"rope_scaling": yarn}) == 8192
+    scaled = {"rope_scaling": yarn | {"mscale": 1.0, "mscale_all_dim": 1.0}}
+    with pytest.raises(UndescribedError, match="rope_scaling"):
+        describe(ModelFolder(checkpoint("glm4_moe_lite")).config | scaled)

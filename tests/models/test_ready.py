@@ -76,7 +76,7 @@ def test_a_split_ir_sees_and_becomes_a_bundle(tmp_path):
     model, processor = save_seeing(tmp_path / "source", "qwen3_5")
     ready = write_ready(tmp_path / "source", tmp_path / "ready", "image-text-to-text", 32)
     bundle = export_bundle(tmp_path / "out", model=ready, report=False)
-    assert manifest_of(bundle)["format_version"] == 3
+    assert manifest_of(bundle)["format_version"] == 4
     expected = greedy_tokens(model, processor, chat := chat_about(picture()), 12)[1]
     assert Session(bundle).generate(chat, max_new_tokens=12).token_ids == expected
 

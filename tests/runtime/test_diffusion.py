@@ -1,5 +1,8 @@
 """Block diffusion and SimSD. tests/vendors/sdar_makers.py holds both to their makers' code."""
 
+import json
+import shutil
+
 import numpy as np
 import openvino as ov
 import pytest
@@ -113,7 +116,8 @@ def test_each_strategy_reveals_its_own_masks(strategy, steps, places):
 @pytest.mark.parametrize("steps", [4, 3])
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_exact_simsd_gives_the_ids_of_plain_decoding(session, strategy, steps, sampling):
-    options = sampling | {"remasking_strategy": strategy, "denoising_steps": steps}
+    options = sampling | {"remasking_strategy": strategy}
+    options |= {"eb_threshold": steps} if "entropy" in strategy else {"denoising_steps": steps}
     plain = session.generate(PROMPT, max_new_tokens=50, speculate=False, **options)
     fast = session.generate(PROMPT, max_new_tokens=50, **GUESSING, **options)
     assert fast.token_ids == plain.token_ids == ids(session, **options)
@@ -132,6 +136,36 @@ def test_larger_blocks_under_a_bounded_cache(tmp_path, exported, block):
     with Session(source, draft_model=source, cache_size=0.0012) as session:
         options = {"prompt": TOKENS[:200], "max_new_tokens": 130}
         assert ids(session, **options, **GUESSING) == ids(session, **options, speculate=False)
+
+
+def test_a_context_of_less_than_two_blocks(tmp_path, exported):
+    source = exported(save_sdar(tmp_path, 64))
+    with Session(source, draft_model=source, max_context=65) as session:
+        assert ids(session, **GUESSING) == ids(session, speculate=False)
+        assert len(ids(session)) == 65 - len(PROMPT)
+
+
+@pytest.mark.parametrize("is_lossy", [False, True])
+def test_losing_its_slot_after_any_round_changes_nothing(pair, is_lossy):
+    with Session(**pair, lossy_simsd=is_lossy) as session:
+        due, models = ids(session, TOKENS[:20]), session.models.pair()
+        loop, request = (
+            models.new_loop(),
+            session.requests.build(TOKENS[:20], {"max_new_tokens": 50}),
+        )
+        generation, rounds = loop.add(request.task(models)), 0
+        while loop.active:
+            loop.step()
+            if (rounds := rounds + 1) % 3 == 1:
+                loop.vacate()
+        assert generation.new_tokens == due
+
+
+def test_a_checkpoints_own_penalty_yields(pair, session, tmp_path, caplog):
+    folder = shutil.copytree(pair["model_id"], tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"repetition_penalty": 1.1}))
+    assert ids(Session(folder, **FINE)) == ids(session)
+    assert "repetition_penalty=1.1" in caplog.text
 
 
 def test_a_batch_and_a_reused_prefix_change_nothing(session):
@@ -179,6 +213,7 @@ def test_the_published_form_is_marked_and_keeps_to_itself(pair, session, samplin
         ({"assistant_early_exit": 1}, "does not apply to this diffusion model"),
         ({"denoising_steps": 5}, "only 4 masks"),
         ({"eb_threshold": 0.2}, "needs the remasking_strategy entropy_bounded"),
+        ({"remasking_strategy": "entropy_bounded", "denoising_steps": 2}, "Drop denoising_steps"),
         ({"pipo_conf_threshold": 0.2}, "is for a PIPO model"),
     ],
 )
@@ -189,17 +224,20 @@ def test_what_needs_single_tokens_is_refused(session, options, message):
 
 def test_nothing_runs_it_as_a_causal_model(source, pair, session, tmp_path):
     llama = save_checkpoint(tmp_path / "llama")
-    odd = save_sdar(tmp_path / "odd")
+    odd, later = save_sdar(tmp_path / "odd"), shutil.copytree(pair["model_id"], tmp_path / "later")
     edit_config(odd, block_size=5)
+    edit_config(later, unheard_of=2)
     for attempt, message in [
         (lambda: Session(source, kernels="stock"), "only on the native kernels"),
         (lambda: Session(source, weight_format="fp32"), "export it as int8 or int4"),
         (lambda: Session(source, draft_model=llama), "same block_size"),
         (lambda: Session(llama, draft_model=source), "same block_size"),
         (lambda: Session(source, lossy_simsd=True), "needs a diffusion model and its draft"),
+        (lambda: Session(later), "Only the executor.*unheard_of"),
         (lambda: Session(odd), "block_size=5"),
         (lambda: Session(llama).generate([1], denoising_steps=2), "is for a diffusion model"),
         (lambda: export_bundle(tmp_path / "out", model=source, device="npu"), "native kernels"),
+        (lambda: export_bundle(tmp_path / "out", model=source, exporter="optimum"), "no exporter"),
         (lambda: SpeculativeModelForCausalLM.from_pretrained(pair["model_id"]), "Use Session"),
         (lambda: session.models.pair().new_loop().add(Task([1], 1)), "writes blocks"),
     ]:

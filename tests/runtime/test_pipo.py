@@ -112,9 +112,13 @@ def test_int4_runs_it_too(source, exported):
 def test_it_is_a_model_of_its_own(source, session, tmp_path):
     llama, gated = save_checkpoint(tmp_path / "llama"), save_pipo(tmp_path / "gated")
     edit_config(gated, compressor_type="gated")
+    training = {"model": llama, "train_pipo": True, "heal_tokens": 9}
     for attempt, message in [
         (lambda: Session(source, draft_model=llama), "neither takes a draft nor is one"),
         (lambda: Session(llama, draft_model=source), "neither takes a draft nor is one"),
+        (lambda: Session(source, draft_model="self"), "neither takes a draft nor is one"),
+        (lambda: export_bundle(tmp_path / "out", **training, exporter="optimum"), "no exporter"),
+        (lambda: export_bundle(tmp_path / "out", **training, full_report=True), "does not apply"),
         (lambda: Session(source, kernels="stock"), "only on the native kernels"),
         (lambda: Session(gated), "compressor_type='gated'"),
         (lambda: session.generate([1], prediction=[1]), "does not apply to this PIPO model"),

@@ -24,8 +24,8 @@ from support.manners import MASK, STRATEGIES, save_sdar, with_weights_of
 
 TOKENS = np.random.default_rng(0).integers(3, 259, 40).tolist()
 SDAR, SIMSD = (Path(os.environ[name]) for name in ("SDAR", "SIMSD"))
-# Their entropy is that of the sampled tokens along the block, one number for all of its places. That
-# branch also lacks the array in which it marks its choice.
+# Their entropy is that of the sampled tokens along the block, one number for all of its places.
+# That branch also lacks the array in which it marks its choice.
 BROKEN_ENTROPY = "entropies = -(x0_p.clamp_min(eps) * (x0_p.clamp_min(eps)).log()).sum(dim=-1)"
 MENDED_ENTROPY = (
     "entropies = torch.distributions.Categorical(logits=logits).entropy(); "
@@ -102,6 +102,8 @@ def test_the_ids_under_each_strategy(models, monkeypatch, strategy, length, step
     due = code["block_diffusion_generate"](
         models[2], prompt, MASK, 40, 4, eb_threshold=0.35, **options
     )
+    if strategy == "entropy_bounded":
+        del options["denoising_steps"]
     with Session(models[0], **FINE) as session:
         answer = session.generate(TOKENS[:length], max_new_tokens=40, **options)
     assert answer.token_ids == due[0, length : length + 40].tolist()

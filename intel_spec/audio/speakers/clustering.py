@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cut_tree, linkage
 
-from intel_spec.audio.options import MAX_SPEAKERS
+from intel_spec.audio.options import MAX_SPEAKERS, RATE
 from intel_spec.audio.recording import Recording
 from intel_spec.audio.speakers.activity import VoiceActivity
-from intel_spec.audio.speakers.labels import RATE, Turn
+from intel_spec.audio.speakers.labels import Turn
 from intel_spec.audio.speakers.voices import MOMENT, VoiceEncoder, Voices, unit
 
 Labels = NDArray[np.intp]

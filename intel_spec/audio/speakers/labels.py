@@ -13,8 +13,6 @@ from intel_spec.audio.recording import Recording
 from intel_spec.audio.transcript import Segment, Word
 from intel_spec.errors import UsageError
 
-RATE = 16_000
-
 
 class Turn(NamedTuple):
     """A turn is the seconds in which one speaker talks."""

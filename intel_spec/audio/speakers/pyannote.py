@@ -5,8 +5,9 @@ import os
 
 import torch
 
+from intel_spec.audio.options import RATE
 from intel_spec.audio.recording import Recording
-from intel_spec.audio.speakers.labels import RATE, Turn
+from intel_spec.audio.speakers.labels import Turn
 from intel_spec.errors import ModelError, UsageError, summarize
 
 

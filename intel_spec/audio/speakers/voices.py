@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from transformers.audio_utils import mel_filter_bank
 
+from intel_spec.audio.options import RATE
 from intel_spec.audio.recording import Samples
 from intel_spec.audio.speakers.activity import EXACT, packaged_file
-from intel_spec.audio.speakers.labels import RATE
 
 Voices = NDArray[np.float32]  # [moment, element], each of length 1
 

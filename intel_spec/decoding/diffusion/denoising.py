@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, assert_never
+from typing import assert_never
 
 import numpy as np
 
 from intel_spec.decoding.drafter import DraftRequest
 from intel_spec.decoding.runner import Logits, NotFiniteError, is_finite
 from intel_spec.decoding.sampling import Filters
+from intel_spec.decoding.settings import Strategy
 from intel_spec.decoding.verification import Guess, Rule
-
-Strategy = Literal[
-    "sequential", "low_confidence_static", "low_confidence_dynamic", "entropy_bounded"
-]
 
 
 @dataclass(frozen=True)
@@ -101,3 +98,4 @@ class BlockRequest(DraftRequest):
     denoising: Denoising
     state: BlockState
     end: int  # no block that starts here or later is wanted
+    copies: bool  # whether the target's pass will grow by a copy of the block for each step

@@ -18,6 +18,8 @@ from intel_spec.decoding.verification import Origin
 class BlockGeneration(Generation):
     """This commits a block at a time. The pass that begins a block also caches the one before."""
 
+    _copies_blocks = True
+
     def __init__(self, denoising: Denoising, task: Task, limits: Limits, model_name: str) -> None:
         super().__init__(task, limits, model_name)
         self._denoising = denoising
@@ -47,7 +49,8 @@ class BlockGeneration(Generation):
             scope=task.scope,
             denoising=self._denoising,
             state=state,
-            end=self._end_of_guesses(),
+            end=self._max_length if self._copies_blocks else state.start + 1,
+            copies=self._copies_blocks,
         )
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
@@ -92,7 +95,6 @@ class BlockGeneration(Generation):
             if state in copies:
                 copy = copies[state]
                 self._guessed.update(state.start + place for place in step.revealed)
-                self.stats.accepted_tokens += len(step.revealed)
             if state.is_whole:
                 self._write(state.ids(0)[len(self.tokens) - state.start :])
             if state not in copies:
@@ -104,6 +106,7 @@ class BlockGeneration(Generation):
     def _write(self, tokens: Sequence[int]) -> None:
         for token in tokens:
             origin: Origin | None = "model" if len(self.tokens) in self._guessed else None
+            self.stats.accepted_tokens += origin is not None
             self._append(token, origin)
             self._ask_stop()
             if self.finish_reason:
@@ -132,9 +135,6 @@ class BlockGeneration(Generation):
 
     def _blocks(self, start: int, end: int) -> Ids:
         return grid(start, end, self._denoising.size)
-
-    def _end_of_guesses(self) -> int:
-        return self._max_length
 
 
 def steps_of(draft: Draft) -> list[Step]:

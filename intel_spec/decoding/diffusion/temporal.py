@@ -14,6 +14,7 @@ from intel_spec.decoding.diffusion.exact import BlockGeneration, steps_of
 from intel_spec.decoding.diffusion.feeds import with_copies
 from intel_spec.decoding.drafter import Draft
 from intel_spec.decoding.generation import Round, Task
+from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.runner import Feed, Ids, Limits, NotFiniteError, is_finite
 from intel_spec.decoding.verification import Guess
 
@@ -21,10 +22,20 @@ from intel_spec.decoding.verification import Guess
 class TemporalGeneration(BlockGeneration):
     """Its blocks end where its rounds did, so no other sequence may use its cache."""
 
+    _copies_blocks = False
+
     def __init__(self, denoising: Denoising, task: Task, limits: Limits, model_name: str) -> None:
         super().__init__(denoising, task, limits, model_name)
         length = len(self.tokens)
         self._ends = [*range(denoising.size, length, denoising.size), length]  # of its blocks
+
+    @property
+    def fresh(self) -> int:
+        return 1
+
+    def seat(self, lease: Lease) -> None:
+        super().seat(lease)
+        lease.cached = max(end for end in (0, *self._ends) if end <= lease.cached)
 
     def feed(self, draft: Draft, most: int | None) -> Feed:
         assert self.lease
@@ -52,7 +63,6 @@ class TemporalGeneration(BlockGeneration):
             if not guess or tokens[-1] != guess.token:
                 break
             self._guessed.add(start + place)
-            self.stats.accepted_tokens += 1
         self._write(tokens)
         self._ends.append(len(self.tokens))
         self._state = self._first_state()
@@ -73,6 +83,3 @@ class TemporalGeneration(BlockGeneration):
 
     def _blocks(self, start: int, end: int) -> Ids:
         return np.searchsorted(self._ends, np.arange(start, end), "right")
-
-    def _end_of_guesses(self) -> int:
-        return len(self.tokens) + 1

@@ -52,6 +52,7 @@ class CostAware:
     def __init__(self, experience: Experience, looks_up: bool = True) -> None:
         self.looks_up = looks_up
         self._known = experience
+        self._recent = max(1, RECENT_TOKENS // experience.check.stride)  # as backlogs count
         self._recent_hits = Tally()
         self._tokens = self._seconds = 0.0  # in recent rounds, by the cost curves
         self._draft_seconds = 0.0  # in this round
@@ -75,7 +76,7 @@ class CostAware:
             values[reading] = self._value(length, room, alive, helped, True, True)
         source = max(values, key=values.__getitem__)
         if source is None and not length and backlog and self._start_probe(backlog, situation):
-            source = "model" if backlog <= RECENT_TOKENS else "recent"
+            source = "model" if backlog <= self._recent else "recent"
         if source in ("model", "recent") and not (self._block() and self._draft_seconds):
             self._draft_seconds += self._step()
         return source
@@ -175,10 +176,10 @@ class CostAware:
         )
         saving = min(remaining, _HORIZON) * (min(plain, 1 / self._price()) - fastest)
         gains: dict[Action | None, float] = {None: opening, "model": saving - reading(backlog)}
-        if situation.batch > 1 and backlog > _LONGEST_SHARED_READING:
+        if situation.batch > 1 and backlog * reading.stride > _LONGEST_SHARED_READING:
             del gains["model"]
-        if backlog > RECENT_TOKENS:
-            gains["recent"] = _RECENT_WORTH * saving - reading(RECENT_TOKENS)
+        if backlog > self._recent:
+            gains["recent"] = _RECENT_WORTH * saving - reading(self._recent)
         return max(gains, key=gains.__getitem__)
 
     def _opening(self, situation: Situation) -> float:
@@ -186,7 +187,7 @@ class CostAware:
 
     def _start_probe(self, backlog: int, situation: Situation) -> bool:
         known = self._known
-        reading = known.draft(min(backlog, RECENT_TOKENS)) if known.draft else 0.0
+        reading = known.draft(min(backlog, self._recent)) if known.draft else 0.0
         budget = min(known.probe_seconds, _PROBE_ANSWER_SHARE * self._answer_seconds)
         checking = self._check(1) - self._check(0)
         self._probing = budget >= self._opening(situation) + reading + checking

@@ -92,6 +92,12 @@ class TimedRunner:
         return logits
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
 def probe(
     runners: Sequence[Runner], lengths: Sequence[int], repeats: int, prompt: Sequence[int] = (0,)
 ) -> list[CostCurve]:

@@ -77,8 +77,7 @@ class HeadGuesser(Guesser):
     def release(self, sequence: Hashable) -> None:
         progress = self._progress.pop(sequence, None)
         if progress and (lease := progress.lease):
-            self.prefixes.give_back(lease)
-            self.prefixes.end(lease.scope)
+            self.prefixes.finish(lease)
 
     @abc.abstractmethod
     def _reaches(self, request: DraftRequest, draft: Draft) -> bool:

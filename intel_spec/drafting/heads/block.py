@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from intel_spec.decoding.drafter import Draft, DraftRequest
 from intel_spec.decoding.head_runner import Outcome, Rows
+from intel_spec.decoding.runner import sigmoid
 from intel_spec.drafting.heads.base import HeadGuesser, after
 from intel_spec.drafting.model import LaterLogits, guesses_from
 
@@ -39,5 +40,5 @@ class BlockGuesser(HeadGuesser):
         )
         if not (guesses and own.states.size):
             return guesses
-        chance = (1 + math.tanh(own.states.item() / 2)) / 2  # a sigmoid that cannot overflow
+        chance = sigmoid(own.states.item())
         return [replace(guesses[0], confidence=0.0 if math.isnan(chance) else chance)]

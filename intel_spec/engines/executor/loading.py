@@ -44,7 +44,7 @@ def load_on_executor(
     variant = (output_ids, "as a draft") if route.drafts else output_ids
     packed = _pack([folder], description, route, variant, plan)
     context = min(folder.context, options.max_context or folder.context)
-    writes = description.writes
+    writes = route.info.writes
     limits = Limits(context, description.vocabulary, slots=options.max_batch, writes=writes)
     limits = replace(limits, trees=writes == "tokens", short_context=folder.short_context)
     seats = seats_for(threads := options.threads or threads_for(packed.blob.size))

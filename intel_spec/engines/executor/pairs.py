@@ -3,7 +3,7 @@
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from intel_spec.decoding.pairs import SecondWriter, unpack
+from intel_spec.decoding.pairs import PairsWith, SecondWriter, unpack
 from intel_spec.decoding.prefixes import PrefixCache
 from intel_spec.decoding.runner import Feed, Limits
 from intel_spec.engines.executor.cache import ExecutorCache
@@ -35,14 +35,6 @@ class _SecondLayer(Description):
         return max(self.backbone.attentions)
 
 
-@dataclass(frozen=True)
-class _PairsWith:
-    tokens: Container[int]
-
-    def __contains__(self, pair: object) -> bool:
-        return isinstance(pair, int) and any(token in self.tokens for token in unpack(pair))
-
-
 class PairRunner(ExecutorRunner):
     """Each of the tokens that it is fed is a packed pair."""
 
@@ -53,13 +45,19 @@ class PairRunner(ExecutorRunner):
         super().__init__(model, limits, ExecutorCache(whole, cache_format), taps)
         edges = whole.embedding, (pairing.block,), pairing.final_norm, whole.output
         layer = replace(model, description=_SecondLayer(*edges, backbone=whole))
-        runner = ExecutorRunner(layer, limits, ExecutorCache(layer.description, cache_format))
+        self._second = runner = ExecutorRunner(
+            layer, limits, ExecutorCache(layer.description, cache_format)
+        )
         self.writer = SecondWriter(self, runner, PrefixCache(runner), pairing.pad)
         token_bytes = self.limits.token_bytes + runner.limits.token_bytes
         self.limits = replace(self.limits, token_bytes=token_bytes)
 
+    def limit_cache(self, tokens: int) -> None:
+        super().limit_cache(tokens)
+        self._second.limit_cache(tokens)
+
     def remember_after(self, tokens: Collection[int]) -> None:
-        self.cache.policy.turn_ends = _PairsWith(tokens)
+        self.cache.policy.turn_ends = PairsWith(tokens, tokens)
 
     def _lay_out(self, pieces: Sequence[Feed]) -> dict[str, list[int]]:
         layout = super()._lay_out(pieces)

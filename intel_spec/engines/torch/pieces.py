@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intel_spec.decoding.runner import Feed, Ids
+from intel_spec.decoding.runner import Feed, Ids, ancestors
 from intel_spec.engines.torch.shapes import Shape
 
 
@@ -39,10 +39,7 @@ class Piece:
         positions, own = np.arange(bucket), slice(start, start + self.end)
         if parents is None:
             return positions[own][rows], positions[own][rows, None] - positions
-        follows = np.eye(self.end, dtype=bool)
-        for node, parent in enumerate(parents[: self.end]):
-            if parent >= 0:
-                follows[node] |= follows[parent]
+        follows = ancestors(parents[: self.end])
         positions[own] = start + follows.sum(axis=1) - 1
         ages = positions[own][rows, None] - positions
         ages[:, own][~follows[rows]] = -1

@@ -84,11 +84,6 @@ class Budget:
             sys.setprofile(None)
 
 
-def timed(work: Callable[[], Item]) -> tuple[Item, float]:
-    started = clock()
-    return work(), clock() - started
-
-
 def _can_stop_at(frame: FrameType) -> bool:
     """Other libraries, and whatever cleans up, run to their ends."""
     name, caller = frame.f_code.co_name, frame.f_back.f_code.co_name if frame.f_back else ""

@@ -175,6 +175,11 @@ class Job:
 
     def _check_optimum(self, reason: str) -> None:
         cause = f"{self.source.name} has to go through optimum-intel, since {reason}."
+        if (info := read_info(self.source.folder)).needs_executor:
+            raise UsageError(
+                f"{cause} That cannot export a {info.form}. Name a checkpoint in safetensors, and "
+                "no exporter."
+            )
         if self.adapter or self.exporter == "direct":
             flag = "--adapter" if self.adapter else "--exporter direct"
             raise UsageError(f"{cause} {flag} needs the direct exporter, so drop it.")

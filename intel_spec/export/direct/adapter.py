@@ -10,7 +10,7 @@ from pathlib import Path
 from intel_spec.errors import UsageError
 from intel_spec.export.base.soundness import check_weights
 from intel_spec.export.direct.lora_config import MERGE_ELSEWHERE, LoraConfig
-from intel_spec.models.families.pipo import MAKERS_PAD, PAD_KEY
+from intel_spec.models.families.pipo import ADDED, MAKERS_PAD, PAD_KEY, config_entries
 from intel_spec.models.readers.names import usual_name
 from intel_spec.models.readers.safetensors import read_tensors
 from intel_spec.models.readers.tensors import FLOAT_KINDS, Floats, Tensor
@@ -20,7 +20,7 @@ from intel_spec.models.storage.contents import checksum
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
-_WHOLE = re.compile(r"(?:base_model\.model\.)?((?:compressor|mtp|confidence_head)\..+)")
+_WHOLE = re.compile(rf"(?:base_model\.model\.)?((?:{'|'.join(ADDED)})\..+)")
 _COMPRESSOR = re.compile(r"(?:base_model\.model\.)?compressor\.(\w+)\.")
 
 
@@ -71,7 +71,7 @@ class Adapter:
         if not (kind := next((each[1] for each in found if each), None)):
             return {}
         pad = read_json(self.folder / CONFIG).get(PAD_KEY, MAKERS_PAD)
-        return {"compressor_type": kind, PAD_KEY: pad}
+        return config_entries(kind, pad)
 
     def applied_to(self, source: Source) -> Source:
         """PIPO's adapter makes another kind of model, whose config says so."""

@@ -31,6 +31,7 @@ from intel_spec.models.readers.stacks import SCALES, alternate
 from intel_spec.models.readers.tensors import Tensor, map_open_file
 from intel_spec.models.sources import Source
 from intel_spec.models.storage.bundle import ModelFolder
+from intel_spec.routing.info import read_info
 
 _ALIGNMENT = 64
 
@@ -39,7 +40,8 @@ def describe_source(source: Source) -> Description:
     """Needs no weights."""
     if source.head:
         return source.head
-    if source.trusted and "auto_map" in source.folder.config:
+    has_own_code = source.trusted and "auto_map" in source.folder.config
+    if has_own_code and not read_info(source.folder).needs_executor:
         raise UndescribedError("its own code is to run")
     return describe(source.folder.config)
 

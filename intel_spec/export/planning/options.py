@@ -31,8 +31,8 @@ from intel_spec.options import (
 
 AUTO = "auto"
 
-_METHODS = ("awq", "scale_estimation", "gptq")  # which calibrate on text
-_UNREFINED = ("group_size", "ratio", *_METHODS)  # which settle each matrix's precision themselves
+METHODS = ("awq", "scale_estimation", "gptq")  # which calibrate on text
+_UNREFINED = ("group_size", "ratio", *METHODS)  # which settle each matrix's precision themselves
 
 # Of each pair, one at most may be given.
 EXCLUSIVE = (
@@ -195,7 +195,7 @@ class ExportOptions(OptionGroup):
         return quantization.needs_text or bool(self.dataset and quantization.ratio is not None)
 
     def calibrating_flags(self) -> list[str]:
-        names = self.given(*(each + name for each in ("", "draft_") for name in _METHODS))
+        names = self.given(*(each + name for each in ("", "draft_") for name in METHODS))
         ratios = self.given("ratio", "draft_ratio") if self.dataset else []
         flags = map(flag, names + self.given("quant_mode"))
         return [*flags, *(f"{flag(name)} with --dataset" for name in ratios)]

@@ -12,14 +12,15 @@ from intel_spec.export.base.resources import PROCESS_BYTES, check_resources
 from intel_spec.export.conversion.facts import Facts, read_facts
 from intel_spec.export.conversion.job import Job, spare_small_target
 from intel_spec.export.direct.adapter import Adapter, PairedFolder
-from intel_spec.export.planning.options import AUTO, ExportOptions
+from intel_spec.export.planning.options import AUTO, METHODS, ExportOptions
 from intel_spec.hardware.profiles import TORCH, backends_of
 from intel_spec.models.families import describe_or_none
-from intel_spec.models.families.pipo import MAKERS_PAD, PAD_KEY
+from intel_spec.models.families.pipo import MAKERS_PAD, config_entries
 from intel_spec.models.head_folders import as_draft_of, find_built_in
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.layers.feed_forward import Experts
 from intel_spec.models.pairing import check_pair, unfit_reason
+from intel_spec.models.readers.safetensors import has_safetensors
 from intel_spec.models.sources import SELF, Source, find_source
 from intel_spec.options import flag
 from intel_spec.progress import say
@@ -97,7 +98,7 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
         require_full_install("Pruning or healing a draft")
     named = options.given_quantization("") + options.given("adapter")
     pad = _plan_pipo(options, source) if options.train_pipo else None
-    options = replace(options, report=False) if options.train_pipo else options
+    options = _without_report(options, "a PIPO model") if options.train_pipo else options
     quantization = options.target_quantization
     if not options.given_quantization(""):
         quantization = spare_small_target(source, quantization, options.kind())
@@ -123,6 +124,7 @@ def make_plan(options: ExportOptions, destination: Path) -> Plan:
 def _find_draft(options: ExportOptions, target: Source) -> tuple[Source | None, bool]:
     """Also says whether it has another tokenizer."""
     if options.draft_model == SELF:
+        check_pair(target, target)
         return target.as_own_draft(), False
     if options.draft_model:
         draft = find_source(options.draft_model, target.trusted, needs="text")
@@ -160,9 +162,18 @@ def _plan_pipo(options: ExportOptions, target: Source) -> int:
     pad = MAKERS_PAD if MAKERS_PAD in tokenizer.controls else max(unused, default=None)
     if pad is None:
         raise UsageError(f"{target.name} has no spare control token to pad pairs. Add one.")
-    additions = {"compressor_type": "linear", PAD_KEY: pad}
+    additions = config_entries("linear", pad)
     paired = replace(target, folder=PairedFolder(folder.path, additions=additions))
-    Job.plan(paired, options.target_quantization, options.kind(), backends_of(options.kind())[0])
+    Job.plan(
+        paired,
+        options.target_quantization,
+        options.kind(),
+        backends_of(options.kind())[0],
+        options.exporter,
+    )
+    target.download_weights()
+    if not has_safetensors(folder.path):
+        raise UsageError(f"--train-pipo needs safetensors. Save {target.name} in that format.")
     if flags := options.calibrating_flags():
         raise UsageError(f"{flags[0]} does not apply to a PIPO model. Drop it.")
     return pad
@@ -171,7 +182,7 @@ def _plan_pipo(options: ExportOptions, target: Source) -> int:
 def _check_for_head(options: ExportOptions, target: Source, head: DraftHead) -> None:
     kinds = options.kind(), options.kind("draft_")
     check_head_places("The draft", *((kind, backends_of(kind)[0]) for kind in kinds))
-    names = ["prune_layers", "drop_layers", "draft_awq", "draft_scale_estimation", "draft_gptq"]
+    names = ["prune_layers", "drop_layers", *(f"draft_{name}" for name in METHODS)]
     if options.dataset:
         names.append("draft_ratio")
     if not options.train_head:
@@ -193,10 +204,9 @@ def _check_without_text(options: ExportOptions, target: Source, translates: bool
     model = f"a {info.form}" if info.needs_executor else "an encoder-decoder"
     if not (has_no_text or translates):
         return options
-    methods = ("awq", "scale_estimation", "gptq")
-    names = [*_SURGERY, "draft_vocab_size", *(f"draft_{name}" for name in methods)]
+    names = [*_SURGERY, "draft_vocab_size", *(f"draft_{name}" for name in METHODS)]
     if has_no_text:
-        names += [*methods, "quant_mode", "dataset", "train_head", "train_pipo"]
+        names += [*METHODS, "quant_mode", "dataset", "train_head", "train_pipo"]
     elif options.dataset:
         names.append("draft_ratio")
     else:
@@ -206,9 +216,15 @@ def _check_without_text(options: ExportOptions, target: Source, translates: bool
         raise UsageError(f"{flag(given[0])} does not apply to {kind}. Drop it.")
     if not has_no_text:
         return options
+    return replace(_without_report(options, model), prune_layers=0 if options.draft_model else None)
+
+
+def _without_report(options: ExportOptions, model: str) -> ExportOptions:
+    if options.full_report:
+        raise UsageError(f"--full-report does not apply to {model}. Drop it.")
     if options.report:
         say(f"{model[0].upper()}{model[1:]} gets no report.")
-    return replace(options, report=False, prune_layers=0 if options.draft_model else None)
+    return replace(options, report=False)
 
 
 def _check_prunable(draft: Source) -> None:
@@ -305,6 +321,7 @@ def _check_room(plan: Plan, destination: Path) -> None:
     if plan.options.train_pipo:
         facts = plan.target.facts
         memory["Training PIPO"] = _PIPO_BYTES * (facts.layer_weights + facts.other_weights)
+        cached += memory["Training PIPO"]  # its saved state, and the floats that it merges into
     check_resources(
         memory, {cache_root(): cached, destination: weights}, plan.options.resource_check
     )

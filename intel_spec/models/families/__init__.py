@@ -24,7 +24,7 @@ from intel_spec.models.families import (
 )
 from intel_spec.models.families.config import Config, UndescribedError
 from intel_spec.models.families.schemes import Scheme, read_scheme
-from intel_spec.models.layers.description import Description
+from intel_spec.models.layers.description import Description, Writes
 from intel_spec.models.storage.bundle import Json
 
 FAMILIES: dict[str, Callable[[Config], Description]] = {
@@ -80,6 +80,8 @@ def language_config(entries: Json) -> Json:
     """Gives the config of the language model, which a model that sees has nested."""
     usual, nested = _NESTING.get(str(entries.get("model_type"))), entries.get("text_config")
     if usual and isinstance(nested, dict):
+        if pipo.is_pipo(entries):
+            usual = usual | {"compressor_type": "linear"}
         return usual | nested | {name: entries[name] for name in _OUTER if name in entries}
     return entries
 
@@ -112,6 +114,13 @@ def describe_or_none(entries: Json) -> Description | None:
 def scheme_of(entries: Json) -> Scheme | None:
     """Says how a checkpoint is quantized. It raises UnreadableSchemeError, as `describe` does."""
     return read_scheme(language_config(entries))
+
+
+def writes(entries: Json) -> Writes:
+    """This holds even for a config that no family accepts, which then nothing else may run."""
+    if pipo.is_pipo(language_config(entries)):
+        return "pairs"
+    return "blocks" if FAMILIES.get(str(entries.get("model_type"))) in sdar.BOTH else "tokens"
 
 
 def is_recurrent(entries: Json) -> bool:

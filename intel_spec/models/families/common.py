@@ -59,7 +59,10 @@ class Parts:
         """Gives the parts of one matrix. A GGUF file holds them apart, under their own names."""
         if self._config.get("_holds_parts_apart"):
             return [self.linear(layer, part, self.width, count) for part, count in rows.items()]
-        ends = [0, *itertools.accumulate(rows.values())]
+        return self.split(layer, name, *rows.values())
+
+    def split(self, layer: int, name: str, *rows: int) -> list[Linear]:
+        ends = [0, *itertools.accumulate(rows)]
         whole = self.linear(layer, name, self.width, ends[-1])
         return [replace(whole, part=range(*each)) for each in itertools.pairwise(ends)]
 

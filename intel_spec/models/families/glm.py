@@ -39,10 +39,10 @@ def _attention(config: Config, parts: Parts, layer: int) -> LatentAttention:
     turning, still = config.size("qk_rope_head_dim", 64), config.size("qk_nope_head_dim", 192)
     latent, size = config.size("kv_lora_rank", 512), config.size("v_head_dim", 256)
     rank, bias = int(config.optional("q_lora_rank", 768)), config.get("attention_bias")
-    if (rope := read_rope(config, turning)).factor != 1 or "mscale" in str(
-        config.get("rope_parameters")
-    ):
-        raise config.unknown("rope_parameters")
+    rope = read_rope(config, turning)
+    for name in "rope_scaling", "rope_parameters":
+        if config.get(name) and (rope.factor != 1 or "mscale" in str(config.get(name))):
+            raise config.unknown(name)
 
     def linear(name: str, inputs: int, rows: int, bias: object = False) -> Linear:
         return parts.linear(layer, f"self_attn.{name}", inputs, rows, bias)

@@ -1,6 +1,5 @@
 """Phi-3 and Phi-4, whose checkpoints join the matrices that read one input."""
 
-import itertools
 from dataclasses import replace
 
 from intel_spec.models.families.common import Parts
@@ -8,7 +7,6 @@ from intel_spec.models.families.config import Config
 from intel_spec.models.families.rope import read_rope
 from intel_spec.models.layers.block import Block
 from intel_spec.models.layers.description import Description
-from intel_spec.models.layers.weights import Linear
 
 
 def phi3(config: Config) -> Description:
@@ -20,15 +18,9 @@ def phi3(config: Config) -> Description:
     def block(layer: int) -> Block:
         mixer, usual = parts.attention(layer, rope, window), parts.feed_forward(layer)
         sizes = mixer.query.rows, mixer.key.rows, mixer.value.rows
-        query, key, value = _split(parts, layer, "self_attn.qkv_proj", *sizes)
-        gate, up = _split(parts, layer, "mlp.gate_up_proj", parts.inner, parts.inner)
+        query, key, value = parts.split(layer, "self_attn.qkv_proj", *sizes)
+        gate, up = parts.split(layer, "mlp.gate_up_proj", parts.inner, parts.inner)
         mixer = replace(mixer, query=query, key=key, value=value)
         return parts.block(layer, mixer, replace(usual, gate=gate, up=up))
 
     return parts.model(map(block, parts.layers))
-
-
-def _split(parts: Parts, layer: int, name: str, *sizes: int) -> list[Linear]:
-    whole = parts.linear(layer, name, parts.width, sum(sizes))
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [replace(whole, part=range(*each)) for each in bounds]

@@ -11,6 +11,12 @@ from intel_spec.models.storage.bundle import Json
 
 BACKBONES = "qwen3_5_text", "qwen3", "qwen2", "llama"
 PAD_KEY, MAKERS_PAD = "pair_pad_token_id", 248_044
+ADDED = "compressor", "mtp", "confidence_head"  # the modules that are trained whole
+
+
+def config_entries(compressor: str, pad: object) -> Json:
+    """Gives what makes a backbone's config that of a PIPO model."""
+    return {"compressor_type": compressor, PAD_KEY: pad}
 
 
 def is_pipo(entries: Json) -> bool:

@@ -17,6 +17,7 @@ from intel_spec.models.layers.streams import StreamGates
 from intel_spec.models.layers.weights import Linear, Norm
 
 T = TypeVar("T")
+Writes = Literal["tokens", "blocks", "pairs"]
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,6 @@ class Description:
                 return ops.new_keys(self.attentions[tap.block])[tap.part == "values"]
             case _:
                 assert_never(tap.part)
-
-    @property
-    def writes(self) -> Literal["tokens", "blocks", "pairs"]:
-        return "blocks" if self.diffusion else "pairs" if self.pairing else "tokens"
 
     @property
     def vocabulary(self) -> int:

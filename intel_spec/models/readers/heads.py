@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intel_spec.errors import ModelError
+from intel_spec.errors import GET_AGAIN, ModelError
 from intel_spec.models.heads.description import DraftHead
 from intel_spec.models.readers.index import TensorIndex
 from intel_spec.models.readers.names import built_in_prefix
 from intel_spec.models.readers.safetensors import choose_tensors
-from intel_spec.models.readers.tensors import GET_AGAIN, INDEX_KINDS, Tensor
+from intel_spec.models.readers.tensors import INDEX_KINDS, Tensor
 
 # The speculators library's names for the parts of an MTP layer, by Qwen's.
 MTP_NAMES = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-_MTP = "model.mtp."
+MTP_PREFIX = "model.mtp."
 _OWN_PREFIX = re.compile(r"(model\.|language_model\.|text_model\.|backbone\.)*")
 _RENAMED = {
     r"\.block_sparse_moe\.": ".mlp.",
@@ -20,8 +20,8 @@ _RENAMED = {
 
 def built_in_prefix(names: Collection[str]) -> str | None:
     """Gives that of the tensors of a target's own drafting head. GLM's is one more layer."""
-    if any(name.startswith(_MTP) for name in names):
-        return _MTP
+    if any(name.startswith(MTP_PREFIX) for name in names):
+        return MTP_PREFIX
     joints = (name for name in names if name.endswith(".eh_proj.weight"))
     return min((name.removesuffix("eh_proj.weight") for name in joints), default=None)
 

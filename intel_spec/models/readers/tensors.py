@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intel_spec.errors import ModelError
+from intel_spec.errors import GET_AGAIN, ModelError
 from intel_spec.kernels.arithmetic import Bytes, Matrix, WeightFormat
 from intel_spec.kernels.fields import FieldMatrix
 from intel_spec.models.readers.rotation import Rotation
@@ -24,7 +24,6 @@ BITS |= {"f4e2m1": 4, "f8e8m0": 8}  # MXFP4's values and scales
 BITS |= {"f8e4m3": 8}
 INDEX_KINDS = {"i32": 32, "i64": 64}  # of a head's map of tokens
 FLOAT_KINDS = ("f32", "f16", "bf16")
-GET_AGAIN = "Export or download the model again."
 
 
 @dataclass(frozen=True)

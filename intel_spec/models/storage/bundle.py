@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from intel_spec.errors import ModelError
+from intel_spec.errors import GET_AGAIN, ModelError
 from intel_spec.models.storage.counts import check_counts
 from intel_spec.models.storage.positions import UNLIMITED_CONTEXT, context_of, short_context_of
 from intel_spec.options import check_depth
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "intel_spec.json"
 DRAFT_FOLDER = "draft"
 TRAINED_FOLDER = "trained"  # holds the float checkpoint of each draft that was trained
@@ -45,7 +45,6 @@ TEMPLATES_FOLDER = "additional_chat_templates"
 
 Json = dict[str, Any]
 
-_EXPORT_AGAIN = "Export or download the model again."
 # A name in a manifest may not lead out of its folder, since the next export removes that file.
 _FILE_NAME = re.compile(rf"({TEMPLATES_FOLDER}/)?(?!\.\.?$|\w:)[^/\\\0]{{1,255}}")
 
@@ -188,10 +187,10 @@ class ModelFolder:
             return None
         ids = read_json(file).get("token_ids")
         if not isinstance(ids, list) or not ids or any(type(n) is not int or n < 0 for n in ids):
-            raise ModelError(f"{file} does not hold a list of token ids. {_EXPORT_AGAIN}")
+            raise ModelError(f"{file} does not hold a list of token ids. {GET_AGAIN}")
         if max(ids) >= (rows := self.text_config.get("vocab_size") or max(ids) + 1):
             raise ModelError(
-                f"{file} names the token {max(ids)}, and the model has only {rows}. {_EXPORT_AGAIN}"
+                f"{file} names the token {max(ids)}, and the model has only {rows}. {GET_AGAIN}"
             )
         return sorted(set(ids))
 
@@ -266,13 +265,13 @@ def read_json(path: Path) -> Json:
     try:
         check_depth(value := json.loads(path.read_bytes()), "it")
     except FileNotFoundError:
-        raise ModelError(f"{path} is missing. {_EXPORT_AGAIN}") from None
+        raise ModelError(f"{path} is missing. {GET_AGAIN}") from None
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON ({error}). {_EXPORT_AGAIN}") from None
+        raise ModelError(f"{path} is not valid JSON ({error}). {GET_AGAIN}") from None
     if not isinstance(value, dict):
-        raise ModelError(f"{path} does not hold a JSON object. {_EXPORT_AGAIN}")
+        raise ModelError(f"{path} does not hold a JSON object. {GET_AGAIN}")
     return value
 
 
@@ -280,7 +279,7 @@ def _read_manifest(path: Path) -> Json:
     manifest = read_json(path)
     version = manifest.get("format_version")
     if type(version) is not int or version < 1:
-        raise ModelError(f"{path} has no valid format_version. {_EXPORT_AGAIN}")
+        raise ModelError(f"{path} has no valid format_version. {GET_AGAIN}")
     if version > FORMAT_VERSION:
         raise ModelError(
             f"{path} has format version {version}, and this intel-spec reads up to "
@@ -289,11 +288,11 @@ def _read_manifest(path: Path) -> Json:
     for role in ["target", "draft"] if manifest.get("draft") is not None else ["target"]:
         record = manifest.get(role)
         if not isinstance(record, dict) or not isinstance(record.get("files"), dict):
-            raise ModelError(f"{path} does not describe its {role}. {_EXPORT_AGAIN}")
+            raise ModelError(f"{path} does not describe its {role}. {GET_AGAIN}")
         _check_entries(path, record, _RECORD_ENTRIES, f"{role}.")
         is_for_torch = "device" in record and ModelFolder(path, record).has_safetensors
         if is_for_torch and not (record.get("quantization") or {}).get("weight_format"):
-            raise ModelError(f"{path} has no valid {role}.quantization. {_EXPORT_AGAIN}")
+            raise ModelError(f"{path} has no valid {role}.quantization. {GET_AGAIN}")
     _check_entries(path, manifest, _MANIFEST_ENTRIES, "")
     return manifest
 
@@ -341,7 +340,7 @@ def _check_entries(path: Path, entries: Json, checks: Json, prefix: str) -> None
     for name in filter(entries.__contains__, checks):
         value, check = entries[name], checks[name]
         if not (isinstance(value, dict) if isinstance(check, dict) else check(value)):
-            raise ModelError(f"{path} has no valid {prefix}{name}. {_EXPORT_AGAIN}")
+            raise ModelError(f"{path} has no valid {prefix}{name}. {GET_AGAIN}")
         if isinstance(check, dict):
             _check_entries(path, value, check, f"{prefix}{name}.")
 
@@ -355,7 +354,7 @@ def _check_files(folder: ModelFolder) -> None:
     for name, size in sizes.items():
         file = folder.path / name
         if not file.is_file():
-            raise ModelError(f"{file} is missing. {_EXPORT_AGAIN}")
+            raise ModelError(f"{file} is missing. {GET_AGAIN}")
         # Git may change a text file's line endings, and a damaged one fails to parse anyway.
         if (
             size is not None
@@ -363,6 +362,5 @@ def _check_files(folder: ModelFolder) -> None:
             and file.stat().st_size != size
         ):
             raise ModelError(
-                f"{file} is damaged: it has {file.stat().st_size} bytes, not {size}. "
-                + _EXPORT_AGAIN
+                f"{file} is damaged: it has {file.stat().st_size} bytes, not {size}. " + GET_AGAIN
             )

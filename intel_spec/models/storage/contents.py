@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from intel_spec.environment import cache_root
-from intel_spec.errors import ModelError, UsageError
+from intel_spec.errors import GET_AGAIN, ModelError, UsageError
 from intel_spec.models.storage.bundle import (
     ALL_GRAPHS,
     DRAFT_FOLDER,
@@ -42,6 +42,7 @@ _USUAL_FILES = (
     *("config.json", GENERATION_CONFIG, OUTPUT_IDS),
 )
 _SHARD_INDEX = "model.safetensors.index.json"
+CHECKPOINT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 _BINARY_SUFFIXES = (".bin", ".safetensors", ".model")
 
 
@@ -58,7 +59,7 @@ def copy_files(names: Iterable[str], source: Path, destination: Path) -> None:
 
 
 def holds_checkpoint(folder: Path) -> bool:
-    return bool(names_in(folder, ("model*.safetensors", "pytorch_model*.bin")))
+    return bool(names_in(folder, CHECKPOINT_FILES))
 
 
 def model_files(folder: ModelFolder) -> set[str]:
@@ -188,7 +189,7 @@ def check_copy(original: ModelFolder, checksums: dict[str, str]) -> None:
 def damaged(files: list[Path]) -> ModelError:
     return ModelError(
         f"{' and '.join(map(str, files))} {'is' if len(files) == 1 else 'are'} damaged: the "
-        "checksum in the manifest does not match. Export or download the model again."
+        f"checksum in the manifest does not match. {GET_AGAIN}"
     )
 
 

@@ -14,7 +14,7 @@ _USUAL_CONTEXTS = {
     **dict.fromkeys(["phi3", "starcoder2", "nemotron_h"], 4096),
     "gemma2": 8192,
     **dict.fromkeys(["smollm3", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"], 32_768),
-    **dict.fromkeys(["qwen3_next", "sdar", "sdar_moe"], 32_768),
+    **dict.fromkeys(["qwen3_next", "qwen4", "qwen4_moe", "qwen4_exp", "sdar", "sdar_moe"], 32_768),
     **dict.fromkeys(["lfm2", "lfm2_moe", "lfm3"], 128_000),
     "muse_glimmer": 131_072,
     "glm4_moe_lite": 202_752,
@@ -58,7 +58,7 @@ def mended_yarn_scale(config: _Config, scale: float) -> float:
 
 
 def _ropes(config: _Config) -> list[_Config]:
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     return [each for each in rope.values() if isinstance(each, dict)] or [rope]
 
 

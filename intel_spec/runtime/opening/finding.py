@@ -36,6 +36,7 @@ def find(name: Name, options: LoadOptions, hub: Hub, compression: Compression) -
     if options.draft_model is None or options.draft_model == NONE:
         return Sources(target, None, False, compression)
     if options.draft_model == SELF:
+        check_pair(target, target)
         return Sources(target, as_draft_of(target.as_own_draft(), target), False, compression)
     hub = replace(hub, revision=None, subfolder="", gguf_file=None)  # those name the target's files
     if options.draft_model == AUTO:

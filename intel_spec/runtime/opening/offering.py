@@ -49,7 +49,7 @@ def failure_line(name: str, error: Exception) -> str:
 
 def mention_own_draft(target: Source, has_draft: bool) -> None:
     """For a model that has had no offer."""
-    if _is_path(target):
+    if _is_path(target) or (read_info(target.folder).needs_executor and not has_draft):
         return
     if has_draft:
         kind = "the bundle's own" if target.open_folders()[1] else "the model's own head"

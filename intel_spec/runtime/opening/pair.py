@@ -53,7 +53,7 @@ class Pair:
         lengths: Sequence[int] = _EXPERT_PROBE_LENGTHS if has_experts else _PROBE_LENGTHS
         stride = described.diffusion.block if described and described.diffusion else 1
         if stride > 1:
-            lengths = stride, 2 * stride, 3 * stride
+            lengths = 1, stride, 2 * stride, 3 * stride
         if draft and draft.is_early_exit:  # there may be only one slot for the two
             costs = [probe([each], lengths, _PROBE_REPEATS)[0] for each in runners]
         else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from intel_spec.decoding.scopes import Scope
+from intel_spec.decoding.scopes import Scope, salt_of
 from intel_spec.errors import ContextError, UsageError, spelling_cure
 from intel_spec.models.storage.bundle import Json
 from intel_spec.options import (
@@ -70,7 +70,7 @@ class RequestBuilder:
 
     @functools.cached_property
     def defaults(self) -> Json:
-        return read_defaults(self._models.folder)
+        return read_defaults(self._models.folder, self._models.route.info.writes != "blocks")
 
     def build(self, prompt: Prompt, keywords: Keywords, scope: Scope | None = None) -> Request:
         for name, value in {"The prompt": prompt, **keywords}.items():
@@ -83,7 +83,7 @@ class RequestBuilder:
         reading = Reading(logprobs=others.logprobs)
         if others.logprobs is not None and self._models.options.via_sd:
             raise UsageError("With lossy VIA-SD, logprobs would not be the model's own. Drop one.")
-        salt = _salt_of(scope)
+        salt = salt_of(scope)
         if not (others.use_cache and self._models.options.prefix_cache):
             scope = Scope()
         if is_chat:
@@ -142,7 +142,7 @@ class RequestBuilder:
         return given
 
     def encode_chat(self, messages: Any, chat: Chat, scope: Scope | None) -> list[int]:
-        return self._encode_chat(messages, chat, scope, _salt_of(scope))[0]
+        return self._encode_chat(messages, chat, scope, salt_of(scope))[0]
 
     def _encode_chat(
         self, messages: Any, chat: Chat, scope: Scope | None, salt: str | None
@@ -211,10 +211,6 @@ class RequestBuilder:
                 "tokens. Shorten it.",
                 name,
             )
-
-
-def _salt_of(scope: Scope | None) -> str | None:
-    return scope.client.salt if scope and scope.client else None
 
 
 def _is_chat(prompt: Any) -> bool:

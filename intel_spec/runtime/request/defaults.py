@@ -8,6 +8,7 @@ from intel_spec.errors import UsageError
 from intel_spec.models.storage.bundle import Json, ModelFolder
 from intel_spec.options import Keywords, OptionGroup
 from intel_spec.runtime.request.options import SamplingOptions, SpeculationOptions
+from intel_spec.runtime.request.penalties import Penalties
 from intel_spec.runtime.request.request import DECLARED
 
 logger = logging.getLogger(__name__)
@@ -23,9 +24,12 @@ _NEEDS_TRANSFORMERS = {
 }
 
 
-def read_defaults(folder: ModelFolder) -> Json:
+def read_defaults(folder: ModelFolder, takes_penalties: bool = True) -> Json:
     def check(name: str, value: Any) -> None:
-        if name in DECLARED:
+        if name in Penalties.declared() and not takes_penalties:
+            if value not in (None, DECLARED[name].default):
+                raise UsageError(f"{name} needs one token at a time.")
+        elif name in DECLARED:
             DECLARED[name].rule.check(name, value)
         elif value not in (None, _NEEDS_TRANSFORMERS[name]):
             raise UsageError(f"{name} needs the model classes. Use one of those.")

@@ -10,7 +10,7 @@ from typing import Any
 from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.loop import check_prompt
 from intel_spec.decoding.runner import Floats
-from intel_spec.decoding.scopes import Scope, is_kept
+from intel_spec.decoding.scopes import Scope, is_kept, salt_of
 from intel_spec.engines.openvino.vision import VisionEncoder
 from intel_spec.errors import UsageError
 from intel_spec.images.cutting import Cut, cut_into_tiles, pixels_of, scale_whole
@@ -111,7 +111,7 @@ class Images:
         return tokens
 
     def _encode(self, digest: bytes, pixels: Floats, scope: Scope | None) -> Floats:
-        name = digest, scope.client.salt if scope and scope.client else None
+        name = digest, salt_of(scope)
         with self._lock:
             if not is_kept(scope):
                 return self._encoder.encode(pixels)

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
-from intel_spec.decoding.diffusion.denoising import Denoising, Strategy
+from intel_spec.decoding.diffusion.denoising import Denoising
 from intel_spec.decoding.diffusion.exact import BlockGeneration
 from intel_spec.decoding.diffusion.temporal import TemporalGeneration
 from intel_spec.decoding.generation import Task
@@ -13,14 +12,14 @@ from intel_spec.decoding.pairs import PairGeneration
 from intel_spec.decoding.scopes import Scope
 from intel_spec.engines.loaded import PairingRunner
 from intel_spec.errors import UsageError
-from intel_spec.models.layers.description import Diffusion
+from intel_spec.models.layers.description import Diffusion, Writes
 from intel_spec.options import Keywords
 from intel_spec.routing.info import EXECUTOR_FORMS
 from intel_spec.runtime.opening.pair import Pair
 from intel_spec.runtime.request.options import MannerOptions
 from intel_spec.runtime.request.speculation import FIXED_LOOKAHEAD
 
-_OWN = {
+_OWN: dict[Writes, tuple[str, ...]] = {
     "blocks": ("denoising_steps", "remasking_strategy", "confidence_threshold", "eb_threshold"),
     "pairs": ("pipo_conf_threshold",),
 }
@@ -61,6 +60,10 @@ class Manner(MannerOptions):
                 f"denoising_steps is {self.denoising_steps}, and a block has only "
                 f"{diffusion.block} masks to reveal. Lower it."
             )
+        if "denoising_steps" in given and self.remasking_strategy == "entropy_bounded":
+            raise UsageError(
+                "entropy_bounded takes as many steps as it needs. Drop denoising_steps."
+            )
         for name, strategy in _THRESHOLDS.items():
             if name in given and self.remasking_strategy != strategy:
                 raise UsageError(f"{name} needs the remasking_strategy {strategy}. Drop one.")
@@ -70,7 +73,7 @@ class Manner(MannerOptions):
             diffusion.block,
             diffusion.mask,
             self.denoising_steps or diffusion.block,
-            cast(Strategy, self.remasking_strategy),
+            self.remasking_strategy,
             self.confidence_threshold,
             self.eb_threshold,
         )

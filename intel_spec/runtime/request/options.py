@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
+from intel_spec.decoding.settings import PIPO_THRESHOLD, Strategy
 from intel_spec.options import (
     COUNT,
     FRACTION,
@@ -25,9 +27,7 @@ TOKEN_LIST = list_of("a list of token ids", TOKEN_ID.allows)
 _TEMPERATURE = real("a number, 0 or more", lambda value: value >= 0)
 _VERIFICATIONS = one_of("shared_noise", "rejection")
 _SCHEDULES = one_of("constant", "heuristic", "heuristic_transient")
-_STRATEGIES = one_of(
-    "sequential", "low_confidence_static", "low_confidence_dynamic", "entropy_bounded"
-)
+_STRATEGIES = one_of(*get_args(Strategy))
 _PREDICTION = list_of("text, or a list of token ids", TOKEN_ID.allows)
 
 
@@ -82,7 +82,7 @@ class MannerOptions(OptionGroup):
     denoising_steps: int | None = option(
         None, POSITIVE_WHOLE, "for each block (default: its size)", metavar="N"
     )
-    remasking_strategy: str = option(
+    remasking_strategy: Strategy = option(
         "low_confidence_dynamic", _STRATEGIES, "default: low_confidence_dynamic"
     )
     confidence_threshold: float = option(
@@ -92,5 +92,8 @@ class MannerOptions(OptionGroup):
         0.35, POSITIVE, "the most entropy to reveal in a step (default: 0.35)", metavar="NATS"
     )
     pipo_conf_threshold: float = option(
-        0.95, FRACTION, "keep a second token from this confidence (default: 0.95)", metavar="P"
+        PIPO_THRESHOLD,
+        FRACTION,
+        f"keep a second token from this on (default: {PIPO_THRESHOLD})",
+        metavar="P",
     )

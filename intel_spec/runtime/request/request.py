@@ -108,7 +108,8 @@ class Request:
             needs |= {
                 "A schema, a strict tool or a forced call": bool(self.grammar),
                 "logprobs": reading.logprobs is not None,
-                "A budget for thinking": reading.most_thinking is not None,
+                "A budget for thinking": reading.most_thinking is not None
+                and reading.phase != "answer",
                 "A penalty, a bias or a ban of tokens": bool(
                     self.penalties.processor(length, length + 1, self.stopping.ends, self.prompt)
                 ),

@@ -119,14 +119,16 @@ class Planner:
                 "cache_salt",
             )
         salt, key = body.cache_salt or None, body.prompt_cache_key or self._usual_key
-        return Scope(client=Client(salt, key, self.tokenizer.controls))
+        separators = self._session.models.pair().target.separators(self.tokenizer.controls)
+        return Scope(client=Client(salt, key, separators))
 
     def _choices(
         self, prompt: Prompt, body: TextRequest, options: Json, scope: Scope, **reading: Any
     ) -> list[Choice]:
         options = options | body.model_dump(include=_PASSED_ON) | _sampling(body)
         options |= {"stop_strings": body.stop, "json_schema": _schema(body), **self._speculation}
-        if body.prediction and options.get("speculate", True):
+        takes_hints = options.get("speculate", True) and self.limits.writes == "tokens"
+        if body.prediction and takes_hints:
             options["prediction"] = text_of(body.prediction.content)
         options |= {"min_new_tokens": body.min_tokens or None, "use_cache": body.cache_prompt}
         options |= {"eos_token_id": []} if body.ignore_eos else {}

@@ -49,6 +49,7 @@ class TrainableHead:
     """This is a drafting head in training. The target's embeddings and output matrix stay."""
 
     epochs = 4
+    keeps_best = True
 
     def __init__(
         self,

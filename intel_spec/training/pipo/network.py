@@ -11,7 +11,6 @@ from transformers import DynamicCache, PreTrainedModel
 
 RANK, ALPHA = 64, 128
 TARGETS = "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"
-ADDED = "compressor", "mtp", "confidence_head"  # which are trained whole
 
 
 class Lora(nn.Module):

@@ -11,13 +11,14 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from intel_spec.decoding.pairs import pairs_of
+from intel_spec.decoding.settings import PIPO_THRESHOLD
 from intel_spec.training.distil import training_device
 from intel_spec.training.pipo.network import PairedNetwork
 from intel_spec.training.samples import Guesses, Sample
 
 FIRST_STAGE = 0.8  # of the training
 _MOST_SPLIT = 0.25  # of an answer's pairs, which hold one token and a pad
-_THRESHOLD, _ROLLOUT_STEPS = 0.95, 48
+_ROLLOUT_STEPS = 48
 _LORA_RATE, _ADDED_RATE = 3e-4, 1e-3
 
 
@@ -55,6 +56,7 @@ class TrainablePairs:
     """This trains low-rank updates of the backbone, and all that PIPO adds to it."""
 
     epochs, saved_dtype = 2, torch.float32
+    keeps_best = False  # agreement on the backbone's text says little of the second stage
 
     def __init__(self, network: PairedNetwork, pad: int, ends: Sequence[int]) -> None:
         self.device, self._pad, self._ends = training_device(), pad, ends
@@ -159,8 +161,9 @@ class TrainablePairs:
             tokens = [self._draw(states[-1])]
             firsts = self._ids([*(first for first, _ in pairs[1:]), *tokens])
             own, confidences = network.second(states, firsts, caches[1])
-            if laid.starts and confidences[-1].sigmoid() >= _THRESHOLD:
-                tokens.append(self._draw(own[-1]))
+            is_sure = confidences[-1].sigmoid() >= PIPO_THRESHOLD and tokens[0] not in self._ends
+            if laid.starts and is_sure and (second := self._draw(own[-1])) != self._pad:
+                tokens.append(second)
             laid.starts.append(len(laid.answer))
             laid.answer.extend(tokens)
             pairs = pairs_of(tokens, self._pad)

@@ -18,15 +18,14 @@ from numpy.typing import NDArray
 from intel_spec.decoding.embedded import Embedded
 from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.runner import SLOT_SLACK, Feed, Slot
-from intel_spec.decoding.scopes import Client
+from intel_spec.decoding.scopes import Client, salt_of
 from intel_spec.engines.base.paged.pages import FORGOTTEN
 from intel_spec.engines.executor.prefixes.folder import Arrays, EntryFolder
 from intel_spec.engines.executor.runner import ExecutorRunner
 from intel_spec.engines.executor.snapshots import Snapshot
 from intel_spec.environment import own_version
-from intel_spec.kernels.arithmetic import PAGE_TOKENS
+from intel_spec.kernels.arithmetic import KEPT_TOKENS, PAGE_TOKENS
 
-_BLOCK = 2 * PAGE_TOKENS
 _SNAPSHOT = "-snapshot"
 _WHOLE = "-whole"  # marks the ticket at the end of a whole part, which is anybody's
 _SUMMED_BYTES = 1 << 16
@@ -50,11 +49,11 @@ class ExecutorArchive:
             tickets = (n for n, name in enumerate(names) for s in labels if name + s in held)
             most = min(most, max(tickets, default=0))
         slot, tokens, length, names = lease.slot, lease.tokens, lease.cached, names[: most + 1]
-        first = length - length % _BLOCK
+        first = length - length % KEPT_TOKENS
         ends = list(itertools.takewhile(lambda n: names[n] in held, _ends(first, len(names) - 1)))
         last = ends[-1] if ends else first
         if cache.forgets:
-            places = range(first + 1, min(last + _BLOCK, len(names)))
+            places = range(first + 1, min(last + KEPT_TOKENS, len(names)))
             last = max((n for n in places if {names[n], names[n] + _SNAPSHOT} <= held), default=0)
         if last <= length:
             return length
@@ -109,7 +108,7 @@ class ExecutorArchive:
 
     def _names(self, lease: Lease) -> list[str]:
         """Names the text of each length, as far as its first image."""
-        salt = client.salt if (client := _client_of(lease)) else None
+        salt = salt_of(lease.scope)
         if (is_long := self._cache.texts[lease.slot].is_long) is None:
             return [""]
         key = self._key + _digest(salt) + bytes([is_long])
@@ -167,11 +166,11 @@ def _digest(name: str | None) -> bytes:
 
 def _ends(start: int, limit: int) -> range:
     """Gives the ends of the whole blocks between the two."""
-    return range(start + _BLOCK, limit + 1, _BLOCK)
+    return range(start + KEPT_TOKENS, limit + 1, KEPT_TOKENS)
 
 
 def _start_of(end: int) -> int:
-    return (end - 1) // _BLOCK * _BLOCK
+    return (end - 1) // KEPT_TOKENS * KEPT_TOKENS
 
 
 def _numbered(prefix: str, arrays: Sequence[NDArray[Any]]) -> Arrays:

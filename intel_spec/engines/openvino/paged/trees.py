@@ -9,9 +9,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from intel_spec.decoding.runner import Feed, HostLogits, Logits, Slot
+from intel_spec.decoding.runner import Feed, HostLogits, Logits, Slot, ancestors
 from intel_spec.engines.openvino.paged.graph import TREE_MASK
 from intel_spec.engines.openvino.paged.runner import GraphRunner
 
@@ -74,7 +73,7 @@ class MaskingRunner(GraphRunner):
         ]
 
     def _describe(self, pieces: Sequence[Feed]) -> dict[str, Any]:
-        masks = [_ancestors(piece.parents or ()).ravel() for piece in pieces]
+        masks = [ancestors(piece.parents or ()).ravel().view(np.uint8) for piece in pieces]
         return super()._describe(pieces) | {
             TREE_MASK: np.concatenate(masks),
             f"{TREE_MASK}_begins": [0, *itertools.accumulate(map(len, masks))],
@@ -83,12 +82,3 @@ class MaskingRunner(GraphRunner):
 
 def _joined(*parts: Logits) -> Logits:
     return HostLogits(np.concatenate([cast(HostLogits, each).values for each in parts]))
-
-
-def _ancestors(parents: Sequence[int]) -> NDArray[np.uint8]:
-    """Row n marks the tokens that token n sees."""
-    seen = np.eye(len(parents), dtype=np.uint8)
-    for node, parent in enumerate(parents):
-        if parent >= 0:
-            seen[node] |= seen[parent]
-    return seen
