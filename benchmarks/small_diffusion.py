@@ -13,7 +13,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models
 
-VOCABULARY, MASK, BLOCK, LENGTH, BATCH = 256, 255, 4, 32, 16
+VOCABULARY, MASK, BLOCK, LENGTH, BATCH = 256, 255, 4, 96, 6
 # Their width, layers and steps.
 SIZES = {"target": (256, 4, 500), "draft": (64, 2, 700)}
 _ENDS = np.cumsum(np.random.default_rng(0).integers(3, 12, 30)).tolist()

@@ -32,7 +32,9 @@ class Steering:
         if not self._grammar or self._phase == "answer":
             return self._grammar.allowed() if self._grammar else None
         allowed = self._grammar.allowed_after(self._undecided)
-        said = [token for token in self._undecided if self._tokenizer.piece(token).strip()]
+        said = self._undecided
+        while said and said[0] != self._opener[0] and not self._tokenizer.piece(said[0]).strip():
+            said = said[1:]  # white space may come first, and some openers start with it
         allowed[self._opener[len(said) :][:1] if said == self._opener[: len(said)] else []] = True
         return allowed
 

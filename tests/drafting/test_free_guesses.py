@@ -3,6 +3,7 @@
 import pytest
 
 from intel_spec import Session
+from intel_spec.decoding.policy.costs import CostCurve
 from intel_spec.drafting import lookup
 
 SCHEMA = {
@@ -17,7 +18,7 @@ SCHEMA = {
 def session(library, checkpoint, exported):
     """Its clock says that checking more tokens costs no more, as with a large model."""
     with Session(exported(checkpoint())) as opened:
-        opened.models.pair().experience.check = lambda *_: 1.0
+        opened.models.pair().experience.check = CostCurve({1: 1.0, 4096: 1.0})
         yield opened
 
 

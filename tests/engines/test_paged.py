@@ -54,7 +54,7 @@ def test_a_device_that_ignores_a_trees_mask_checks_chains(bundle, monkeypatch, c
     runner = open_runner(bundle, kernels="stock")
     dispatch._check_accelerator(runner, "gpu")
     assert runner.limits.trees
-    monkeypatch.setattr(trees, "_ancestors", lambda parents: np.ones(len(parents) ** 2))
+    monkeypatch.setattr(trees, "ancestors", lambda parents: np.ones([len(parents)] * 2, bool))
     dispatch._check_accelerator(runner, "gpu")
     assert (runner.limits.trees, "ignores the mask" in caplog.text) == (False, True)
 

@@ -164,7 +164,7 @@ def test_each_family_thinks_calls_and_reads_the_result(roomy, tmp_path, name):
     script = family.thought + family.call + (f"{waits[name]}More." if name in waits else "")
     with (puppet := puppet_of(family, roomy, tmp_path)).http:
         for choice in "auto", "required":
-            [first] = puppet.chat(script, tools=TOOLS, tool_choice=choice, max_tokens=300).choices
+            [first] = puppet.chat(script, tools=TOOLS, tool_choice=choice, max_tokens=400).choices
             [call] = (message := first.message).tool_calls
             assert (message.reasoning_content, message.content) == ("Hm.", None)
             assert (json.loads(call.function.arguments), first.finish_reason) == (

@@ -5,9 +5,16 @@ import os
 
 import anthropic
 import pytest
+import torch
+import transformers
 
+from intel_spec import Session
+from intel_spec.engines.base.conformance import logits_of
+from intel_spec.training.inference import in_float32
+from support.checks import mean_kl
 from support.server import serving
 
+MODEL = "HuggingFaceTB/SmolLM3-3B"
 pytestmark = pytest.mark.slow
 
 ASK = {"role": "user", "content": "What is the temperature in Oslo right now?"}
@@ -20,7 +27,7 @@ SYSTEM = "Think briefly."
 @pytest.fixture(scope="module")
 def server(exported):
     """SMOLLM3 may name a bundle that is ready."""
-    model = os.environ.get("SMOLLM3") or exported("HuggingFaceTB/SmolLM3-3B", weight_format="int4")
+    model = os.environ.get("SMOLLM3") or exported(MODEL, weight_format="int4")
     threads = (
         ("--threads", os.environ["OMP_NUM_THREADS"]) if "OMP_NUM_THREADS" in os.environ else ()
     )
@@ -111,3 +118,24 @@ def test_messages(server):
         *(second.content[-1].text, prompt_tokens(first) + first.usage.output_tokens),
         *(prompt_tokens(second), second.usage.cache_read_input_tokens),
     )
+
+
+def test_its_prompt_and_its_logits_are_those_of_transformers():
+    chat = [{"role": "user", "content": "What is the weather in Paris?"}]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    with Session(MODEL) as session:
+        prompt = list(session.requests.build(chat, {}).prompt)
+        assert (
+            prompt == tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+        )
+        answer = session.generate(chat, do_sample=False, max_new_tokens=48)
+        session.models.pair().forget_prefixes()
+        actual = logits_of(session.models.pair().target.runner, prompt + answer.token_ids)[-49:-1]
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="auto")
+    with in_float32(model):
+        expected = model(torch.tensor([prompt + answer.token_ids])).logits[0, -49:-1].numpy()
+    same = (expected.argmax(-1) == answer.token_ids).mean()
+    print(f"KL {mean_kl(expected, actual):.5f}, and {same:.1%} of the tokens are the same")
+    assert answer.reasoning
+    assert mean_kl(expected, actual) < 0.005
+    assert same > 0.95

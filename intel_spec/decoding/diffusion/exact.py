@@ -4,6 +4,7 @@ A pass reads a copy of the block for its present state, and one for each state t
 guessed. The target then steps for as long as it comes to a state whose logits it has.
 """
 
+import time
 from collections.abc import Sequence
 
 from intel_spec.decoding.diffusion.denoising import BlockRequest, BlockState, Denoising, Step
@@ -13,6 +14,9 @@ from intel_spec.decoding.generation import Generation, Round, Task
 from intel_spec.decoding.leases import Lease
 from intel_spec.decoding.runner import Feed, Ids, Limits, Logits, NotFiniteError
 from intel_spec.decoding.verification import Origin
+
+# After the lookahead has declined. Asking takes 0.1 ms, which a very small model would feel.
+_REST_SECONDS = 0.02
 
 
 class BlockGeneration(Generation):
@@ -25,6 +29,7 @@ class BlockGeneration(Generation):
         self._denoising = denoising
         self._state = self._first_state()
         self._guessed: set[int] = set()  # the positions that the draft has revealed first
+        self._has_asked, self._rests_until = False, 0.0
 
     @property
     def fresh(self) -> int:
@@ -37,7 +42,8 @@ class BlockGeneration(Generation):
 
     def draft_request(self, batch: int) -> BlockRequest | None:
         task, state = self.task, self._state
-        if not (task.lookahead and self.lease) or self.is_reading:
+        self._has_asked = not self.is_reading and time.perf_counter() >= self._rests_until
+        if not (task.lookahead and self.lease and self._has_asked):
             return None
         return BlockRequest(
             self,
@@ -80,8 +86,10 @@ class BlockGeneration(Generation):
             raise NotFiniteError(self._model_name) from None
         if is_first:  # they have all come at once
             self.stats.decoded_tokens, self.stats.decode_seconds = 0, 0.0
-        if self.task.lookahead and not self.finish_reason:
+        if self.task.lookahead and self._has_asked and not self.finish_reason:
             self.task.lookahead.observe(checked.draft, accepted)
+            if not checked.draft:
+                self._rests_until = time.perf_counter() + _REST_SECONDS
         self._round = None
 
     def _follow(self, checked: Round) -> int:
