@@ -30,7 +30,7 @@ demo: out/intel_spec.json .venv-demo/installed
 
 # What needs optimum-intel or GenAI is listed by the first run, and left to the second.
 test: $(VENV)/installed $(OPTIMUM)/installed
-	$(QUICK) $(BIN)/pytest $(IN_PARALLEL) --defer build/deferred.txt $(PYTEST_ARGS)
+	$(QUICK) $(BIN)/pytest $(IN_PARALLEL) --defer=build/deferred.txt $(PYTEST_ARGS)
 	test ! -s build/deferred.txt || $(QUICK) $(OPTIMUM)/bin/pytest $(IN_PARALLEL) @build/deferred.txt
 
 # SmolLM2-135M from the hub, through the commands.
