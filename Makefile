@@ -14,6 +14,8 @@ CPP_SOURCES := $(KERNEL_SOURCES) $(wildcard tests/vendors/*.cpp tests/vendors/*/
 QUICK := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
 IN_PARALLEL := -q -rfEs --numprocesses 2 --dist loadfile -m "not slow"
 TORCH_TESTS := tests/engines/static tests/engines/test_runners.py -k "static or torch"
+WIDER_SETS := amx avx512 avx512_vnni avx_vnni
+ABSENT_SETS = $(foreach set,$(WIDER_SETS),$(shell grep -q $(set) /proc/cpuinfo || echo $(set)))
 test-sanitized: SANITIZED_TESTS := tests/native_kernels/test_linear_kernel.py \
   tests/native_kernels/test_attention_kernel.py tests/native_kernels/test_weight_types.py
 test-fuzzed: SANITIZED_TESTS := tests/native_kernels/test_executor.py tests/models -k fuzzed
@@ -39,9 +41,10 @@ test-real: $(VENV)/installed
 
 # Python itself is not sanitized, so the runtime is preloaded, with the C++ library whose exceptions
 # it intercepts. Its reports go straight to the descriptor, which pytest must leave alone.
+# An instruction set that this CPU cannot run would only add minutes to the build.
 test-sanitized test-fuzzed: $(VENV)/installed
 	$(CMAKE) -S intel_spec/kernels/csrc -B build/sanitized -DINTEL_SPEC_SANITIZE=ON \
-	  -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+	  -DPython_EXECUTABLE=$(abspath $(BIN)/python) -U 'compiles_*' $(ABSENT_SETS:%=-Dcompiles_%=0)
 	$(CMAKE) --build build/sanitized --parallel 2
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TBB_ENABLE_SANITIZERS=1 \
@@ -225,5 +228,5 @@ $(OPTIMUM)/installed: pyproject.toml intel_spec/kernels/csrc/CMakeLists.txt $(KE
 	$(@D)/bin/python -m pip install --quiet uv
 	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --reinstall-package intel-spec \
 	  --editable '.[diarize,optimum,serve,test]' accelerate datasets openai openvino-genai peft piper-tts \
-	  pytest-xdist schemathesis soundfile $(foreach set,amx avx512 avx512_vnni avx_vnni,-C cmake.define.compiles_$(set)=0)
+	  pytest-xdist schemathesis soundfile $(WIDER_SETS:%=-C cmake.define.compiles_%=0)
 	touch $@
