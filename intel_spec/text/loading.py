@@ -55,7 +55,10 @@ def reading_tokenizer(folder: Path) -> Iterator[None]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    entries = dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    try:
+        entries = dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except ValueError as error:
+        raise ValueError(f"{file} is not valid JSON: {error}") from None
     check_depth(entries, file.name)
     return entries
 

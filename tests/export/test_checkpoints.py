@@ -62,6 +62,20 @@ def test_text_files_reach_a_saved_model_and_genai(distilled, tmp_path, options):
     assert tokenizer.decode(ids) == "a b é"
 
 
+@pytest.mark.parametrize("name", ["generation_config.json", "tokenizer_config.json"])
+def test_a_typo_in_a_setting_is_named_before_any_work(
+    checkpoint, tmp_path, cli, no_slow_work, name
+):
+    folder = shutil.copytree(checkpoint(), tmp_path / "model")
+    (folder / name).write_text('{"a": 1,}')
+    for command in ("check", folder), ("export", "-m", folder, tmp_path / "out"):
+        status, out, err = cli(*command)
+        assert status == 1
+        assert f"{folder / name} is not valid JSON" in out + err
+    with pytest.raises(IntelSpecError, match=f"model/{name} is not valid JSON"):
+        load(folder)
+
+
 def test_an_assistant_with_a_temperature_and_no_sampling_drafts(model, checkpoint):
     assistant = transformers.AutoModelForCausalLM.from_pretrained(checkpoint())
     assistant.generation_config.temperature = 0.6

@@ -24,6 +24,7 @@ from intel_spec.export.base.resources import check_resources
 from intel_spec.export.base.soundness import check_stored, check_weights
 from intel_spec.export.conversion.compress import compress
 from intel_spec.export.conversion.facts import Facts, read_facts
+from intel_spec.export.conversion.text_files import check_settings
 from intel_spec.export.direct.adapter import Adapter
 from intel_spec.export.direct.checkpoint import DirectCheckpoint, describe_source
 from intel_spec.export.writing.corpus import Corpus
@@ -78,6 +79,7 @@ class Job:
         """Makes the checks that need only the config."""
         if reason := unfit_reason(source):
             raise UsageError(reason)
+        check_settings(source)
         info = read_info(source.folder)
         if source.folder.is_encoder_decoder:
             route_here(source.folder, device=kind, backend=backend)

@@ -9,7 +9,7 @@ from typing import Any
 from intel_spec.environment import is_installed
 from intel_spec.errors import summarize
 from intel_spec.models.sources import Source
-from intel_spec.models.storage.bundle import ENCODER_DECODERS
+from intel_spec.models.storage.bundle import ENCODER_DECODERS, read_json
 from intel_spec.models.storage.contents import (
     GENERATION_CONFIG,
     PROCESSOR_FILES,
@@ -23,6 +23,13 @@ from intel_spec.text.loading import has_tokenizer, reading_tokenizer
 
 def export_task(source: Source) -> str:
     return f"{ENCODER_DECODERS.get(source.folder.model_type, 'text-generation')}-with-past"
+
+
+def check_settings(source: Source) -> None:
+    """People edit these by hand, and a fault in a copy would name a file that is not theirs."""
+    path = source.folder.path
+    for name in sorted(names_in(path, (GENERATION_CONFIG, "tokenizer_config.json"))):
+        read_json(path / name)
 
 
 def copy_tokenizer(source: Source, folder: Path) -> None:

@@ -269,7 +269,9 @@ def read_json(path: Path) -> Json:
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON ({error}). {GET_AGAIN}") from None
+        raise ModelError(
+            f"{path} is not valid JSON ({error}). Correct it, or get the model again."
+        ) from None
     if not isinstance(value, dict):
         raise ModelError(f"{path} does not hold a JSON object. {GET_AGAIN}")
     return value
