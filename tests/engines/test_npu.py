@@ -170,6 +170,13 @@ def test_chunks_cached_prefixes_and_a_change_of_bucket(checkpoint, exported, lay
         runner.release(slot)
 
 
+def test_layers_without_rope_do_not_count_as_repeats(checkpoint, exported):
+    folder = exported(checkpoint("muse_glimmer_text", num_hidden_layers=6))
+    expected = logits_of(open_runner(folder, kernels="stock"), TOKENS[:20])
+    found = logits_of(open_runner(folder, **NPUW_ON_CPU), TOKENS[:20], 7)
+    np.testing.assert_allclose(found, expected, atol=0.03)
+
+
 def test_fatal_weights_never_reach_the_compiler(checkpoint, exported, tmp_path):
     grouped = exported(checkpoint(), weight_format="int4", group_size=16)
     with pytest.raises(UsageError, match="abort the NPU's compiler"):

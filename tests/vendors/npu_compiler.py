@@ -47,6 +47,8 @@ def sizes_of(family):
     sizes |= {"num_attention_heads": 8, "num_key_value_heads": 4}
     if "layer_types" in usual:
         sizes["layer_types"] = usual["layer_types"][:2] * 3
+    if family == "muse_glimmer_text":  # two of whose layers have no RoPE
+        sizes["num_hidden_layers"] = 8
     widths = (
         "moe_intermediate_size",
         "shared_expert_intermediate_size",

@@ -37,7 +37,9 @@ from intel_spec.environment import compiled_cache
 from intel_spec.errors import UsageError
 from intel_spec.hardware.profiles import profile_of
 from intel_spec.kernels.ops import named_input
+from intel_spec.models.layers.attention import Attention
 from intel_spec.models.storage.room import existing_or_writable
+from intel_spec.routing.info import ModelInfo
 from intel_spec.routing.route import Route
 
 _LENGTH_STEP = 64  # NPUW rounds lengths up to this
@@ -50,7 +52,7 @@ _KEEPS_PREFIXES = "NPUW_LLM_ENABLE_PREFIX_CACHING"
 # NPUW's first generate model holds this many tokens plus the response length, and each next twice.
 _FIRST_BUCKET = 1024
 _MOST_CATCH_UP_PASSES = 8
-# NPUW compiles a repeated layer once. With fewer layers than this, its partitioning fails.
+# NPUW compiles a repeated layer once. With fewer repeats than this, its partitioning fails.
 _LEAST_REPEATS = 5
 
 
@@ -172,6 +174,14 @@ def _drop_axes(model: ov.Model) -> None:
             model.add_parameters([plain])
 
 
+def _repeats(info: ModelInfo) -> int:
+    """To NPUW, a layer without RoPE is no repeat of one with it."""
+    layers: int = info.folder.text_config.get("num_hidden_layers", _LEAST_REPEATS)
+    mixers = info.description.parts(Attention) if info.description else []
+    unrotated = sum(not each.rope for each in mixers)
+    return max(unrotated, layers - unrotated)
+
+
 def load_npu(route: Route, output_ids: Sequence[int] | None) -> tuple[NpuRunner, Engine]:
     folder, device, options = route.folder, route.device, route.options
     if reserved := [name for name in _RESERVED if name in options.ov_config]:
@@ -201,8 +211,8 @@ def load_npu(route: Route, output_ids: Sequence[int] | None) -> tuple[NpuRunner,
         "NPUW_LLM_PREFIX_CACHING_BLOCK_SIZE": chunk,
         "NPUW_LLM_GENERATE_PYRAMID": "YES",
     }
-    cache, layers = None, folder.text_config.get("num_hidden_layers", _LEAST_REPEATS)
-    if layers < _LEAST_REPEATS:
+    cache = None
+    if _repeats(route.info) < _LEAST_REPEATS:
         config["NPUW_ONLINE_PIPELINE"] = "NONE"
     if "NPU" in options.ov_config.get("NPUW_DEVICES", "NPU"):
         cache = existing_or_writable("graphs", compiled_cache(device.name, ov.get_version()))
