@@ -82,7 +82,8 @@ test-oldest: $(OPTIMUM)/installed
 	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/oldest 'transformers==4.55.*'
 	OLDEST_TRANSFORMERS=build/oldest $(QUICK) $(OPTIMUM)/bin/pytest -q tests/modeling/test_contrastive.py \
 	  -k of_transformers $(PYTEST_ARGS)
-	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/older 'transformers==4.57.*'
+	$(OPTIMUM)/bin/uv pip install --quiet --python $(OPTIMUM)/bin/python --target build/older 'transformers==4.57.*' \
+	  datasets
 	PYTHONPATH=build/older $(QUICK) $(OPTIMUM)/bin/pytest -q tests/models/test_ready.py -k lfm2 $(PYTEST_ARGS)
 
 # The makers' own code is the reference for drafting heads, and it pins another transformers.

@@ -36,6 +36,8 @@ KEPT_SUFFIX = "_kept"  # of one of our nodes whose weights are not to be rounded
 SCORES = "Scores"  # names one of our products that has no weights
 
 _ADDED_BY_NNCF = re.compile("awq_mul|smooth_quant|lora")
+# LFM2's RoPE is pos_emb in transformers 4.
+_WEIGHTLESS = re.compile(rf"rotary_emb|\.pos_emb/|{SCORES}$")
 _ROUNDING = 1e-2  # a constant may have been through bf16 or f16
 # Tracing loses the names of vectors. Each is found by the node that reads it, in its module.
 _READERS = {
@@ -173,8 +175,7 @@ class IrWeights:
             raise unlike("the cache")
         known = set(map(self._product, description.matrices))
         for node in self._nodes:
-            has_weights = "rotary_emb" not in node.name and not node.name.endswith(SCORES)
-            if node.kind == "MatMul" and node not in known and has_weights:
+            if node.kind == "MatMul" and node not in known and not _WEIGHTLESS.search(node.name):
                 raise unlike(node.name.removeprefix(MODULE_PREFIX).partition("/")[0])
 
     def _integers(self, product: Node, linear: Linear) -> Quantized:

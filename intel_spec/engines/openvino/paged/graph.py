@@ -57,3 +57,6 @@ def _page(model: ov.Model, folder: ModelFolder, masks_trees: bool) -> None:
             f"OpenVINO cannot page the attention of the {folder.model_type} model in {folder.path} "
             f"({summarize(error)}). Use a decoder such as Llama, Qwen or Mistral."
         ) from error
+    for port in model.inputs:
+        if "position_ids" in port.get_names():  # it inherits the names of a range that it replaces
+            port.get_tensor().set_names({"position_ids"})
