@@ -105,7 +105,11 @@ def test_a_hybrid_sees(exported, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "family", ["qwen3", "gemma2", "gemma3_text", "gemma4_text", "phi3", "qwen3_moe", "gpt_oss"]
+    "family",
+    [
+        *("qwen3", "gemma2", "gemma3_text", "gemma4_text", "phi3", "qwen3_moe", "gpt_oss"),
+        *("muse_glimmer_text", "glm4_moe_lite", "nemotron_h"),
+    ],
 )
 def test_a_familys_default_export_gives_the_cpus_logits(checkpoint, exported, family):
     folder = exported(checkpoint(family), device="gpu")

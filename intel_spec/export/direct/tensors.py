@@ -63,8 +63,12 @@ class Tensors:
         if not norm.has_weights:
             return normed
         weights = self._tensors.norm_weights(norm)
-        weights = _like(weights, source) if norm.groups == 1 else weights.reshape(-1, norm.size)
-        result = named(opset.multiply(weights, normed), norm.name, "Multiply")
+        if norm.groups > 1:  # the GPU's fused norm would give every group the first one's weights
+            leading = [0] * (len(source.get_output_partial_shape(0)) - 2)
+            flat = opset.reshape(normed, [*leading, norm.width], True)
+            flat = named(opset.multiply(_like(weights, flat), flat), norm.name, "Multiply")
+            return opset.reshape(flat, [*leading, norm.groups, norm.size], True)
+        result = named(opset.multiply(_like(weights, source), normed), norm.name, "Multiply")
         if not norm.is_centred:
             return result
         return named(opset.add(result, _like(self._tensors.bias(norm), source)), norm.name, "Add")
