@@ -110,7 +110,9 @@ class Fallback:
 
     def _compression(self, found: Found) -> float:
         tokens = [token for segment in found for token in segment["tokens"].tolist()]
-        text = self._tokenizer.decode(tokens, skip_special_tokens=True).encode()
+        text = self._tokenizer.decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        ).encode()
         return len(text) / len(zlib.compress(text))
 
     def _no_speech_chances(self, features: torch.Tensor) -> list[float]:

@@ -133,7 +133,9 @@ class Transcriber:
                     Word(*locate(ends[first - 1] if first else each["start"], ends[last]), text)
                     for text, first, last in self._words(tokens, language)
                 ]
-            text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+            text = self._tokenizer.decode(
+                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
             yield Segment(*locate(each["start"], each["end"]), text, None, words)
 
     def _words(self, tokens: list[int], language: str) -> Iterator[tuple[str, int, int]]:
