@@ -9,7 +9,7 @@ from intel_spec.hardware.profiles import OPENVINO, TORCH, backends_of
 from intel_spec.models.storage.bundle import ModelFolder
 from intel_spec.routing.info import ModelInfo, read_info
 from intel_spec.routing.machine import Machine
-from intel_spec.routing.objections import to_npu
+from intel_spec.routing.objections import to_device
 from intel_spec.routing.options import LoadOptions, parse_device
 from intel_spec.routing.route import Route
 from intel_spec.routing.table import EXECUTOR_OPTIONS, rows_for
@@ -33,6 +33,8 @@ def route(
             f"{held} the {backends[0]} backend, which does not run on {device.kind}. "
             f"Export the checkpoint with --device {device.kind}, or choose another device."
         )
+    if objection := to_device(device.kind, info):
+        raise UsageError(objection)
     rows = rows_for(info.form, device.kind, backend)
     if options.kernels == "native" and not any(row.kernels == "native" for row in rows):
         raise UsageError("The native kernels are for OpenVINO on a CPU. Choose the kernels 'auto'.")
@@ -167,7 +169,7 @@ def _best_device(
         return machine.cpu
 
     def suits(device: Device) -> bool:
-        if device.kind == "npu" and any(to_npu(each) for each in (info, companion) if each):
+        if any(to_device(device.kind, each) for each in (info, companion) if each):
             return False
         usable = any(backend in backends for backend in backends_of(device.kind))
         return usable and (device.is_fast or device.kind == info.planned_kind)

@@ -8,6 +8,7 @@ import re
 from intel_spec.models.layers.indexed_attention import Indexer
 from intel_spec.models.layers.latent_attention import LatentAttention
 from intel_spec.models.layers.mamba import Mamba
+from intel_spec.models.layers.ngrams import NgramTable
 from intel_spec.routing.info import ModelInfo
 from intel_spec.routing.options import LoadOptions
 
@@ -30,8 +31,10 @@ COVERED_TYPES = frozenset(
     t5 whisper""".split()  # noqa: SIM905
 )
 _EXPERT_COUNT = re.compile(r"(num|n)_(local_|routed_)?experts")
-# NPUW fails to compile the first two, and gives wrong logits for the third.
-_NOT_ON_NPU = {Mamba: "Mamba-2 layers", LatentAttention: "latent attention", Indexer: "an indexer"}
+# Both plugins give wrong logits with an indexer, and f16 cannot hold the ids of an n-gram.
+_WRONG = {Indexer: "an indexer", NgramTable: "embeddings of n-grams"}
+_UNCOMPILED = {Mamba: "Mamba-2 layers", LatentAttention: "latent attention"}
+_REFUSED_PARTS = {"gpu": _WRONG, "npu": _WRONG | _UNCOMPILED}
 # NNCF stores asymmetric INT4 as u4, symmetric as i4, and groups as [rows, groups, size].
 _FATAL_ON_NPU = {
     "asymmetric INT4 groups": re.compile(rb'element_type="u4" shape="\d+, ?(?!1,)\d+, ?\d+"'),
@@ -68,11 +71,19 @@ def to_extension(info: ModelInfo, options: LoadOptions) -> str | None:
     return _floats(info, options) if info.description or model_type in COVERED_TYPES else None
 
 
-def to_npu(info: ModelInfo, _: LoadOptions | None = None) -> str | None:
-    """Gives whole sentences, since no other engine runs there. Some graphs abort the process."""
-    for kind, layers in _NOT_ON_NPU.items():
-        if info.description and info.description.parts(kind):
-            return f"{info.folder.path} has {layers}, which the NPU cannot run. Choose the CPU."
+def to_device(kind: str, info: ModelInfo) -> str | None:
+    """Gives whole sentences, since it holds for every engine there."""
+    for part, name in _REFUSED_PARTS.get(kind, {}).items():
+        if info.description and info.description.parts(part):
+            return (
+                f"{info.folder.path} has {name}, which the {kind.upper()} cannot run. "
+                "Choose the CPU."
+            )
+    return _to_npu(info) if kind == "npu" else None
+
+
+def _to_npu(info: ModelInfo) -> str | None:
+    """Some graphs abort the process."""
     if b"cache_params" in info.graph and b'name="position_ids"' not in info.graph:
         return (
             f"{info.folder.path} is a recurrent model without positions, by which the NPU tells "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from intel_spec.hardware.profiles import OPENVINO, TORCH
 from intel_spec.routing.info import EXECUTOR_FORMS, Form, ModelInfo
-from intel_spec.routing.objections import to_executor, to_extension, to_npu
+from intel_spec.routing.objections import to_executor, to_extension
 from intel_spec.routing.options import LoadOptions
 
 # These are for a target alone.
@@ -35,7 +35,7 @@ ENGINES = (
     Row("native paged", OPENVINO, _CPU, "native", ("pageable model",), to_extension),
     Row("stock paged", OPENVINO, _CPU_OR_GPU, "stock", ("pageable model", "hybrid")),
     Row("stateful", OPENVINO, _CPU_OR_GPU, "stock", ("unpageable model", "hybrid")),
-    Row("npu", OPENVINO, ("npu",), "stock", _CAUSAL, to_npu),
+    Row("npu", OPENVINO, ("npu",), "stock", _CAUSAL),
     Row("native seq2seq", OPENVINO, _CPU, "native", ("encoder-decoder",), to_extension),
     Row("stock seq2seq", OPENVINO, _CPU, "stock", ("encoder-decoder",)),
     Row("torch", TORCH, _TORCHS, "stock", _CAUSAL),

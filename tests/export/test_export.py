@@ -309,10 +309,15 @@ def test_a_truncated_checkpoint_is_named(checkpoint, tmp_path, exporter, message
     assert list(tmp_path.iterdir()) == [source]
 
 
-@pytest.mark.parametrize("family", ["nemotron_h", "glm4_moe_lite", "qwen4_text"])
-def test_what_the_npu_cannot_run_is_refused_from_its_config(checkpoint, tmp_path, cli, family):
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [("nemotron_h", "npu"), ("glm4_moe_lite", "npu"), ("qwen4_text", "npu"), ("qwen4_text", "gpu")],
+)
+def test_what_a_device_cannot_run_is_refused_from_its_config(
+    checkpoint, tmp_path, cli, family, kind
+):
     source = shutil.copytree(checkpoint(family), tmp_path / "source")
     (source / "model.safetensors").write_bytes(b"")
-    status, _, errors = cli("export", "-m", source, "--device", "npu", tmp_path / "out")
+    status, _, errors = cli("export", "-m", source, "--device", kind, tmp_path / "out")
     assert status == 1
-    assert "which the NPU cannot run" in errors
+    assert f"which the {kind.upper()} cannot run" in errors

@@ -58,6 +58,13 @@ def test_a_draft_that_the_npu_cannot_take_keeps_the_pair_off_it(folders):
     assert route(target, LoadOptions(), machine_with(NPU), draft).device.label == "cpu"
 
 
+def test_qwen4_stays_off_a_gpu(checkpoint):
+    info = read_info(ModelFolder(checkpoint("qwen4_text")))
+    assert route(info, LoadOptions(), machine_with(ARC, NPU)).device.label == "cpu"
+    with pytest.raises(UsageError, match="which the GPU cannot run"):
+        route(info, LoadOptions(device="gpu"), machine_with(ARC))
+
+
 @pytest.mark.parametrize("device", ["hpu", "xpu:1", "GPU.1", "NPU"])
 @pytest.mark.parametrize("role", ["device", "draft_device"])
 def test_an_absent_device_is_an_error_before_anything_is_fetched(device, role):

@@ -8,7 +8,7 @@ import pytest
 from intel_spec.models.families import FAMILIES
 from intel_spec.models.storage.bundle import open_bundle
 from intel_spec.routing.info import read_info
-from intel_spec.routing.objections import to_npu
+from intel_spec.routing.objections import to_device
 from support.tiny import save_checkpoint, text_config
 from vendors import wine
 
@@ -71,7 +71,7 @@ def test_each_family_and_each_weight_format_compiles(wide_and_deep, exported, ac
 
 def test_groups_as_wide_as_a_row_do_not_compile(wide_and_deep, exported, accepted):
     bundle = exported(wide_and_deep("llama"), weight_format="int4", group_size=256, sym=True)
-    assert to_npu(read_info(open_bundle(bundle).target))
+    assert to_device("npu", read_info(open_bundle(bundle).target))
     assert not accepted(LUNAR_LAKE, bundle)
 
 

@@ -41,7 +41,7 @@ from intel_spec.models.storage.room import is_passing, made_where_possible
 from intel_spec.progress import say, stage
 from intel_spec.routing.choice import check_head_places, route_here
 from intel_spec.routing.info import read_info
-from intel_spec.routing.objections import to_npu
+from intel_spec.routing.objections import to_device
 
 # Tracing holds the checkpoint and most of a second copy. The direct exporter maps the checkpoint
 # and its result, and at most widens one matrix.
@@ -85,7 +85,7 @@ class Job:
             route_here(source.folder, device=kind, backend=backend)
         elif info.needs_executor:
             route_here(source.folder, device=kind, weight_format=quantization.weight_format)
-        elif kind == "npu" and (objection := to_npu(info)):
+        elif objection := to_device(kind, info):
             raise UsageError(objection)
         if source.head and backend == TORCH and quantization.weight_format == "int4":
             say(f"The head {source.name} stays in bf16, since torch has no INT4 form of it.")

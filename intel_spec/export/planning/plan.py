@@ -26,7 +26,7 @@ from intel_spec.options import flag
 from intel_spec.progress import say
 from intel_spec.routing.choice import check_head_places, default_export_kind
 from intel_spec.routing.info import read_info
-from intel_spec.routing.objections import to_npu
+from intel_spec.routing.objections import to_device
 from intel_spec.text.loading import has_tokenizer, load_tokenizer
 from intel_spec.text.prompts.dataset import Entry, read_dataset
 from intel_spec.training.heads.design import plan_new_head
@@ -283,7 +283,7 @@ def plan_part(
         raise UsageError(
             f"{source.name} is exported for another backend than {kind}'s. Name its checkpoint."
         )
-    if kind == "npu" and (objection := to_npu(read_info(source.folder))):
+    if objection := to_device(kind, read_info(source.folder)):
         raise UsageError(objection)
     return Part(source, read_facts(source), None, kind)
 
