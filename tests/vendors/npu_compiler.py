@@ -16,6 +16,9 @@ METEOR_LAKE, LUNAR_LAKE, PANTHER_LAKE = PLATFORMS = "3720", "4000", "5010"
 REFUSED = "qwen4", "nemotron_h", "granitemoehybrid", "glm4", "sdar"
 FORMATS = [{"weight_format": name} for name in ("int8", "fp16", "fp32")]
 FORMATS += [{"weight_format": "int4", "group_size": -1}]
+# This compiler finds no order for their operations. The chip itself uses its driver's.
+PAST_METEOR_LAKES_SCHEDULER = [("gemma4_text", {}), ("gemma4_unified_text", {})]
+PAST_METEOR_LAKES_SCHEDULER += [("llama", {"weight_format": name}) for name in ("fp16", "fp32")]
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def wide_and_deep(tmp_path_factory):
 def sizes_of(family):
     """Each row has two groups, and there are enough layers for NPUW to find their pattern.
 
-    For Meteor Lake, this compiler refuses two key-value heads. The chip itself uses its driver's.
+    For Meteor Lake, this compiler refuses two key-value heads too.
     """
     usual, sizes = text_config(family), {"hidden_size": 256, "num_hidden_layers": 6}
     sizes |= {"num_attention_heads": 8, "num_key_value_heads": 4}
@@ -62,11 +65,15 @@ def sizes_of(family):
 def test_each_family_and_each_weight_format_compiles(wide_and_deep, exported, accepted, platform):
     cases = [(family, {}) for family in FAMILIES if not family.startswith(REFUSED)]
     cases += [("llama", each) for each in FORMATS]
-    bundles = [
-        exported(wide_and_deep(family), device="npu", max_context=128, **form)
-        for family, form in cases
-    ]
-    assert (count := accepted(platform, *bundles)) == len(cases), cases[count]
+    refused = PAST_METEOR_LAKES_SCHEDULER if platform == METEOR_LAKE else []
+    cases = [each for each in cases if each not in refused]
+
+    def bundle(family, form):
+        return exported(wide_and_deep(family), device="npu", max_context=128, **form)
+
+    count = accepted(platform, *(bundle(*each) for each in cases))
+    assert count == len(cases), cases[count]
+    assert not [each for each in refused if accepted(platform, bundle(*each))]
 
 
 def test_groups_as_wide_as_a_row_do_not_compile(wide_and_deep, exported, accepted):
