@@ -51,8 +51,9 @@ test-sanitized test-fuzzed: $(VENV)/installed
 	  OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs --capture=sys -p support.sanitized --numprocesses 2 \
 	  $(SANITIZED_TESTS) $(PYTEST_ARGS)
 
-test-slow: $(VENV)/installed
-	$(BIN)/pytest -q -rfEs -m slow $(PYTEST_ARGS)
+test-slow: $(VENV)/installed $(OPTIMUM)/installed
+	$(BIN)/pytest -q -rfEs -m slow --defer=build/deferred-slow.txt $(PYTEST_ARGS)
+	test ! -s build/deferred-slow.txt || $(OPTIMUM)/bin/pytest -q -rfEs -m slow @build/deferred-slow.txt
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -63,6 +63,7 @@ def test_other_libraries_open_the_target(bundle, model):
 
 @pytest.mark.slow
 def test_a_plain_optimum_cli_export_with_mixed_precisions_loads(library, checkpoint, tmp_path):
+    pytest.importorskip("optimum")
     command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino"]
     flags = ["--task", "text-generation-with-past", "--weight-format", "int4", "--ratio", "0.5"]
     subprocess.run(
